@@ -1,0 +1,115 @@
+"""The command line that every package shares: NAME [TARGET] [key=value ...]."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import platform
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable
+
+from nnabla_core.config.fields import keys_of
+from nnabla_core.config.loading import load_config
+from nnabla_core.config.models import Config
+from nnabla_core.errors import Interrupted, RunError, UserError
+
+
+@dataclass(frozen=True)
+class Command:
+    """Give `preset` for `action(config)`, or `target` for `action(target, config)`."""
+
+    action: Callable[..., Any]
+    settings: type[Config]
+    summary: str
+    preset: str | None = None
+    """The CONFIG used when none is given."""
+    target: str | None = None
+    """What the first argument is called, such as RUN."""
+
+    @property
+    def usage(self) -> str:
+        return f"{self.target or '[CONFIG]'} [key=value ...]"
+
+
+def main(program: str, commands: Mapping[str, Command], argv: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, and return the exit status."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
+    if name in commands:
+        return run_command(f"{program} {name}", commands[name], arguments)
+    lines = [f"  {known} {c.usage}\n      {c.summary}" for known, c in commands.items()]
+    overview = "\n".join([f"usage: {program} COMMAND ...  (COMMAND --help lists its keys)", *lines])
+    if name in ("-h", "--help"):
+        print(overview)
+        return 0
+    problem = f"There is no command '{name}'." if name else "Name a command."
+    return _fail(f"{problem}\n{overview}", 2)
+
+
+def run_command(program: str, command: Command, argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if {"-h", "--help"} & set(arguments):
+        print(help_text(program, command))
+        return 0
+    keep_freed_memory()
+    try:
+        _dispatch(program, command, arguments)
+    except UserError as error:
+        return _fail(str(error), 2)
+    except (RunError, OSError) as error:
+        return _fail(str(error), 1)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
+    has_first = bool(arguments) and ("=" not in arguments[0] or os.path.exists(arguments[0]))
+    first = arguments.pop(0) if has_first else None
+    if command.target is None:
+        command.action(load_config(command.settings, first or command.preset, arguments))
+    elif first is None:
+        raise UserError(f"{command.target} is missing. Usage: {program} {command.usage}")
+    else:
+        command.action(first, load_config(command.settings, None, arguments))
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status
+
+
+def help_text(program: str, command: Command) -> str:
+    lines = [f"usage: {program} {command.usage}", "", command.summary]
+    defaults = None
+    if command.preset is not None:
+        lines.append(f"CONFIG is a YAML file or a preset's name; by default {command.preset}.")
+        defaults = load_config(command.settings, command.preset).changed({"run.dir": None})
+    lines += ["", "keys, with their defaults:"]
+    for key in keys_of(command.settings, defaults):
+        choices = f"  ({' | '.join(map(str, key.choices))})" if key.choices else ""
+        default = key.default if isinstance(key.default, (str, Path)) else json.dumps(key.default)
+        lines.append(f"  {key.name}={default}{choices}")
+        lines.append(textwrap.indent(textwrap.fill(key.meaning, 90), " " * 6))
+    return "\n".join(lines)
+
+
+def keep_freed_memory() -> None:
+    """Tell glibc to reuse freed memory, instead of faulting in new pages on every step.
+
+    This affects the whole process, so commands call it and importing does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, -1)  # never
+        mallopt(mmap_max, 0)
+        mallopt(arena_max, 1)

@@ -1,0 +1,1 @@
+"""Typed settings, filled from YAML files and key=value overrides."""

@@ -1,0 +1,123 @@
+"""The base of all settings, and the sections that several trainers share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Optional, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        return path.expanduser().resolve()
+    except RuntimeError as error:  # an unknown ~user, or a loop of links
+        raise ValueError(str(error)) from error
+
+
+FullPath = Annotated[Path, AfterValidator(_absolute)]
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Natural = Annotated[int, Field(ge=0, lt=2**31)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+EngineName = Literal["auto", "xla", "nnabla"]
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+_C = TypeVar("_C", bound="Config")
+
+
+class Config(BaseModel):
+    """Frozen settings. The docstring under each field is its help text."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    def changed(self: _C, changes: Mapping[str, Any]) -> _C:
+        """A checked copy with other values, as in `changed({"run.steps": 5})`."""
+        values = self.model_dump()
+        for key, value in changes.items():
+            *sections, name = key.split(".")
+            section = values
+            for part in sections:
+                section = section[part]
+            section[name] = value
+        return self.model_validate(values)
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """(dotted key, value) for each leaf."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+class EngineConfig(Config):
+    engine: EngineName = "auto"
+    """What runs the graphs. auto is xla, unless only nnabla has GPU support installed."""
+    device: DeviceName = "auto"
+    """auto is a GPU if the engine has GPU support installed."""
+
+
+class RunConfig(EngineConfig):
+    dir: Optional[FullPath] = None
+    """The run's folder; by default runs/<config>."""
+    steps: Count = 1000
+    """Total iterations. Raise it to go on with a finished run."""
+    seed: Seed = 0
+    """Decides the initial weights, the order of the data and all noise."""
+    log_every: Count = 50
+    """Iterations between lines of metrics.jsonl."""
+    eval_every: Count = 500
+    """Iterations between evaluations. The last iteration is always evaluated."""
+    checkpoint_every: Count = 500
+    """Iterations between checkpoints. The last iteration is always saved."""
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 3
+    """How many of the newest checkpoints to keep."""
+    max_skipped: Count = 20
+    """End the run once a step has been skipped as not finite this many times in a row."""
+    init_from: Optional[FullPath] = None
+    """Another run, or a checkpoint file, whose weights a new run starts from."""
+
+
+class Experiment(Config):
+    """The settings of one training run."""
+
+    kind: ClassVar[str] = "custom"
+    """Written into checkpoints, so that each package opens only its own."""
+    free_on_resume: ClassVar[tuple[str, ...]] = (
+        "run.dir",
+        "run.steps",
+        "run.engine",
+        "run.device",
+        "run.log_every",
+        "run.eval_every",
+        "run.checkpoint_every",
+        "run.keep_checkpoints",
+        "run.max_skipped",
+        "data.path",  # a run's facts hold the images' fingerprint, so they may move
+        "data.skip_unreadable",
+        "eval",
+    )
+    """Keys and sections that do not alter the training."""
+
+    run: RunConfig = RunConfig()
+
+
+class DataConfig(Config):
+    path: Optional[FullPath] = None
+    """A folder, zip, .npz, .npy or IDX file; by default the bundled Fashion-MNIST images."""
+    size: Annotated[int, Field(ge=1, le=4096)] = 32
+    """Images are resized to this many pixels square."""
+    channels: Optional[Literal[1, 3, 4]] = None
+    """1 is grey, 3 colour, 4 colour with transparency. By default 1 if all is grey, else 3."""
+    fit: Literal["crop", "pad", "stretch"] = "crop"
+    """How an image that is not square becomes square."""
+    skip_unreadable: bool = False
+    """Leave out files that cannot be decoded, instead of stopping."""

@@ -1,0 +1,1 @@
+"""Image sets, read as people have them."""

@@ -1,0 +1,179 @@
+"""Images stored as one array: .npy, .npz and IDX. They are read one image at a time."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import re
+import struct
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Callable
+
+import numpy as np
+from PIL import Image
+
+from nnabla_core.data.decoding import MAX_PIXELS, Target, conform
+from nnabla_core.data.source import Source
+from nnabla_core.errors import UserError
+
+MAX_WHOLE_BYTES = 2**30
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_IMAGE_NAMES = ("images", "x", "x_train", "train_images", "imgs", "data", "arr_0")
+_LABEL_NAMES = ("labels", "y", "y_train", "train_labels", "targets", "arr_1")
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """An array in a file that may be compressed."""
+
+    name: str
+    open: Callable[[], IO[bytes]]
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran: bool = False
+
+    def rows(self) -> Iterator[np.ndarray]:
+        if self.fortran:  # its rows are not contiguous
+            yield from self.whole()
+            return
+        with self.open() as file:
+            file.seek(self.offset)
+            for _ in range(self.shape[0]):
+                yield self._read(file, self.shape[1:])
+
+    def whole(self) -> np.ndarray:
+        with self.open() as file:
+            file.seek(self.offset)
+            return self._read(file, self.shape)
+
+    def _read(self, file: IO[bytes], shape: tuple[int, ...]) -> np.ndarray:
+        size = math.prod(shape) * self.dtype.itemsize
+        if size > MAX_WHOLE_BYTES:
+            raise UserError(f"{self.name} needs over 1 GiB read at once. Save it in C order.")
+        if len(content := file.read(size)) < size:
+            raise UserError(f"{self.name} is cut short: its header promises {self.shape}.")
+        return np.frombuffer(content, self.dtype).reshape(shape, order="F" if self.fortran else "C")
+
+
+def npy_source(path: Path) -> Source:
+    return _source(_npy(str(path), lambda: path.open("rb")))
+
+
+def npz_source(path: Path, archive: zipfile.ZipFile) -> Source:
+    members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+
+    def first_of(*names: str) -> _Stored | None:
+        name = next((members[name] for name in names if name in members), None)
+        return _npy(f"{name} in {path}", lambda: archive.open(name)) if name else None
+
+    images = first_of(*(members if len(members) == 1 else _IMAGE_NAMES))
+    if images is None:
+        raise UserError(f"{path} holds {', '.join(members)}. Name the image array 'images'.")
+    return _source(images, first_of(*_LABEL_NAMES), first_of("classes"))
+
+
+def idx_source(path: Path) -> Source:
+    labels = idx_labels_path(path)
+    return _source(_idx(path), None if labels is None else _idx(labels))
+
+
+def idx_labels_path(path: Path) -> Path | None:
+    """train-images-idx3-ubyte goes with train-labels-idx1-ubyte, compressed or not."""
+    name = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name.removesuffix(".gz"))
+    candidates = [path.with_name(name), path.with_name(f"{name}.gz")]
+    return next(
+        (p for p in candidates if "images" in path.name and "labels" in name and p.is_file()), None
+    )
+
+
+def _npy(name: str, open_file: Callable[[], IO[bytes]]) -> _Stored:
+    npy = np.lib.format
+    with open_file() as file:
+        first_version = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, fortran, dtype = header(file)
+        if dtype.hasobject:
+            raise UserError(f"{name} holds Python objects, which are not read. Save plain numbers.")
+        return _Stored(name, open_file, file.tell(), shape, dtype, fortran)
+
+
+def _idx(path: Path) -> _Stored:
+    def open_file() -> Any:
+        with path.open("rb") as file:
+            compressed = file.read(2) == b"\x1f\x8b"
+        return gzip.open(path) if compressed else path.open("rb")
+
+    with open_file() as file:
+        magic = file.read(4)
+        lengths = file.read(4 * magic[3]) if len(magic) == 4 else b""
+    if not lengths or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
+        raise UserError(f"{path} is not a folder, a zip, or an .npz, .npy or IDX file.")
+    if len(lengths) < 4 * magic[3]:
+        raise UserError(f"{path} is cut short inside its header.")
+    shape = struct.unpack(f">{magic[3]}I", lengths)
+    return _Stored(str(path), open_file, 4 + len(lengths), shape, np.dtype(_IDX_TYPES[magic[2]]))
+
+
+def _source(images: _Stored, labels: _Stored | None = None, names: _Stored | None = None) -> Source:
+    channels_first = _check_layout(images)
+
+    def decode_all(target: Target) -> Iterator[np.ndarray]:
+        low, high = _value_range(images)
+        for row in images.rows():
+            pixels = np.rint((row.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255)
+            pixels = np.moveaxis(pixels, 0, -1) if channels_first else pixels
+            pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+            yield conform(Image.fromarray(pixels.astype(np.uint8)), target)
+
+    count = images.shape[0]
+    if labels is None:
+        return Source(count, decode_all)
+    if labels.shape not in ((count,), (count, 1)):
+        raise UserError(f"{labels.name} has shape {labels.shape}; give {count} labels, one each.")
+    values, indices = np.unique(labels.whole(), return_inverse=True)
+    if values.dtype.kind == "f" and not np.array_equal(values, np.rint(values)):
+        raise UserError(f"{labels.name} must hold whole numbers or names.")
+    values = values.astype(int) if values.dtype.kind == "f" else values
+    if names is not None:
+        if values.dtype.kind not in "iu" or not 0 <= values[0] <= values[-1] < len(names.whole()):
+            raise UserError(f"{labels.name} must hold positions in {names.name}.")
+        values = names.whole()[values]
+    return Source(count, decode_all, indices.ravel(), values.astype(str).tolist())
+
+
+def _check_layout(images: _Stored) -> bool:
+    """Whether the channels come before height and width."""
+    shape = images.shape
+    last = len(shape) == 3 or (len(shape) == 4 and shape[3] <= 4)
+    first = len(shape) == 4 and shape[1] <= 4
+    if not (last or first) or min(shape) < 1 or images.dtype.kind not in "buif":
+        raise UserError(
+            f"{images.name} is {images.dtype} of shape {shape}. Images must be numbers of shape "
+            "(N, H, W), (N, H, W, C) or (N, C, H, W), with 1 to 4 channels."
+        )
+    if math.prod(shape[1:]) > MAX_PIXELS:
+        raise UserError(f"Each image in {images.name} has more than {MAX_PIXELS:,} values.")
+    return not last
+
+
+def _value_range(images: _Stored) -> tuple[int, int]:
+    """The usual range that the values fit, since no array says what its white is."""
+    if images.dtype == np.uint8:
+        return 0, 255
+    low, high = np.inf, -np.inf
+    for row in images.rows():
+        low, high = np.minimum(low, row.min()), np.maximum(high, row.max())
+    is_float = images.dtype.kind == "f"
+    ranges = [(0, 1), (-1, 1), (0, 255)] if is_float else [(0, 1), (0, 255), (0, 65535)]
+    slack = 0.01 if is_float else 0  # rounding, or a resize's overshoot
+    for bottom, top in ranges:
+        if bottom - slack <= low and high <= top + slack:
+            return bottom, top
+    raise UserError(
+        f"The values in {images.name} run from {low:g} to {high:g}. "
+        f"Scale them into one of the ranges {ranges}."
+    )

@@ -1,0 +1,31 @@
+"""Which examples each iteration trains on."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from nnabla_core.seeds import random_stream
+
+
+def batch_indices(count: int, batch_size: int, seed: int, iteration: int) -> np.ndarray:
+    """The iteration's slice of an endless run of shuffled epochs.
+
+    It depends on the arguments alone, so a resume needs no state. A batch may span epochs,
+    and may be larger than the data.
+    """
+    epochs, places = np.divmod(np.arange(batch_size) + iteration * batch_size, count)
+    return np.concatenate(
+        [_shuffled(count, seed, int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
+    )
+
+
+@lru_cache(maxsize=4)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return random_stream(seed, "epoch", epoch).permutation(count)
+
+
+def padded(array: np.ndarray, length: int) -> np.ndarray:
+    """Fill a short last batch with copies of its last row: a static graph has one batch size."""
+    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")

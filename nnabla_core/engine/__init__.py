@@ -1,0 +1,1 @@
+"""The only code that knows whether nnabla or XLA runs a step."""

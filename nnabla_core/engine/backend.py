@@ -1,0 +1,41 @@
+"""What an Engine asks of the code that really runs its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Protocol
+
+import numpy as np
+
+from nnabla_core.engine.program import Program
+
+if TYPE_CHECKING:
+    import nnabla as nn
+
+    from nnabla_core.graph.step import Step
+
+Runner = Callable[[int, Mapping[str, np.ndarray], np.ndarray], Sequence[Mapping[str, Any]]]
+"""(first iteration, inputs, learning rates) -> the latest outputs of each program.
+
+Inputs have a leading axis of repeats; learning rates have the shape (repeats, programs).
+"""
+
+
+class Backend(Protocol):
+    name: str
+    device: str
+
+    def adopt(self, name: str, variable: nn.Variable) -> None:
+        """Take a scope's variable as state."""
+
+    def read(self, name: str) -> np.ndarray:
+        """A copy of one piece of state."""
+
+    def write(self, name: str, value: np.ndarray) -> None:
+        """Set one piece of state, creating it if it is new."""
+
+    def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
+        """`programs` are the captured `steps`."""
+
+    def wait(self) -> None:
+        """Return once all work that was started has finished."""

@@ -1,0 +1,147 @@
+"""The reference backend: nnabla's own forward, backward, solvers and assigns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.solvers as S
+import numpy as np
+
+from nnabla_core.engine.backend import Runner
+from nnabla_core.engine.program import Program, Update
+from nnabla_core.graph.scope import assign_all
+from nnabla_core.graph.step import Step
+from nnabla_core.seeds import derived_seed
+
+
+class NativeBackend:
+    name = "nnabla"
+
+    def __init__(self, device: str, seed: int) -> None:
+        self.device, self.seed = device, seed
+        self.variables: dict[str, nn.Variable] = {}
+        self.counters: dict[str, np.ndarray] = {}
+
+    def adopt(self, name: str, variable: nn.Variable) -> None:
+        self.variables[name] = variable
+
+    def read(self, name: str) -> np.ndarray:
+        return self.counters[name].copy() if name in self.counters else _get(self.variables[name])
+
+    def write(self, name: str, value: np.ndarray) -> None:
+        if value.dtype == np.int32:
+            self.counters[name] = value.copy()
+        else:
+            _set(self.variables.setdefault(name, nn.Variable(value.shape)), value)
+
+    def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
+        prepared = [_NativeStep(self, *both) for both in zip(steps, programs)]
+
+        def run(
+            first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray
+        ) -> list[dict[str, np.ndarray]]:
+            outputs: list[dict[str, np.ndarray]] = [{} for _ in steps]
+            for offset, iteration in enumerate(range(first, first + repeat)):
+                now = {name: value[offset] for name, value in inputs.items()}
+                for index, step in enumerate(steps):
+                    if iteration % step.every == 0:
+                        nn.seed(derived_seed(self.seed, step.name, iteration))
+                        outputs[index] = prepared[index].run(now, float(rates[offset, index]))
+            return outputs
+
+        return run
+
+    def wait(self) -> None:
+        """nnabla's calls have finished by the time that their outputs are read."""
+
+
+class _NativeStep:
+    def __init__(self, backend: NativeBackend, step: Step, program: Program) -> None:
+        self.backend, self.step, self.program = backend, step, program
+        # Copies, so that a value which is itself state survives the update and the assigns.
+        self.outputs = {name: _kept(variable) for name, variable in step.outputs.items()}
+        assignments = [(old, _kept(new)) for old, new in step.assignments()]
+        self.loss = None if step.loss is None else _kept(step.loss)
+        roots = [*self.outputs.values(), *(new for _, new in assignments)]
+        self.forward = F.sink(*(roots if self.loss is None else [self.loss, *roots]))
+        # Unlinked, or running the assigns would repeat the forward pass and its random draws.
+        unlinked = [(old, new.get_unlinked_variable()) for old, new in assignments]
+        self.assigns = assign_all(unlinked) if unlinked else None
+        self.solver = _NativeSolver(backend, program.update) if program.update else None
+        self.overwritten = program.overwritten() if program.update else []
+
+    def run(self, inputs: Mapping[str, np.ndarray], rate: float) -> dict[str, np.ndarray]:
+        for name, variable in self.step.inputs.items():
+            _set(variable, inputs[name])
+        before = {name: self.backend.read(name) for name in self.overwritten}
+        self.forward.forward(clear_no_need_grad=self.loss is not None, clear_buffer=not self.loss)
+        outputs = {name: _get(variable) for name, variable in self.outputs.items()}
+        if self.solver is not None:
+            finite = self.solver.minimise(self.loss, rate)
+            health = self.backend.counters[self.program.health]
+            health[:] = health[0] + 1, health[1] + (not finite), 0 if finite else health[2] + 1
+            if not finite:
+                for name, value in before.items():
+                    self.backend.write(name, value)
+                return outputs
+        if self.assigns is not None:
+            self.assigns.forward()
+        return outputs
+
+
+class _NativeSolver:
+    """An nnabla solver that works on the backend's state, so that steps can share that state."""
+
+    def __init__(self, backend: NativeBackend, update: Update) -> None:
+        self.backend, self.update = backend, update
+        self.parameters = {name: backend.variables[name] for name in update.trained}
+        self.positions = [update.parameters.index(name) for name in update.trained]
+        self.solver = {"adam": S.Adam, "momentum": S.Momentum}[update.kind](**update.settings)
+        self.solver.set_parameters(self.parameters)
+        self.states = self.solver.get_states()
+        for name, state in self.states.items():
+            state.pstate = {slot: backend.variables[n] for slot, n in update.slots(name).items()}
+
+    def minimise(self, loss: nn.Variable, rate: float) -> bool:
+        """Update the parameters, unless the loss or the gradient is not finite."""
+        for parameter in self.parameters.values():
+            parameter.grad.fill(0)  # unlike zero_grad, this never makes the solver pass it over
+        value = _get(loss)
+        loss.backward(clear_buffer=True)
+        if not np.isfinite(value) or not np.isfinite(self._gradient_norm()):
+            return False
+        self._clip()
+        self.solver.weight_decay(self.update.weight_decay)
+        counts = self.backend.counters[self.update.counts]
+        for name, position in zip(self.parameters, self.positions):
+            self.states[name].t = int(counts[position])
+        self.solver.set_states(self.states)
+        self.solver.set_learning_rate(rate)
+        self.solver.update()
+        counts[self.positions] += 1
+        return True
+
+    def _gradient_norm(self) -> float:
+        squares = [F.sum(F.reshape(p.grad, (-1,)) ** 2) for p in self.parameters.values()]
+        return float(np.sqrt(F.sum(F.stack(*squares)).data))
+
+    def _clip(self) -> None:
+        if (limit := self.update.clip_value) is not None:
+            for p in self.parameters.values():
+                p.grad.copy_from(F.minimum_scalar(F.maximum_scalar(p.grad, -limit), limit))
+        if (limit := self.update.clip_norm) is not None:  # nnabla's own clips tensor by tensor
+            self.solver.scale_grad(limit / max(self._gradient_norm(), limit))
+
+
+def _kept(variable: nn.Variable) -> nn.Variable:
+    return F.identity(variable).apply(persistent=True)
+
+
+def _get(variable: nn.Variable) -> np.ndarray:
+    return np.array(variable.data.get_data("r"), np.float32)
+
+
+def _set(variable: nn.Variable, value: np.ndarray) -> None:
+    variable.data.get_data("w", np.float32)[...] = value

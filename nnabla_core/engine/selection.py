@@ -1,0 +1,53 @@
+"""Choose the backend and the device, or say what to install."""
+
+from __future__ import annotations
+
+import importlib.util
+
+import nnabla as nn
+from nnabla.ext_utils import get_extension_context
+
+from nnabla_core.engine.backend import Backend
+from nnabla_core.engine.native import NativeBackend
+from nnabla_core.errors import UserError
+
+
+def select_backend(engine: str, device: str, seed: int) -> Backend:
+    if engine not in ("auto", "xla", "nnabla"):
+        raise UserError(f"There is no engine '{engine}'. Choose auto, xla or nnabla.")
+    if device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"There is no device '{device}'. Choose auto, cpu or cuda.")
+    if engine == "auto":
+        engine = "nnabla" if device != "cpu" and _only_nnabla_has_a_gpu() else "xla"
+    if engine == "nnabla":
+        return NativeBackend(_use_nnabla_device(device), seed)
+
+    from nnabla_core.engine.xla.backend import XlaBackend  # the nnabla engine never loads JAX
+
+    _use_nnabla_device("cpu")
+    return XlaBackend(device, seed)
+
+
+def _only_nnabla_has_a_gpu() -> bool:
+    return _has_cudnn_extension() and importlib.util.find_spec("jax_plugins") is None
+
+
+def _has_cudnn_extension() -> bool:
+    return importlib.util.find_spec("nnabla_ext.cudnn") is not None
+
+
+def _use_nnabla_device(device: str) -> str:
+    if device == "cpu" or (device == "auto" and not _has_cudnn_extension()):
+        nn.set_default_context(get_extension_context("cpu"))
+        return "cpu"
+    try:
+        nn.set_default_context(get_extension_context("cudnn", device_id="0", type_config="float"))
+        if importlib.import_module("nnabla_ext.cuda").get_device_count() == 0:
+            raise RuntimeError("no CUDA device is visible")
+    except (ImportError, RuntimeError) as error:
+        nn.set_default_context(get_extension_context("cpu"))
+        raise UserError(
+            f"The nnabla engine cannot use a GPU ({error}). It needs an NVIDIA GPU, CUDA 12.0, "
+            "cuDNN 8 and nnabla-ext-cuda120 (pip install '.[cuda]'). Or choose the device cpu."
+        ) from error
+    return "cuda"

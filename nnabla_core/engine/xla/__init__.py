@@ -1,0 +1,1 @@
+"""Lower captured programs to JAX and run them. Nothing here imports nnabla."""

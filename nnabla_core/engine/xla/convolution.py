@@ -1,0 +1,160 @@
+"""Channels-last convolutions and their transposes, with gradient rules that stay fast."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.sums import expand, materialised
+
+
+class Geometry(NamedTuple):
+    pad: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+
+
+def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray | None) -> jax.Array:
+    """x is (batch, *space, in) and w (*kernel, in / groups, out). `known` is w, if constant."""
+    kernel = w.shape[:-2]
+    if geometry.groups == 1 and max(kernel) == 1:
+        (window,) = windows(x, kernel, geometry)
+        return (window.reshape(-1, x.shape[-1]) @ w.reshape(w.shape[-2:])).reshape(
+            *window.shape[:-1], -1
+        )
+    if geometry.groups == x.shape[-1] == w.shape[-1]:
+        taps = None if known is None or max(geometry.dilation) > 1 else _separable_taps(known)
+        return _depthwise(x, w, geometry) if taps is None else _blur(x, taps, geometry)
+    return _dense(x, w, geometry)
+
+
+def windows(x: jax.Array, kernel: Sequence[int], geometry: Geometry) -> Iterator[jax.Array]:
+    """For each place in the kernel, the pixels that it meets."""
+    if any(geometry.pad):
+        x = jnp.pad(x, [(0, 0), *((p, p) for p in geometry.pad), (0, 0)])
+    reach = [(k - 1) * d for k, d in zip(kernel, geometry.dilation)]
+    for place in itertools.product(*map(range, kernel)):
+        starts = [p * d for p, d in zip(place, geometry.dilation)]
+        stops = [n - r + s for n, r, s in zip(x.shape[1:-1], reach, starts)]
+        yield lax.slice(
+            x, (0, *starts, 0), (x.shape[0], *stops, x.shape[-1]), (1, *geometry.stride, 1)
+        )
+
+
+def _xla_convolution(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    space = "DHW"[-len(geometry.pad) :]
+    return lax.conv_general_dilated(
+        x,
+        w,
+        geometry.stride,
+        [(p, p) for p in geometry.pad],
+        rhs_dilation=geometry.dilation,
+        dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
+        feature_group_count=geometry.groups,
+    )
+
+
+def _filter_gradient(x: jax.Array, dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    return jax.linear_transpose(lambda w: _xla_convolution(x, w, geometry), w)(dy)[0]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _dense(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    return _xla_convolution(x, w, geometry)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _transposed(y: jax.Array, w: jax.Array, geometry: Geometry, shape: Shape) -> jax.Array:
+    x = jax.ShapeDtypeStruct(shape, y.dtype)
+    return jax.linear_transpose(lambda x: _xla_convolution(x, w, geometry), x)(y)[0]
+
+
+def _dense_backward(geometry: Geometry, saved: Any, dy: jax.Array) -> tuple[jax.Array, ...]:
+    x, w = saved
+    return _transposed(dy, w, geometry, x.shape), _filter_gradient(x, dy, w, geometry)
+
+
+def _transposed_backward(geometry: Geometry, _: Shape, saved: Any, dx: jax.Array) -> Any:
+    # The filter gradient of the matching convolution. JAX's own, through the zeros that a
+    # stride inserts, is many times slower.
+    y, w = saved
+    return _dense(dx, w, geometry), _filter_gradient(dx, y, w, geometry)
+
+
+_dense.defvjp(lambda x, w, geometry: (_dense(x, w, geometry), (x, w)), _dense_backward)
+_transposed.defvjp(lambda y, w, *rest: (_transposed(y, w, *rest), (y, w)), _transposed_backward)
+
+
+def _depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """Shifted products: on a CPU, XLA turns a grouped convolution into a dense one."""
+    weights = w.reshape(-1, *(1,) * (x.ndim - 1), w.shape[-1])
+    views = windows(materialised(x), w.shape[:-2], geometry)
+    terms = [view * expand(weights[i], view.shape) for i, view in enumerate(views)]
+    return materialised(sum(terms[1:], terms[0]))
+
+
+Taps = tuple[float, ...]
+
+
+def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:
+    """(down, across) if every channel's filter is the outer product of those two."""
+    if w.ndim != 4 or w.sum() == 0:
+        return None
+    first = w[:, :, 0, 0].astype(np.float64)
+    down, across = first.sum(1), first.sum(0) / (first.sum() or 1.0)
+    if not np.allclose(w, np.outer(down, across)[:, :, None, None], rtol=1e-6, atol=0):
+        return None
+    return tuple(down.tolist()), tuple(across.tolist())
+
+
+def _blur(x: jax.Array, taps: tuple[Taps, Taps], geometry: Geometry) -> jax.Array:
+    for axis in (1, 2):
+        pad, stride = geometry.pad[axis - 1], geometry.stride[axis - 1]
+        x = _fir(x, _Fir(taps[axis - 1], axis, x.shape[axis], pad, pad, 1, stride))
+    return x
+
+
+class _Fir(NamedTuple):
+    """Along one axis: spread by `up`, pad, filter, and keep every `down`-th value."""
+
+    taps: Taps
+    axis: int
+    length: int
+    before: int
+    after: int
+    up: int
+    down: int
+
+    @property
+    def filtered(self) -> int:
+        return (self.length - 1) * self.up + 2 + self.before + self.after - len(self.taps)
+
+    def transposed(self) -> _Fir:
+        reach, unused = len(self.taps) - 1, (self.filtered - 1) % self.down
+        length = (self.filtered - 1) // self.down + 1
+        before, after = reach - self.before, reach - self.after + unused
+        return _Fir(self.taps[::-1], self.axis, length, before, after, self.down, self.up)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _fir(x: jax.Array, fir: _Fir) -> jax.Array:
+    padding = [(0, 0, 0)] * x.ndim
+    padding[fir.axis] = (fir.before, fir.after, fir.up - 1)
+    x = lax.pad(materialised(x), jnp.zeros((), x.dtype), padding)
+    terms = [
+        tap * lax.slice_in_dim(x, start, start + fir.filtered, fir.down, fir.axis)
+        for start, tap in enumerate(fir.taps)
+    ]
+    return materialised(sum(terms[1:], terms[0]))
+
+
+_fir.defvjp(lambda x, fir: (_fir(x, fir), None), lambda fir, _, dy: (_fir(dy, fir.transposed()),))

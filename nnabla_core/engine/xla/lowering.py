@@ -1,0 +1,91 @@
+"""Turn a Program into a pure JAX function of its state and inputs."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from typing import Callable
+
+import jax
+import jax.numpy as jnp
+
+from nnabla_core.engine.program import Node, Program
+from nnabla_core.engine.xla.rules import RULES, Call
+from nnabla_core.engine.xla.solvers import apply_update, gradient_norm
+from nnabla_core.engine.xla.value import Value, plain_order, state_order
+from nnabla_core.errors import GraphError
+
+Arrays = dict[str, jax.Array]
+
+_DRAWS = ("Randn", "Rand", "Randint", "Dropout")
+
+
+def check_supported(program: Program) -> None:
+    if missing := sorted({node.function for node in program.nodes} - RULES.keys()):
+        raise GraphError(
+            f"The XLA engine has no rule for {', '.join(missing)}, used in '{program.name}'. "
+            "Use the nnabla engine for this graph."
+        )
+
+
+def run_program(
+    program: Program, state: Arrays, inputs: Arrays, rate: jax.Array, key: jax.Array
+) -> tuple[Arrays, Arrays]:
+    """(the state that the step changes, its outputs)."""
+    key = jax.random.fold_in(key, zlib.crc32(program.name.encode()))
+    if program.update is None:
+        return _forward(program, state, inputs, key)[1]
+
+    def loss_of(parameters: Arrays) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
+        return _forward(program, {**state, **parameters}, inputs, key)
+
+    parameters = {name: state[name] for name in program.update.trained}
+    (loss, (changed, outputs)), gradients = jax.value_and_grad(loss_of, has_aux=True)(parameters)
+    finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm(gradients))
+    changed.update(apply_update(program.update, state, gradients, rate))
+    changed = {name: jnp.where(finite, new, state[name]) for name, new in changed.items()}
+    runs, skipped, in_a_row = state[program.health]
+    health = [runs + 1, skipped + ~finite, jnp.where(finite, 0, in_a_row + 1)]
+    return {**changed, program.health: jnp.stack(health)}, outputs
+
+
+def _forward(
+    program: Program, state: Arrays, inputs: Arrays, key: jax.Array
+) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
+    values = {number: Value.plain(inputs[name]) for name, number in program.inputs.items()}
+    for name, number in program.state.items():
+        values[number] = Value(state[name], state_order(state[name].ndim))
+    for number, known in program.constants.items():
+        values[number] = Value(jnp.asarray(known), plain_order(known.ndim), known)
+
+    draws = sum(node.function in _DRAWS for node in program.nodes)
+    keys = iter(jax.random.split(key, draws) if draws else ())
+    for node in program.nodes:
+        values.update(_run_node(node, values, lambda: next(keys)))
+
+    def fetch(number: int, order: Callable[[int], tuple[int, ...]] = plain_order) -> jax.Array:
+        return values[number].stored_as(order(values[number].rank)).astype(jnp.float32)
+
+    written = {**{name: program.state[name] for name in program.overwritten()}, **program.assigns}
+    changed = {name: fetch(number, state_order) for name, number in written.items()}
+    outputs = {name: fetch(number) for name, number in program.outputs.items()}
+    loss = jnp.zeros(()) if program.loss is None else fetch(program.loss).reshape(())
+    return loss, (changed, outputs)
+
+
+def _run_node(
+    node: Node, values: Mapping[int, Value], new_key: Callable[[], jax.Array]
+) -> dict[int, Value]:
+    call = Call(node.function, node.shapes, new_key)
+    inputs = [
+        values[n].stopped() if stop else values[n] for n, stop in zip(node.inputs, node.stopped)
+    ]
+    with jax.named_scope(node.function):
+        result = RULES[node.function](call, *inputs, **node.args)
+    results = result if isinstance(result, list) else [result]
+    if (shapes := tuple(value.shape for value in results)) != node.shapes:
+        raise GraphError(
+            f"The XLA rule for {node.function} with {node.args} gives {shapes} where nnabla "
+            f"gives {node.shapes}. Use the nnabla engine for this graph."
+        )
+    return {**dict(zip(node.outputs, results)), **dict(zip(node.overwritten(), call.overwrites))}

@@ -1,0 +1,16 @@
+"""One short rule for each nnabla function. Importing this package fills the table."""
+
+from nnabla_core.engine.xla.rules import (  # noqa: F401
+    draws,
+    elementwise,
+    gradients,
+    layers,
+    losses,
+    normalisation,
+    recurrent,
+    reductions,
+    shapes,
+)
+from nnabla_core.engine.xla.rules.table import RULES, Call
+
+__all__ = ["RULES", "Call"]

@@ -1,0 +1,134 @@
+"""Arithmetic, comparisons and activations. Kinks take the same side as in nnabla."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any, Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from nnabla_core.engine.xla.rules.table import Call, pointwise, pointwise_rules, rule
+from nnabla_core.engine.xla.value import Value
+
+
+def _power(x: jax.Array, val: float) -> jax.Array:
+    if val == int(val):
+        return x ** int(val)
+    return {0.5: jnp.sqrt, -0.5: lax.rsqrt}.get(val, lambda x: x**val)(x)
+
+
+def _straight_through(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """nnabla passes the gradient through its rounding functions unchanged."""
+    return lambda x, **args: lax.stop_gradient(function(x, **args)) + (x - lax.stop_gradient(x))
+
+
+def _elu(x: jax.Array, alpha: float) -> jax.Array:
+    return jnp.where(x >= 0, x, alpha * jnp.expm1(jnp.minimum(x, 0)))
+
+
+def _with_scalar(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    return lambda x, val: function(x, val)
+
+
+_COMPARISONS: dict[str, Any] = {
+    "Equal": jnp.equal,
+    "NotEqual": jnp.not_equal,
+    "Greater": jnp.greater,
+    "GreaterEqual": jnp.greater_equal,
+    "Less": jnp.less,
+    "LessEqual": jnp.less_equal,
+    "LogicalAnd": jnp.logical_and,
+    "LogicalOr": jnp.logical_or,
+    "LogicalXor": jnp.logical_xor,
+}
+pointwise_rules(_COMPARISONS)
+pointwise_rules({f"{name}Scalar": _with_scalar(f) for name, f in _COMPARISONS.items()})
+pointwise_rules(
+    {
+        "Identity": lambda x: x,
+        "Add2": operator.add,
+        "BcAdd2": operator.add,
+        "Sub2": operator.sub,
+        "Mul2": operator.mul,
+        "Div2": operator.truediv,
+        "Pow2": operator.pow,
+        "AddN": lambda *xs: functools.reduce(operator.add, xs),
+        "MulN": lambda *xs: functools.reduce(operator.mul, xs),
+        "AddScalar": lambda x, val: x + val,
+        "MulScalar": lambda x, val: x * val,
+        "PowScalar": _power,
+        "RSubScalar": lambda x, val: val - x,
+        "RDivScalar": lambda x, val: val / x,
+        "RPowScalar": lambda x, val: val**x,
+        "Minimum2": lambda a, b: jnp.where(a < b, a, b),
+        "Maximum2": lambda a, b: jnp.where(a > b, a, b),
+        "MinimumScalar": lambda x, val: jnp.where(x < val, x, val),
+        "MaximumScalar": lambda x, val: jnp.where(x > val, x, val),
+        "LogicalNot": jnp.logical_not,
+        "IsNaN": jnp.isnan,
+        "IsInf": jnp.isinf,
+        "ResetNaN": lambda x, val: jnp.where(jnp.isnan(x), val, x),
+        "ResetInf": lambda x, val: jnp.where(jnp.isinf(x), val, x),
+        "Abs": lambda x: jnp.where(x < 0, -x, x),
+        "Exp": jnp.exp,
+        "Log": jnp.log,
+        "Erf": lax.erf,
+        "Sin": jnp.sin,
+        "Cos": jnp.cos,
+        "Tan": jnp.tan,
+        "Sinh": jnp.sinh,
+        "Cosh": jnp.cosh,
+        "ASin": jnp.arcsin,
+        "ACos": jnp.arccos,
+        "ATan": jnp.arctan,
+        "ATan2": jnp.arctan2,
+        "ASinh": jnp.arcsinh,
+        "ACosh": jnp.arccosh,
+        "ATanh": jnp.arctanh,
+        "Sign": _straight_through(lambda x, alpha: jnp.where(x == 0, alpha, jnp.sign(x))),
+        "Round": _straight_through(lax.round),
+        "Floor": _straight_through(jnp.floor),
+        "Ceil": _straight_through(jnp.ceil),
+        "Sigmoid": jax.nn.sigmoid,
+        "LogSigmoid": jax.nn.log_sigmoid,
+        "Tanh": jnp.tanh,
+        "TanhShrink": lambda x: x - jnp.tanh(x),
+        "Swish": lambda x: x * jax.nn.sigmoid(x),
+        "Mish": lambda x: x * jnp.tanh(jax.nn.softplus(x)),
+        "GELU": lambda x: jax.nn.gelu(x, approximate=True),
+        "ReLU": lambda x: jnp.where(x <= 0, 0, x),
+        "ReLU6": jax.nn.relu6,
+        "LeakyReLU": lambda x, alpha: jnp.where(x > 0, x, alpha * x),
+        "ELU": _elu,
+        "SELU": lambda x, scale, alpha: scale * _elu(x, alpha),
+        "SoftPlus": lambda x, beta: jax.nn.softplus(beta * x) / beta,
+        "SoftSign": jax.nn.soft_sign,
+        "HardSigmoid": lambda x: jnp.clip(0.2 * x + 0.5, 0, 1),
+        "HardTanh": jax.nn.hard_tanh,
+    }
+)
+
+
+@rule("Where")
+def where(call: Call, condition: Value, if_true: Value, if_false: Value) -> Value:
+    leading = condition.array.reshape(condition.shape + (1,) * (if_true.rank - condition.rank))
+    mask = condition if condition.rank == if_true.rank else Value.plain(leading)
+    return pointwise(lambda a, b, mask: jnp.where(mask != 0, a, b), [if_true, if_false, mask])
+
+
+@rule("PReLU")
+def prelu(call: Call, x: Value, slope: Value, base_axis: int) -> Value:
+    shape = [1] * x.rank
+    shape[base_axis] = slope.data.size
+    slope = Value.plain(slope.array.reshape(shape))
+    return pointwise(lambda x, slope: jnp.where(x >= 0, x, slope * x), [x, slope])
+
+
+@rule("Assign")
+def assign(call: Call, old: Value, new: Value) -> Value:
+    call.overwrites.append(new)
+    # As in nnabla, the gradient goes to the destination.
+    return pointwise(lambda a, b: lax.stop_gradient(b) + (a - lax.stop_gradient(a)), [old, new])

@@ -1,0 +1,80 @@
+"""Sums and broadcasts, each the other's gradient, in the forms that XLA runs fast on a CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from nnabla_core.engine.program import Shape
+
+_SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
+
+
+def sum_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
+    """Sum in float32, keeping the axes."""
+    axes = set(axes)
+    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    x = x.astype(jnp.float32)
+    return x if shape == x.shape else _sum_to(x, x.shape, shape)
+
+
+def mean_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
+    total = sum_over(x, axes)
+    return total * (total.size / x.size)
+
+
+def expand(x: jax.Array, shape: Shape) -> jax.Array:
+    """Broadcast to a shape of the same rank."""
+    if x.shape == tuple(shape):
+        return x
+    if math.prod(shape) < _SMALL:
+        return jnp.broadcast_to(x, shape)
+    return _expand(x, x.shape, tuple(shape))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
+    axes = [axis for axis in range(x.ndim) if large[axis] != small[axis]]
+    first, last = axes[0], axes[-1] + 1
+    if x.size < _SMALL or math.prod(small[first:last]) > 1:
+        return x.sum(axes, keepdims=True)
+    outer, length, inner = (math.prod(s) for s in (large[:first], large[first:last], large[last:]))
+    ones, exact = jnp.ones(length, x.dtype), jax.lax.Precision.HIGHEST
+    if inner == 1:
+        total = jnp.dot(x.reshape(outer, length), ones, precision=exact)
+    elif outer == 1:
+        total = jnp.dot(ones, x.reshape(length, inner), precision=exact)
+    else:
+        total = jnp.einsum("r,ori->oi", ones, x.reshape(outer, length, inner), precision=exact)
+    return total.reshape(small)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _expand(x: jax.Array, small: Shape, large: Shape) -> jax.Array:
+    return jnp.broadcast_to(x, large)
+
+
+def _expand_backward(small: Shape, large: Shape, _: None, dy: jax.Array) -> tuple[jax.Array]:
+    return (_sum_to(dy.astype(jnp.float32), large, small).astype(dy.dtype),)
+
+
+_sum_to.defvjp(
+    lambda x, large, small: (_sum_to(x, large, small), None),
+    lambda large, small, _, dy: (_expand(dy, small, large),),
+)
+_expand.defvjp(lambda x, small, large: (_expand(x, small, large), None), _expand_backward)
+
+
+@jax.custom_vjp
+def materialised(x: Any) -> Any:
+    """Compute x once. Fusion would otherwise repeat its computation in every reader."""
+    barrier = getattr(jax.lax, "optimization_barrier", None)  # JAX 0.4.30 has none
+    return x if barrier is None else barrier(x)
+
+
+materialised.defvjp(lambda x: (materialised(x), None), lambda _, dy: (materialised(dy),))

@@ -1,0 +1,92 @@
+"""An array that remembers how its axes are stored.
+
+Graphs are NCHW, but XLA's convolutions want channels last. Carrying the order with each value
+keeps activations channels-last through a whole program, with no transposes in between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnabla_core.engine.program import Shape
+
+Order = tuple[int, ...]
+
+
+def plain_order(rank: int) -> Order:
+    return tuple(range(rank))
+
+
+def channels_last(rank: int) -> Order:
+    return (0, *range(2, rank), 1)
+
+
+def filter_order(rank: int) -> Order:
+    """(out, in, height, width) stored as (height, width, in, out)."""
+    return (*range(2, rank), 1, 0)
+
+
+def activation_order(rank: int) -> Order:
+    return channels_last(rank) if rank == 4 else plain_order(rank)
+
+
+def state_order(rank: int) -> Order:
+    """State of rank 4 is nearly all filters, so it is kept the way convolutions read it."""
+    return filter_order(rank) if rank == 4 else plain_order(rank)
+
+
+def permuted(items: Sequence[Any], order: Order) -> tuple[Any, ...]:
+    return tuple(items[axis] for axis in order)
+
+
+@dataclass(frozen=True)
+class Value:
+    data: jax.Array
+    order: Order
+    """data.shape[i] is the length of the graph's axis order[i]."""
+    known: np.ndarray | None = None
+    """The contents, in the graph's order, if they are a constant."""
+
+    @staticmethod
+    def plain(data: jax.Array) -> Value:
+        return Value(data, plain_order(data.ndim))
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.data.shape[self.position(axis)] for axis in range(self.rank))
+
+    @property
+    def array(self) -> jax.Array:
+        """The data with its axes as the graph has them."""
+        return self.stored_as(plain_order(self.rank))
+
+    def position(self, axis: int) -> int:
+        """Where the graph's `axis` is in the data."""
+        return self.order.index(axis % self.rank)
+
+    def stored_as(self, order: Order) -> jax.Array:
+        if order == self.order:
+            return self.data
+        return jnp.transpose(self.data, [self.order.index(axis) for axis in order])
+
+    def holding(self, data: jax.Array) -> Value:
+        return Value(data, self.order)
+
+    def stopped(self) -> Value:
+        return replace(self, data=jax.lax.stop_gradient(self.data))
+
+
+def common_order(values: Sequence[Value]) -> Order:
+    """The order that moves the least data, with ties going to channels-last."""
+    preferred = activation_order(values[0].rank)
+    return max(values, key=lambda value: (value.data.size, value.order == preferred)).order

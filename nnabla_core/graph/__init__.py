@@ -1,0 +1,1 @@
+"""What a model is made of: scopes, steps, solvers and checked gradients."""

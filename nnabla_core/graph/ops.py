@@ -1,0 +1,43 @@
+"""Small graph idioms that nnabla lacks or makes easy to get wrong."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+
+
+def constant(value: Any) -> nn.Variable:
+    return nn.Variable.from_numpy_array(np.array(value, np.float32), need_grad=False)
+
+
+def detach(x: nn.Variable) -> nn.Variable:
+    """Stop the gradient. An unlinked variable would compare equal to `x` and confuse nn.grad."""
+    return F.identity(x).apply(need_grad=False)
+
+
+def watch(x: nn.Variable) -> nn.Variable:
+    """A copy of `x` that `grad` can differentiate by, whether or not `x` needs a gradient."""
+    return F.identity(x).apply(need_grad=True)
+
+
+def aligned(x: nn.Variable, other: nn.Variable) -> nn.Variable:
+    """Append axes of length 1 to `x`: binary operators need equal ranks."""
+    return F.reshape(x, x.shape + (1,) * (other.ndim - x.ndim))
+
+
+def sum_per_example(x: nn.Variable) -> nn.Variable:
+    return F.sum(x, axis=tuple(range(1, x.ndim)))
+
+
+def mean_per_example(x: nn.Variable) -> nn.Variable:
+    return F.mean(x, axis=tuple(range(1, x.ndim)))
+
+
+def functions_of(*roots: nn.Variable) -> list[Any]:
+    """Every function that the roots depend on, in nnabla's order of execution."""
+    functions: list[Any] = []
+    F.sink(*roots).visit(functions.append)
+    return functions[:-1]

@@ -1,0 +1,55 @@
+"""The unit of work that an engine runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import nnabla as nn
+
+from nnabla_core.errors import GraphError
+from nnabla_core.graph.solvers import Solver
+
+
+@dataclass(frozen=True)
+class Step:
+    """One forward pass, then optionally a solver update, then the assigns.
+
+    Outputs and the assigned values all come from that one pass, before the update.
+    If the loss or its gradient is not finite, the step changes no state and is counted.
+    """
+
+    name: str
+    inputs: Mapping[str, nn.Variable] = field(default_factory=dict)
+    outputs: Mapping[str, nn.Variable] = field(default_factory=dict)
+    loss: nn.Variable | None = None
+    solver: Solver | None = None
+    assigns: Sequence[nn.Variable] = ()
+    """Results of F.assign, `assign_all` or `move_toward`."""
+    every: int = 1
+    """The step runs on the iterations that are multiples of this."""
+
+    def __post_init__(self) -> None:
+        if (self.loss is None) != (self.solver is None):
+            raise GraphError(f"Step '{self.name}' needs both a loss and a solver, or neither.")
+        if self.loss is not None and self.loss.size != 1:
+            raise GraphError(
+                f"The loss of step '{self.name}' has shape {self.loss.shape}: take its mean."
+            )
+        if self.every < 1:
+            raise GraphError(f"Step '{self.name}' has every={self.every}: use 1 or more.")
+
+    def assignments(self) -> list[tuple[nn.Variable, nn.Variable]]:
+        """(variable, new value) for each F.assign in `assigns`."""
+        found = []
+        for root in self.assigns:
+            members = root.parent.inputs if _made_by(root, "Sink") else [root]
+            assigns = [tuple(v.parent.inputs) for v in members if _made_by(v, "Assign")]
+            if not assigns:
+                raise GraphError(f"An entry in the assigns of step '{self.name}' has no F.assign.")
+            found += assigns
+        return found
+
+
+def _made_by(variable: nn.Variable, function: str) -> bool:
+    return variable.parent is not None and variable.parent.info.type_name == function

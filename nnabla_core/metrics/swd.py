@@ -1,0 +1,64 @@
+"""Sliced Wasserstein distance between patches of a Laplacian pyramid (Karras et al. 2018)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.ndimage import convolve1d
+
+from nnabla_core.seeds import random_stream
+
+_PATCH = 7
+_PATCHES_PER_IMAGE = 16
+_DIRECTIONS = 128
+_SMALLEST_LEVEL = 16
+
+
+def patch_descriptors(batches: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """For each level, patches (count, C, 7, 7) of images that arrive in (N, C, H, W) batches."""
+    random = random_stream(0, "swd patches")
+    parts = [[_patches(level, random) for level in _pyramid(batch)] for batch in batches]
+    return [np.concatenate(level) for level in zip(*parts)]
+
+
+def sliced_wasserstein(real: list[np.ndarray], fake: list[np.ndarray]) -> float:
+    """1000 times the mean distance over levels, between equally many descriptors. Lower is better.
+
+    Both sets are scaled by the real one's statistics, so wrong brightness and contrast count.
+    """
+    distances = []
+    for ours, theirs in zip(real, fake):
+        directions = random_stream(0, "swd directions").normal(size=(_DIRECTIONS, ours[0].size))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        spread = np.maximum(ours.std((0, 2, 3), keepdims=True), 1e-2)  # alpha may be constant
+        first, second = (
+            np.sort(directions.astype(np.float32) @ (x / spread).reshape(len(x), -1).T)
+            for x in (ours, theirs)
+        )
+        distances.append(np.abs(first - second).mean())
+    return 1000 * float(np.mean(distances))
+
+
+def _smooth(images: np.ndarray) -> np.ndarray:
+    taps = np.array([1, 4, 6, 4, 1]) / 16
+    return convolve1d(convolve1d(images, taps, 2, mode="mirror"), taps, 3, mode="mirror")
+
+
+def _pyramid(images: np.ndarray) -> list[np.ndarray]:
+    levels, images = [], np.asarray(images, np.float32)
+    while min(images.shape[2:]) >= 2 * _SMALLEST_LEVEL:
+        smaller = _smooth(images)[:, :, ::2, ::2]
+        spread = np.zeros_like(images)
+        spread[:, :, ::2, ::2] = 4 * smaller
+        levels.append(images - _smooth(spread))
+        images = smaller
+    return [*levels, images]
+
+
+def _patches(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    side = min(_PATCH, *images.shape[2:])
+    windows = np.lib.stride_tricks.sliding_window_view(images, (side, side), (2, 3))
+    owners = np.arange(len(images)).repeat(_PATCHES_PER_IMAGE)
+    rows, columns = (random.integers(n, size=len(owners)) for n in windows.shape[2:4])
+    return windows[owners, :, rows, columns]

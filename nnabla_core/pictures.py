@@ -1,0 +1,87 @@
+"""From network outputs to pixels, grids and files."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from nnabla_core.errors import UserError
+from nnabla_core.files import atomically
+from nnabla_core.progress import progress, say
+
+Picture = np.ndarray
+"""uint8, (H, W, C) with 1, 3 or 4 channels."""
+
+
+def to_unit_range(pixels: np.ndarray) -> np.ndarray:
+    """uint8 -> float32 in [-1, 1]."""
+    return pixels.astype(np.float32) / np.float32(127.5) - 1
+
+
+def to_pixels(images: np.ndarray) -> np.ndarray:
+    """(..., C, H, W) in [-1, 1] -> uint8 (..., H, W, C)."""
+    scaled = np.rint(np.nan_to_num(np.asarray(images, np.float32)).clip(-1, 1) * 127.5 + 127.5)
+    return np.moveaxis(scaled.astype(np.uint8), -3, -1)
+
+
+def grid(pixels: np.ndarray, columns: int | None = None) -> Picture:
+    """(N, H, W, C) side by side, row by row."""
+    count, height, width, channels = pixels.shape
+    columns = columns or math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    cells = np.pad(pixels, [(0, rows * columns - count), (0, 0), (0, 0), (0, 0)])
+    cells = cells.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
+    return cells.reshape(rows * height, columns * width, channels)
+
+
+def _as_image(picture: Picture) -> Image.Image:
+    return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
+
+
+def save_picture(picture: np.ndarray, path: Path, frames_per_second: float = 20) -> None:
+    """Write (H, W, C) as a PNG, or (frames, H, W, C) as a GIF."""
+    with atomically(path) as partial:
+        if picture.ndim == 3:
+            _as_image(picture).save(partial, "png")
+        else:
+            first, *rest = map(_as_image, picture)
+            pause = 1000 / frames_per_second
+            first.save(partial, "gif", save_all=True, append_images=rest, duration=pause, loop=0)
+
+
+def check_writable(out: Path, is_file: bool) -> None:
+    """Find out before the work, not after it, that its result has nowhere to go."""
+    if is_file and out.is_dir():
+        raise UserError(f"out={out} is a folder. Choose another name.")
+    folder = out.parent if is_file else out
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UserError(f"Cannot write out={out}: {existing} is not a writable folder.")
+
+
+def save_samples(
+    batches: Iterable[np.ndarray], count: int, out: Path, columns: int | None = None
+) -> None:
+    """Write `count` images, which arrive in uint8 (N, H, W, C) batches.
+
+    x.png is a grid, x.npz holds arr_0, and anything else is a folder of PNG files.
+    """
+    suffix = out.suffix.lower()
+    check_writable(out, is_file=suffix in (".png", ".npz"))
+    images = progress((image for batch in batches for image in batch), "Sampling", count)
+    if suffix == ".png":
+        save_picture(grid(np.stack(list(images)), columns), out)
+    elif suffix == ".npz":
+        pixels = np.stack(list(images))
+        with atomically(out) as partial, partial.open("wb") as file:
+            np.savez(file, pixels)
+    else:
+        out.mkdir(parents=True, exist_ok=True)
+        for index, image in enumerate(images):
+            _as_image(image).save(out / f"{index:06d}.png")
+    say(f"Wrote {count} images to {out}")

@@ -1,0 +1,42 @@
+"""Messages and progress: a bar on a terminal, plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
+
+_T = TypeVar("_T")
+_SECONDS_BETWEEN_LINES = 10
+
+
+def say(message: str) -> None:
+    """Print a line without breaking a bar."""
+    tqdm.write(message)
+    sys.stdout.flush()
+
+
+def warn(message: str) -> None:
+    tqdm.write(f"warning: {message}", file=sys.stderr)
+
+
+def progress(items: Iterable[_T], label: str, total: int, start: int = 0) -> Iterator[_T]:
+    """Pass `items` on, showing speed and time left. Work that ends quickly shows nothing."""
+    if sys.stderr.isatty():
+        yield from tqdm(
+            items, label, total, initial=start, delay=1, dynamic_ncols=True, leave=False
+        )
+        return
+    began = shown = time.monotonic()
+    layout = "{desc}: {n}/{total} ({percentage:.0f}%), {rate_fmt}, {remaining} left"
+    for done, item in enumerate(items, start + 1):
+        yield item
+        if (now := time.monotonic()) - shown >= _SECONDS_BETWEEN_LINES:
+            line = tqdm.format_meter(
+                done, total, now - began, prefix=label, bar_format=layout, initial=start
+            )
+            print(line, file=sys.stderr, flush=True)
+            shown = now

@@ -1,0 +1,176 @@
+"""The checkpoint file: one HDF5 file with its config, a format version and checksums."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from nnabla_core.config.fields import C, build
+from nnabla_core.config.yaml_text import parse_yaml
+from nnabla_core.errors import RunError, UserError
+from nnabla_core.files import atomically
+from nnabla_core.progress import warn
+
+FORMAT_VERSION = 1
+
+
+class DamagedCheckpoint(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    kind: str
+    step: int
+    config: str
+    """The run's settings, as YAML."""
+    facts: dict[str, Any]
+    """What the settings do not say, such as class names. Plain JSON."""
+    state: dict[str, np.ndarray]
+    """The engine's state, by full name."""
+    task: dict[str, np.ndarray] = field(default_factory=dict)
+    """State that the task keeps outside the engine."""
+    seconds: float = 0.0
+    merit: float | None = None
+
+    def settings(self, model: type[C]) -> C:
+        return build(model, [parse_yaml(self.config, "the checkpoint's config") or {}])
+
+    def weights(self, scope: str) -> dict[str, np.ndarray]:
+        """One scope's variables by local name, as `Engine.write` takes them."""
+        return _under(f"{scope}/", self.state)
+
+    def save(self, path: Path) -> None:
+        arrays = {"step": np.asarray(self.step, np.int64)}
+        arrays.update({f"state/{name}": value for name, value in self.state.items()})
+        arrays.update({f"task/{name}": np.asarray(value) for name, value in self.task.items()})
+        texts = {"kind": self.kind, "config": self.config, "facts": json.dumps(self.facts)}
+        sums = {name: _array_checksum(value) for name, value in arrays.items()}
+        try:
+            # HDF5 1.10 checksums its own metadata. Through a Python file, a full disk is an
+            # ordinary OSError.
+            with (
+                atomically(path) as partial,
+                partial.open("w+b") as raw,
+                h5py.File(raw, "w", libver=("v110", "v110")) as file,
+            ):
+                for name, value in arrays.items():
+                    file.create_dataset(name, data=value).attrs["sha256"] = _fixed(sums[name])
+                file.attrs.update({name: _fixed(text) for name, text in texts.items()})
+                file.attrs["sha256"] = _fixed(_file_checksum(texts, sums))
+                file.attrs.update(format_version=FORMAT_VERSION, seconds=self.seconds)
+                if self.merit is not None:
+                    file.attrs["merit"] = self.merit
+        except OSError as error:
+            raise RunError(
+                f"Cannot write {path}: {error.strerror or error}. Earlier checkpoints are intact."
+            ) from error
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    with path.open("rb") as raw:  # a file that may not be opened is not a damaged one
+        try:
+            with h5py.File(raw, "r") as file:
+                return _parse(path, file)
+        except UserError:
+            raise
+        except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
+            raise DamagedCheckpoint(f"{path} is damaged or is no checkpoint ({error}).") from error
+
+
+def _parse(path: Path, file: h5py.File) -> Checkpoint:
+    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade nnabla-lab."
+        )
+    names: list[str] = []
+    file.visit(names.append)
+    arrays = {n: np.asarray(file[n][()]) for n in names if isinstance(file[n], h5py.Dataset)}
+    sums = {name: _array_checksum(value) for name, value in arrays.items()}
+    for name, checksum in sums.items():
+        if checksum != file[name].attrs["sha256"].decode():
+            raise DamagedCheckpoint(f"{path} is damaged: '{name}' fails its checksum.")
+    texts = {name: bytes(file.attrs[name]).decode() for name in ("kind", "config", "facts")}
+    if _file_checksum(texts, sums) != file.attrs["sha256"].decode():
+        raise DamagedCheckpoint(f"{path} is damaged: its contents fail their checksum.")
+    return Checkpoint(
+        kind=texts["kind"],
+        step=int(arrays["step"]),
+        config=texts["config"],
+        facts=json.loads(texts["facts"]),
+        state=_under("state/", arrays),
+        task=_under("task/", arrays),
+        seconds=float(file.attrs["seconds"]),
+        merit=float(file.attrs["merit"]) if "merit" in file.attrs else None,
+    )
+
+
+def checkpoint_path(run: Path, step: int) -> Path:
+    return run / "checkpoints" / f"step-{step:08d}.h5"
+
+
+def checkpoint_files(run: Path) -> list[Path]:
+    """Newest first."""
+    paths = [p for p in run.glob("checkpoints/*") if re.fullmatch(r"step-\d+\.h5", p.name)]
+    return sorted(paths, key=lambda path: int(path.stem[5:]), reverse=True)
+
+
+def newest_whole(run: Path) -> Checkpoint | None:
+    """None if the run has no checkpoint at all. Damaged ones are reported and passed over."""
+    problems = []
+    for path in checkpoint_files(run):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamagedCheckpoint as error:
+            problems.append(str(error))
+            continue
+        for problem in problems:
+            warn(f"{problem} Using {path.name} instead.")
+        return checkpoint
+    if problems:
+        raise UserError("\n".join([*problems, "Restore one from a backup, or start a new run."]))
+    return None
+
+
+def open_checkpoint(run: str | os.PathLike[str], kind: str | None = None) -> Checkpoint:
+    """Read a checkpoint file, or the newest whole checkpoint in a run's folder."""
+    path = Path(os.path.expanduser(run))
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give a run's folder or a checkpoint file.")
+    checkpoint = newest_whole(path) if path.is_dir() else read_checkpoint(path)
+    if checkpoint is None:
+        raise UserError(
+            f"{path} has no checkpoints/step-*.h5. Give a run's folder, or train first."
+        )
+    if kind not in (None, checkpoint.kind):
+        raise UserError(f"{path} holds a {checkpoint.kind} run; a {kind} run is needed here.")
+    return checkpoint
+
+
+def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _fixed(text: str) -> np.bytes_:
+    """HDF5 keeps variable-length strings in a heap that has no checksum."""
+    return np.bytes_(text.encode())
+
+
+def _array_checksum(array: np.ndarray) -> str:
+    digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _file_checksum(texts: Mapping[str, str], sums: Mapping[str, str]) -> str:
+    return hashlib.sha256(json.dumps([texts, sums], sort_keys=True).encode()).hexdigest()

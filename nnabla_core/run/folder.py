@@ -1,0 +1,95 @@
+"""A run's folder: its lock, its checkpoints, and the rules for resuming in it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from nnabla_core.config.models import Experiment, flattened
+from nnabla_core.errors import UserError
+from nnabla_core.files import PARTIAL
+from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, checkpoint_path
+
+_LOCK = ".lock"
+_REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Create and lock the folder. If nothing gets written, it is taken away again."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(
+            f"Another process is training in {folder}. Choose another run.dir."
+        ) from None
+    except OSError as error:
+        raise UserError(f"Cannot write to run.dir {folder}: {error.strerror}.") from error
+    try:
+        for leftover in folder.glob(f"*/.*{PARTIAL}"):  # from a process that was killed
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+        if all(path.name == _LOCK for path in folder.iterdir()):
+            (folder / _LOCK).unlink(missing_ok=True)
+            for path in created:
+                with contextlib.suppress(OSError):  # another run has begun beside this one
+                    path.rmdir()
+
+
+def check_nothing_is_overwritten(folder: Path) -> None:
+    """For a folder with no checkpoint: a config.yaml there may be the user's own."""
+    if (folder / "config.yaml").exists() and not (folder / "metrics.jsonl").exists():
+        raise UserError(
+            f"run.dir {folder} has a config.yaml but is no run's folder, and a run would "
+            "overwrite that file. Choose an empty folder."
+        )
+
+
+def check_same_training(config: Experiment, checkpoint: Checkpoint) -> None:
+    folder = config.run.dir
+    if checkpoint.kind != config.kind:
+        raise UserError(f"{folder} holds a {checkpoint.kind} run. Choose another run.dir.")
+    old, new = (dict(flattened(c.model_dump(mode="json"))) for c in (
+        checkpoint.settings(type(config)), config))  # fmt: skip
+    changes = [
+        f"  {key} was {old.get(key)} and is now {new.get(key)}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+        and not any(f"{key}.".startswith(f"{free}.") for free in config.free_on_resume)
+    ]
+    if changes:
+        heading = f"Cannot resume {folder}, because these settings alter the training:"
+        raise UserError("\n".join([heading, *changes, f"Put them back, or start anew. {_REMEDY}"]))
+
+
+def check_same_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpoint) -> None:
+    for name, value in json.loads(json.dumps(facts)).items():
+        if checkpoint.facts.get(name, value) != value:
+            raise UserError(
+                f"Cannot resume {folder}: {name} gives {value!r:.200}, but the run was trained "
+                f"with {checkpoint.facts[name]!r:.200}. {_REMEDY}"
+            )
+
+
+def set_aside_damaged(folder: Path, step: int) -> None:
+    """Checkpoints after the one resumed from are damaged, and must not count when pruning."""
+    for path in checkpoint_files(folder):
+        if path == checkpoint_path(folder, step):
+            return
+        if int(path.stem[5:]) > step:
+            path.replace(path.with_suffix(".damaged"))
+
+
+def prune(folder: Path, keep: int) -> None:
+    for path in checkpoint_files(folder)[keep:]:
+        path.unlink()

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+PRESETS = "nnabla_core.config.presets"
+
+setup(
+    name="nnabla-lab",
+    version="0.1.0",
+    description="Generative models and agents as nnabla graphs, run by nnabla or compiled by XLA",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    license_files=["LICENSE", "nnabla_core/data/bundled/LICENSE"],
+    python_requires=">=3.9,<3.11",
+    packages=[*find_packages(exclude=["tests*", "benchmarks*", "examples*"]), PRESETS],
+    package_dir={PRESETS: "configs"},
+    package_data={PRESETS: ["*/*.yaml"], "nnabla_core.data": ["bundled/*"]},
+    install_requires=[
+        "nnabla>=1.38,<1.40",
+        "jax>=0.4.30,<=0.6.2",
+        "numpy>=1.26,<2",
+        "scipy>=1.11",
+        "filelock>=3.12",
+        "gymnasium[classic-control]>=1.1",
+        "h5py>=3.10",
+        "huggingface_hub>=0.25",
+        "matplotlib>=3.8",
+        "pillow>=10.1",
+        "pydantic>=2.7",
+        "PyYAML>=6",
+        "safetensors>=0.4",
+        "tensorboardX>=2.6",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "cuda": ["nnabla-ext-cuda120"],
+        "xla-cuda": ["jax[cuda12]"],
+        "mujoco": ["gymnasium[mujoco]"],
+        "dev": [
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "types-PyYAML",
+            "types-tqdm",
+        ],
+    },
+)
