@@ -15,7 +15,7 @@ from nnabla_core.errors import GraphError, RunError, UserError
 from nnabla_core.graph.grad import grad
 from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
 from nnabla_core.graph.scope import Scope, assign_all, move_toward
-from nnabla_core.graph.solvers import Adam, Momentum, cosine_decay, warm_up
+from nnabla_core.graph.solvers import Adam, Momentum, cosine_decay, ema_rate, warm_up
 from nnabla_core.graph.step import Step
 from nnabla_core.run.checkpoint import Checkpoint, open_checkpoint
 from nnabla_core.run.fit import fit
@@ -46,6 +46,7 @@ __all__ = [
     "constant",
     "cosine_decay",
     "detach",
+    "ema_rate",
     "fit",
     "grad",
     "load_config",

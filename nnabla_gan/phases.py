@@ -116,10 +116,3 @@ class Phases:
 def ema_step(average: Generator, G: Generator) -> Step:
     rate = nn.Variable(())
     return Step("ema", {"ema_rate": rate}, assigns=[move_toward(average.scope, G.scope, rate)])
-
-
-def ema_rate(iteration: int, config: TrainConfig) -> float:
-    half_life = config.ema_half_life
-    if config.ema_ramp:
-        half_life = min(half_life, config.ema_ramp * (iteration + 1) * config.batch_size)
-    return float(1 - 0.5 ** (config.batch_size / half_life))

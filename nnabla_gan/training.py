@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core import Engine, Evaluation, ImageSet, Task, UserError, batch_indices, fit
+from nnabla_core import Engine, Evaluation, ImageSet, Task, UserError, batch_indices, ema_rate, fit
 from nnabla_core.data.images import open_data
 from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
 from nnabla_core.pictures import grid, to_pixels, to_unit_range
@@ -17,7 +17,7 @@ from nnabla_gan.config import GanConfig
 from nnabla_gan.discriminator import Discriminator
 from nnabla_gan.generator import Generator
 from nnabla_gan.model import AVERAGE, StyleGan
-from nnabla_gan.phases import Phases, ema_rate, ema_step
+from nnabla_gan.phases import Phases, ema_step
 
 
 def train(config: GanConfig) -> Path:
@@ -54,7 +54,7 @@ class GanTask(Task):
         inputs = {
             "real": to_unit_range(self.images[chosen]),
             "label": self.labels[chosen],
-            "ema_rate": ema_rate(iteration, train),
+            "ema_rate": ema_rate(iteration, train.ema_half_life / train.batch_size, train.ema_ramp),
         }
         outputs = {}
         for phase in self.phases:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Optional, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 
 def _absolute(path: Path) -> Path:
@@ -121,3 +121,11 @@ class DataConfig(Config):
     """How an image that is not square becomes square."""
     skip_unreadable: bool = False
     """Leave out files that cannot be decoded, instead of stopping."""
+    synthetic: Annotated[int, Field(ge=0, le=4096)] = 0
+    """Use this many images of noise instead of any files. For benchmarks."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> DataConfig:
+        if self.synthetic and self.path is not None:
+            raise ValueError("data.path and data.synthetic are both set. Set data.synthetic=0")
+        return self

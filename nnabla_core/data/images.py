@@ -27,6 +27,7 @@ from nnabla_core.data.source import Source, Unreadable
 from nnabla_core.errors import UserError
 from nnabla_core.files import atomically, write_text
 from nnabla_core.progress import progress, say, warn
+from nnabla_core.seeds import random_stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
 _DECODER_VERSION = 1  # raise it when decoding changes, so that old caches are not used
@@ -87,7 +88,12 @@ def open_images(
 
 def open_data(data: DataConfig) -> ImageSet:
     """`open_images` for a trainer, which says what it found."""
-    images = open_images(data.path, data.size, data.channels, data.fit, data.skip_unreadable)
+    if data.synthetic:
+        shape = (data.synthetic, data.channels or 3, data.size, data.size)
+        noise = random_stream(0, "synthetic images").integers(256, size=shape, dtype=np.uint8)
+        images = ImageSet(noise, None, (), "synthetic")
+    else:
+        images = open_images(data.path, data.size, data.channels, data.fit, data.skip_unreadable)
     colour = {1: "grey", 3: "colour", 4: "colour with transparency"}[images.channels]
     classes = f", {len(images.classes)} classes" if images.classes else ""
     say(f"Data: {len(images):,} images, {data.size} px, {colour}{classes}.")
