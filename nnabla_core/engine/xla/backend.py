@@ -21,6 +21,12 @@ from nnabla_core.errors import UserError
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
 
+# In JAX 0.6.2, folding a `where` over a transposed constant puts the elements in the wrong places.
+# Older releases do not take this option.
+_COMPILER_OPTIONS: dict[str, Any] = (
+    {"xla_disable_hlo_passes": "constant_folding"} if jax.__version_info__ >= (0, 6) else {}
+)
+
 
 class XlaBackend:
     name = "xla"
@@ -66,9 +72,7 @@ class XlaBackend:
         rates = np.zeros((repeat, len(programs)), np.float32)
         with jax.default_device(self._device):
             lowered = jax.jit(function, donate_argnums=0).lower(*arguments(0, example, rates))
-        import json
-
-        executable = _COMPILERS.submit(lowered.compile, json.loads(os.environ.get("XO", "{}")))
+        executable = _COMPILERS.submit(lowered.compile, {**_COMPILER_OPTIONS, **__import__("json").loads(os.environ.get("XO", "{}"))})
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             new, outputs, done = executable.result()(*arguments(first, inputs, rates))

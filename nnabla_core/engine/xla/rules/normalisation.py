@@ -23,8 +23,10 @@ def _other_positions(x: Value, kept: Ints) -> list[int]:
 def _moments(x: jax.Array, axes: Ints) -> tuple[jax.Array, jax.Array]:
     x = x.astype(jnp.float32)
     mean = mean_over(x, axes)
-    # Two passes: E[x²] - E[x]² loses its digits when the mean is large.
-    return mean, mean_over((x - expand(jax.lax.stop_gradient(mean), x.shape)) ** 2, axes)
+    # Two passes, since E[x²] - E[x]² loses its digits when the mean is large. The identity holds
+    # for any centre, so the centre needs no gradient, which saves a sum in the backward pass.
+    centre = jax.lax.stop_gradient(mean)
+    return mean, mean_over((x - expand(centre, x.shape)) ** 2, axes) - (mean - centre) ** 2
 
 
 def _normalised(
