@@ -24,7 +24,6 @@ def select_backend(engine: str, device: str, seed: int) -> Backend:
 
     from nnabla_core.engine.xla.backend import XlaBackend  # the nnabla engine never loads JAX
 
-    _use_nnabla_device("cpu")
     return XlaBackend(device, seed)
 
 
@@ -38,16 +37,17 @@ def _has_cudnn_extension() -> bool:
 
 def _use_nnabla_device(device: str) -> str:
     if device == "cpu" or (device == "auto" and not _has_cudnn_extension()):
-        nn.set_default_context(get_extension_context("cpu"))
+        if nn.get_current_context().backend[0].startswith("cud"):  # left by an earlier engine
+            nn.set_default_context(get_extension_context("cpu"))
         return "cpu"
     try:
-        nn.set_default_context(get_extension_context("cudnn", device_id="0", type_config="float"))
+        context = get_extension_context("cudnn", device_id="0", type_config="float")
         if importlib.import_module("nnabla_ext.cuda").get_device_count() == 0:
             raise RuntimeError("no CUDA device is visible")
     except (ImportError, RuntimeError) as error:
-        nn.set_default_context(get_extension_context("cpu"))
         raise UserError(
             f"The nnabla engine cannot use a GPU ({error}). It needs an NVIDIA GPU, CUDA 12.0, "
             "cuDNN 8 and nnabla-ext-cuda120 (pip install '.[cuda]'). Or choose the device cpu."
         ) from error
+    nn.set_default_context(context)
     return "cuda"

@@ -28,8 +28,7 @@ def compile_graph(
     The graph's variables stay yours: a call sees weights that you have loaded or trained since,
     and leaves batch-norm statistics and assigns as `forward` would. Each call draws new noise.
     """
-    with nn.context_scope(nn.get_current_context()):
-        backend = select_backend(engine, device, seed)
+    backend = select_backend(engine, device, seed)
     step = Step("graph", inputs, outputs)
     used = [v for function in functions_of(*outputs.values()) for v in function.inputs]
     given = set(inputs.values())
