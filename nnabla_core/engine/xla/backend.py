@@ -37,6 +37,7 @@ class XlaBackend:
         self.seed = seed
         self.state: Arrays = {}
         self._running: jax.Array | None = None
+        self._in_use: Any = None
         if not jax.config.jax_compilation_cache_dir:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -75,12 +76,14 @@ class XlaBackend:
         executable = _COMPILERS.submit(lowered.compile, {**_COMPILER_OPTIONS, **__import__("json").loads(os.environ.get("XO", "{}"))})
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
-            new, outputs, done = executable.result()(*arguments(first, inputs, rates))
+            given = arguments(first, inputs, rates)
+            new, outputs, done = executable.result()(*given)
             self.state.update(zip(written, new))
             # Stay one call ahead of the device, and no more: the host prepares the next batch
             # meanwhile, and a signal never waits behind a queue of steps.
             self.wait()
-            self._running = done
+            # Dropping a call's arguments blocks until it ends, so they are kept until the next.
+            self._running, self._in_use = done, given
             return outputs
 
         return run
