@@ -36,13 +36,15 @@ def compile_graph(
     names = {v: f"leaf{i}" for i, v in enumerate(dict.fromkeys(filter(has_data, leaves)))}
     program = capture(step, names)
     variables = {name: v for v, name in names.items() if name in program.state}
-    versions: dict[str, int] = {}
+    sent: dict[str, np.ndarray] = {}
 
     def refresh() -> None:
+        # nnabla keeps no record of writes through `.d`, so the contents are compared.
         for name, variable in variables.items():
-            if versions.get(name) != variable.data.modification_count:
+            contents = variable.data.get_data("r")
+            if name not in sent or not np.array_equal(sent[name], contents):
                 backend.adopt(name, variable)
-                versions[name] = variable.data.modification_count
+                sent[name] = contents.copy()
 
     refresh()
     compiled = Compiled([step], program.input_shapes, None, backend.compile([step], [program], 1))
@@ -52,7 +54,7 @@ def compile_graph(
         refresh()
         results = compiled(next(calls), **arrays)
         for name in overwritten:
-            variables[name].d = backend.read(name)
+            variables[name].d = sent[name] = backend.read(name)
         return {name: np.array(value) for name, value in results.items()}
 
     return run

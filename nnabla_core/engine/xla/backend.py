@@ -73,7 +73,10 @@ class XlaBackend:
         rates = np.zeros((repeat, len(programs)), np.float32)
         with jax.default_device(self._device):
             lowered = jax.jit(function, donate_argnums=0).lower(*arguments(0, example, rates))
-        executable = _COMPILERS.submit(lowered.compile, {**_COMPILER_OPTIONS, **__import__("json").loads(os.environ.get("XO", "{}"))})
+        executable = _COMPILERS.submit(
+            lowered.compile,
+            {**_COMPILER_OPTIONS, **__import__("json").loads(os.environ.get("XO", "{}"))},
+        )
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)
@@ -113,12 +116,12 @@ def _run_repeats(
 ) -> tuple[Arrays, list[Arrays]]:
     called_only_when_due = len(programs) == len(rates) == 1
 
-    def one_iteration(carry: Any, now: Any) -> tuple[Any, None]:
-        (state, outputs), (iteration, inputs, rates) = carry, now
-        key = jax.random.fold_in(jax.random.PRNGKey(clock[0]), iteration)
+    def one_iteration(carry: Any, given: Any) -> tuple[Any, None]:
+        (state, outputs), (iteration, inputs, rates) = carry, given
+        now = jnp.stack([clock[0], iteration])
         latest = []
         for program, rate, previous in zip(programs, rates, outputs):
-            run = partial(run_program, program, {**fixed, **state}, inputs, rate, key)
+            run = partial(run_program, program, {**fixed, **state}, inputs, rate, now)
             if program.every == 1 or called_only_when_due:
                 changed, result = run()
             else:

@@ -13,7 +13,8 @@ import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.sums import expand, materialised
+from nnabla_core.engine.xla import winograd
+from nnabla_core.engine.xla.sums import expand, on_cpu
 
 
 class Geometry(NamedTuple):
@@ -63,17 +64,28 @@ def _xla_convolution(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Arra
     )
 
 
+def _suits_winograd(x: jax.Array, w: jax.Array, geometry: Geometry) -> bool:
+    plain = geometry == Geometry(pad=(1, 1), stride=(1, 1), dilation=(1, 1), groups=1)
+    return plain and x.dtype == jnp.float32 and on_cpu() and winograd.pays(x.shape, w.shape)
+
+
 def _filter_gradient(x: jax.Array, dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    if _suits_winograd(x, w, geometry):
+        return winograd.filter_gradient(x, dy)
     return jax.linear_transpose(lambda w: _xla_convolution(x, w, geometry), w)(dy)[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _dense(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    if _suits_winograd(x, w, geometry):
+        return winograd.convolve(x, w)
     return _xla_convolution(x, w, geometry)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _transposed(y: jax.Array, w: jax.Array, geometry: Geometry, shape: Shape) -> jax.Array:
+    if _suits_winograd(y, w, geometry):
+        return winograd.convolve(y, w[::-1, ::-1].swapaxes(2, 3))
     x = jax.ShapeDtypeStruct(shape, y.dtype)
     return jax.linear_transpose(lambda x: _xla_convolution(x, w, geometry), x)(y)[0]
 
@@ -97,9 +109,9 @@ _transposed.defvjp(lambda y, w, *rest: (_transposed(y, w, *rest), (y, w)), _tran
 def _depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     """Shifted products: on a CPU, XLA turns a grouped convolution into a dense one."""
     weights = w.reshape(-1, *(1,) * (x.ndim - 1), w.shape[-1])
-    views = windows(materialised(x), w.shape[:-2], geometry)
+    views = windows(x, w.shape[:-2], geometry)
     terms = [view * expand(weights[i], view.shape) for i, view in enumerate(views)]
-    return materialised(sum(terms[1:], terms[0]))
+    return sum(terms[1:], terms[0])
 
 
 Taps = tuple[float, ...]
@@ -149,12 +161,12 @@ class _Fir(NamedTuple):
 def _fir(x: jax.Array, fir: _Fir) -> jax.Array:
     padding = [(0, 0, 0)] * x.ndim
     padding[fir.axis] = (fir.before, fir.after, fir.up - 1)
-    x = lax.pad(materialised(x), jnp.zeros((), x.dtype), padding)
+    x = lax.pad(x, jnp.zeros((), x.dtype), padding)
     terms = [
         tap * lax.slice_in_dim(x, start, start + fir.filtered, fir.down, fir.axis)
         for start, tap in enumerate(fir.taps)
     ]
-    return materialised(sum(terms[1:], terms[0]))
+    return sum(terms[1:], terms[0])
 
 
 _fir.defvjp(lambda x, fir: (_fir(x, fir), None), lambda fir, _, dy: (_fir(dy, fir.transposed()),))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Callable
 
 import jax
@@ -17,8 +18,6 @@ from nnabla_core.errors import GraphError
 
 Arrays = dict[str, jax.Array]
 
-_DRAWS = ("Randn", "Rand", "Randint", "Dropout")
-
 
 def check_supported(program: Program) -> None:
     if missing := sorted({node.function for node in program.nodes} - RULES.keys()):
@@ -29,15 +28,14 @@ def check_supported(program: Program) -> None:
 
 
 def run_program(
-    program: Program, state: Arrays, inputs: Arrays, rate: jax.Array, key: jax.Array
+    program: Program, state: Arrays, inputs: Arrays, rate: jax.Array, clock: jax.Array
 ) -> tuple[Arrays, Arrays]:
-    """(the state that the step changes, its outputs)."""
-    key = jax.random.fold_in(key, zlib.crc32(program.name.encode()))
+    """(the state that the step changes, its outputs). `clock` is the seed and the iteration."""
     if program.update is None:
-        return _forward(program, state, inputs, key)[1]
+        return _forward(program, state, inputs, clock)[1]
 
     def loss_of(parameters: Arrays) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
-        return _forward(program, {**state, **parameters}, inputs, key)
+        return _forward(program, {**state, **parameters}, inputs, clock)
 
     parameters = {name: state[name] for name in program.update.trained}
     (loss, (changed, outputs)), gradients = jax.value_and_grad(loss_of, has_aux=True)(parameters)
@@ -50,7 +48,7 @@ def run_program(
 
 
 def _forward(
-    program: Program, state: Arrays, inputs: Arrays, key: jax.Array
+    program: Program, state: Arrays, inputs: Arrays, clock: jax.Array
 ) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
     values = {number: Value.plain(inputs[name]) for name, number in program.inputs.items()}
     for name, number in program.state.items():
@@ -58,8 +56,7 @@ def _forward(
     for number, known in program.constants.items():
         values[number] = Value(jnp.asarray(known), plain_order(known.ndim), known)
 
-    draws = sum(node.function in _DRAWS for node in program.nodes)
-    keys = iter(jax.random.split(key, draws) if draws else ())
+    keys = _keys(program.name, clock)
     for node in program.nodes:
         values.update(_run_node(node, values, lambda: next(keys)))
 
@@ -71,6 +68,17 @@ def _forward(
     outputs = {name: fetch(number) for name, number in program.outputs.items()}
     loss = jnp.zeros(()) if program.loss is None else fetch(program.loss).reshape(())
     return loss, (changed, outputs)
+
+
+def _keys(step: str, clock: jax.Array) -> Iterator[jax.Array]:
+    """A Philox state for each draw: the key is (seed, draw), the counter starts at the iteration.
+
+    Philox needs no hashing to make streams independent, and compiles to no loop.
+    """
+    for draw in itertools.count():
+        stream = jnp.uint32(zlib.crc32(f"{step} {draw}".encode()))
+        state = jnp.stack([clock[0], stream, jnp.uint32(0), clock[1]])
+        yield jax.random.wrap_key_data(state, impl="rbg")
 
 
 def _run_node(

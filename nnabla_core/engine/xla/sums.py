@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,12 @@ import jax.numpy as jnp
 from nnabla_core.engine.program import Shape
 
 _SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
+_MOST_ROWS = 64
+
+
+def on_cpu() -> bool:
+    """Whether the program being traced is for a CPU. A GPU has good kernels of its own."""
+    return bool(jax.config.jax_default_device.platform == "cpu")
 
 
 def sum_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
@@ -41,16 +46,14 @@ def expand(x: jax.Array, shape: Shape) -> jax.Array:
 def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
     axes = [axis for axis in range(x.ndim) if large[axis] != small[axis]]
     first, last = axes[0], axes[-1] + 1
-    if x.size < _SMALL or math.prod(small[first:last]) > 1:
-        return x.sum(axes, keepdims=True)
     outer, length, inner = (math.prod(s) for s in (large[:first], large[first:last], large[last:]))
-    ones, exact = jnp.ones(length, x.dtype), jax.lax.Precision.HIGHEST
+    adjacent = math.prod(small[first:last]) == 1
+    if x.size < _SMALL or not adjacent or not on_cpu() or (inner > 1 and outer > _MOST_ROWS):
+        return x.sum(axes, keepdims=True)
     if inner == 1:
-        total = jnp.dot(x.reshape(outer, length), ones, precision=exact)
-    elif outer == 1:
-        total = jnp.dot(ones, x.reshape(length, inner), precision=exact)
-    else:
-        total = jnp.einsum("r,ori->oi", ones, x.reshape(outer, length, inner), precision=exact)
+        total = x.reshape(outer, length) @ jnp.ones(length, x.dtype)
+    else:  # a row of ones and zeros for each sum: wasteful, but XLA's batched form is far slower
+        total = jnp.eye(outer, dtype=x.dtype).repeat(length, 1) @ x.reshape(-1, inner)
     return total.reshape(small)
 
 
@@ -68,13 +71,3 @@ _sum_to.defvjp(
     lambda large, small, _, dy: (_expand(dy, small, large),),
 )
 _expand.defvjp(lambda x, small, large: (_expand(x, small, large), None), _expand_backward)
-
-
-@jax.custom_vjp
-def materialised(x: Any) -> Any:
-    """Compute x once. Fusion would otherwise repeat its computation in every reader."""
-    barrier = getattr(jax.lax, "optimization_barrier", None)  # JAX 0.4.30 has none
-    return x if barrier is None else barrier(x)
-
-
-materialised.defvjp(lambda x: (materialised(x), None), lambda _, dy: (materialised(dy),))

@@ -135,6 +135,9 @@ LINEAR = {
     "affine": lambda r: F.affine(r(), r(r.c * r.h * r.w, 3), r(3)),
     "affine on the last axis": lambda r: F.affine(r(), r(r.w, 3), base_axis=3),
     "convolution": lambda r: F.convolution(r(), r(3, r.c, 3, 2), r(3), **r.geometry()),
+    "wide convolution": lambda r: F.convolution(
+        r(r.pick(3, 4), 96, 16, 24), r(100, 96, 3, 3) / 30, pad=(1, 1)
+    ),
     "1x1 convolution": lambda r: F.convolution(r(), r(3, r.c, 1, 1), **r.geometry()),
     "grouped": lambda r: F.convolution(r(), r(4, r.c // 2, 3, 3), group=2, **r.geometry()),
     "channel by channel": lambda r: F.convolution(r(), r(r.c, 1, 3, 3), group=r.c, **r.geometry()),
@@ -170,7 +173,10 @@ OTHERS = {
     ),
     **each("reduce_sum reduce_mean", lambda f, r: f(r())),
     "large sums": lambda r: [
-        F.sum(r(4, 8, 16, 16) * r(*[1 if a in axes else n for a, n in enumerate((4, 8, 16, 16))]), axes)
+        F.sum(
+            r(4, 8, 16, 16) * r(*[1 if a in axes else n for a, n in enumerate((4, 8, 16, 16))]),
+            axes,
+        )
         for axes in [(1,), (2, 3), (0, 2, 3), (0, 1), (0, 1, 2, 3)]
     ],
     "arg max": lambda r: r(r.n, r.h, r.w) * fixed(F.max(r(), 1, only_index=True)),
@@ -200,7 +206,9 @@ OTHERS = {
         f"{function.__name__} with its border": lambda r, f=function: f(r(), (3, 3), (2, 2), False)
         for function in (F.max_pooling, F.sum_pooling, F.average_pooling)
     },
-    "average without pad": lambda r: F.average_pooling(r(), (3, 3), pad=(1, 1), including_pad=False),
+    "average without pad": lambda r: F.average_pooling(
+        r(), (3, 3), pad=(1, 1), including_pad=False
+    ),
     "tied maxima": lambda r: F.max_pooling(F.round(r()), (2, 2)),
     "resizes": lambda r: [
         F.interpolate(r(), output_size=r.two(3, 9, 14), **args)
@@ -213,7 +221,12 @@ OTHERS = {
         )
     ],
     "frozen batch norm": lambda r: F.batch_normalization(
-        r(), r.channel(), r.channel(), fixed(r.channel()), fixed(r.positive(1, r.c, 1, 1)), batch_stat=False
+        r(),
+        r.channel(),
+        r.channel(),
+        fixed(r.channel()),
+        fixed(r.positive(1, r.c, 1, 1)),
+        batch_stat=False,
     ),
     "batch norm twice": lambda r: PF.batch_normalization(PF.batch_normalization(r()) ** 2),
     "fused batch norm": lambda r: PF.fused_batch_normalization(r(), r()),
@@ -231,7 +244,9 @@ OTHERS = {
     "gru": randomised_biases(recurrent(PF.gru, 1)),
     "lstm": randomised_biases(recurrent(PF.lstm, 2)),
     "lstm cell": lambda r: PF.lstm_cell(r(2, 5), r(2, 3), r(2, 3), 3),
-    "attention": lambda r: PF.multi_head_attention(r(3, 2, 4), r(5, 2, 4), r(5, 2, 4), num_heads=2, with_bias=False),
+    "attention": lambda r: PF.multi_head_attention(
+        r(3, 2, 4), r(5, 2, 4), r(5, 2, 4), num_heads=2, with_bias=False
+    ),
 }
 
 

@@ -8,12 +8,7 @@ import numpy as np
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.rules.table import Call, rule
-from nnabla_core.engine.xla.sums import materialised
 from nnabla_core.engine.xla.value import Value
-
-
-def _drawn(data: jax.Array) -> Value:
-    return Value.plain(materialised(data.astype(jnp.float32)))
 
 
 @rule("Constant")
@@ -33,21 +28,22 @@ def linspace(call: Call, start: float, stop: float, num: int) -> Value:
 
 @rule("Randn")
 def normal(call: Call, mu: float, sigma: float, shape: Shape) -> Value:
-    return _drawn(mu + sigma * jax.random.normal(call.new_key(), call.shape))
+    return Value.plain(mu + sigma * jax.random.normal(call.new_key(), call.shape))
 
 
 @rule("Rand")
 def uniform(call: Call, low: float, high: float, shape: Shape) -> Value:
-    return _drawn(jax.random.uniform(call.new_key(), call.shape, minval=low, maxval=high))
+    return Value.plain(jax.random.uniform(call.new_key(), call.shape, minval=low, maxval=high))
 
 
 @rule("Randint")
 def integers(call: Call, low: int, high: int, shape: Shape) -> Value:
-    return _drawn(jax.random.randint(call.new_key(), call.shape, low, high))
+    bits = jax.random.bits(call.new_key(), call.shape)
+    return Value.plain(low + (bits % np.uint32(high - low)).astype(jnp.float32))
 
 
 @rule("Dropout")
 def dropout(call: Call, x: Value, p: float) -> list[Value]:
-    keep = materialised(jax.random.bernoulli(call.new_key(), 1 - p, x.data.shape))
+    keep = jax.random.bernoulli(call.new_key(), 1 - p, x.data.shape)
     mask = keep.astype(x.data.dtype)
     return [x.holding(x.data * mask / (1 - p)), x.holding(mask)]

@@ -151,7 +151,9 @@ def interpolate(call: Call, x: Value, output_size: Shape, channel_last: bool, **
         if args["mode"] == "nearest":
             data = jnp.take(data, matrix.argmax(0), position)
         else:
-            product = jnp.tensordot(data, matrix.astype(data.dtype), (position, 0), precision="highest")
+            product = jnp.tensordot(
+                data, matrix.astype(data.dtype), (position, 0), precision="highest"
+            )
             data = jnp.moveaxis(product, -1, position)
     return x.holding(data)
 
