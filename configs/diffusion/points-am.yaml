@@ -1,0 +1,2 @@
+extends: points.yaml
+process: {objective: am}

@@ -1,0 +1,61 @@
+"""Pictures of points, and of a trace."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from diffusion.trace import Trace
+from nnabla_core.pictures import Picture, grid, to_pixels
+
+_SIDE = 320
+
+
+def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
+    """The first two coordinates, in blue. `behind` is drawn in grey, and sets the axes."""
+    # Matplotlib is slow to import, and images never need it.
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    canvas = FigureCanvasAgg(Figure((_SIDE / 80, _SIDE / 80), dpi=80))
+    axes = canvas.figure.add_axes((0.11, 0.08, 0.85, 0.85))
+    for layer, colour in ((behind, "0.8"), (points, "tab:blue")):
+        axes.scatter(*_plane(layer).T, s=3, c=colour, linewidths=0)
+    low, high = np.nan_to_num(np.quantile(_plane(behind), [0.001, 0.999], axis=0))
+    centre, reach = (low + high) / 2, 0.65 * max(*(high - low), 1e-3)
+    axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], title=title)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
+
+
+def strip(trace: Trace) -> Picture:
+    """Time runs to the right. Each row of x has its predicted x0 below it."""
+    if trace.x.ndim == 3:
+        return grid(np.concatenate(_scatters(trace)), columns=len(trace.times))
+    rows = np.stack([trace.x, trace.x0]).transpose(2, 0, 1, 3, 4, 5)
+    return grid(to_pixels(rows.reshape(-1, *rows.shape[3:])), columns=len(trace.times))
+
+
+def film(trace: Trace) -> np.ndarray:
+    """(frames, H, W, C): x on the left, and the predicted x0 on the right."""
+    if trace.x.ndim == 3:
+        return np.concatenate(_scatters(trace), axis=2)
+    columns = math.ceil(math.sqrt(len(trace.samples)))
+    halves = [[grid(frame, columns) for frame in to_pixels(side)] for side in (trace.x, trace.x0)]
+    return np.concatenate([np.stack(half) for half in halves], axis=2)
+
+
+def _scatters(trace: Trace) -> list[np.ndarray]:
+    def frames(side: np.ndarray, name: str) -> np.ndarray:
+        titles = [f"{name} at t = {t:.3g}" for t in trace.times]
+        return np.stack([scatter(x, trace.samples, title) for x, title in zip(side, titles)])
+
+    return [frames(trace.x, "x"), frames(trace.x0, "predicted data")]
+
+
+def _plane(points: np.ndarray) -> np.ndarray:
+    """One-dimensional points are spread upward, evenly."""
+    if points.shape[1] > 1:
+        return points[:, :2]
+    return np.column_stack([points, np.linspace(-1, 1, len(points))])

@@ -1,0 +1,86 @@
+"""Training data: images or points, behind one interface."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffusion.arguments import read_array
+from diffusion.config import ExamplesConfig
+from nnabla_core import UserError
+from nnabla_core.data.images import open_data
+from nnabla_core.pictures import to_unit_range
+from nnabla_core.progress import say
+from nnabla_core.seeds import random_stream
+
+_POINTS = 100_000
+GAUSSIAN_CENTRES = 2 * np.stack([f(np.arange(8) * np.pi / 4) for f in (np.cos, np.sin)], axis=1)
+GAUSSIAN_SPREAD = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    values: np.ndarray
+    """uint8 (N, C, H, W), or float32 (N, D)."""
+    labels: np.ndarray | None
+    classes: tuple[str, ...]
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        chosen = np.asarray(self.values[index])
+        return to_unit_range(chosen) if self.are_images else chosen
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[1:]
+
+    @property
+    def are_images(self) -> bool:
+        return self.values.ndim == 4
+
+
+def open_examples(data: ExamplesConfig) -> Examples:
+    if data.points is None:
+        images = open_data(data)
+        return Examples(images.pixels, images.labels, images.classes, images.fingerprint)
+    if data.points in _POINT_SETS:
+        points, labels = _POINT_SETS[data.points](random_stream(0, "points"))
+        classes, fingerprint = tuple(map(str, np.unique(labels))), data.points
+    else:
+        points, labels, classes = _read_points(data.points), None, ()
+        fingerprint = f"{points.shape}, sha256 {hashlib.sha256(points.tobytes()).hexdigest()[:16]}"
+    say(f"Data: {len(points):,} points in {points.shape[1]} dimensions.")
+    return Examples(points.astype(np.float32), labels, classes, fingerprint)
+
+
+def _read_points(path: str) -> np.ndarray:
+    if not os.path.isfile(os.path.expanduser(path)):
+        raise UserError(f"data.points is '{path}'; give {', '.join(_POINT_SETS)} or an .npy file.")
+    points = read_array("data.points", path)
+    if points.ndim != 2 or not points.size or points.dtype.kind not in "fiu":
+        raise UserError(f"{path} holds {points.dtype} {points.shape}; points are numbers, (N, D).")
+    points = points.astype(np.float32)
+    if not np.isfinite(points).all():
+        raise UserError(f"{path} holds NaN or infinite values. Remove those rows.")
+    return points
+
+
+def _eight_gaussians(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    labels = np.arange(_POINTS) % 8
+    return random.normal(GAUSSIAN_CENTRES[labels], GAUSSIAN_SPREAD), labels
+
+
+def _moons(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    labels, angle = np.arange(_POINTS) % 2, random.uniform(0, np.pi, _POINTS)
+    arc = 1.5 * np.stack([np.cos(angle) - 0.5, np.sin(angle) - 0.25], axis=1)
+    return random.normal(arc * (1 - 2 * labels[:, None]), 0.1), labels
+
+
+_POINT_SETS = {"eight_gaussians": _eight_gaussians, "moons": _moons}

@@ -1,0 +1,1 @@
+"""The networks: a U-Net for images and an MLP for points."""

@@ -1,0 +1,164 @@
+"""Translate the config files of a diffusers model. Every key is used, or checked, or refused."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from diffusion.networks.architecture import Architecture
+from diffusion.processes.settings import ProcessConfig
+from diffusion.recipe import Recipe
+from nnabla_core import UserError
+from nnabla_core.hub import read_json
+from nnabla_core.progress import warn
+
+# Options with only these values implemented. The first is what diffusers assumes if it is absent.
+_UNET_FIXED: dict[str, tuple[Any, ...]] = {
+    "_class_name": ("UNet2DModel",),
+    "act_fn": ("silu", "swish"),
+    "center_input_sample": (False,),
+    "class_embed_type": (None,),
+    "downsample_type": ("conv",),
+    "mid_block_scale_factor": (1,),
+    "mid_block_type": ("UNetMidBlock2D",),
+    "num_train_timesteps": (None,),
+    "resnet_time_scale_shift": ("default",),
+    "time_embedding_type": ("positional",),
+    "upsample_type": ("conv",),
+}
+_SCHEDULER_FIXED: dict[str, tuple[Any, ...]] = {
+    "_class_name": ("DDPMScheduler", "DDIMScheduler"),
+    "clip_sample_range": (1,),
+    "dynamic_thresholding_ratio": (0.995,),
+    "rescale_betas_zero_snr": (False,),
+    "sample_max_value": (1,),
+    "set_alpha_to_one": (True,),
+    "steps_offset": (0,),
+    "tensor_format": ("pt", "np"),
+    "thresholding": (False,),
+    "trained_betas": (None,),
+}
+_PROVENANCE = ("_diffusers_version", "_name_or_path", "_use_default_values")
+_SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
+_PREDICTIONS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
+_VARIANCES = {
+    "fixed_small": "small",
+    "fixed_small_log": "small",
+    "fixed_large": "large",
+    "learned_range": "learned",
+}
+
+
+class Options:
+    """One config file, from which each option is taken once."""
+
+    def __init__(self, path: Path, fixed: dict[str, tuple[Any, ...]]) -> None:
+        self.path, self.left = path, read_json(path)
+        for key in _PROVENANCE:
+            self.left.pop(key, None)
+        for key, values in fixed.items():
+            self.choose(key, *values)
+
+    def take(self, key: str, default: Any) -> Any:
+        return self.left.pop(key, default)
+
+    def choose(self, key: str, *implemented: Any) -> Any:
+        value = self.take(key, implemented[0])
+        if value not in implemented:
+            raise self.refusal(key, value, f"only {' or '.join(map(repr, implemented))} is")
+        return value
+
+    def finish(self) -> None:
+        for key, value in self.left.items():
+            raise self.refusal(key, value, "the option is unknown here")
+
+    def refusal(self, key: str, value: Any, reason: str) -> UserError:
+        return UserError(
+            f"{self.path}: {key}={value!r:.80} is not implemented; {reason}. "
+            "This model cannot be loaded."
+        )
+
+
+def read_recipe(unet_file: Path, scheduler_file: Path) -> Recipe:
+    unet, scheduler = Options(unet_file, _UNET_FIXED), Options(scheduler_file, _SCHEDULER_FIXED)
+    try:
+        recipe = Recipe(
+            architecture=_architecture(unet),
+            shape=_shape(unet),
+            classes=tuple(map(str, range(unet.take("num_class_embeds", None) or 0))),
+            process=_process(scheduler),
+            clip=scheduler.take("clip_sample", True),
+            spacing=_spacing(scheduler),
+        )
+    except (ValidationError, TypeError) as error:
+        raise UserError(f"{unet_file} or {scheduler_file} has an invalid value: {error}") from None
+    outputs = recipe.shape[0] * (2 if recipe.process.variance == "learned" else 1)
+    if (stated := unet.take("out_channels", 3)) != outputs:
+        raise unet.refusal("out_channels", stated, f"the scheduler's variance_type needs {outputs}")
+    unet.finish()
+    scheduler.finish()
+    if problem := recipe.architecture.problem(recipe.shape):
+        raise UserError(f"{unet_file} describes no network that can be built: {problem}.")
+    return recipe
+
+
+def _architecture(unet: Options) -> Architecture:
+    widths = unet.take("block_out_channels", [224, 448, 672, 896])
+    down = unet.take("down_block_types", ["DownBlock2D", *["AttnDownBlock2D"] * 3])
+    if len(down) != len(widths) or not set(down) <= {"DownBlock2D", "AttnDownBlock2D"}:
+        raise unet.refusal("down_block_types", down, "each must be DownBlock2D or AttnDownBlock2D")
+    up = unet.take("up_block_types", [*["AttnUpBlock2D"] * 3, "UpBlock2D"])
+    if up != [name.replace("Down", "Up") for name in reversed(down)]:
+        raise unet.refusal("up_block_types", up, "they must mirror down_block_types")
+    if (groups := unet.take("norm_num_groups", 32)) is None:
+        raise unet.refusal("norm_num_groups", groups, "it must be a number")
+    design = Architecture(
+        widths=widths,
+        blocks=unet.take("layers_per_block", 2),
+        attention=tuple(level for level, name in enumerate(down) if name.startswith("Attn")),
+        middle_attention=unet.take("add_attention", True),
+        head_size=unet.take("attention_head_dim", 8),
+        groups=groups,
+        norm_eps=unet.take("norm_eps", 1e-5),
+        dropout=unet.take("dropout", 0.0),
+        down_padding=unet.choose("downsample_padding", 1, 0),
+        cosines_first=unet.take("flip_sin_to_cos", True),
+        frequency_shift=unet.choose("freq_shift", 0, 1),
+    )
+    unet.choose("attn_norm_num_groups", None, groups)
+    unet.choose("time_embedding_dim", None, 4 * widths[0])
+    return design
+
+
+def _shape(unet: Options) -> tuple[int, ...]:
+    size = unet.take("sample_size", None)
+    sides = size if isinstance(size, list) else [size, size]
+    if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
+        raise unet.refusal("sample_size", size, "it must be a number of pixels, or two")
+    return unet.choose("in_channels", 3, 1, 4), *sides
+
+
+def _process(scheduler: Options) -> ProcessConfig:
+    schedule = _SCHEDULES[scheduler.choose("beta_schedule", *_SCHEDULES)]
+    betas = scheduler.take("beta_start", 1e-4), scheduler.take("beta_end", 0.02)
+    return ProcessConfig(
+        timesteps=scheduler.take("num_train_timesteps", 1000),
+        schedule=schedule,
+        betas=None if schedule == "cosine" else betas,  # nor does diffusers use them there
+        prediction=_PREDICTIONS[scheduler.choose("prediction_type", *_PREDICTIONS)],
+        variance=_VARIANCES[scheduler.choose("variance_type", *_VARIANCES)],
+    )
+
+
+def _spacing(scheduler: Options) -> Any:
+    spacing = scheduler.choose("timestep_spacing", None, "trailing", "linspace", "leading")
+    if spacing != "leading":
+        return spacing
+    # diffusers writes this, its default, into every file, so refusing it would refuse them all.
+    warn(
+        f"{scheduler.path}: timestep_spacing='leading' is not used, because it starts below the "
+        "last time. The key `times` takes any list of times."
+    )
+    return None
