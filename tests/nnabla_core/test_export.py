@@ -1,0 +1,54 @@
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import numpy as np
+import pytest
+from nnabla.utils.nnp_graph import NnpLoader
+
+from nnabla_core import Engine, GraphError, UserError, constant
+from nnabla_core.export import save_nnp
+
+
+def run_nnp(path, x):
+    network = NnpLoader(str(path)).get_network("net", batch_size=len(x))
+    network.inputs["x"].d = x
+    network.outputs["y"].forward()
+    return network.outputs["y"].d
+
+
+@pytest.mark.parametrize("batch", [1, 2, 5])
+def test_the_file_holds_the_engines_numbers_and_the_constants(engine_name, batch, tmp_path):
+    engine, x = Engine(engine_name), nn.Variable((2, 3))
+    with engine.scope("model") as scope:
+        y = PF.affine(x, 2) * constant([[2, -3]])
+    weights, bias = np.arange(6.0).reshape(3, 2), np.array([0.5, 1.5])
+    engine.write({"affine/W": weights, "affine/b": bias}, scope)
+
+    save_nnp(tmp_path / "new" / "a.nnp", "net", {"x": x}, {"y": y}, engine)
+
+    assert not nn.get_parameters(grad_only=False)
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["a.nnp"]
+    given = np.random.default_rng(0).normal(size=(batch, 3))
+    expected = (given @ weights + bias) * [2, -3]
+    np.testing.assert_allclose(run_nnp(tmp_path / "new" / "a.nnp", given), expected, 1e-5)
+
+
+def test_a_graph_needs_no_engine(tmp_path):
+    x = nn.Variable((1, 3))
+    y = F.tanh(PF.affine(x, 2))
+    x.d = given = np.ones((1, 3))
+    y.forward()
+    expected = y.d.copy()
+    save_nnp(tmp_path / "a.nnp", "net", {"x": x}, {"y": y})
+    nn.clear_parameters()
+    np.testing.assert_array_equal(run_nnp(tmp_path / "a.nnp", given), expected)
+
+
+def test_a_refusal_leaves_the_old_file(tmp_path):
+    x, path = nn.Variable((1, 3)), tmp_path / "a.nnp"
+    path.write_text("old")
+    with pytest.raises(GraphError, match="missing from the inputs"):
+        save_nnp(path, "net", {"x": x}, {"y": x + nn.Variable((1, 3))})
+    with pytest.raises(UserError, match=r"must end in \.nnp"):
+        save_nnp(tmp_path / "a.onnx", "net", {"x": x}, {"y": x + 1})
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a.nnp", "old")]
