@@ -18,9 +18,9 @@ class ModelConfig(Config):
     """Length of z and of w."""
     mapping_layers: Count = 2
     """Dense layers from z to w."""
-    channel_base: Count = 512
-    """A layer at s pixels has channel_base / s feature maps, up to channel_max."""
-    channel_max: Count = 64
+    channel_base: Optional[Count] = None
+    """A layer at s pixels has channel_base / s feature maps. By default 16 times data.size."""
+    channel_max: Count = 48
     """The most feature maps in a layer."""
     conditional: Optional[bool] = None
     """Condition on class labels. By default, if the images have two classes or more."""
@@ -31,9 +31,9 @@ class ModelConfig(Config):
 class TrainConfig(Config):
     batch_size: Count = 16
     """Images in each iteration."""
-    generator_rate: Positive = 0.0025
+    generator_rate: Positive = 0.006
     """Adam's learning rate for the generator."""
-    discriminator_rate: Positive = 0.0025
+    discriminator_rate: Positive = 0.006
     """Adam's learning rate for the discriminator."""
     beta1: Decay = 0.0
     """Adam's decay of the mean gradient."""
@@ -41,12 +41,12 @@ class TrainConfig(Config):
     """Adam's decay of the mean squared gradient."""
     mixing: Fraction = 0.9
     """Probability that a training image is made from two latents."""
-    r1_gamma: NonNegative = 1.0
+    r1_gamma: NonNegative = 0.5
     """Weight of the R1 penalty; 0 switches it off."""
     r1_every: Count = 16
     """Iterations between R1 steps."""
-    path_length_weight: NonNegative = 2.0
-    """Weight of the path-length penalty; 0 switches it off."""
+    path_length_weight: NonNegative = 0.0
+    """Weight of the path-length penalty; 0 switches it off. The paper uses 2."""
     path_length_every: Count = 4
     """Iterations between path-length steps."""
     ema_half_life: Positive = 10_000
@@ -65,7 +65,7 @@ class EvalConfig(Config):
 class GanConfig(Experiment):
     kind: ClassVar[str] = "stylegan2"
 
-    run: RunConfig = RunConfig(steps=6000, eval_every=1000, checkpoint_every=1000)
+    run: RunConfig = RunConfig(steps=5000, eval_every=1000, checkpoint_every=1000)
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
@@ -75,13 +75,14 @@ class GanConfig(Experiment):
     def _check_size(self) -> GanConfig:
         if self.data.size not in SIZES:
             raise ValueError(f"data.size is {self.data.size}; StyleGAN2 needs one of {SIZES}")
-        if self.model.channel_base < self.data.size:
+        if (self.model.channel_base or self.data.size) < self.data.size:
             raise ValueError(f"model.channel_base must be at least data.size, {self.data.size}")
         return self
 
     def architecture(self, channels: int, classes: int) -> Architecture:
         model, sizes = self.model, [4, *(size for size in SIZES if size <= self.data.size)]
-        widths = tuple(min(model.channel_base // size, model.channel_max) for size in sizes)
+        base = model.channel_base or 16 * self.data.size
+        widths = tuple(min(base // size, model.channel_max) for size in sizes)
         return Architecture(
             channels=channels,
             classes=classes,

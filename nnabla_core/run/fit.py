@@ -29,15 +29,20 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         task, step, seconds = _prepare(config, folder, make_task)
         if task is None:
             say(f"{folder} is already at step {step}. Raise run.steps to go on.")
+            _say_where(folder)
             return folder
         records = Records(folder, config, task, step, seconds)
         with closing(records.history):
             _train(run, task, records, step)
     say(f"Finished {run.steps} steps in {records.seconds:.0f} s.")
+    _say_where(folder)
+    return folder
+
+
+def _say_where(folder: Path) -> None:
     if (folder / "samples").is_dir():
         say(f"Pictures: {folder / 'samples'}")
     say(f"Report:   {folder / 'report.html'}")
-    return folder
 
 
 def _prepare(
@@ -54,6 +59,7 @@ def _prepare(
 
     engine = Engine(run.engine, run.device, run.seed)
     say(f"Engine: {engine.name} on {engine.device}. Run: {folder}")
+    say("Preparing the steps. Compiling takes a while the first time, and is then cached.")
     task = make_task(config, engine)
     if resumed is None:
         task.start(source)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,11 +20,14 @@ from nnabla_core.errors import UserError
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
 
-# In JAX 0.6.2, folding a `where` over a transposed constant puts the elements in the wrong places.
-# Older releases do not take this option.
-_COMPILER_OPTIONS: dict[str, Any] = (
-    {"xla_disable_hlo_passes": "constant_folding"} if jax.__version_info__ >= (0, 6) else {}
-)
+_COMPILER_OPTIONS: dict[str, Any] = {}
+if jax.__version_info__ >= (0, 6):  # older releases have neither the faults nor the options
+    _COMPILER_OPTIONS = {
+        # Folding a `where` over a transposed constant puts the elements in the wrong places.
+        "xla_disable_hlo_passes": "constant_folding",
+        # The older code generator's loops are faster on these graphs.
+        "xla_cpu_use_fusion_emitters": False,
+    }
 
 
 class XlaBackend:
@@ -73,10 +75,7 @@ class XlaBackend:
         rates = np.zeros((repeat, len(programs)), np.float32)
         with jax.default_device(self._device):
             lowered = jax.jit(function, donate_argnums=0).lower(*arguments(0, example, rates))
-        executable = _COMPILERS.submit(
-            lowered.compile,
-            {**_COMPILER_OPTIONS, **__import__("json").loads(os.environ.get("XO", "{}"))},
-        )
+        executable = _COMPILERS.submit(lowered.compile, _COMPILER_OPTIONS)
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)
