@@ -1,0 +1,2 @@
+# The defaults are this preset: `train --help` lists them.
+algorithm: sac

@@ -1,0 +1,2 @@
+extends: ddpg/pendulum
+algorithm: sac_v

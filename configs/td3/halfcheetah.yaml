@@ -1,0 +1,2 @@
+extends: sac/halfcheetah
+algorithm: td3

@@ -1,0 +1,2 @@
+extends: sac/hopper
+algorithm: td3

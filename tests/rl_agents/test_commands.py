@@ -1,0 +1,126 @@
+import re
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from PIL import Image
+
+from nnabla_core.cli import main
+from rl_agents import load
+from rl_agents.commands import COMMANDS
+from tests.rl_agents.toys import toy_id
+from tests.support import ROOT, python
+
+SHAPED = f"env.id={toy_id('Shaped')}"
+OWN_ENVIRONMENT = """
+import gymnasium as gym
+from gymnasium.envs.classic_control import PendulumEnv
+
+gym.register("Mine-v0", lambda strength: PendulumEnv(g=strength), max_episode_steps=10)
+"""
+
+
+@pytest.fixture(autouse=True)
+def allocator_left_alone(monkeypatch):
+    monkeypatch.setattr("nnabla_core.cli.keep_freed_memory", lambda: None)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    _, errors = python(ROOT / "examples" / "train_sac.py", "sac/tiny", cwd=folder)
+    assert "error" not in errors and "warning" not in errors.lower()
+    return folder / "runs" / "sac" / "tiny"
+
+
+def command(*arguments):
+    return main("rl_agents", COMMANDS, list(map(str, arguments)))
+
+
+def test_the_example_leaves_a_curve_and_a_gif(tiny):
+    assert {"curves.png", "report.html", "best.h5"} <= {path.name for path in tiny.iterdir()}
+    with Image.open(tiny / "samples" / "episode-00000300.gif") as gif:
+        assert gif.n_frames > 10
+
+
+def test_a_users_module_in_the_current_folder_is_found(tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_ENVIRONMENT)
+    settings = "env.id=mine:Mine-v0 env.kwargs.strength=3 run.steps=20 run.engine=nnabla"
+    python(ROOT / "examples" / "train_ddpg.py", *settings.split(), cwd=tmp_path)
+    policy = load(tmp_path / "runs" / "ddpg" / "pendulum", engine="nnabla")  # without the module
+    assert policy.config.algorithm == "ddpg" and policy.act([1, 0, 0]).shape == (1,)
+
+
+@pytest.mark.parametrize("gravity", [10, 2])
+def test_evaluate_matches_a_loop_written_by_hand(tiny, gravity, capsys):
+    policy, returns = load(tiny, engine="nnabla"), np.zeros(3)
+    env = gym.make("Pendulum-v1", max_episode_steps=40, g=gravity)
+    for episode in range(3):
+        (observation, _), truncated = env.reset(seed=5 + episode), False
+        while not truncated:
+            observation, reward, _, truncated, _ = env.step(policy.act(observation))
+            returns[episode] += reward
+    other = [] if gravity == 10 else [f"env.kwargs.g={gravity}"]
+    assert command("evaluate", tiny, "episodes=3", "seed=5", "engine=nnabla", *other) == 0
+    assert f"return {returns.mean():.1f} ± {returns.std():.1f}" in capsys.readouterr().out
+
+
+def test_evaluate_and_export_write_their_files(tiny, tmp_path):
+    gif, nnp = tmp_path / "a.gif", tmp_path / "a.nnp"
+    assert command("evaluate", tiny, "episodes=1", "max_steps=8", f"gif={gif}") == 0
+    assert command("export", tiny / "best.h5", f"out={nnp}") == 0
+    with Image.open(gif) as film:
+        assert (film.n_frames, film.size) == (5, (500, 500))
+    assert nnp.stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("env.id=CartPole-v1", "Discrete.*not continuous.*MountainCarContinuous"),
+        (f"{SHAPED} env.kwargs.action=integer", "not continuous"),
+        (f"{SHAPED} env.kwargs.action=unbounded", "unbounded.*finite low and high"),
+        (f"{SHAPED} env.kwargs.action=huge", "unbounded"),
+        (f"{SHAPED} env.kwargs.action=dict", "TransformAction"),
+        (f"{SHAPED} env.kwargs.observation=text", "Text.*TransformObservation"),
+        ("env.id=Pendulm-v1", "Did you mean: `Pendulum`.*module:Id"),
+        ("env.id=Pendulum-v9", "v1"),
+        ("env.id=no_such_module:Thing-v0", "no_such_module.*Install it"),
+        ("env.id=a:b:c", "module:Name-v0"),
+        ("env.id=:Thing-v0", "module:Name-v0"),
+        ("env.kwargs.gravity=3", "gravity.*Check env.kwargs"),
+        ("env.count=8 train.buffer_size=8", "train.buffer_size must be at least 16"),
+        ("noise.theta=3 noise.dt=1", "noise.theta"),
+        ("model.hidden=[]", "model.hidden"),
+        ("algorithm=ppo", "'sac', 'sac_v', 'td3' or 'ddpg'"),
+    ],
+)
+def test_training_is_refused_before_the_first_step(settings, message, tmp_path, capsys):
+    assert command("train", f"run.dir={tmp_path / 'run'}", *settings.split()) == 2
+    assert re.search(message, capsys.readouterr().err)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_is_named(monkeypatch, tmp_path, capsys):
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    assert command("train", "sac/hopper", f"run.dir={tmp_path / 'run'}") == 2
+    assert "pip install '.[mujoco]'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("evaluate gif=true", "gif=episode.gif"),
+        ("evaluate env.id=MountainCarContinuous-v0 engine=nnabla", "same spaces"),
+        ("export out=policy.onnx", "must end in .nnp"),
+    ],
+)
+def test_bad_requests_write_nothing(tiny, arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    name, *settings = arguments.split()
+    assert command(name, tiny, *settings) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,54 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from nnabla_core import UserError
+from rl_agents.spaces import Spaces
+from tests.rl_agents.toys import ACTIONS, OBSERVATIONS
+
+
+def spaces_of(observation="vector", action="unit"):
+    """As a checkpoint gives them back."""
+    made = Spaces.of(OBSERVATIONS[observation](), ACTIONS[action]())
+    return Spaces(**json.loads(json.dumps(made.layouts)))
+
+
+@pytest.mark.parametrize("name", ["vector", "matrix", "scalar", "discrete", "nested"])
+def test_flattening_matches_gymnasium(name):
+    space, spaces = OBSERVATIONS[name](), spaces_of(name)
+    space.seed(0)
+    assert spaces.observation_size == gym.spaces.flatdim(space)
+    for observation in (space.sample() for _ in range(20)):
+        expected = np.float32(gym.spaces.flatten(space, observation))
+        np.testing.assert_array_equal(spaces.flatten(observation), expected, strict=True)
+
+
+@pytest.mark.parametrize("name", ["uneven", "matrix"])
+def test_actions_are_scaled_per_dimension(name):
+    space, spaces = ACTIONS[name](), spaces_of(action=name)
+    quarter = 0.75 * space.low + 0.25 * space.high
+    for flat, expected in [(-1, space.low), (1, space.high), (-0.5, quarter)]:
+        action = spaces.to_environment(np.full(spaces.action_size, flat, np.float32))
+        assert action in space and action.dtype == space.dtype
+        np.testing.assert_allclose(action, expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "observation"),
+    [
+        ("vector", [1, 2, 3]),
+        ("vector", "up"),
+        ("vector", None),
+        ("vector", (np.zeros(2), {})),  # all that reset returns
+        ("matrix", np.zeros((3, 2))),
+        ("discrete", -2),
+        ("discrete", 0.5),
+        ("discrete", [0, 1]),
+        ("nested", {"a": [1, 5]}),
+    ],
+)
+def test_an_observation_that_does_not_fit_is_refused(name, observation):
+    with pytest.raises(UserError, match="does not fit the observation space"):
+        spaces_of(name).flatten(observation)
