@@ -21,7 +21,8 @@ def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
     canvas = FigureCanvasAgg(Figure((_SIDE / 80, _SIDE / 80), dpi=80))
     axes = canvas.figure.add_axes((0.11, 0.08, 0.85, 0.85))
     for layer, colour in ((behind, "0.8"), (points, "tab:blue")):
-        axes.scatter(*_plane(layer).T, s=3, c=colour, linewidths=0)
+        across, up = _plane(layer).T
+        axes.scatter(across, up, s=3, c=colour, linewidths=0)
     low, high = np.nan_to_num(np.quantile(_plane(behind), [0.001, 0.999], axis=0))
     centre, reach = (low + high) / 2, 0.65 * max(*(high - low), 1e-3)
     axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], title=title)

@@ -65,6 +65,5 @@ class SampleLoop:
             {"x": start, "previous": self._silence, "t": table.times[:1]}, self._state
         )
         for row in table.rows():
-            adds_noise = noise is not None and row[COLUMNS.index("noise")] > 0
-            z = next(noise) if adds_noise and noise is not None else self._silence
+            z = next(noise) if noise and row[COLUMNS.index("noise")] else self._silence
             yield self._step(row=row, z=z, **inputs)

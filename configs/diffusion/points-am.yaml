@@ -1,2 +1,3 @@
 extends: points.yaml
-process: {objective: am}
+process: {objective: am, weighting: uniform}
+eval: {likelihood: 1000}

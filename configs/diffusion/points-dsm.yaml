@@ -1,2 +1,3 @@
 extends: points.yaml
 process: {objective: dsm}
+eval: {likelihood: 1000}

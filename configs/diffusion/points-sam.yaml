@@ -1,2 +1,2 @@
 extends: points.yaml
-process: {objective: sam}
+process: {objective: sam, weighting: uniform}

@@ -38,10 +38,10 @@ class Architecture(Config):
     def problem(self, shape: tuple[int, ...]) -> str | None:
         """Why no network can be built for examples of this shape, if none can."""
         widths, levels = self.widths, len(self.widths)
-        if widths[0] % 2 or widths[0] < 4:
-            return f"model.widths starts with {widths[0]}; use an even number, 4 or more"
         if len(shape) == 1:
             return None
+        if widths[0] % 2 or widths[0] < 4:
+            return f"model.widths starts with {widths[0]}; use an even number, 4 or more"
         if any(side % 2 ** (levels - 1) for side in shape[1:]):
             return (
                 f"data.size is {shape[-1]}; the {levels} levels of model.widths need a multiple "

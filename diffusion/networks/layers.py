@@ -46,18 +46,21 @@ def norm(x: nn.Variable, design: Architecture, name: str) -> nn.Variable:
     return PF.group_normalization(x, design.groups, eps=design.norm_eps, name=name)
 
 
-def embed(t: nn.Variable, label: nn.Variable, labels: int, design: Architecture) -> nn.Variable:
-    """Times and labels, both (B,), to what each block is told. `labels` is 0 for none."""
-    half = design.widths[0] // 2
+def time_waves(t: nn.Variable, width: int, design: Architecture) -> nn.Variable:
+    """(B,) -> (B, width): sines and cosines of t."""
+    half = width // 2
     frequencies = _LONGEST_PERIOD ** (-np.arange(half) / (half - design.frequency_shift))
     angles = F.reshape(t, (-1, 1)) * constant(frequencies[None])
     waves = [F.cos(angles), F.sin(angles)]
-    h = F.concatenate(*(waves if design.cosines_first else waves[::-1]), axis=1)
-    width = 4 * design.widths[0]
-    h = dense(F.swish(dense(h, width, "time1")), width, "time2")
-    if labels:
-        h = h + PF.embed(label, labels, width, I.NormalInitializer(0.5), name="label")
-    return F.swish(h)
+    return F.concatenate(*(waves if design.cosines_first else waves[::-1]), axis=1)
+
+
+def add_label(embedding: nn.Variable, label: nn.Variable, labels: int) -> nn.Variable:
+    """`labels` is how many there are; 0 for an unconditional network."""
+    if not labels:
+        return embedding
+    initial = I.NormalInitializer(0.5)
+    return embedding + PF.embed(label, labels, embedding.shape[1], initial, name="label")
 
 
 def residual(

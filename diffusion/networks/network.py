@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import nnabla as nn
 import nnabla.functions as F
 
+from diffusion.networks import mlp, unet
 from diffusion.networks.architecture import Architecture
-from diffusion.networks.layers import embed
-from diffusion.networks.mlp import mlp
-from diffusion.networks.unet import unet
 from nnabla_core import Scope
 
 
@@ -33,9 +31,9 @@ class Network:
         training: bool = False,
     ) -> nn.Variable:
         """x is (B, C, H, W) or (B, D); t and label are (B,); `degraded` is shaped like x."""
-        body = unet if x.ndim == 4 else mlp
+        kind = unet if x.ndim == 4 else mlp
         x = x if degraded is None else F.concatenate(x, degraded, axis=1)
         dropout = self.design.dropout if training else 0.0
         with self.scope:
-            embedding = embed(t * self.time_scale, label, self.labels, self.design)
-            return body(x, embedding, self.outputs, self.design, dropout)
+            embedding = kind.embed(t * self.time_scale, label, self.labels, self.design)
+            return kind.body(x, embedding, self.outputs, self.design, dropout)

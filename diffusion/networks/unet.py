@@ -6,10 +6,17 @@ import nnabla as nn
 import nnabla.functions as F
 
 from diffusion.networks.architecture import Architecture
-from diffusion.networks.layers import attention, conv, norm, residual
+from diffusion.networks.layers import add_label, attention, conv, dense, norm, residual, time_waves
 
 
-def unet(
+def embed(t: nn.Variable, label: nn.Variable, labels: int, design: Architecture) -> nn.Variable:
+    """What each residual block is told."""
+    width = design.widths[0]
+    h = F.swish(dense(time_waves(t, width, design), 4 * width, "time1"))
+    return F.swish(add_label(dense(h, 4 * width, "time2"), label, labels))
+
+
+def body(
     x: nn.Variable, embedding: nn.Variable, outputs: int, design: Architecture, dropout: float
 ) -> nn.Variable:
     """(B, C, H, W) -> (B, outputs, H, W), starting at zero."""

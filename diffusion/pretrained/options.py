@@ -41,9 +41,13 @@ _SCHEDULER_FIXED: dict[str, tuple[Any, ...]] = {
     "trained_betas": (None,),
 }
 _PROVENANCE = ("_diffusers_version", "_name_or_path", "_use_default_values")
-_SCHEDULES = {"linear": "linear", "scaled_linear": "scaled_linear", "squaredcos_cap_v2": "cosine"}
-_PREDICTIONS = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
-_VARIANCES = {
+_SCHEDULES: dict[str, Any] = {
+    "linear": "linear",
+    "scaled_linear": "scaled_linear",
+    "squaredcos_cap_v2": "cosine",
+}
+_PREDICTIONS: dict[str, Any] = {"epsilon": "epsilon", "sample": "x0", "v_prediction": "v"}
+_VARIANCES: dict[str, Any] = {
     "fixed_small": "small",
     "fixed_small_log": "small",
     "fixed_large": "large",
@@ -92,8 +96,14 @@ def read_recipe(unet_file: Path, scheduler_file: Path) -> Recipe:
             clip=scheduler.take("clip_sample", True),
             spacing=_spacing(scheduler),
         )
-    except (ValidationError, TypeError) as error:
-        raise UserError(f"{unet_file} or {scheduler_file} has an invalid value: {error}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(
+            f"{unet_file} or {scheduler_file} gives {first['input']!r:.80} for our "
+            f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+        ) from None
+    except TypeError as error:
+        raise UserError(f"{unet_file} has a value of the wrong type ({error}).") from None
     outputs = recipe.shape[0] * (2 if recipe.process.variance == "learned" else 1)
     if (stated := unet.take("out_channels", 3)) != outputs:
         raise unet.refusal("out_channels", stated, f"the scheduler's variance_type needs {outputs}")

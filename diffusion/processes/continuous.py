@@ -106,6 +106,7 @@ class SlicedScoreMatching(Continuous):
     """The network is the score of the straight path."""
 
     samplers: ClassVar[Mapping[str, int | None]] = {"langevin": 100}
+    options = ("carry",)
     MOVES_PER_LEVEL, FINAL_MOVES = 10, 100
 
     def example_losses(
@@ -122,7 +123,12 @@ class SlicedScoreMatching(Continuous):
         t = np.linspace(0, 1, levels + 1).repeat(moves)
         eta = 0.6 * (1 - t + 1 / max(levels, 100)) ** 2
         scale = 1 / np.maximum(t, 1 / levels)  # Tweedie's formula says nothing at t = 0
-        return Table(np.append(t, 1), scale, scale * (1 - t) ** 2, field=eta / 2, noise=eta**0.5)
+        times = np.append(t, 1)
+        # Near the data the moves are too short to keep up with the path. So the last move of a
+        # level also follows the path's velocity, (x + (1 - t) score) / t, to the next level.
+        carry = np.diff(times) * scale * (t > 0) * solver.carry
+        field = eta / 2 + carry * (1 - t)
+        return Table(times, scale, scale * (1 - t) ** 2, 1 + carry, field, noise=eta**0.5)
 
 
 class DenoisingScoreMatching(Flow):

@@ -22,7 +22,7 @@ Net = Callable[[nn.Variable, nn.Variable], nn.Variable]
 
 class Process:
     samplers: ClassVar[Mapping[str, int | None]]
-    """Each with its usual number of steps. The first is the default."""
+    """Each with its usual number of steps; None is all there are. The first is the default."""
     options: ClassVar[tuple[str, ...]] = ()
     """The keys of SolverConfig, beyond sampler and steps, that apply."""
     time_scale: float
@@ -44,15 +44,19 @@ class Process:
         return net(x, t)
 
     def table(self, solver: SolverConfig) -> Table:
-        objective, sampler = self.config.objective, solver.sampler or next(iter(self.samplers))
+        objective, default = self.config.objective, next(iter(self.samplers))
+        sampler = solver.sampler or default
         if sampler not in self.samplers:
             raise UserError(
-                f"sampler={sampler} does not apply to a {objective} model. "
+                f"sampler={sampler} does not apply to the objective {objective}. "
                 f"Choose {' or '.join(self.samplers)}."
             )
         valid = ["sampler", "steps", *self.options, *(["eta", "raw_noise"] * (sampler == "ddim"))]
-        for key in solver.model_dump(exclude_defaults=True, exclude=set(valid)):
-            raise UserError(f"{key} does not apply to sampler={sampler} on a {objective} model.")
+        if stray := list(solver.model_dump(exclude_defaults=True, exclude=set(valid))):
+            raise UserError(
+                f"{stray[0]} does not apply to sampler={sampler} with the objective {objective}. "
+                "Leave it out."
+            )
         return replace(self._table(sampler, solver), clip=bool(solver.clip))
 
     def _table(self, sampler: str, solver: SolverConfig) -> Table:

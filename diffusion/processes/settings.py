@@ -83,5 +83,8 @@ class SolverConfig(Config):
     raw_noise: bool = False
     """ddim: step along the noise that the network predicted, as diffusers does by default,
     instead of the noise that the clipped x0 implies."""
+    carry: bool = True
+    """langevin: move x along the path from each level to the next, at no extra evaluation.
+    Without it, as published, samples lag behind and end too near the origin."""
     clip: Optional[bool] = None
     """ddpm, dsm: clip the predicted x0 to [-1, 1]. By default, for ddpm on images."""

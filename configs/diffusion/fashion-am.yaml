@@ -1,0 +1,7 @@
+# Action matching on the bundled clothes. Its loss differentiates the network, so a step costs
+# about three ordinary ones: hence small images, and no normalisation or attention.
+run: {steps: 3000, eval_every: 1000}
+data: {size: 16}
+model: {widths: [16, 32], groups: null, middle_attention: false}
+process: {objective: am}
+eval: {samples: 100, steps: 50}

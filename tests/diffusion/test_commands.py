@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import diffusion
+from diffusion.commands import COMMANDS
+from nnabla_core import run_command
+from nnabla_core.pictures import to_pixels
+from tests.diffusion.helpers import tiny
+from tests.support import ROOT, assert_close, python
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return diffusion.train(tiny(tmp_path_factory.mktemp("images")))
+
+
+@pytest.fixture(scope="module")
+def points_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("points")
+    keys = ("model.widths=8", "data.points=moons")
+    return diffusion.train(tiny(folder, *keys, preset="diffusion/points-sam"))
+
+
+@pytest.fixture
+def sample(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(model, keys=""):
+        arguments = [str(model), "engine=nnabla", "steps=4", *keys.split()]
+        return run_command("sample", COMMANDS["sample"], arguments)
+
+    return command
+
+
+def test_the_examples_train_and_sample_without_jax_or_torch(tmp_path):
+    keys = ("diffusion/tiny", "run.engine=nnabla", "run.steps=2")
+    python(ROOT / "examples/train_diffusion.py", *keys, cwd=tmp_path)
+    script, keys = ROOT / "examples/sample_diffusion.py", ("engine=nnabla", "count=4", "steps=3")
+    out, imports = python("-X", "importtime", script, "runs/diffusion/tiny", *keys, cwd=tmp_path)
+    assert "3 network evaluations" in out
+    assert Image.open(tmp_path / "samples.png").size == (16, 16)
+    modules = {line.split()[-1].partition(".")[0] for line in imports.splitlines()}
+    assert "nnabla" in modules
+    assert not modules & {"jax", "torch"}
+
+
+def test_every_form_of_out_holds_the_models_samples(run, sample):
+    expected = to_pixels(diffusion.load(run, "nnabla").sample(5, steps=4, seed=2, labels=3))
+    for out in ("a.npz", "a.png", "folder"):
+        assert sample(run, f"count=5 seed=2 label=3 out={out}") == 0
+    assert (np.load("a.npz")["arr_0"] == expected).all()
+    assert (np.array(Image.open("a.png"))[8:, 8:16] == expected[4, ..., 0]).all()
+    assert (np.array(Image.open("folder/000004.png")) == expected[4, ..., 0]).all()
+
+
+def test_a_trajectory_as_arrays_a_strip_and_a_film(run, sample):
+    np.save("noise.npy", noise := np.random.default_rng(0).normal(size=(3, 1, 8, 8)))
+    for path in ("t.npz", "t.png", "t.gif"):
+        assert sample(run, f"noise=noise.npy batch_size=2 every=2 trajectory={path}") == 0
+    arrays, strip, film = np.load("t.npz"), np.array(Image.open("t.png")), Image.open("t.gif")
+    assert arrays["times"].tolist() == [999, 112, -1]
+    assert_close(arrays["x"][0], noise)
+    assert strip.shape == (3 * 2 * 8, 3 * 8)
+    assert (strip[32:40, 8:16] == to_pixels(arrays["x"][1, 2])[..., 0]).all()
+    assert (strip[40:48, 8:16] == to_pixels(arrays["x0"][1, 2])[..., 0]).all()
+    assert (film.n_frames, film.size) == (3, (32, 16))
+
+
+def test_points_are_written_as_numbers_or_plots(points_run, sample, capsys):
+    assert sample(points_run, "count=7 out=p.npz every=4 trajectory=p.gif") == 0
+    assert_close(np.load("p.npz")["arr_0"], diffusion.load(points_run, "nnabla").sample(7, steps=4))
+    assert Image.open("p.gif").n_frames == 2
+    assert sample(points_run, "out=p.png") == 0
+    assert (np.array(Image.open("p.png")) == (31, 119, 180)).all(-1).any()
+    assert sample(points_run, "out=folder") == 2
+    assert "must end in .png or .npz" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("path", ["colourisation", "super_resolution"])
+def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
+    keys = ("process.objective=am", f"process.path={path}", "data.channels=3")
+    run = diffusion.train(tiny(tmp_path / "run", *keys))
+    Image.new("L", (50, 30), 204).save("photo.png")
+    assert sample(run, "image=photo.png out=r.npz trajectory=t.npz") == 0
+    assert np.load("r.npz")["arr_0"].shape == (1, 8, 8, 3)
+    assert np.load("t.npz")["x"][0, 0, :, ::2, ::2].mean() == pytest.approx(0.6, abs=0.05)
+    (tmp_path / "broken.png").write_text("not a picture")
+    for keys, message in [
+        ("", "image=FILE"),
+        ("image=broken.png", "broken.png"),
+        ("image=x", "exist"),
+    ]:
+        assert sample(run, keys) == 2
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "keys, message",
+    [
+        ("label=Hat out=folder", "no class 'Hat'"),
+        ("sampler=langevin out=folder", "does not apply"),
+        ("trajectory=t.mp4", "must end in"),
+        ("trajectory=samples.png", "Rename one"),
+        ("every=2", "Add trajectory"),
+        ("noise=missing.npy", "Cannot read noise="),
+        ("image=a.png", "takes no image"),
+    ],
+)
+def test_bad_input_is_one_message_and_writes_nothing(run, sample, tmp_path, capsys, keys, message):
+    assert sample(run, keys) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_samples_that_are_not_finite_are_an_error(run, sample, tmp_path, capsys):
+    assert sample(run, "count=1 guidance=1e38 clip=false") == 1
+    assert "not finite" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_model_is_named(sample, tmp_path, capsys):
+    assert sample(tmp_path / "nowhere") == 2
+    assert "nowhere does not exist" in capsys.readouterr().err
