@@ -11,7 +11,7 @@ import numpy as np
 
 from diffusion.arguments import read_array
 from diffusion.config import ExamplesConfig
-from nnabla_core import UserError
+from nnabla_core import ImageSet, UserError
 from nnabla_core.data.images import open_data
 from nnabla_core.pictures import to_unit_range
 from nnabla_core.progress import say
@@ -24,7 +24,7 @@ GAUSSIAN_SPREAD = 0.15
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    values: np.ndarray
+    values: ImageSet | np.ndarray
     """uint8 (N, C, H, W), or float32 (N, D)."""
     labels: np.ndarray | None
     classes: tuple[str, ...]
@@ -43,13 +43,13 @@ class Examples:
 
     @property
     def are_images(self) -> bool:
-        return self.values.ndim == 4
+        return len(self.shape) == 3
 
 
 def open_examples(data: ExamplesConfig) -> Examples:
     if data.points is None:
         images = open_data(data)
-        return Examples(images.pixels, images.labels, images.classes, images.fingerprint)
+        return Examples(images, images.labels, images.classes, images.fingerprint)
     if data.points in _POINT_SETS:
         points, labels = _POINT_SETS[data.points](random_stream(0, "points"))
         classes, fingerprint = tuple(map(str, np.unique(labels))), data.points

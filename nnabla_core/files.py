@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
 
 PARTIAL = ".partial"
 
@@ -28,6 +30,11 @@ def atomically(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    with atomically(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)
 
 
 def _flush(path: Path, mode: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from nnabla_core.errors import UserError
-from nnabla_core.files import atomically
+from nnabla_core.files import atomically, save_arrays
 from nnabla_core.progress import progress, say
 
 Picture = np.ndarray
@@ -54,14 +54,14 @@ def save_picture(picture: np.ndarray, path: Path, frames_per_second: float = 20)
             first.save(partial, "gif", save_all=True, append_images=rest, duration=pause, loop=0)
 
 
-def check_writable(out: Path, is_file: bool) -> None:
+def check_writable(out: Path, is_file: bool, key: str = "out") -> None:
     """Find out before the work, not after it, that its result has nowhere to go."""
     if is_file and out.is_dir():
-        raise UserError(f"out={out} is a folder. Choose another name.")
+        raise UserError(f"{key}={out} is a folder. Choose another name.")
     folder = out.parent if is_file else out
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UserError(f"Cannot write out={out}: {existing} is not a writable folder.")
+        raise UserError(f"Cannot write {key}={out}: {existing} is not a writable folder.")
 
 
 def save_samples(
@@ -77,9 +77,7 @@ def save_samples(
     if suffix == ".png":
         save_picture(grid(np.stack(list(images)), columns), out)
     elif suffix == ".npz":
-        pixels = np.stack(list(images))
-        with atomically(out) as partial, partial.open("wb") as file:
-            np.savez(file, pixels)
+        save_arrays({"arr_0": np.stack(list(images))}, out)
     else:
         out.mkdir(parents=True, exist_ok=True)
         for index, image in enumerate(images):

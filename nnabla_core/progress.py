@@ -30,13 +30,16 @@ def progress(items: Iterable[_T], label: str, total: int, start: int = 0) -> Ite
             items, label, total, initial=start, delay=1, dynamic_ncols=True, leave=False
         )
         return
-    began = shown = time.monotonic()
     layout = "{desc}: {n}/{total} ({percentage:.0f}%), {rate_fmt}, {remaining} left"
+    began = shown = 0.0
     for done, item in enumerate(items, start + 1):
         yield item
-        if (now := time.monotonic()) - shown >= _SECONDS_BETWEEN_LINES:
+        now = time.monotonic()
+        if done == start + 1:  # the first item waits for the compiler, and would skew the speed
+            began = shown = now
+        elif now - shown >= _SECONDS_BETWEEN_LINES:
             line = tqdm.format_meter(
-                done, total, now - began, prefix=label, bar_format=layout, initial=start
+                done, total, now - began, prefix=label, bar_format=layout, initial=start + 1
             )
             print(line, file=sys.stderr, flush=True)
             shown = now

@@ -121,6 +121,10 @@ class DataConfig(Config):
     """How an image that is not square becomes square."""
     skip_unreadable: bool = False
     """Leave out files that cannot be decoded, instead of stopping."""
+    classes: tuple[str, ...] = ()
+    """Use only these classes; by default all."""
+    limit: Optional[Count] = None
+    """Use only this many images, picked at random but always the same."""
     synthetic: Annotated[int, Field(ge=0, le=4096)] = 0
     """Use this many images of noise instead of any files. For benchmarks."""
 

@@ -26,9 +26,14 @@ _REPLACEMENTS = {
 
 def grad(y: nn.Variable, x: nn.Variable) -> nn.Variable:
     """The gradient of sum(y) by x, as a graph that can be differentiated again."""
+    return grads(y, [x])[0]
+
+
+def grads(y: nn.Variable, xs: list[nn.Variable]) -> list[nn.Variable]:
+    """`grad` by several variables, which share one backward graph."""
     total = F.sum(y) if y.ndim else F.identity(y)
     functions = functions_of(total)
-    path = _path_from(x, functions, total)
+    path = _path_from(xs, functions, total)
     _check_links(functions)
     for function in path:
         _check_function(function)
@@ -37,27 +42,27 @@ def grad(y: nn.Variable, x: nn.Variable) -> nn.Variable:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + len(functions))  # nn.grad recurses once per function
     try:
-        return nn.grad([total], [x])[0]
+        return list(nn.grad([total], xs))
     finally:
         sys.setrecursionlimit(limit)
 
 
-def _path_from(x: nn.Variable, functions: list[Any], total: nn.Variable) -> list[Any]:
-    """The functions through which the gradient flows back to x."""
-    reached, path = {x}, []
+def _path_from(xs: list[nn.Variable], functions: list[Any], total: nn.Variable) -> list[Any]:
+    """The functions through which the gradient flows back to the xs."""
+    reached, path = set(xs), []
     for function in functions:
         if any(v in reached and v.need_grad for v in function.inputs):
             if not function.need_grad:
                 raise GraphError("grad: set x.need_grad before building on x, or use watch(x).")
             reached.update(function.outputs)
             path.append(function)
-    if total not in reached:
-        raise GraphError("grad: no gradient reaches x. Build y from watch(x), and pass that.")
     needed, kept = {total}, []
     for function in reversed(path):
         if needed.intersection(function.outputs):
             needed.update(v for v in function.inputs if v.need_grad)
             kept.append(function)
+    if not needed.issuperset(xs):
+        raise GraphError("grad: no gradient reaches x. Build y from watch(x), and pass that.")
     return kept
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import convolve1d
 
 from nnabla_core.seeds import random_stream
@@ -58,7 +59,7 @@ def _pyramid(images: np.ndarray) -> list[np.ndarray]:
 
 def _patches(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     side = min(_PATCH, *images.shape[2:])
-    windows = np.lib.stride_tricks.sliding_window_view(images, (side, side), (2, 3))
+    windows = sliding_window_view(sliding_window_view(images, side, 2), side, 3)
     owners = np.arange(len(images)).repeat(_PATCHES_PER_IMAGE)
     rows, columns = (random.integers(n, size=len(owners)) for n in windows.shape[2:4])
     return windows[owners, :, rows, columns]

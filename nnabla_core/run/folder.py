@@ -13,6 +13,7 @@ import filelock
 from nnabla_core.config.models import Experiment, flattened
 from nnabla_core.errors import UserError
 from nnabla_core.files import PARTIAL
+from nnabla_core.progress import warn
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, checkpoint_path
 
 _LOCK = ".lock"
@@ -34,8 +35,8 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write to run.dir {folder}: {error.strerror}.") from error
     try:
-        for leftover in folder.glob(f"*/.*{PARTIAL}"):  # from a process that was killed
-            leftover.unlink()
+        for leftover in [*folder.glob(f".*{PARTIAL}"), *folder.glob(f"*/.*{PARTIAL}")]:
+            leftover.unlink()  # from a process that was killed
         yield
     finally:
         lock.release()
@@ -47,12 +48,16 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def check_nothing_is_overwritten(folder: Path) -> None:
-    """For a folder with no checkpoint: a config.yaml there may be the user's own."""
-    if (folder / "config.yaml").exists() and not (folder / "metrics.jsonl").exists():
-        raise UserError(
-            f"run.dir {folder} has a config.yaml but is no run's folder, and a run would "
-            "overwrite that file. Choose an empty folder."
-        )
+    """For a folder with no checkpoint. A run has both of these files; one alone is the user's."""
+    config, metrics = folder / "config.yaml", folder / "metrics.jsonl"
+    for path, other in (config, metrics), (metrics, config):
+        if path.exists() and path.stat().st_size and not other.exists():
+            raise UserError(
+                f"run.dir {folder} has a {path.name} but is no run's folder, and a run would "
+                "overwrite that file. Choose an empty folder."
+            )
+    if config.exists():
+        warn(f"The run in {folder} has no checkpoint, so it starts again from the beginning.")
 
 
 def check_same_training(config: Experiment, checkpoint: Checkpoint) -> None:

@@ -39,7 +39,7 @@ class Records:
         for picture in folder.glob(f"samples/*-{'[0-9]' * 8}.*"):
             if int(picture.stem[-8:]) > step:
                 picture.unlink()
-        self._best = self._best_merit()
+        self._best = self._best_merit() if step else -math.inf
         self._began = time.perf_counter() - seconds
         self._last_line = (step, seconds)
 

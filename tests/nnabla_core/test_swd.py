@@ -18,7 +18,7 @@ def test_a_shift_in_brightness_has_its_closed_form():
 
 
 def test_worse_images_score_worse():
-    real, other = np.split(to_unit_range(open_images()[:1000]), 2)
+    real, other = np.split(to_unit_range(open_images(channels=1)[:1000]), 2)
     noise = np.random.default_rng(0).normal(size=real.shape)
     scores = [distance(real, other + level * noise) for level in (0, 0.2, 0.6)]
     assert scores == sorted(scores) and scores[2] > 5 * scores[0]

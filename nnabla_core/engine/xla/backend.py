@@ -40,7 +40,7 @@ class XlaBackend:
         self.state: Arrays = {}
         self._running: jax.Array | None = None
         self._in_use: Any = None
-        if not jax.config.jax_compilation_cache_dir:
+        if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

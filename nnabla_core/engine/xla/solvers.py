@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ def apply_update(update: Update, state: Arrays, gradients: Arrays, rate: jax.Arr
     """The new parameters, solver slots and update counts."""
     counts = state[update.counts] + np.isin(update.parameters, update.trained)
     changed = {update.counts: counts}
-    rule = _adam if update.kind == "adam" else _momentum
+    rule: Any = _adam if update.kind == "adam" else _momentum
     rates = jnp.broadcast_to(rate * _bias_correction(update, counts), counts.shape)
     for name, gradient in _clipped(update, gradients).items():
         if update.weight_decay:

@@ -17,7 +17,7 @@ _MOST_ROWS = 64
 
 def on_cpu() -> bool:
     """Whether the program being traced is for a CPU. A GPU has good kernels of its own."""
-    return bool(jax.config.jax_default_device.platform == "cpu")
+    return bool(jax.config.values["jax_default_device"].platform == "cpu")
 
 
 def sum_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:

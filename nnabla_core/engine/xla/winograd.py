@@ -35,8 +35,8 @@ def pays(x: Shape, w: Shape) -> bool:
 def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
     """Stride 1 and padding 1. x is (batch, height, width, in) and w (3, 3, in, out)."""
     batch, height, width, _ = x.shape
-    filters = (_G @ w.reshape(9, -1)).reshape(36, *w.shape[2:])
-    tiles = _A.T @ (_input_tiles(x) @ filters).reshape(36, -1)
+    filters = jnp.dot(_G, w.reshape(9, -1)).reshape(36, *w.shape[2:])
+    tiles = jnp.dot(_A.T, (_input_tiles(x) @ filters).reshape(36, -1))
     tiles = tiles.reshape(4, 4, batch, height // 4, width // 4, -1)
     return tiles.transpose(2, 3, 0, 4, 1, 5).reshape(batch, height, width, -1)
 
@@ -45,9 +45,9 @@ def filter_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
     """XLA finds that the forward pass has transformed x already, and reuses that."""
     batch, height, width, channels = dy.shape
     tiles = dy.reshape(batch, height // 4, 4, width // 4, 4, channels).transpose(2, 4, 0, 1, 3, 5)
-    products = (_A @ tiles.reshape(16, -1)).reshape(36, -1, channels)
+    products = jnp.dot(_A, tiles.reshape(16, -1)).reshape(36, -1, channels)
     filters = jnp.einsum("tpi,tpo->tio", _input_tiles(x), products)
-    return (_G.T @ filters.reshape(36, -1)).reshape(3, 3, -1, channels)
+    return jnp.dot(_G.T, filters.reshape(36, -1)).reshape(3, 3, -1, channels)
 
 
 def _input_tiles(x: jax.Array) -> jax.Array:
@@ -59,4 +59,4 @@ def _input_tiles(x: jax.Array) -> jax.Array:
     )
     rows = x.reshape(batch, -1, channels).at[:, index.clip(0)].get(mode="promise_in_bounds")
     tiles = jnp.where((index >= 0)[:, None, :, None], rows.swapaxes(0, 1), 0)
-    return (_BT @ tiles.reshape(36, -1)).reshape(36, -1, channels)
+    return jnp.dot(_BT, tiles.reshape(36, -1)).reshape(36, -1, channels)

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from nnabla_core import UserError, batch_indices, open_images
+from nnabla_core import DataConfig, UserError, batch_indices, open_images
+from nnabla_core.data.images import open_data
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
 NCHW = PIXELS.transpose(0, 3, 1, 2)
@@ -92,7 +93,7 @@ def test_transparency_is_kept_with_four_channels(tmp_path):
 
 
 def test_channels_follow_the_images_unless_given(folder):
-    assert (open_images().channels, open_images(folder).channels) == (1, 3)
+    assert [open_images(path, channels=None).channels for path in (None, folder)] == [1, 3]
     assert open_images(folder, channels=1)[0].shape == (1, 32, 32)
 
 
@@ -161,7 +162,7 @@ def test_idx_with_its_labels(tmp_path):
     path = tmp_path / "train-images-idx3-ubyte.gz"
     path.write_bytes(gzip.compress(idx(PIXELS[..., 0])))
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(idx(np.uint8([0, 1, 2, 0, 1, 2])))
-    images = open_images(path, size=8)
+    images = open_images(path, size=8, channels=1)
     assert np.array_equal(images[:], NCHW[:, :1]) and images.labels.tolist() == [0, 1, 2, 0, 1, 2]
 
 
@@ -217,13 +218,29 @@ def test_memory_stays_far_below_the_size_of_the_data(tmp_path):
     images = open_images(tmp_path / "a.npz", size=128, channels=3)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < images.pixels.nbytes / 5
+    assert peak < np.prod(images.shape) / 5
 
 
 def test_the_bundled_images():
-    images = open_images(size=28)
+    images = open_images(size=28, channels=1)
     assert images[0].shape == (1, 28, 28) and np.bincount(images.labels).tolist() == [500] * 10
     assert images.classes[images.labels[0]] == "ankle boot"  # Fashion-MNIST's first image
+
+
+def test_a_part_of_a_set_keeps_each_image_with_its_class():
+    whole, part = (
+        open_data(DataConfig(**keys)) for keys in ({}, {"classes": ["bag", "dress"], "limit": 9})
+    )
+    class_of = {
+        image.tobytes(): whole.classes[label] for image, label in zip(whole[:], whole.labels)
+    }
+    assert (len(part), part.classes) == (
+        9,
+        ("dress", "bag"),
+    ) and part.fingerprint != whole.fingerprint
+    assert [class_of[image.tobytes()] for image in part[:]] == [
+        part.classes[i] for i in part.labels
+    ]
 
 
 @pytest.mark.parametrize(("count", "batch"), [(10, 4), (3, 8), (1, 2)])

@@ -206,7 +206,7 @@ def test_state_of_rank_four_is_read_and_written_in_the_graphs_order(engine):
 def test_a_write_that_does_not_fit_changes_nothing(engine, values):
     scope = engine.scope("model")
     parameter(scope, "a", [1.0]), parameter(scope, "b", [1.0])
-    with pytest.raises(UserError, match="'model/[bc]'"):
+    with pytest.raises(UserError, match=r"'model/[bc]'"):
         engine.write(values, scope)
     assert engine.read(scope) == {"a": 1, "b": 1}
 

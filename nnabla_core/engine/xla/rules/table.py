@@ -49,7 +49,7 @@ def rule(*names: str) -> Callable[[_R], _R]:
     return register
 
 
-def pointwise(function: Callable[..., jax.Array], values: Sequence[Value], **args: Any) -> Value:
+def pointwise(function: Callable[..., Any], values: Sequence[Value], **args: Any) -> Value:
     """Apply an element-by-element function in whichever order the largest input is stored."""
     order = common_order(values)
     arrays = [value.stored_as(order) for value in values]
@@ -59,8 +59,8 @@ def pointwise(function: Callable[..., jax.Array], values: Sequence[Value], **arg
     return Value(result.astype(dtype), order)
 
 
-def pointwise_rules(functions: dict[str, Callable[..., jax.Array]]) -> None:
-    def lowered(function: Callable[..., jax.Array]) -> Rule:
+def pointwise_rules(functions: dict[str, Callable[..., Any]]) -> None:
+    def lowered(function: Callable[..., Any]) -> Rule:
         return lambda call, *values, **args: pointwise(function, values, **args)
 
     RULES.update({name: lowered(function) for name, function in functions.items()})

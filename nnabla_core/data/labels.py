@@ -1,0 +1,24 @@
+"""The class labels that a user hands to a conditional model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnabla_core.errors import UserError
+
+
+def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarray:
+    """One label or `count` of them. An integer is a position; text is a name, else a position."""
+    if not classes:
+        raise UserError("This model is unconditional, so it takes no label.")
+    if np.shape(labels) not in ((), (count,)):
+        raise UserError(f"labels has shape {np.shape(labels)}; give one value, or {count}.")
+    positions: dict[Any, int] = {key: i for i in range(len(classes)) for key in (i, str(i))}
+    positions.update((name, i) for i, name in enumerate(classes))
+    each = np.broadcast_to(np.array(labels, object), count)
+    if unknown := [label for label in each if label not in positions]:
+        raise UserError(f"There is no class '{unknown[0]}'. Choose from {list(classes)}.")
+    return np.array([positions[label] for label in each])

@@ -1,0 +1,1 @@
+"""Pretrained image networks as nnabla graphs, for metrics and perceptual losses."""

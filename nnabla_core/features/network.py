@@ -1,0 +1,93 @@
+"""Load a feature network, and apply it to images of any size and colour."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+from PIL import Image
+
+from nnabla_core.errors import UserError
+from nnabla_core.features.convnets import resnet_maps, vgg_maps
+from nnabla_core.features.dinov2 import dinov2_embedding
+from nnabla_core.features.weights import Weights
+from nnabla_core.graph.ops import constant, mean_per_example
+from nnabla_core.graph.scope import Scope
+from nnabla_core.hub import model_file, read_json, read_safetensors
+
+RESIZE_FILTER = "bicubic, antialiased"
+_CONVNETS = {
+    **dict.fromkeys(("resnet18", "resnet34"), resnet_maps),
+    **dict.fromkeys(("vgg11", "vgg13", "vgg16", "vgg19"), vgg_maps),
+}
+_DINOV2_OPTIONS = {"hidden_act": "gelu", "use_swiglu_ffn": False, "qkv_bias": True}
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+class FeatureNetwork:
+    """`model` is a Hugging Face name, or a folder with config.json and model.safetensors.
+
+    Images are (N, 1 or 3 or 4, H, W) in [-1, 1], and are resized to `size` in the graph.
+    """
+
+    def __init__(self, model: str, size: int, scope: Scope) -> None:
+        self.model, self.size = model, size
+        self.config = read_json(model_file(model, "config.json"))
+        self.family = self.config.get("model_type") or self.config.get("architecture")
+        self._check()
+        self.weights = Weights(
+            model, read_safetensors(model_file(model, "model.safetensors")), scope
+        )
+
+    def embedding(self, image: nn.Variable) -> nn.Variable:
+        """One vector for each image."""
+        if self.family == "dinov2":
+            return dinov2_embedding(self.weights, self.config, self._prepared(image))
+        return F.mean(self.maps(image)[-1], axis=(2, 3))
+
+    def maps(self, image: nn.Variable) -> list[nn.Variable]:
+        if self.family not in _CONVNETS:
+            raise UserError(f"A perceptual distance needs a ResNet or a VGG, not {self.model}.")
+        return _CONVNETS[self.family](self.weights, self._prepared(image))
+
+    def directions(self, image: nn.Variable) -> list[nn.Variable]:
+        """The feature maps, with each pixel's vector scaled to unit length."""
+        return [h * (F.sum(h * h, 1, keepdims=True) + 1e-8) ** -0.5 for h in self.maps(image)]
+
+    def _prepared(self, image: nn.Variable) -> nn.Variable:
+        if image.shape[1] == 4:  # on white, as data sets are read
+            image = 1 + (image[:, :3] - 1) * (image[:, 3:] + 1) / 2
+        for _ in range(2):  # the last axis, then the other
+            matrix = constant(_resize_matrix(image.shape[3], self.size))
+            image = F.transpose(F.affine(image, matrix, base_axis=3), (0, 1, 3, 2))
+        statistics: dict[str, Any] = {**_IMAGENET, **self.config.get("pretrained_cfg", {})}
+        mean, std = (constant(np.reshape(statistics[key], (1, 3, 1, 1))) for key in _IMAGENET)
+        return ((image + 1) / 2 - mean) / std
+
+    def _check(self) -> None:
+        if self.family == "dinov2":
+            for key, supported in _DINOV2_OPTIONS.items():
+                if self.config.get(key, supported) != supported:
+                    raise UserError(f"{self.model} has {key}={self.config[key]}: not implemented.")
+            if self.size % (patch := self.config["patch_size"]):
+                raise UserError(f"The feature size {self.size} must be a multiple of {patch}.")
+        elif self.family not in _CONVNETS:
+            raise UserError(
+                f"{self.model} is a '{self.family}' model. Feature networks are dinov2, and "
+                f"timm's {', '.join(_CONVNETS)}."
+            )
+        elif self.size < 32:
+            raise UserError(f"The feature size {self.size} is too small: use 32 or more.")
+
+
+def perceptual_distance(first: list[nn.Variable], second: list[nn.Variable]) -> nn.Variable:
+    """(N,) from two images' `directions`. This is LPIPS without its learned channel weights."""
+    return F.add_n(*(mean_per_example((a - b) ** 2) * a.shape[1] for a, b in zip(first, second)))
+
+
+def _resize_matrix(old: int, new: int) -> np.ndarray:
+    """(old, new): what Pillow's filter does to each unit vector."""
+    identity = Image.fromarray(np.eye(old, dtype=np.float32))
+    return np.asarray(identity.resize((new, old), Image.Resampling.BICUBIC))

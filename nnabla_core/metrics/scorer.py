@@ -1,0 +1,152 @@
+"""Score generated images against real ones, on a pretrained network's features."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Optional
+
+import nnabla as nn
+import numpy as np
+
+from nnabla_core.config.models import Config, Count, DataConfig, EngineConfig, FullPath, Seed
+from nnabla_core.data.batches import padded
+from nnabla_core.data.images import ImageSet
+from nnabla_core.engine.engine import Engine
+from nnabla_core.errors import UserError
+from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork
+from nnabla_core.files import write_text
+from nnabla_core.graph.step import Step
+from nnabla_core.metrics.distances import NEIGHBOURS, compare
+from nnabla_core.pictures import to_pixels, to_unit_range
+from nnabla_core.progress import progress, say, warn
+from nnabla_core.run.task import Evaluation
+from nnabla_core.seeds import random_stream
+
+_BATCH = 10
+
+
+class Scorer:
+    """Compares `count` generated images with as many real ones.
+
+    The floor is the same comparison for `count` other real images: what a perfect model would get.
+    """
+
+    def __init__(
+        self, images: ImageSet, model: str, size: int, count: int, seed: int, like: Engine
+    ) -> None:
+        if min(count, len(images) // 2) <= NEIGHBOURS:
+            raise UserError(
+                f"Scoring needs a count of at least {NEIGHBOURS + 1} and twice as many real "
+                f"images; the count is {count}, and there are {len(images)}."
+            )
+        self.images, self.seed, self.count = images, seed, min(count, len(images) // 2)
+        if self.count < count:
+            warn(f"Scoring {self.count} images, not {count}: the floor needs twice the count.")
+        order = random_stream(seed, "scored images").permutation(len(images))
+        self.compared, self._others = order[: 2 * self.count].reshape(2, -1)
+
+        engine = Engine(like.name, like.device)  # its own, to keep its weights out of checkpoints
+        self.network = FeatureNetwork(model, size, engine.scope("features"))
+        image = nn.Variable((_BATCH, *images[0].shape))
+        step = Step("features", {"image": image}, {"features": self.network.embedding(image)})
+        self._extract = engine.compile(step)
+
+    def labels(self, classes: Iterable[str]) -> list[str] | None:
+        """The compared images' classes, if a model with these classes can match them."""
+        if self.images.labels is None or not set(self.images.classes) <= set(classes):
+            return None
+        return [self.images.classes[label] for label in self.images.labels[self.compared]]
+
+    def score(self, batches: Iterable[np.ndarray]) -> dict[str, float]:
+        """`batches` hold `count` images in all, as uint8 (N, C, H, W)."""
+        return compare(self._real, self._features(image for batch in batches for image in batch))
+
+    @cached_property
+    def floor(self) -> dict[str, float]:
+        return compare(self._real, self._features(self.images[i] for i in self._others))
+
+    def evaluation(self, base: Evaluation, batches: Iterable[np.ndarray]) -> Evaluation:
+        """A training run's evaluation with these scores added. The best is the nearest."""
+        scores = self.score(batches)
+        curves = {f"{name}/generated": value for name, value in scores.items()}
+        curves.update({f"{name}/floor": value for name, value in self.floor.items()})
+        return Evaluation({**base.scores, **curves}, base.pictures, merit=-scores["frechet"])
+
+    def record(self, batches: Iterable[np.ndarray]) -> dict[str, Any]:
+        """The scores, with all that is needed to repeat them or to compare them fairly."""
+        return {
+            "scores": self.score(batches),
+            "floor": self.floor,
+            "extractor": self.network.model,
+            "feature_size": self.network.size,
+            "resize_filter": RESIZE_FILTER,
+            "real_count": self.count,
+            "generated_count": self.count,
+            "seed": self.seed,
+            "data": self.images.fingerprint,
+        }
+
+    @cached_property
+    def _real(self) -> np.ndarray:
+        return self._features(self.images[i] for i in self.compared)
+
+    def _features(self, images: Iterable[np.ndarray]) -> np.ndarray:
+        stream, parts = progress(images, "Scoring", self.count), []
+        while batch := list(islice(stream, _BATCH)):
+            result = self._extract(image=padded(to_unit_range(np.stack(batch)), _BATCH))
+            parts.append(np.asarray(result["features"])[: len(batch)])
+        return np.concatenate(parts)
+
+
+def as_stored(images: np.ndarray) -> np.ndarray:
+    """A network's output as a data set would hold it: uint8 (N, C, H, W)."""
+    return np.moveaxis(to_pixels(images), -1, 1)
+
+
+class TrainingScores(Config):
+    """The keys that a trainer's eval section needs for a Scorer."""
+
+    features: Optional[str] = None
+    """A feature network, such as facebook/dinov2-small: adds its scores, and keeps best.h5."""
+    feature_size: Count = 224
+    """Images are resized to this for the feature network."""
+
+
+class ScoredData(Config):
+    path: Optional[FullPath] = None
+    """Other real images to compare with, all of them. By default, those of the training."""
+    classes: Optional[tuple[str, ...]] = None
+    """Compare with all the images of these classes. [] means every class."""
+
+    def applied_to(self, trained_on: DataConfig) -> DataConfig:
+        if self.path is None and self.classes is None:
+            return trained_on
+        changes = {"path": self.path or trained_on.path, "classes": self.classes or ()}
+        return trained_on.changed({**changes, "limit": None, "synthetic": 0})
+
+
+class ScoreConfig(EngineConfig):
+    """The keys that every `evaluate` command of an image model has."""
+
+    count: Count = 1000
+    """Generated images, and real ones. Scores are comparable only at equal counts."""
+    seed: Seed = 0
+    """Decides the samples, and which real images are used."""
+    features: str = "facebook/dinov2-small"
+    """The feature network: a Hugging Face name or a folder."""
+    feature_size: Count = 224
+    """Images are resized to this for the feature network."""
+    data: ScoredData = ScoredData()
+    out: Optional[FullPath] = None
+    """Also write the scores, and how they were made, to this JSON file."""
+
+
+def publish(record: Mapping[str, Any], out: Path | None) -> None:
+    text = json.dumps(record, indent=2)
+    say(text)
+    if out is not None:
+        write_text(out, text + "\n")
