@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar, Optional
+from typing import Annotated, ClassVar, Literal, Optional
 
 from pydantic import Field, model_validator
 
 from nnabla_core import Config, DataConfig, Experiment, RunConfig
-from nnabla_core.config.models import Count, Decay, Fraction, NonNegative, Positive
+from nnabla_core.config.models import Count, Decay, Fraction, Natural, NonNegative, Positive
+from nnabla_core.metrics.scorer import TrainingScores
 from nnabla_gan.architecture import Architecture
 
 SIZES = [2**power for power in range(3, 11)]
@@ -22,6 +23,10 @@ class ModelConfig(Config):
     """A layer at s pixels has channel_base / s feature maps. By default 16 times data.size."""
     channel_max: Count = 48
     """The most feature maps in a layer."""
+    generator_widths: Optional[tuple[Count, ...]] = None
+    """Feature maps at 4, 8, 16, ... pixels, in place of channel_base and channel_max."""
+    discriminator_widths: Optional[tuple[Count, ...]] = None
+    """The same for the discriminator."""
     conditional: Optional[bool] = None
     """Condition on class labels. By default, if the images have two classes or more."""
     stddev_group: Count = 4
@@ -39,6 +44,8 @@ class TrainConfig(Config):
     """Adam's decay of the mean gradient."""
     beta2: Decay = 0.99
     """Adam's decay of the mean squared gradient."""
+    mirror: bool = False
+    """Flip half of the real images left to right. For data that looks as right either way."""
     mixing: Fraction = 0.9
     """Probability that a training image is made from two latents."""
     r1_gamma: NonNegative = 0.5
@@ -55,40 +62,89 @@ class TrainConfig(Config):
     """The half-life is at most this share of the images seen so far; 0 for no such limit."""
 
 
-class EvalConfig(Config):
+Transform = Literal["flip", "rotation", "translation", "scaling", "colour"]
+
+
+class AugmentConfig(Config):
+    mode: Literal["off", "fixed", "adaptive"] = "off"
+    """Augment all that the discriminator sees. adaptive (ADA) suits small data sets."""
+    p: Fraction = 0.0
+    """Probability of each transform; when adaptive, at the start."""
+    transforms: tuple[Transform, ...] = ("flip", "rotation", "translation", "scaling", "colour")
+    """Any of flip, rotation (quarter turns), translation, scaling and colour."""
+    target: Fraction = 0.6
+    """p moves to hold the mean sign of the discriminator on real images at this."""
+    reaction_images: Positive = 20_000
+    """Over this many images, p moves by the sign's distance from its target."""
+    max_p: Fraction = 0.8
+    """The highest adaptive p. Nearer to 1, the transforms leak into the samples."""
+
+
+class AdaptConfig(Config):
+    frozen_sizes: Natural = 0
+    """Freeze the discriminator's layers at this many sizes, from the largest down."""
+    cdc_weight: NonNegative = 0.0
+    """Weight of CDC's distance consistency, which brings anchors and patch heads; 0 is off."""
+    anchor_share: Fraction = 0.25
+    """With CDC, the share of each batch that is drawn near the anchors."""
+    ewc_weight: NonNegative = 0.0
+    """Weight of EWC's pull toward the source's weights; 0 is off."""
+    fisher_examples: Count = 500
+    """Examples in EWC's estimate of each weight's importance."""
+
+
+class EvalConfig(TrainingScores):
     grid: Annotated[int, Field(ge=1, le=1024)] = 100
     """Images in the picture of each evaluation, always from the same latents."""
     images: Count = 1000
-    """Real and generated images compared by the sliced Wasserstein distance."""
+    """Real and generated images that the scores compare."""
 
 
 class GanConfig(Experiment):
     kind: ClassVar[str] = "stylegan2"
 
-    run: RunConfig = RunConfig(steps=5000, eval_every=1000, checkpoint_every=1000)
+    run: RunConfig = RunConfig(steps=4000, eval_every=1000, checkpoint_every=1000)
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
+    augment: AugmentConfig = AugmentConfig()
+    adapt: AdaptConfig = AdaptConfig()
     eval: EvalConfig = EvalConfig()
 
     @model_validator(mode="after")
-    def _check_size(self) -> GanConfig:
+    def _check(self) -> GanConfig:
         if self.data.size not in SIZES:
             raise ValueError(f"data.size is {self.data.size}; StyleGAN2 needs one of {SIZES}")
-        if (self.model.channel_base or self.data.size) < self.data.size:
+        model = self.model
+        if not model.generator_widths and (model.channel_base or self.data.size) < self.data.size:
             raise ValueError(f"model.channel_base must be at least data.size, {self.data.size}")
+        for key in ("generator_widths", "discriminator_widths"):
+            if len(getattr(model, key) or self.sizes) != len(self.sizes):
+                raise ValueError(f"model.{key} needs one number for each of {self.sizes} pixels")
+        if self.adapt.cdc_weight and self.train.batch_size < 3:
+            raise ValueError(
+                "adapt.cdc_weight compares examples: use a train.batch_size of 3 or more"
+            )
+        if self.augment.mode == "fixed" and not self.augment.p:
+            raise ValueError("augment.mode is fixed, so give augment.p")
+        if self.augment.mode == "off" and self.augment.p:
+            raise ValueError("augment.p has no effect until augment.mode is fixed or adaptive")
         return self
 
+    @property
+    def sizes(self) -> list[int]:
+        return [4, *(size for size in SIZES if size <= self.data.size)]
+
     def architecture(self, channels: int, classes: int) -> Architecture:
-        model, sizes = self.model, [4, *(size for size in SIZES if size <= self.data.size)]
+        model = self.model
         base = model.channel_base or 16 * self.data.size
-        widths = tuple(min(base // size, model.channel_max) for size in sizes)
+        widths = tuple(min(base // size, model.channel_max) for size in self.sizes)
         return Architecture(
             channels=channels,
             classes=classes,
             latent_size=model.latent_size,
             mapping_layers=model.mapping_layers,
-            generator_widths=widths,
-            discriminator_widths=widths,
+            generator_widths=model.generator_widths or widths,
+            discriminator_widths=model.discriminator_widths or widths,
             stddev_group=model.stddev_group,
         )

@@ -14,16 +14,30 @@ from nnabla_gan.layers import activate, convolution, dense
 
 
 class Discriminator:
-    def __init__(self, architecture: Architecture, scope: Scope) -> None:
-        self.architecture, self.scope = architecture, scope
+    def __init__(self, architecture: Architecture, scope: Scope, patches: bool = False) -> None:
+        self.architecture, self.scope, self.patches = architecture, scope, patches
         self(nn.Variable((1, *architecture.image_shape)), nn.Variable((1,)))  # creates parameters
 
     def __call__(self, image: nn.Variable, label: nn.Variable, batches: int = 1) -> nn.Variable:
-        """image (N, channels, size, size), label (N,) -> logits (N, 1).
+        """image (N, channels, size, size), label (N,) -> logits (N, 1), then any for patches.
 
         The images may be several `batches` end to end; none sees another's statistics.
         """
-        return self.head(self.features(image)[-1], label, batches)
+        maps = self.features(image)
+        logit = self.head(maps[-1], label, batches)
+        return F.concatenate(logit, *self.patch_heads(maps), axis=1) if self.patches else logit
+
+    def first_layers(self, sizes: int) -> tuple[str, ...]:
+        """The sub-scopes that work at the largest so many sizes."""
+        blocks = [str(size) for size in self.architecture.sizes[:0:-1]]
+        return ("from_image", *blocks[:sizes]) if sizes else ()
+
+    def patch_heads(self, maps: list[nn.Variable]) -> list[nn.Variable]:
+        """A logit for each place in the middle feature maps, which see only part of the image."""
+        with self.scope / "patch":
+            middle = maps[1:-1][:4] or maps[:1]
+            logits = [convolution(str(x.shape[2]), x, width=1, kernel=3) for x in middle]
+        return [F.reshape(x, (x.shape[0], -1)) for x in logits]
 
     def features(self, image: nn.Variable) -> list[nn.Variable]:
         """The feature maps at each size, from the image's own down to 4x4."""

@@ -30,7 +30,7 @@ class Generator:
         ]
         # A first graph creates the parameters, so that the scope is whole from here on.
         w = self.mapping(nn.Variable((1, architecture.latent_size)), nn.Variable((1,)))
-        self.synthesis(self.per_layer(w), None)
+        self.synthesis(self.per_layer(w), self.constant_noise)
 
     def mapping(self, z: nn.Variable, label: nn.Variable) -> nn.Variable:
         """z (N, latent), label (N,) -> w (N, latent). An unconditional model ignores labels."""
@@ -64,14 +64,15 @@ class Generator:
     def random_noise(self, batch: int) -> list[nn.Variable]:
         return [F.randn(shape=(batch, 1, size, size)) for size in self.architecture.noise_sizes]
 
-    def synthesis(self, ws: nn.Variable, noise: Sequence[nn.Variable] | None) -> Rendering:
+    def synthesis(self, ws: nn.Variable, noise: Sequence[nn.Variable]) -> Rendering:
         """ws (N, layers, latent) -> images (N, channels, size, size), about [-1, 1]."""
         architecture, features = self.architecture, list[nn.Variable]()
 
         def convolve(name: str, x: nn.Variable, width: int, up: bool = False) -> nn.Variable:
             index = len(features)
-            own_noise = None if noise is None else noise[index]
-            features.append(layers.styled_convolution(name, x, ws[:, index], own_noise, width, up))
+            features.append(
+                layers.styled_convolution(name, x, ws[:, index], noise[index], width, up)
+            )
             return features[-1]
 
         with self.scope / "synthesis":

@@ -72,7 +72,7 @@ def convolution(
 
 
 def styled_convolution(
-    name: str, x: nn.Variable, w: nn.Variable, noise: nn.Variable | None, width: int, up: bool
+    name: str, x: nn.Variable, w: nn.Variable, noise: nn.Variable, width: int, up: bool
 ) -> nn.Variable:
     """Modulate, convolve, demodulate, add noise and bias, activate.
 
@@ -93,8 +93,7 @@ def styled_convolution(
     x = x * aligned((variance + 1e-8) ** -0.5, x)
 
     strength = flat_parameter(f"{name}/noise_strength", (1,))
-    if noise is not None:
-        x = x + noise * aligned(strength, noise)
+    x = x + noise * aligned(strength, noise)
     return activate(x + F.reshape(flat_parameter(f"{name}/b", (width,)), (1, width, 1, 1)))
 
 

@@ -12,12 +12,14 @@ from nnabla_core import detach, grad, sum_per_example
 PATH_LENGTH_RATE = 0.01
 
 
-def generator_loss(fake_logits: nn.Variable) -> nn.Variable:
-    return F.mean(F.softplus(-fake_logits))
+def wants_real(logits: nn.Variable) -> nn.Variable:
+    """G's loss on fakes, and D's on real images."""
+    return F.softplus(-logits)
 
 
-def discriminator_loss(real_logits: nn.Variable, fake_logits: nn.Variable) -> nn.Variable:
-    return F.mean(F.softplus(fake_logits)) + F.mean(F.softplus(-real_logits))
+def wants_fake(logits: nn.Variable) -> nn.Variable:
+    """D's loss on fakes."""
+    return F.softplus(logits)
 
 
 def r1_penalty(real_logits: nn.Variable, real: nn.Variable) -> nn.Variable:

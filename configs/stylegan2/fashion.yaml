@@ -1,6 +1,6 @@
 # Clothes from the bundled Fashion-MNIST images, in minutes on 2 cores. These are also the defaults.
 # The networks are narrow, which lets them take a higher learning rate than the paper's 0.0025.
-run: {steps: 5000, eval_every: 1000, checkpoint_every: 1000}
+run: {steps: 4000, eval_every: 1000, checkpoint_every: 1000}
 data: {size: 32}
 model: {latent_size: 64, mapping_layers: 2, channel_max: 48}
 train:

@@ -8,19 +8,12 @@ from PIL import Image
 
 import nnabla_gan
 from nnabla_core import load_config, open_checkpoint
-from nnabla_core.cli import main
 from nnabla_core.config.fields import keys_of
 from nnabla_core.config.loading import preset_names
 from nnabla_gan.commands import COMMANDS
 from tests.support import ROOT, assert_same_run, python, start_python
 
 TINY = ["train", "stylegan2/tiny", "run.engine=nnabla"]
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda *arguments: main("gan", COMMANDS, [str(argument) for argument in arguments])
 
 
 def test_a_resume_in_a_new_process_is_exact(tmp_path, engine_name):

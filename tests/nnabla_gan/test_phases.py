@@ -3,69 +3,18 @@ import nnabla.functions as F
 import numpy as np
 import pytest
 
-from nnabla_core import Engine, Momentum, Step, constant, watch
-from nnabla_gan import GanConfig, layers, losses
-from nnabla_gan.discriminator import Discriminator
-from nnabla_gan.generator import Generator
-from nnabla_gan.phases import Phases
-from tests.support import assert_close, assert_same_state, fixed_draws
+from nnabla_core import Momentum, Step, constant, watch
+from nnabla_gan import layers, losses
+from nnabla_gan.phases import generate
+from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, run_phase, value
+from tests.support import assert_close, fixed_draws
 
-SMALL = {
-    "data.size": 8,
-    "model.latent_size": 6,
-    "model.channel_max": 5,
-    "train.batch_size": 4,
-    "train.mixing": 0.9,
-    "train.path_length_weight": 2,
-    "train.r1_gamma": 1,
-}
 PHASES = ["generator", "path_length", "discriminator", "r1"]
-REAL = np.random.default_rng(0).uniform(-1, 1, (4, 3, 8, 8))
-LABEL = np.array([0, 2, 1, 2])
-
-
-def build(engine_name, changes=None):
-    """Phases with every parameter away from its initial value, so that each one matters."""
-    config, engine = GanConfig().changed({**SMALL, **(changes or {})}), Engine(engine_name)
-    architecture = config.architecture(channels=3, classes=3)
-    G, D = (
-        Generator(architecture, engine.scope("G")),
-        Discriminator(architecture, engine.scope("D")),
-    )
-    random = np.random.default_rng(1)
-    for variable in [*G.scope.parameters().values(), *D.scope.parameters().values()]:
-        variable.d += 0.3 * random.normal(size=variable.shape)
-    return engine, Phases(G, D, engine.scope("training"), config.train)
-
-
-def run_phase(engine_name, phase, changes=None):
-    """(outputs, state before, state after, the random draws)."""
-    engine, phases = build(engine_name, changes)
-    with fixed_draws() as draws:
-        compiled = engine.compile(getattr(phases, phase)())
-    # From zero, Adam's first move is the gradient's sign, which rounding can flip.
-    before = {n: v + ("solver/var/" in n) for n, v in engine.read().items()}
-    engine.write(before)
-    inputs = {"real": REAL, "label": LABEL}
-    outputs = compiled(0, **{name: inputs[name] for name in compiled.shapes})
-    return outputs, before, engine.read(), draws
-
-
-def value(variable):
-    variable.forward()
-    return variable.d.astype(np.float64)
 
 
 @pytest.mark.parametrize("phase", PHASES)
 def test_the_engines_agree(phase):
-    outputs, before, after, _ = run_phase("nnabla", phase)
-    xla_outputs, xla_before, xla_after, _ = run_phase("xla", phase)
-    assert_same_state(before, xla_before)
-    for name in outputs:
-        assert_close(xla_outputs[name], outputs[name], 1e-4, name)
-    for name in after:
-        # solver/mean holds the gradient, since beta1 is 0.
-        assert_close(xla_after[name], after[name], 1e-3 if "solver/" in name else 1e-5, name)
+    assert_engines_agree(phase)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +53,7 @@ def test_a_lazy_term_is_scaled_by_its_interval_and_slows_adam(phase, term, facto
     outputs = shown(**{name: {"real": REAL, "label": LABEL}[name] for name in step.inputs})
     assert outputs["loss"] == pytest.approx(factor * outputs[term])
     c = step.every / (step.every + 1)
-    rate = phases.config.discriminator_rate if phase == "r1" else phases.config.generator_rate
+    rate = phases.train.discriminator_rate if phase == "r1" else phases.train.generator_rate
     assert (step.solver.learning_rate, step.solver.beta2) == pytest.approx((rate * c, 0.99**c))
 
 
@@ -117,7 +66,7 @@ def test_each_regulariser_has_its_own_switch():
 @pytest.mark.parametrize("probability", [0, 0.9])
 def test_mixing_happens_as_often_as_asked_and_at_every_inner_cutoff(probability):
     _, phases = build("nnabla", {"train.mixing": probability})
-    w, ws, _ = phases._generate(constant(np.zeros(1000)))
+    w, ws, *_ = generate(phases.G, phases._draw(constant(np.zeros(1000))))
     F.sink(w, ws).forward()
     takes_first = (ws.d == w.d[:, None]).all(2)
     assert (np.diff(takes_first.astype(int)) <= 0).all()  # the first latent, then the second

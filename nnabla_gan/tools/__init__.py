@@ -1,0 +1,1 @@
+"""The commands that work on a trained generator, one to a file."""

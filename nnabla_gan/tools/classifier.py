@@ -1,0 +1,57 @@
+"""A small convolutional classifier, trained on the spot to sort generated images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import numpy as np
+
+from nnabla_core import Adam, Engine, ImageSet, Step, batch_indices, cosine_decay
+from nnabla_core.data.batches import padded
+from nnabla_core.pictures import to_unit_range
+from nnabla_core.progress import progress
+
+_BATCH = 32
+
+
+class Classifier:
+    """Trains on one set of images for each class, drawing equally from all."""
+
+    def __init__(self, engine: Engine, examples: Sequence[ImageSet], steps: int, seed: int) -> None:
+        self.scope, self.classes = engine.scope("classifier"), len(examples)
+        each = max(_BATCH // self.classes, 2)
+        labels = np.arange(self.classes).repeat(each)[:, None]
+        image, label = nn.Variable((len(labels), *examples[0][0].shape)), nn.Variable(labels.shape)
+        # The noise keeps it from relying on fine texture, which generated images get wrong.
+        logits = self._logits(image + F.randn(0, 0.1, image.shape))
+        loss = F.mean(F.softmax_cross_entropy(logits, label))
+        solver = Adam(self.scope, cosine_decay(3e-3, steps))
+        update = engine.compile(
+            Step("classify", {"image": image, "label": label}, {}, loss, solver)
+        )
+        for iteration in progress(range(steps), "Training the classifier", steps):
+            batch = [one[batch_indices(len(one), each, seed, iteration)] for one in examples]
+            update(iteration, image=to_unit_range(np.concatenate(batch)), label=labels)
+
+        given = nn.Variable((_BATCH, *image.shape[1:]))
+        outputs = {"p": F.softmax(self._logits(given), 1)}
+        self._predict = engine.compile(Step("predict", {"image": given}, outputs))
+
+    def probabilities(self, images: np.ndarray) -> np.ndarray:
+        """(N, C, H, W) in [-1, 1] -> (N, classes)."""
+        parts = np.split(images, range(_BATCH, len(images), _BATCH))
+        results = [self._predict(image=padded(part, _BATCH))["p"] for part in parts]
+        return np.concatenate(results)[: len(images)]
+
+    def _logits(self, x: nn.Variable) -> nn.Variable:
+        if (factor := x.shape[2] // 64) > 1:
+            x = F.average_pooling(x, (factor, factor))
+        with self.scope:
+            width = 16
+            while x.shape[2] > 4:
+                x = PF.convolution(x, width, (3, 3), (1, 1), (2, 2), name=f"conv{width}")
+                x, width = F.leaky_relu(x, 0.1), 2 * width
+            return PF.affine(x, self.classes)

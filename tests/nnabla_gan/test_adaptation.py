@@ -1,0 +1,151 @@
+import shutil
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+import pytest
+from scipy.special import rel_entr, softmax
+
+import nnabla_gan
+from nnabla_core import Scope, constant, load_config, open_checkpoint
+from nnabla_gan.adaptation import Anchors, ElasticWeights, distance_consistency
+from nnabla_gan.phases import generate
+from nnabla_gan.training import GanTask
+from tests.nnabla_gan.small import assert_engines_agree, build, run_phase, value
+from tests.support import assert_close, assert_same_run, assert_same_state
+
+CDC = {"adapt.cdc_weight": 100}
+EVERYTHING = [
+    "adapt.cdc_weight=100",
+    "adapt.ewc_weight=1",
+    "adapt.fisher_examples=3",
+    "adapt.frozen_sizes=1",
+    "augment.mode=adaptive",
+    "augment.p=0.3",
+    "train.mirror=true",
+]
+
+
+def adapt(source, folder, *overrides):
+    usual = [
+        "run.engine=nnabla",
+        "run.steps=5",
+        "data.classes=bag",
+        "data.limit=10",
+        "data.size=64",
+    ]
+    usual += ["eval.grid=1", "eval.images=4", "train.batch_size=4"]
+    overrides = [f"run.init_from={source}", f"run.dir={folder}", *usual, *overrides]
+    return nnabla_gan.train(load_config(nnabla_gan.GanConfig, "stylegan2/bags-finetune", overrides))
+
+
+def test_distance_consistency_matches_numpy():
+    def similarities(x):
+        x = x.reshape(4, -1) / np.linalg.norm(x.reshape(4, -1), axis=1, keepdims=True)
+        return softmax((x @ x.T)[~np.eye(4, dtype=bool)].reshape(4, 3), axis=1)
+
+    adapted, source = np.random.default_rng(0).normal(size=(2, 2, 4, 1, 2, 2))
+    expected = [rel_entr(similarities(a), similarities(s)).sum(1) for a, s in zip(adapted, source)]
+    loss = distance_consistency([*map(constant, adapted)], [*map(constant, source)])
+    assert value(loss) == pytest.approx(np.mean(expected), rel=1e-4)
+
+
+def test_every_anchor_is_drawn_and_with_its_spread():
+    anchors = Anchors(Scope("state"), count=3, latent_size=8, rows=600)
+    offsets = value(anchors.draw())[:, None] - anchors.latents.d
+    nearest = np.abs(offsets).sum(2).argmin(1)
+    assert np.bincount(nearest) == pytest.approx([200] * 3, abs=50)
+    assert offsets[np.arange(600), nearest].std() == pytest.approx(0.05, rel=0.05)
+
+
+def test_cdc_trains_patch_heads_to_score_real_above_fake_and_they_reach_the_generator():
+    engine, phases = build("nnabla", {**CDC, "adapt.cdc_weight": 1e-30})
+    update, real = engine.compile(phases.discriminator()), np.full((4, 3, 8, 8), 0.5)
+    label = constant(np.zeros(4))
+    fake = constant(value(generate(phases.G, phases._draw(label)).image))
+    margin = F.mean(phases.D(constant(real), label)[:, 1:] - phases.D(fake, label)[:, 1:])
+    before = value(margin)
+    for iteration in range(40):
+        update(iteration, real=real, label=np.zeros(4))
+    assert value(margin) > max(before, 0) + 0.5
+
+    silent = {
+        name: v * (not name.startswith("head/")) for name, v in engine.read(phases.D.scope).items()
+    }
+    engine.write(silent, phases.D.scope)
+    engine.compile(phases.generator())(label=np.zeros(4))
+    assert np.abs(engine.read()["solver/mean/G/synthesis/constant"]).max() > 1e-6
+
+
+def test_the_source_is_frozen_and_the_engines_agree_with_both_terms():
+    changes = {**CDC, "adapt.ewc_weight": 1}
+    outputs, before, after, _ = run_phase("nnabla", "generator", changes)
+    assert outputs["penalty/cdc"] > 0
+    assert all(np.array_equal(before[n], after[n]) for n in after if n.startswith("source/"))
+    assert_engines_agree("generator", changes)
+
+
+def test_fisher_is_the_mean_squared_gradient_and_weighs_the_penalty():
+    live, state, x = Scope("live"), Scope("state"), nn.Variable((2,))
+    with live:
+        w = nn.parameter.get_parameter_or_create("w", (2,), np.float32([1, 1]))
+    elastic = ElasticWeights(live, live.clone("source"), state)
+    add = elastic.accumulate(F.sum(w * x), examples=2)
+    for x.d in ([3, 1], [-3, 3]):
+        add.forward()
+    assert state.variables()["fisher/w"].d.tolist() == [9, 5]
+    w.d = [3, 0]
+    assert value(elastic.penalty()) == 9 * 4 + 5 * 1
+
+
+def test_before_the_first_update_the_generator_equals_its_source(tiny_run, tmp_path, monkeypatch):
+    seen, advance = {}, GanTask.advance
+
+    def spy(task, iteration):
+        if iteration == 0:
+            seen.update(task.engine.read(), images=task.model.generate(task.model.latents(4)))
+        seen.setdefault("outputs", outputs := advance(task, iteration))
+        return outputs
+
+    monkeypatch.setattr(GanTask, "advance", spy)
+    adapted = open_checkpoint(adapt(tiny_run, tmp_path / "run", *EVERYTHING))
+    source, model = open_checkpoint(tiny_run), nnabla_gan.load(tiny_run, "nnabla")
+    assert np.array_equal(seen["images"], model.generate(model.latents(4)))
+    weights = source.weights("generator_ema")
+    assert_same_state({name: seen[f"generator/{name}"] for name in weights}, weights)
+    assert_close([seen["outputs"]["penalty/cdc"], seen["outputs"]["penalty/ewc"]], [0, 0])
+    assert adapted.state["training/fisher/synthesis/constant"].min() > 0
+    for name, old in source.weights("discriminator").items():
+        frozen = name.startswith(("from_image/", "8/"))
+        assert np.array_equal(adapted.state[f"discriminator/{name}"], old) == frozen, name
+
+
+def test_adaptation_resumes_exactly_even_without_its_source(tiny_run, tmp_path):
+    source = shutil.copytree(tiny_run, tmp_path / "source")
+    adapt(source, tmp_path / "whole", *EVERYTHING)
+    adapt(source, tmp_path / "parts", *EVERYTHING, "run.steps=2")
+    shutil.rmtree(source)
+    assert_same_run(tmp_path / "whole", adapt(source, tmp_path / "parts", *EVERYTHING))
+
+
+def test_classes_that_the_source_knows_keep_their_embeddings(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(GanTask, "advance", lambda task, iteration: {})
+    np.savez(tmp_path / "a.npz", images=np.zeros((2, 8, 8), np.uint8), labels=["hat", "bag"])
+    run = adapt(tiny_run, tmp_path / "run", f"data.path={tmp_path / 'a.npz'}", "data.classes=[]")
+    old, new = (nnabla_gan.load(path, "nnabla") for path in (tiny_run, run))
+    z = old.latents(2)
+    assert new.classes == ("bag", "hat")
+    assert np.array_equal(new.generate(z, labels="bag"), old.generate(z, labels="bag"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["adapt.ewc_weight=1"], "run.init_from"),
+        (["adapt.cdc_weight=1", "train.batch_size=2"], "3 or more"),
+        (["data.classes=hat"], "no class 'hat'"),
+    ],
+)
+def test_bad_settings(command, capsys, settings, message):
+    assert command("train", "stylegan2/tiny", *settings) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,102 @@
+import nnabla as nn
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from nnabla_core import Scope, constant, watch
+from nnabla_gan import losses
+from nnabla_gan.augmentation import Augmenter, interpolation_matrices, warp
+from nnabla_gan.config import AugmentConfig
+from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, run_phase, value
+from tests.support import assert_close, fixed_draws
+
+ADA = {"augment.mode": "adaptive", "augment.p": 0.7}
+
+
+def augmented(image, p, count=200, **options):
+    nn.seed(0)
+    augment = Augmenter(AugmentConfig(mode="fixed", p=p, **options), Scope("state"))
+    return value(augment(constant(np.repeat(image[None], count, 0))))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_probability_zero_changes_nothing(channels):
+    image = np.random.default_rng(0).uniform(-1, 1, (channels, 8, 8))
+    assert np.abs(augmented(image, 0) - image).max() < 1e-6
+
+
+def test_flips_and_quarter_turns_are_exact_and_as_frequent_as_asked():
+    turned = [np.rot90(REAL[0], k, (1, 2)) for k in range(4)]
+    for name, options in ("rotation", turned), ("flip", [REAL[0], REAL[0][..., ::-1]]):
+        results = augmented(REAL[0], 0.6, 2000, transforms=(name,))
+        shares = [(np.abs(results - one).max((1, 2, 3)) < 1e-5).mean() for one in options]
+        each = 0.6 / len(options)
+        assert sum(shares) == pytest.approx(1)
+        assert shares == pytest.approx([0.4 + each] + [each] * (len(options) - 1), abs=0.03)
+
+
+def test_the_warp_matches_scipy():
+    zoom, shift = np.array([0.6, -1.3]), np.array([1.0, -2.5])
+    matrices = [
+        interpolation_matrices(8, constant([z]), constant([s])) for z, s in zip(zoom, shift)
+    ]
+    offset = 3.5 - (3.5 + shift) / zoom
+    expected = ndimage.affine_transform(
+        REAL[0, 0], np.diag(1 / zoom), offset, order=1, mode="reflect"
+    )
+    assert_close(value(warp(constant(REAL[:1, :1]), *matrices))[0, 0], expected)
+
+
+def test_colour_keeps_grey_grey_turns_hue_rigidly_and_leaves_alpha_alone():
+    image = np.zeros((4, 1, 3))
+    image[:, 0, 0], image[:, 0, 1], image[:, 0, 2] = (
+        (0.2, 0.2, 0.2, 0.5),
+        (1, 0, 0, -1),
+        (0, 1, 0, 1),
+    )
+    results = augmented(image, 1, transforms=("colour",))[:, :, 0]
+    assert (results[:, 3] == image[3]).all() and np.ptp(results[:, :3, 0], axis=1).max() < 1e-5
+    red, green = (c - c.mean(1, keepdims=True) for c in (results[:, :3, 1], results[:, :3, 2]))
+    assert_close((red * green).sum(1) / (red * red).sum(1), np.full(200, -0.5))  # 120 degrees
+    assert set(red.argmax(1)) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("target", "start", "direction"), [(0, 0.5, 1), (1, 0.5, -1), (1, 0, 0), (0, 0.8, 0)]
+)
+def test_p_follows_the_sign_within_its_limits(target, start, direction):
+    state = Scope("state")
+    augment = Augmenter(
+        AugmentConfig(mode="adaptive", p=start, target=target, reaction_images=100), state
+    )
+    (assign,) = augment.steer(constant(0.5), batch_size=10)
+    assert value(assign) == pytest.approx(start + direction * 0.05)
+
+
+def test_only_an_adaptive_discriminator_step_moves_p():
+    def moved(phase, changes):
+        _, before, after, _ = run_phase("nnabla", phase, changes)
+        return after["training/augment_p"] != before["training/augment_p"]
+
+    assert moved("discriminator", ADA)
+    assert not moved("generator", ADA) and not moved(
+        "discriminator", {**ADA, "augment.mode": "fixed"}
+    )
+
+
+def test_r1_passes_through_the_augmentation():
+    outputs, *_ = run_phase("nnabla", "r1", ADA)
+    phases, real = build("nnabla", ADA)[1], constant(REAL).apply(need_grad=True)
+    with fixed_draws():
+        logits = phases.D(phases.augment(real), constant(LABEL))
+    real.grad.zero()
+    logits.forward()
+    logits.backward()  # nnabla's ordinary backward, which shares no code with nn.grad
+    assert outputs["penalty/r1"] == pytest.approx((real.g**2).sum() / 8, rel=1e-4)
+    bare = watch(constant(REAL))
+    plain = value(losses.r1_penalty(phases.D(bare, constant(LABEL)), bare))
+    assert outputs["penalty/r1"] != pytest.approx(plain, rel=0.01)
+
+
+def test_the_engines_agree_through_the_augmentation():
+    assert_engines_agree("r1", ADA)

@@ -1,0 +1,172 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nnabla_gan
+from nnabla_core import Engine, UserError, constant, open_checkpoint, open_images
+from nnabla_core.pictures import to_pixels, to_unit_range
+from nnabla_gan.tools.classifier import Classifier
+from nnabla_gan.tools.direction import DirectionConfig, mean_difference
+from nnabla_gan.tools.evaluate import perceptual_path_length
+from nnabla_gan.tools.project import psnr
+from tests.nnabla_core.features.seeded import write_model
+from tests.support import assert_same_run, python
+
+
+@pytest.fixture(scope="module")
+def model(tiny_run):
+    return nnabla_gan.load(tiny_run, "nnabla")
+
+
+@pytest.fixture(scope="module")
+def vgg(tmp_path_factory):
+    return write_model("vgg11", tmp_path_factory.mktemp("vgg"))
+
+
+@pytest.fixture
+def tool(command, tiny_run):
+    def run(name, *arguments):
+        assert command(name, tiny_run, "engine=nnabla", *arguments) == 0
+
+    return run
+
+
+def cells(path):
+    picture = np.asarray(Image.open(path).convert("L"))
+    return picture.reshape(len(picture) // 8, 8, -1, 8).swapaxes(1, 2)
+
+
+def grey(images):
+    return to_pixels(images)[..., 0]
+
+
+def test_the_mixing_table_takes_coarse_layers_from_the_left(tool, model):
+    tool("mix", "rows=2", "columns=3", "cutoff=1")
+    table, ws = cells("mix.png"), model.styles(model.latents(5))
+    assert np.array_equal([*table[1:, 0], *table[0, 1:]], grey(model.render(ws)))
+    assert np.array_equal(table[2, 3], grey(model.render([[ws[1, 0], *ws[4, 1:]]]))[0])
+
+
+def test_an_interpolation_visits_its_stops(tool, model):
+    tool("interpolate", "count=1", "stops=2", "frames=4")
+    with Image.open("interpolation.gif") as gif:
+        gif.seek(4)
+        assert gif.n_frames == 8
+        assert np.array_equal(gif.convert("L"), grey(model.generate(model.latents(2)))[1])
+
+
+@pytest.mark.parametrize("space", ["w", "w+"])
+def test_a_projection_fits_and_renders_again_in_a_new_process(tool, tiny_run, vgg, space):
+    tool("sample", "count=1", "out=target.png")
+    perceptual = [
+        f"perceptual={vgg}",
+        "perceptual_size=32",
+        f"perceptual_weight={0.01 * (space == 'w')}",
+    ]
+    tool("project", "image=target.png", f"space={space}", "steps=200", "candidates=25", *perceptual)
+    assert psnr(cells("projection.png"), cells("target.png")) > 30
+    assert np.ptp(np.load("projection.npz")["ws"], axis=1).any() == (space == "w+")
+    python("-m", "nnabla_gan", "sample", tiny_run, "engine=nnabla", "projection=projection.npz")
+    assert np.array_equal(cells("samples.png"), cells("projection.png"))
+
+
+def test_the_classifier_tells_trousers_from_bags():
+    images = open_images(size=16, channels=1)
+    sets = [images.subset(np.flatnonzero(images.labels == label)) for label in (1, 8)]
+    classifier = Classifier(Engine("nnabla"), [s.subset(np.arange(400)) for s in sets], 60, seed=0)
+    for label, one in enumerate(sets):
+        assert (classifier.probabilities(to_unit_range(one[400:]))[:, label] > 0.65).mean() > 0.9
+
+
+def test_a_direction_from_two_folders_does_what_it_says(tool, model, tmp_path):
+    samples = model.generate(model.latents(200, seed=9))
+    by_brightness = grey(samples)[samples.clip(-1, 1).mean((1, 2, 3)).argsort()]
+    for name, part in ("dark", by_brightness[:40]), ("light", by_brightness[-40:]):
+        (tmp_path / name).mkdir()
+        for index, image in enumerate(part):
+            Image.fromarray(image).save(tmp_path / name / f"{index}.png")
+    tool("direction", "positive=light", "negative=dark", "count=200", "classifier_steps=150")
+    tool("edit", "direction=direction.npz", "strengths=-1,0,1", "count=30")
+    strip = cells("edit.png")
+    assert np.array_equal(strip[:, 1], grey(model.generate(model.latents(30))))  # strength 0
+    assert (np.diff(strip.mean((0, 2, 3))) > 5).all()
+
+
+def test_a_class_with_no_confident_sample_is_an_error():
+    config = DirectionConfig(positive="a", negative="b")
+    with pytest.raises(UserError, match="None of 3 samples is 'b'"):
+        mean_difference(np.ones((3, 2)), np.array([[True, False]] * 3), config)
+
+
+def test_paired_sets_share_noise_and_keep_a_short_last_batch(tool, model, tmp_path):
+    def folder(name):
+        return np.array([np.asarray(Image.open(p)) for p in sorted(tmp_path.glob(f"{name}/*"))])
+
+    np.savez("d.npz", direction=np.ones(16, np.float32))
+    tool("edit", "mode=pairs", "direction=d.npz", "strength=0", "count=27", "noise=random")
+    expected = grey(model.generate(model.latents(27), noise="random"))
+    assert all(np.array_equal(folder(f"pairs/{n}"), expected) for n in ("source", "plus", "minus"))
+    tool("edit", "mode=morphs", "count=3", "cutoff=0")
+    assert np.array_equal(folder("morphs/morph"), folder("morphs/second"))
+    assert not np.array_equal(folder("morphs/morph"), folder("morphs/first"))
+
+
+def test_path_length_of_a_linear_generator_has_its_closed_form(model, monkeypatch):
+    class Pixels:
+        def directions(self, image):
+            return [image * constant(np.ones(image.shape))]
+
+    monkeypatch.setattr(model, "styles", lambda z, labels: z[:, None].repeat(4, 1))
+    monkeypatch.setattr(model, "render", lambda ws: 3 * ws.reshape(-1, 1, 8, 8))
+    # Each pixel moves at 3 (z2 - z1), whose mean square is 18.
+    assert perceptual_path_length(model, Pixels(), 500, seed=0) == pytest.approx(18, rel=0.05)
+
+
+def test_evaluate_records_how_it_scored(tool, vgg, tmp_path):
+    tool(
+        "evaluate",
+        f"features={vgg}",
+        f"perceptual={vgg}",
+        "feature_size=32",
+        "count=30",
+        "paths=5",
+        "seed=3",
+        "out=s.json",
+    )
+    record = json.loads((tmp_path / "s.json").read_text())
+    assert (record["extractor"], record["real_count"], record["seed"]) == (str(vgg), 30, 3)
+    assert record["scores"]["frechet"] > record["floor"]["frechet"] > 0
+    assert record["perceptual_path_length"]["score"] > 0 and "bicubic" in record["resize_filter"]
+
+
+def test_scores_in_training_keep_the_best_and_leave_the_weights_alone(
+    command, tiny_run, vgg, tmp_path
+):
+    scoring = [f"eval.features={vgg}", "eval.feature_size=32", "eval.images=20"]
+    assert command("train", "stylegan2/tiny", "run.engine=nnabla", "run.dir=run", *scoring) == 0
+    lines = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
+    best = min(
+        (line for line in lines if "swd" in line), key=lambda line: line["frechet/generated"]
+    )
+    assert open_checkpoint("run/best.h5").step == best["step"]
+    assert_same_run("run", tiny_run)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["project"], "'image' is required"),
+        (["project", "image=none.png"], "Cannot read image="),
+        (["project", "image=projection.png"], "would overwrite"),
+        (["direction", "positive=bag", "negative=hat"], "'hat' is no class"),
+        (["edit"], "direction=FILE"),
+        (["edit", "direction=none.npz"], "Make it with the direction command"),
+        (["mix", "out=table.gif"], "must end in .png"),
+        (["evaluate", "count=2"], "at least 4"),
+    ],
+)
+def test_bad_input(command, tiny_run, capsys, arguments, message):
+    assert command(arguments[0], tiny_run, "engine=nnabla", *arguments[1:]) == 2
+    assert message in capsys.readouterr().err
