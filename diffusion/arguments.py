@@ -20,6 +20,12 @@ def read_array(key: str, path: str | os.PathLike[str]) -> np.ndarray:
         raise UserError(f"Cannot read {key}={path} ({error}). Give an .npy file.") from error
 
 
+def check_counts(**counts: Any) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, (int, np.integer)) or value < 1:
+            raise UserError(f"{name} is {value!r}; it must be a whole number, 1 or more.")
+
+
 def checked_array(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
     """float32 (N, *shape), for one of the shapes."""
     array = np.asarray(value)

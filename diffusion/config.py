@@ -69,7 +69,7 @@ class DiffusionConfig(Experiment):
     # A run's facts hold the fingerprint of the points, so their file may move.
     free_on_resume: ClassVar[tuple[str, ...]] = (*Experiment.free_on_resume, "data.points")
 
-    run: RunConfig = RunConfig(steps=4000, eval_every=1000, checkpoint_every=500)
+    run: RunConfig = RunConfig(steps=2000, eval_every=1000, checkpoint_every=500)
     data: ExamplesConfig = ExamplesConfig()
     model: ModelConfig = ModelConfig()
     process: ProcessConfig = ProcessConfig()

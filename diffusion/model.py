@@ -11,7 +11,13 @@ import nnabla as nn
 import numpy as np
 
 from diffusion import likelihood
-from diffusion.arguments import checked_array, class_positions, degraded_images, per_example
+from diffusion.arguments import (
+    check_counts,
+    checked_array,
+    class_positions,
+    degraded_images,
+    per_example,
+)
 from diffusion.fields import Fields
 from diffusion.loop import Field, SampleLoop
 from diffusion.networks.network import Network
@@ -83,9 +89,7 @@ class Diffusion:
         `labels` is one class or `count` of them, by name or position. `noise` replaces the
         starting noise. `images` are what a colourisation or super-resolution model restores.
         """
-        for name, value in {"count": count, "every": 1 if every is None else every}.items():
-            if not isinstance(value, (int, np.integer)) or value < 1:
-                raise UserError(f"{name} is {value!r}; it must be a whole number, 1 or more.")
+        check_counts(count=count, every=1 if every is None else every)
         settings = build(SampleOptions, [{Text(k, "sample"): v for k, v in options.items()}])
         table, kind = self.table(settings), Fields.plain
         if labels is None and self.classes:
@@ -118,8 +122,7 @@ class Diffusion:
         """(N,), in nats. Above 8 dimensions it is an unbiased estimate, decided by `seed`."""
         if not isinstance(self.process, Flow) or self.process.path.restores:
             raise UserError("Only am and dsm models on the generation path have a likelihood.")
-        if steps < 1:
-            raise UserError(f"steps is {steps}; it must be 1 or more.")
+        check_counts(steps=steps)
         x, parts = checked_array("x", x, self.shape), [np.empty(0)]
         given = self._conditions(len(x), labels, None)
         table = likelihood.adams_bashforth(self.process.grid(steps)[::-1])

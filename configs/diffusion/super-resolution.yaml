@@ -1,5 +1,5 @@
 # Action matching from every second row and column to the whole image.
 extends: fashion-am.yaml
-run: {steps: 1000, eval_every: 500}
+run: {steps: 400, eval_every: 200}
 process: {path: super_resolution}
 eval: {samples: 27}

@@ -61,11 +61,16 @@ class _Action(Continuous):
         s = action(net, F.reshape(both[:, :-1], data.shape), both[:, -1])
         derivatives = grad(s, both)
         drift, ds_dt = derivatives[:, :-1], derivatives[:, -1]
-        bracket = ds_dt + 0.5 * sum_per_example(drift**2) + self._entropy_term(derivatives, both, t)
-        first = action(net, start, F.constant(0, t.shape))
-        if self.config.weighting == "falling":  # w = 1 - t: w(1) = 0 and w' = -1
-            return first + (1 - t) * bracket - s
-        return first - action(net, data, F.constant(1, t.shape)) + bracket
+        energy = 0.5 * sum_per_example(drift**2) + self._entropy_term(derivatives, both, t)
+        falling = self.config.weighting == "falling"
+        w = 1 - t if falling else 1.0
+        if self.config.paired:
+            # The terms at t = 0 and 1 are -∫ d(w s)/dt along this example's path. Written so, all
+            # but one part of that derivative cancels.
+            return w * (energy - sum_per_example(drift * _flat(data - start)))
+        shared = action(net, start, F.constant(0, t.shape)) + w * (ds_dt + energy)
+        # Falling, w(1) = 0 and w' = -1. Uniform, w(1) = 1 and w' = 0.
+        return shared - (s if falling else action(net, data, F.constant(1, t.shape)))
 
     def _entropy_term(self, derivatives: nn.Variable, both: nn.Variable, t: nn.Variable) -> Any:
         return 0.0

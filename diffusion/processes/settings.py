@@ -20,8 +20,8 @@ Beta = Annotated[float, Field(gt=0, lt=1)]
 _DISCRETE = ("timesteps", "schedule", "betas", "prediction", "variance", "vlb_weight")
 _KEYS_OF = {
     "ddpm": _DISCRETE,
-    "am": ("path", "weighting"),
-    "sam": ("path", "weighting", "sigma", "anneal"),
+    "am": ("path", "weighting", "paired"),
+    "sam": ("path", "weighting", "paired", "sigma", "anneal"),
     "ssm": (),
     "dsm": (),
 }
@@ -47,6 +47,9 @@ class ProcessConfig(Config):
     """am, sam: start from noise, from a grey image, or from one of half the size."""
     weighting: Literal["falling", "uniform"] = "falling"
     """am, sam: the loss at time t has the weight 1 - t, or 1."""
+    paired: bool = False
+    """am, sam: use each example's own velocity along the path. The loss keeps its mean, and has
+    far less noise, which images need."""
     sigma: Positive = 1.0
     """sam: strength of the noise in the dynamics."""
     anneal: bool = True

@@ -46,26 +46,21 @@ PLANS = {
     "epsilon": recipe(prediction="epsilon"),
     "x0": recipe(prediction="x0"),
     "am uniform": recipe(objective="am", weighting="uniform"),
+    "am paired": recipe(objective="am", paired=True),
     "sam": recipe(objective="sam"),
     "ssm": recipe(objective="ssm"),
     "dsm": recipe(objective="dsm"),
     "hybrid v, U-Net": recipe(IMAGE, {"middle_attention": True}, ("a", "b"), variance="learned"),
     "am, U-Net": recipe(IMAGE, _ONE_LEVEL, objective="am", path="colourisation"),
 }
-# Third derivatives of a U-Net take minutes to compile.
-SLOW_PLANS = {
-    objective: recipe(IMAGE, {"middle_attention": True}, objective=objective)
-    for objective in ("am", "sam", "ssm", "dsm")
-}
+# Its gradient is a third derivative of the U-Net, which is slow to compile.
+SAM_ON_IMAGES = recipe(IMAGE, {**_ONE_LEVEL, "middle_attention": True}, objective="sam")
 
 
 @pytest.mark.parametrize(
     "plan",
     [pytest.param(plan, id=name) for name, plan in PLANS.items()]
-    + [
-        pytest.param(plan, id=f"{name}, whole U-Net", marks=pytest.mark.learning)
-        for name, plan in SLOW_PLANS.items()
-    ],
+    + [pytest.param(SAM_ON_IMAGES, id="sam, U-Net", marks=pytest.mark.learning)],
 )
 def test_the_engines_agree_on_the_loss_and_its_gradient(plan):
     (ours, our_gradient), (theirs, their_gradient) = (
@@ -126,6 +121,23 @@ def test_continuous_losses_match_finite_differences(process):
         ends = s(start, 0) - (1 + slope) * s(data, 1)
         expected = ends + (1 + slope * t) * bracket + slope * s(x, t)
     assert_close(value_of(losses), expected.sum(1))
+
+
+@pytest.mark.parametrize("weighting", ["falling", "uniform"])
+@pytest.mark.parametrize("objective", ["am", "sam"])
+def test_the_paired_loss_has_the_same_mean_over_time(objective, weighting):
+    t = (np.arange(1000) + 0.5) / 1000
+    start, data = np.tile([0.3, -1.2], (1000, 1)), np.tile([1.1, 0.4], (1000, 1))
+
+    def mean(paired):
+        process = recipe(objective=objective, weighting=weighting, paired=paired).make_process()
+        with fixed_draws():
+            losses = process.example_losses(
+                lambda x, t: wavy(x, aligned(t, x), F.sin), *map(constant, (start, data, t))
+            )
+        return value_of(losses).mean()
+
+    assert_close(mean(paired=True), mean(paired=False))
 
 
 @pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm"])
