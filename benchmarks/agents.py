@@ -15,12 +15,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 WARM_UP, UNTIMED = 100, 150
 
 
-def time_ours(options: argparse.Namespace, engine: str) -> float:
+def time_ours(options: argparse.Namespace) -> float:
     """Through the train command itself, by the clock in its metrics.jsonl."""
     total = UNTIMED + options.steps
     with tempfile.TemporaryDirectory() as folder:
@@ -31,7 +32,7 @@ def time_ours(options: argparse.Namespace, engine: str) -> float:
             "train.updates": options.updates,
             "eval.max_steps": 1,
             "run.dir": folder,
-            "run.engine": engine,
+            "run.engine": options.engine,
             "run.device": "cpu",
             "run.log_every": UNTIMED,
             # The last step evaluates and saves, so it lies beyond the timed ones.
@@ -72,11 +73,14 @@ def main() -> None:
         parser.error(f"--steps must be a positive multiple of {UNTIMED}")
 
     ours = f"rl_agents ({options.engine})"
-    speeds: dict[str, list[float]] = {}
-    for _ in range(options.rounds):
-        speeds.setdefault(ours, []).append(time_ours(options, options.engine))
-        for peer in ("sb3", "sbx") if options.peers else ():
-            speeds.setdefault(peer.upper(), []).append(time_peer(options, peer))
+    timers = {ours: partial(time_ours, options)}
+    if options.peers:
+        timers.update({peer.upper(): partial(time_peer, options, peer) for peer in ("sb3", "sbx")})
+    speeds: dict[str, list[float]] = {name: [] for name in timers}
+    for number in range(1, options.rounds + 1):
+        for name, timer in timers.items():
+            speeds[name].append(timer())
+            print(f"round {number}: {name} {speeds[name][-1]:.1f}", file=sys.stderr, flush=True)
     print(f"{options.algorithm} on {options.env}: median steps per second (each round)")
     for name, rounds in speeds.items():
         median, each = statistics.median(rounds), ", ".join(f"{speed:.1f}" for speed in rounds)

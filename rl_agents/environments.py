@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import traceback
 from functools import partial
 from typing import Any
 
@@ -45,6 +46,20 @@ def make_env(config: EnvConfig, **more_kwargs: Any) -> FlatEnv:
     except UserError as error:
         env.close()
         raise UserError(f"Cannot use env.id={config.id}: {error}") from None
+
+
+def check_api(env: FlatEnv, config: EnvConfig) -> None:
+    """Try a reset and a step, where an environment written for the old Gym would fail."""
+    try:
+        env.reset(seed=0)
+        env.step(np.zeros(env.spaces.action_size, np.float32))
+    except (TypeError, ValueError, AssertionError) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise UserError(
+            f"env.id={config.id} failed in its first reset or step, at {place.filename}:"
+            f"{place.lineno}: {str(error).rstrip('.')}. reset(seed=, options=) must return "
+            "(observation, info), and step (observation, reward, terminated, truncated, info)."
+        ) from error
 
 
 def make_vector_env(config: EnvConfig) -> VectorEnv:

@@ -66,7 +66,8 @@ class Replay:
         reward, discount = columns["reward"][rows], np.full(rows.shape, gamma, np.float32)
         for _ in range(n_step - 1):
             successor = columns["successor"][last]
-            goes_on = successor != _NONE
+            if not (goes_on := successor != _NONE).any():
+                break
             last = np.where(goes_on, successor, last)
             reward = np.where(goes_on, reward + discount * columns["reward"][last], reward)
             discount = np.where(goes_on, discount * gamma, discount)

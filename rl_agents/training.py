@@ -18,7 +18,7 @@ from nnabla_core.seeds import random_stream
 from rl_agents.algorithms import ALGORITHMS
 from rl_agents.collector import Collector
 from rl_agents.config import AgentConfig, NoiseConfig
-from rl_agents.environments import FlatEnv, make_env, make_vector_env
+from rl_agents.environments import FlatEnv, check_api, make_env, make_vector_env
 from rl_agents.evaluation import evaluate, mean_and_spread
 from rl_agents.filming import check_can_draw, film
 from rl_agents.networks import GaussianActor
@@ -29,8 +29,12 @@ from rl_agents.replay import Replay
 
 def train(config: AgentConfig) -> Path:
     """Train or resume, and return the run's folder."""
-    with closing(make_env(config.env)) as eval_env, closing(make_vector_env(config.env)) as envs:
-        return fit(config, partial(AgentTask, envs, eval_env))
+    with closing(make_env(config.env)) as eval_env:
+        check_api(eval_env, config.env)
+        if config.run.steps <= config.train.warm_up:
+            warn(f"All steps lie within train.warm_up={config.train.warm_up}: nothing is learned.")
+        with closing(make_vector_env(config.env)) as envs:
+            return fit(config, partial(AgentTask, envs, eval_env))
 
 
 class AgentTask(Task):

@@ -85,6 +85,7 @@ def test_evaluate_and_export_write_their_files(tiny, tmp_path):
         (f"{SHAPED} env.kwargs.action=dict", "TransformAction"),
         (f"{SHAPED} env.kwargs.observation=text", "Text.*TransformObservation"),
         ("env.id=Pendulm-v1", "Did you mean: `Pendulum`.*module:Id"),
+        (f"env.id={toy_id('OldGym')}", "first reset or step.*terminated, truncated"),
         ("env.id=Pendulum-v9", "v1"),
         ("env.id=no_such_module:Thing-v0", "no_such_module.*Install it"),
         ("env.id=a:b:c", "module:Name-v0"),

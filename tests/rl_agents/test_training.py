@@ -35,7 +35,7 @@ def test_a_resumed_run_ends_bit_for_bit_like_a_straight_one(algorithm, engine, t
     overrides = f"algorithm={algorithm}", f"run.engine={engine}", *EVERYTHING.split()
     config = settings(*overrides, hazard=0.2)
     straight = run(config, tmp_path / "straight")
-    for steps in (18, 30) if engine == "xla" else (3, 7, 18, 30):
+    for steps in (18, 30) if engine == "xla" else (6, 18, 30):
         resumed = run(config, tmp_path / "resumed", steps=steps, eval_every=4)
     assert_same_run(straight, resumed)
     assert "warning" not in capsys.readouterr().err
@@ -79,6 +79,11 @@ def test_updates_follow_the_schedule():
     with started(settings("train.updates=3", "train.update_every=4", "algorithm=td3"), 14) as task:
         runs = {name: health.runs for name, health in task.engine.health().items()}
     assert runs == {"critic": 9, "actor": 5}  # rounds at iterations 5, 9 and 13
+
+
+def test_a_run_that_is_all_warm_up_says_so(tmp_path, capsys):
+    run(settings(), tmp_path, steps=5)
+    assert "train.warm_up=5: nothing is learned" in capsys.readouterr().err
 
 
 def test_no_warm_up_waits_for_the_first_transition():

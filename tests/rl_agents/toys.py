@@ -91,7 +91,12 @@ class Constant(gym.Env):
         return np.zeros(1, np.float32), 1.0, self.terminates, False, {}
 
 
-for toy in (Shaped, Clock, Constant):
+class OldGym(Constant):
+    def step(self, action):
+        return np.zeros(1, np.float32), 1.0, False, {}
+
+
+for toy in (Shaped, Clock, Constant, OldGym):
     if f"{toy.__name__}-v0" not in gym.registry:
         gym.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
 
