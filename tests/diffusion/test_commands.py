@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,10 +39,10 @@ def test_the_examples_train_and_sample_without_jax_or_torch(tmp_path):
     keys = ("diffusion/tiny", "run.engine=nnabla", "run.steps=2")
     python(ROOT / "examples/train_diffusion.py", *keys, cwd=tmp_path)
     script, keys = ROOT / "examples/sample_diffusion.py", ("engine=nnabla", "count=4", "steps=3")
-    out, imports = python("-X", "importtime", script, "runs/diffusion/tiny", *keys, cwd=tmp_path)
+    out, imports = python("-v", script, "runs/diffusion/tiny", *keys, cwd=tmp_path)
     assert "3 network evaluations" in out
     assert Image.open(tmp_path / "samples.png").size == (16, 16)
-    modules = {line.split()[-1].partition(".")[0] for line in imports.splitlines()}
+    modules = set(re.findall(r"^import '(\w+)", imports, re.MULTILINE))
     assert "nnabla" in modules
     assert not modules & {"jax", "torch"}
 
