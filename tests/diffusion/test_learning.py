@@ -63,10 +63,9 @@ def test_labels_choose_the_mode_and_guidance_and_a_learned_variance_keep_it(tmp_
     assert (modes(model.sample(800, labels=labels, guidance=0)) == labels).mean() < 0.2
 
 
-def test_the_unet_learns_the_look_of_each_class(tmp_path):
-    keys = ("data.size=16", "model.widths=16,32", "run.steps=500", "run.eval_every=250")
-    model = trained(tmp_path, "diffusion/fashion", *keys, "eval.samples=50")
-    images, labels = open_images(size=16, channels=1), np.arange(50) % 10
+def test_the_default_preset_learns_the_look_of_each_class(tmp_path):
+    model = trained(tmp_path, "diffusion/fashion")
+    images, labels = open_images(channels=1), np.arange(50) % 10
     means = np.stack([to_unit_range(images[images.labels == c]).mean(0) for c in range(10)])
     distances = ((model.sample(50, labels=labels)[:, None] - means) ** 2).sum((2, 3, 4))
     agreement = (distances.argmin(1) == labels).mean()
