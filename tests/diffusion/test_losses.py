@@ -51,16 +51,18 @@ PLANS = {
     "ssm": recipe(objective="ssm"),
     "dsm": recipe(objective="dsm"),
     "hybrid v, U-Net": recipe(IMAGE, {"middle_attention": True}, ("a", "b"), variance="learned"),
-    "am, U-Net": recipe(IMAGE, _ONE_LEVEL, objective="am", path="colourisation"),
 }
-# Its gradient is a third derivative of the U-Net, which is slow to compile.
-SAM_ON_IMAGES = recipe(IMAGE, {**_ONE_LEVEL, "middle_attention": True}, objective="sam")
+# Their gradients are second and third derivatives of the U-Net, which are slow to compile.
+SLOW_PLANS = {
+    "am, U-Net": recipe(IMAGE, _ONE_LEVEL, objective="am", path="colourisation"),
+    "sam, U-Net": recipe(IMAGE, {**_ONE_LEVEL, "middle_attention": True}, objective="sam"),
+}
 
 
 @pytest.mark.parametrize(
     "plan",
     [pytest.param(plan, id=name) for name, plan in PLANS.items()]
-    + [pytest.param(SAM_ON_IMAGES, id="sam, U-Net", marks=pytest.mark.learning)],
+    + [pytest.param(p, id=name, marks=pytest.mark.learning) for name, p in SLOW_PLANS.items()],
 )
 def test_the_engines_agree_on_the_loss_and_its_gradient(plan):
     (ours, our_gradient), (theirs, their_gradient) = (

@@ -72,18 +72,18 @@ def test_the_cosine_schedule_matches_diffusers():
     assert_within(betas(ProcessConfig(timesteps=100)), known, 1e-6)
 
 
-def test_cifar10_matches_diffusers_early_midway_and_late_and_through_ddim():
-    model, known = downloaded(lambda: diffusion.load(CIFAR10)), np.load(RECORDED / "cifar10.npz")
+@pytest.mark.parametrize("engine", ["nnabla", pytest.param("xla", marks=pytest.mark.learning)])
+def test_cifar10_matches_diffusers_early_midway_and_late(engine):
+    model = downloaded(lambda: diffusion.load(CIFAR10, engine))
     assert_predicts_as_recorded(model, "cifar10", 1e-3)
-    given = {"noise": known["x"][:1], "sampler": "ddim", "steps": 10, "spacing": "trailing"}
-    for name, options in DDIM.items():
-        assert_within(model.sample(1, **given, **options), known[name], 1e-3)
 
 
 @pytest.mark.learning
-def test_cifar10_matches_diffusers_on_the_nnabla_engine():
-    model = downloaded(lambda: diffusion.load(CIFAR10, "nnabla"))
-    assert_predicts_as_recorded(model, "cifar10", 1e-3)
+def test_cifar10_matches_diffusers_through_ddim():
+    model, known = downloaded(lambda: diffusion.load(CIFAR10)), np.load(RECORDED / "cifar10.npz")
+    given = {"noise": known["x"][:1], "sampler": "ddim", "steps": 10, "spacing": "trailing"}
+    for name, options in DDIM.items():
+        assert_within(model.sample(1, **given, **options), known[name], 1e-3)
 
 
 def test_the_cifar10_preset_is_the_published_network():
