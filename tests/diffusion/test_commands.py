@@ -36,7 +36,7 @@ def sample(tmp_path, monkeypatch):
 
 
 def test_the_examples_train_and_sample_without_jax_or_torch(tmp_path):
-    keys = ("diffusion/tiny", "run.engine=nnabla", "run.steps=2")
+    keys = ("diffusion/tiny", "run.engine=nnabla", "run.steps=2", "eval.samples=2")
     python(ROOT / "examples/train_diffusion.py", *keys, cwd=tmp_path)
     script, keys = ROOT / "examples/sample_diffusion.py", ("engine=nnabla", "count=4", "steps=3")
     out, imports = python("-v", script, "runs/diffusion/tiny", *keys, cwd=tmp_path)
@@ -81,8 +81,9 @@ def test_points_are_written_as_numbers_or_plots(points_run, sample, capsys):
 
 @pytest.mark.parametrize("path", ["colourisation", "super_resolution"])
 def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
-    keys = ("process.objective=am", f"process.path={path}", "data.channels=3")
-    run = diffusion.train(tiny(tmp_path / "run", *keys))
+    keys = ("process.objective=am", f"process.path={path}", "data.synthetic=4")
+    small = ("model.widths=4", "model.groups=null", "run.steps=1")
+    run = diffusion.train(tiny(tmp_path / "run", *keys, *small))
     Image.new("L", (50, 30), 204).save("photo.png")
     assert sample(run, "image=photo.png out=r.npz trajectory=t.npz") == 0
     assert np.load("r.npz")["arr_0"].shape == (1, 8, 8, 3)

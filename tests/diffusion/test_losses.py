@@ -50,10 +50,11 @@ PLANS = {
     "sam": recipe(objective="sam"),
     "ssm": recipe(objective="ssm"),
     "dsm": recipe(objective="dsm"),
-    "hybrid v, U-Net": recipe(IMAGE, {"middle_attention": True}, ("a", "b"), variance="learned"),
+    "hybrid v": recipe(classes=("a", "b"), variance="learned"),
 }
-# Their gradients are second and third derivatives of the U-Net, which are slow to compile.
+# The gradient of a U-Net is slow to compile, and its higher derivatives more so.
 SLOW_PLANS = {
+    "hybrid v, U-Net": recipe(IMAGE, {"middle_attention": True}, ("a", "b"), variance="learned"),
     "am, U-Net": recipe(IMAGE, _ONE_LEVEL, objective="am", path="colourisation"),
     "sam, U-Net": recipe(IMAGE, {**_ONE_LEVEL, "middle_attention": True}, objective="sam"),
 }
