@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,18 +40,6 @@ def per_example(name: str, value: Any, count: int, dtype: type) -> np.ndarray:
     if np.shape(value) not in ((), (count,)):
         raise UserError(f"{name} has shape {np.shape(value)}; give one value, or {count}.")
     return np.broadcast_to(np.array(value, dtype), count)
-
-
-def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarray:
-    """An integer is a position. Text is a name, or failing that a position."""
-    if not classes:
-        raise UserError("This model is unconditional, so it takes no label.")
-    positions: dict[Any, int] = {key: i for i in range(len(classes)) for key in (i, str(i))}
-    positions.update((name, i) for i, name in enumerate(classes))
-    try:
-        return np.array([positions[one] for one in per_example("labels", labels, count, object)])
-    except KeyError as error:
-        raise UserError(f"There is no class {error}. Choose from {list(classes)}.") from None
 
 
 def degraded_images(images: Any, count: int, path: Path) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from diffusion.config import DiffusionConfig
 from diffusion.sampling import SampleConfig, sample
+from diffusion.scoring import EvaluateConfig, evaluate
 from diffusion.training import train
 from nnabla_core import Command
 
@@ -14,5 +15,8 @@ COMMANDS = {
         SampleConfig,
         "Draw samples from a run, a Hugging Face name or a diffusers folder.",
         target="MODEL",
+    ),
+    "evaluate": Command(
+        evaluate, EvaluateConfig, "Score a model's samples against real images.", target="MODEL"
     ),
 }

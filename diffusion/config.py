@@ -10,6 +10,7 @@ from diffusion.networks.architecture import Architecture
 from diffusion.processes.settings import ProcessConfig, Sampler
 from nnabla_core import Config, DataConfig, Experiment, RunConfig
 from nnabla_core.config.models import Count, Decay, Natural, NonNegative, Positive
+from nnabla_core.metrics.scorer import TrainingScores
 
 _FOR_POINTS = ("widths", "dropout", "cosines_first", "frequency_shift", "conditional")
 
@@ -51,7 +52,7 @@ class TrainConfig(Config):
     """The half-life is at most this share of the examples seen so far; 0 for no such limit."""
 
 
-class EvalConfig(Config):
+class EvalConfig(TrainingScores):
     samples: Count = 200
     """Generated examples, compared with as many real ones by the sliced Wasserstein distance."""
     grid: Annotated[int, Field(ge=1, le=1024)] = 100

@@ -14,7 +14,9 @@ from diffusion.examples import Examples
 from diffusion.model import Diffusion
 from diffusion.processes.settings import SolverConfig
 from diffusion.recipe import Recipe
-from nnabla_core import Engine, Evaluation, UserError, batch_indices
+from diffusion.scoring import samples_to_score
+from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
+from nnabla_core.metrics.scorer import Scorer
 from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
 from nnabla_core.pictures import grid, to_pixels
 from nnabla_core.progress import warn
@@ -31,6 +33,12 @@ class Evaluator:
             recipe.make_process().table(SolverConfig(**self.solver))  # fail now, not an hour in
         except UserError as error:
             raise UserError(f"eval.{error}") from None
+        self.scorer = None
+        if config.features is not None:
+            if not isinstance(images := examples.values, ImageSet):
+                raise UserError("eval.features scores images, and this run trains on points.")
+            size, count = config.feature_size, config.samples
+            self.scorer = Scorer(images, config.features, size, count, seed=0, like=trainer)
 
     @cached_property
     def model(self) -> Diffusion:
@@ -58,7 +66,10 @@ class Evaluator:
             scores["rmse"] = float(np.sqrt(np.mean((fake - real) ** 2)))
         if self.config.likelihood:
             scores.update(self._likelihood())
-        return Evaluation(scores, {"generated": picture})
+        evaluation = Evaluation(scores, {"generated": picture})
+        if self.scorer is None:
+            return evaluation
+        return self.scorer.evaluation(evaluation, samples_to_score(model, self.scorer, self.solver))
 
     def _real(self, count: int) -> tuple[np.ndarray, np.ndarray | None]:
         chosen = batch_indices(len(self.examples), count, seed=0, iteration=0)

@@ -23,7 +23,7 @@ def load(
 ) -> Diffusion:
     """A run's folder, one checkpoint file, a Hugging Face name or a diffusers folder."""
     runner = Engine(engine, device)
-    if _is_pretrained(model):
+    if is_pretrained(model):
         if not ema:
             raise UserError(f"{model} holds only one set of weights. Leave out ema=false.")
         return assemble(runner, pretrained_recipe(model), pretrained_weights(model))
@@ -38,7 +38,7 @@ def assemble(engine: Engine, recipe: Recipe, weights: Mapping[str, np.ndarray]) 
     return Diffusion(engine, network, recipe)
 
 
-def _is_pretrained(model: str | os.PathLike[str]) -> bool:
+def is_pretrained(model: str | os.PathLike[str]) -> bool:
     if is_hub_name(model):
         return not str(model).endswith(".h5")
     folder = Path(os.path.expanduser(model))

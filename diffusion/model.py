@@ -14,7 +14,6 @@ from diffusion import likelihood
 from diffusion.arguments import (
     check_counts,
     checked_array,
-    class_positions,
     degraded_images,
     per_example,
 )
@@ -31,6 +30,7 @@ from nnabla_core import Engine, Step, UserError
 from nnabla_core.config.fields import build
 from nnabla_core.config.models import Count, NonNegative, Seed
 from nnabla_core.config.yaml_text import Text
+from nnabla_core.data.labels import class_positions
 from nnabla_core.engine.engine import Compiled
 from nnabla_core.progress import progress
 

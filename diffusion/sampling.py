@@ -17,8 +17,9 @@ from diffusion.model import Diffusion, SampleOptions
 from diffusion.trace import Trace
 from nnabla_core import RunError, UserError, open_images
 from nnabla_core.config.models import Count, EngineConfig, FullPath
-from nnabla_core.data import decoding, picture_files
-from nnabla_core.files import atomically
+from nnabla_core.data import picture_files
+from nnabla_core.data.images import read_picture
+from nnabla_core.files import save_arrays
 from nnabla_core.pictures import (
     check_writable,
     save_picture,
@@ -98,10 +99,7 @@ def _check_trajectory(config: SampleConfig) -> None:
     elif config.trajectory == config.out.resolve():
         raise UserError(f"trajectory and out are both {config.out}. Rename one.")
     else:
-        try:
-            check_writable(config.trajectory, is_file=True)
-        except UserError as error:
-            raise UserError(str(error).replace("out=", "trajectory=", 1)) from None
+        check_writable(config.trajectory, is_file=True, key="trajectory")
 
 
 def _check_out(out: Path, are_points: bool) -> None:
@@ -120,32 +118,22 @@ def _read_pictures(path: Path, model: Diffusion) -> np.ndarray:
     channels, size, _ = model.process.path.degraded_shape
     if path.is_dir() or not picture_files.is_picture(path.name):
         return to_unit_range(open_images(path, size, channels)[:])
-    try:
-        with path.open("rb") as file:
-            pixels = decoding.decode(file, decoding.Target(size, channels, "crop"))
-    except decoding.DECODING_ERRORS as error:
-        raise UserError(f"Cannot read image={path}: {error}.") from error
-    return to_unit_range(pixels[None])
+    return to_unit_range(read_picture(path, size, channels)[None])
 
 
 def _save_points(points: np.ndarray, out: Path) -> None:
     if out.suffix.lower() == ".png":
         save_picture(scatter(points, points), out)
     else:
-        _save_arrays(out, arr_0=points)
+        save_arrays({"arr_0": points}, out)
     say(f"Wrote {len(points)} points to {out}")
 
 
 def _save_trajectory(trace: Trace, path: Path) -> None:
     if path.suffix.lower() == ".npz":
-        _save_arrays(path, times=trace.times, x=trace.x, x0=trace.x0)
+        save_arrays({"times": trace.times, "x": trace.x, "x0": trace.x0}, path)
     elif path.suffix.lower() == ".gif":
         save_picture(film(trace), path, frames_per_second=max(len(trace.times) / 3, 1))
     else:
         save_picture(strip(trace), path)
     say(f"Wrote {len(trace.times)} frames to {path}")
-
-
-def _save_arrays(path: Path, **arrays: np.ndarray) -> None:
-    with atomically(path) as partial, partial.open("wb") as file:
-        np.savez(file, **arrays)

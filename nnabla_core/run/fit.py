@@ -59,7 +59,7 @@ def _prepare(
 
     engine = Engine(run.engine, run.device, run.seed)
     say(f"Engine: {engine.name} on {engine.device}. Run: {folder}")
-    say("Preparing the steps. Compiling takes a while the first time, and is then cached.")
+    say("Preparing the steps. A new model may take a minute or two.")
     task = make_task(config, engine)
     if resumed is None:
         task.start(source)

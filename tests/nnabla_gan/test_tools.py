@@ -11,7 +11,7 @@ from nnabla_gan.tools.classifier import Classifier
 from nnabla_gan.tools.direction import DirectionConfig, mean_difference
 from nnabla_gan.tools.evaluate import perceptual_path_length
 from nnabla_gan.tools.project import psnr
-from tests.nnabla_core.features.seeded import write_model
+from tests.nnabla_core.features.seeded import write_vgg
 from tests.support import assert_same_run, python
 
 
@@ -22,7 +22,7 @@ def model(tiny_run):
 
 @pytest.fixture(scope="module")
 def vgg(tmp_path_factory):
-    return write_model("vgg11", tmp_path_factory.mktemp("vgg"))
+    return write_vgg(tmp_path_factory.mktemp("vgg"))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from seeded import VGG11, picture, write_model
+from seeded import VGG11, picture, write_vgg
 from transformers import AutoModel
 
 
@@ -22,7 +22,7 @@ def vgg():
         layers, fan = layers + (conv if width else [torch.nn.MaxPool2d(2)]), width or fan
     network = torch.nn.ModuleDict({"features": torch.nn.Sequential(*layers)})
     with tempfile.TemporaryDirectory() as folder:
-        network.load_state_dict(load_file(write_model("vgg11", Path(folder)) / "model.safetensors"))
+        network.load_state_dict(load_file(write_vgg(Path(folder)) / "model.safetensors"))
     return network["features"](normalised(64)).mean((2, 3))
 
 

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 VGG11 = [4, None, 6, None, 8, 8, None, 8, 8, None, 12, 12]
 
 
-def write_model(architecture, folder):
+def write_vgg(folder):
     random, tensors, place, fan = np.random.default_rng(0), {}, 0, 3
     for width in VGG11:
         if width:
@@ -18,7 +18,7 @@ def write_model(architecture, folder):
             tensors[f"features.{place}.bias"] = np.float32(random.normal(0.1, 0.1, width))
         place, fan = place + (2 if width else 1), width or fan
     save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps({"architecture": architecture}))
+    (folder / "config.json").write_text(json.dumps({"architecture": "vgg11"}))
     return folder
 
 

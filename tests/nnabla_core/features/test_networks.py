@@ -8,7 +8,7 @@ from PIL import Image
 from nnabla_core import Engine, Scope, Step, UserError, constant
 from nnabla_core.features.network import FeatureNetwork, perceptual_distance
 from nnabla_core.hub import ModelUnavailable
-from tests.nnabla_core.features.seeded import picture, write_model
+from tests.nnabla_core.features.seeded import picture, write_vgg
 from tests.support import assert_close
 
 EXPECTED = np.load(Path(__file__).with_name("expected.npz"))
@@ -16,7 +16,7 @@ EXPECTED = np.load(Path(__file__).with_name("expected.npz"))
 
 @pytest.fixture
 def vgg(tmp_path):
-    return str(write_model("vgg11", tmp_path))
+    return str(write_vgg(tmp_path))
 
 
 def embedding(model, size, image, engine_name="nnabla"):
