@@ -119,7 +119,7 @@ class AgentConfig(Experiment):
 
     algorithm: Literal["sac", "sac_v", "td3", "ddpg"] = "sac"
     """sac_v is SAC with a value network. The sections td3, sac and sac_v apply to one each."""
-    run: RunConfig = RunConfig(steps=8000, log_every=200, eval_every=2000, checkpoint_every=4000)
+    run: RunConfig = RunConfig(steps=12_000, log_every=200, eval_every=2000, checkpoint_every=4000)
     env: EnvConfig = EnvConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
