@@ -13,8 +13,7 @@ import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla import winograd
-from nnabla_core.engine.xla.sums import expand, on_cpu
+from nnabla_core.engine.xla.sums import expand
 
 
 class Geometry(NamedTuple):
@@ -64,28 +63,17 @@ def _xla_convolution(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Arra
     )
 
 
-def _suits_winograd(x: jax.Array, w: jax.Array, geometry: Geometry) -> bool:
-    plain = geometry == Geometry(pad=(1, 1), stride=(1, 1), dilation=(1, 1), groups=1)
-    return plain and x.dtype == jnp.float32 and on_cpu() and winograd.pays(x.shape, w.shape)
-
-
 def _filter_gradient(x: jax.Array, dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    if _suits_winograd(x, w, geometry):
-        return winograd.filter_gradient(x, dy)
     return jax.linear_transpose(lambda w: _xla_convolution(x, w, geometry), w)(dy)[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _dense(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    if _suits_winograd(x, w, geometry):
-        return winograd.convolve(x, w)
     return _xla_convolution(x, w, geometry)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _transposed(y: jax.Array, w: jax.Array, geometry: Geometry, shape: Shape) -> jax.Array:
-    if _suits_winograd(y, w, geometry):
-        return winograd.convolve(y, w[::-1, ::-1].swapaxes(2, 3))
     x = jax.ShapeDtypeStruct(shape, y.dtype)
     return jax.linear_transpose(lambda x: _xla_convolution(x, w, geometry), x)(y)[0]
 

@@ -135,9 +135,6 @@ LINEAR = {
     "affine": lambda r: F.affine(r(), r(r.c * r.h * r.w, 3), r(3)),
     "affine on the last axis": lambda r: F.affine(r(), r(r.w, 3), base_axis=3),
     "convolution": lambda r: F.convolution(r(), r(3, r.c, 3, 2), r(3), **r.geometry()),
-    "wide convolution": lambda r: F.convolution(
-        r(r.pick(3, 4), 96, 16, 24), r(100, 96, 3, 3) / 30, pad=(1, 1)
-    ),
     "1x1 convolution": lambda r: F.convolution(r(), r(3, r.c, 1, 1), **r.geometry()),
     "grouped": lambda r: F.convolution(r(), r(4, r.c // 2, 3, 3), group=2, **r.geometry()),
     "channel by channel": lambda r: F.convolution(r(), r(r.c, 1, 3, 3), group=r.c, **r.geometry()),
