@@ -20,5 +20,5 @@ def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarr
     positions.update((name, i) for i, name in enumerate(classes))
     each = np.broadcast_to(np.array(labels, object), count)
     if unknown := [label for label in each if label not in positions]:
-        raise UserError(f"There is no class '{unknown[0]}'. Choose from {list(classes)}.")
+        raise UserError(f"There is no class {unknown[0]!r}. Choose from {list(classes)}.")
     return np.array([positions[label] for label in each])

@@ -63,7 +63,7 @@ def test_labels_by_name_or_position(model, z):
     [
         ({"z": np.zeros((2, 3))}, r"needs \(N, 16\)"),
         ({"labels": "hat"}, "no class 'hat'"),
-        ({"labels": 10}, "no class '10'"),
+        ({"labels": 10}, "no class 10"),
         ({"labels": [1, 2]}, "give one value, or 30"),
         ({"cutoff": 9}, "layers 0 to 4"),
         ({"noise": "loud"}, "no noise mode"),
