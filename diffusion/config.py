@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Optional
 
 from pydantic import Field, model_validator
@@ -32,6 +33,8 @@ class ModelConfig(Architecture):
 
 
 class TrainConfig(Config):
+    former_names: ClassVar[Mapping[str, str]] = {"flip": "mirror"}
+
     batch_size: Count = 16
     """Examples in each iteration."""
     learning_rate: Positive = 0.002
@@ -44,8 +47,8 @@ class TrainConfig(Config):
     """Each entry of the gradient is limited to this; null for no limit."""
     label_dropout: Decay = 0.1
     """Share of the labels hidden from a conditional model, so that it can be guided."""
-    flip: bool = False
-    """Mirror half of the images, left to right."""
+    mirror: bool = False
+    """Flip half of the images left to right. For data that looks as right either way."""
     ema_half_life: Positive = 500_000
     """Half-life of the averaged weights, in examples."""
     ema_ramp: NonNegative = 0.05
@@ -86,7 +89,7 @@ class DiffusionConfig(Experiment):
                 *(f"data.{key}" for key in _changed(self.data, "points")),
                 *(f"model.{key}" for key in _changed(self.model, *_FOR_POINTS)),
                 *["process.path"] * (self.process.path != "generation"),
-                *["train.flip"] * self.train.flip,
+                *["train.mirror"] * self.train.mirror,
             ]
             if for_images:
                 raise ValueError(f"{for_images[0]} is for images, but data.points is set")

@@ -31,6 +31,7 @@ from nnabla_core import (
     move_toward,
     warm_up,
 )
+from nnabla_core.data.batches import mirrored
 from nnabla_core.seeds import random_stream
 
 
@@ -79,10 +80,9 @@ class DiffusionTask(Task):
     def batch(self, iteration: int) -> dict[str, np.ndarray]:
         train, seed, classes = self.config.train, self.config.run.seed, self.recipe.classes
         chosen = batch_indices(len(self.examples), train.batch_size, seed, iteration)
-        flipped, hidden = random_stream(seed, "batch", iteration).random((2, len(chosen)))
-        batch = {"data": self.examples[chosen], "label": np.zeros(len(chosen))}
-        if train.flip:
-            batch["data"][flipped < 0.5] = batch["data"][flipped < 0.5, ..., ::-1]
+        random = random_stream(seed, "batch", iteration)
+        data = mirrored(self.examples[chosen], 0.5 * train.mirror, random)
+        batch, hidden = {"data": data, "label": np.zeros(len(chosen))}, random.random(len(chosen))
         if classes and self.examples.labels is not None:
             labels = self.examples.labels[chosen]
             batch["label"] = np.where(hidden < train.label_dropout, len(classes), labels)

@@ -20,6 +20,7 @@ from nnabla_core import (
     ema_rate,
     fit,
 )
+from nnabla_core.data.batches import mirrored
 from nnabla_core.data.images import open_data
 from nnabla_core.metrics.scorer import Scorer, as_stored
 from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
@@ -132,7 +133,7 @@ class GanTask(Task):
         chosen = batch_indices(len(self.images), size, seed, iteration)
         real, random = self.images[chosen], random_stream(seed, "batch", iteration)
         if self.config.train.mirror:
-            real = np.where(random.random((size, 1, 1, 1)) < 0.5, real[..., ::-1], real)
+            real = mirrored(real, 0.5, random)
         if self.labels is None:  # any inherited classes just add to the latent's variety
             label = random.integers(len(self.model.classes) or 1, size=size)
         else:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnabla_core import Checkpoint, Engine, Scope, UserError, open_checkpoint
-from nnabla_core.run.checkpoint import checkpoint_files
+from nnabla_core.run.folder import begun_run
 from nnabla_gan.architecture import Architecture
 from nnabla_gan.config import GanConfig
 from nnabla_gan.model import AVERAGE
@@ -21,11 +21,10 @@ def inherited_facts(config: GanConfig) -> dict[str, Any] | None:
 
     A run that has begun has them itself, so it resumes even after its source is gone.
     """
-    run = config.run
-    if run.init_from is None:
+    source = config.run.init_from
+    if source is None:
         return None
-    begun = run.dir if run.dir is not None and checkpoint_files(run.dir) else None
-    return open_checkpoint(begun or run.init_from, GanConfig.kind).facts
+    return (begun_run(config) or open_checkpoint(source, GanConfig.kind, header_only=True)).facts
 
 
 def with_architecture(config: GanConfig, architecture: Architecture) -> GanConfig:

@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from nnabla_core import Checkpoint, Engine, Evaluation, Step, Task, UserError, fit
 from nnabla_core.progress import warn
+from nnabla_core.run.checkpoint import under
 from nnabla_core.seeds import random_stream
 from rl_agents.algorithms import ALGORITHMS
 from rl_agents.collector import Collector
@@ -99,12 +100,9 @@ class AgentTask(Task):
         return {**saved, "noise": self.noise.state}
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
-        def under(prefix: str) -> dict[str, np.ndarray]:
-            return {n.removeprefix(prefix): a for n, a in saved.items() if n.startswith(prefix)}
-
-        self.replay.restore(under("replay/"))
+        self.replay.restore(under("replay/", saved))
         self.noise.state = saved["noise"].copy()
-        self.noise.restart(self.collector.restore(under("collector/")))
+        self.noise.restart(self.collector.restore(under("collector/", saved)))
 
     def _sample(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         train = self.config.train

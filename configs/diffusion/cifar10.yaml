@@ -13,5 +13,5 @@ model:
   frequency_shift: 1
   conditional: false
 process: {schedule: linear, prediction: epsilon, variance: large}
-train: {batch_size: 128, learning_rate: 0.0002, warm_up: 5000, flip: true, ema_half_life: 900000}
+train: {batch_size: 128, learning_rate: 0.0002, warm_up: 5000, mirror: true, ema_half_life: 900000}
 eval: {samples: 1000}

@@ -61,6 +61,7 @@ class _Filler:
     ) -> None:
         for key, value in layer.items():
             name, dot, rest = key.partition(".")
+            name = model.former_names.get(name, name)
             if name not in model.model_fields:
                 raise UserError(self._unknown(key, value, prefix))
             value = {Text(rest, key.place): value} if dot else value

@@ -29,6 +29,8 @@ def load_config(
     """`source` is a YAML file or a preset's name; each override is `key=value`."""
     path = None if source is None else _find(str(source), Path())
     layers = [] if path is None else _layers(path, ())
+    if issubclass(model, Experiment) and model.stages:
+        layers = [part for layer in layers for part in _for_stage(layer, model)]
     config = build(model, [*layers, *map(_override, overrides)])
     if isinstance(config, Experiment) and config.run.dir is None:
         name = config.kind if path is None else _run_name(path)
@@ -87,6 +89,15 @@ def _layers(path: Path, extended_by: tuple[Path, ...]) -> list[Mapping[Text, Any
     except UserError as error:
         raise UserError(f"{base.place}: {error}") from None
     return [*_layers(base_path, (*extended_by, path.resolve())), layer]
+
+
+def _for_stage(layer: Mapping[Text, Any], model: type[Experiment]) -> list[Mapping[Text, Any]]:
+    """What the file says to all of its commands, then what it says to this one."""
+    for key, value in layer.items():
+        if key in model.stages and not isinstance(value or {}, dict):
+            raise UserError(f"{key.place}: '{key}' must hold the keys for that command.")
+    common = {key: value for key, value in layer.items() if key not in model.stages}
+    return [common, layer.get(Text(model.stage)) or {}]
 
 
 def _override(argument: str) -> dict[Text, Any]:

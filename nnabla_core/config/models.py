@@ -37,6 +37,16 @@ class Config(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    former_names: ClassVar[Mapping[str, str]] = {}
+    """Old key -> its name today. Commands, files and checkpoints may still use the old one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rename(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {cls.former_names.get(name, name): value for name, value in values.items()}
+
     def changed(self: _C, changes: Mapping[str, Any]) -> _C:
         """A checked copy with other values, as in `changed({"run.steps": 5})`."""
         values = self.model_dump()
@@ -91,6 +101,9 @@ class Experiment(Config):
 
     kind: ClassVar[str] = "custom"
     """Written into checkpoints, so that each package opens only its own."""
+    stages: ClassVar[tuple[str, ...]] = ()
+    """Commands that share their config files. A top-level key named for one holds its own part."""
+    stage: ClassVar[str] = ""
     free_on_resume: ClassVar[tuple[str, ...]] = (
         "run.dir",
         "run.steps",

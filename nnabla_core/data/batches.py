@@ -26,6 +26,12 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return random_stream(seed, "epoch", epoch).permutation(count)
 
 
+def mirrored(images: np.ndarray, probability: float, random: np.random.Generator) -> np.ndarray:
+    """Flip each example along its last axis, with this probability."""
+    flips = random.random((len(images),) + (1,) * (images.ndim - 1)) < probability
+    return np.where(flips, images[..., ::-1], images)
+
+
 def padded(array: np.ndarray, length: int) -> np.ndarray:
     """Fill a short last batch with copies of its last row: a static graph has one batch size."""
     return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")

@@ -134,13 +134,16 @@ def _describe(step: str, solver: Solver, reached: set[str], assigned: set[str]) 
     if both := assigned.intersection(trained):
         raise GraphError(f"Step '{step}' trains and assigns '{min(both)}'. Use two steps.")
     own_fields = fields(solver)[len(fields(Solver)) :]
+    settings = {field.name: getattr(solver, field.name) for field in own_fields}
+    sparse = settings.pop("sparse", False)
     return Update(
         kind="adam" if isinstance(solver, Adam) else "momentum",
-        settings={field.name: getattr(solver, field.name) for field in own_fields},
+        settings=settings,
         weight_decay=solver.weight_decay,
         clip_value=solver.clip_value,
         clip_norm=solver.clip_norm,
         scope=solver.scope.name,
         parameters=parameters,
         trained=trained,
+        sparse=sparse,
     )

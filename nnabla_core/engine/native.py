@@ -112,6 +112,7 @@ class _NativeSolver:
         loss.backward(clear_buffer=True)
         if not np.isfinite(value) or not np.isfinite(self._gradient_norm()):
             return False
+        unused = self._unused_rows() if self.update.sparse else []
         self._clip()
         self.solver.weight_decay(self.update.weight_decay)
         counts = self.backend.counters[self.update.counts]
@@ -121,7 +122,22 @@ class _NativeSolver:
         self.solver.set_learning_rate(rate)
         self.solver.update()
         counts[self.positions] += 1
+        for variable, rows, before in unused:
+            _set(variable, np.where(rows, before, _get(variable)))
         return True
+
+    def _unused_rows(self) -> list[tuple[nn.Variable, np.ndarray, np.ndarray]]:
+        """(a parameter or a slot, the rows that no gradient reached, its contents)."""
+        found = []
+        for name, parameter in self.parameters.items():
+            gradient = parameter.grad.get_data("r")
+            rows = ~gradient.any(tuple(range(1, gradient.ndim)), keepdims=True)
+            if rows.any():
+                names = [name, *self.update.slots(name).values()]
+                found += [
+                    (v, rows, _get(v)) for v in map(self.backend.variables.__getitem__, names)
+                ]
+        return found
 
     def _gradient_norm(self) -> float:
         squares = [F.sum(F.reshape(p.grad, (-1,)) ** 2) for p in self.parameters.values()]

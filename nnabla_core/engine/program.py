@@ -48,6 +48,7 @@ class Update:
     parameters: tuple[str, ...]
     """All that the solver owns, sorted: the order of its vector of update counts."""
     trained: tuple[str, ...]
+    sparse: bool
 
     @property
     def counts(self) -> str:

@@ -55,6 +55,8 @@ class Momentum(Solver):
     """m = momentum * m + rate * gradient; w -= m"""
 
     momentum: float = 0.9
+    sparse: bool = False
+    """Leave alone each row (along axis 0) whose gradient is exactly 0: no decay, no momentum."""
 
 
 def warm_up(schedule: float | Schedule, steps: int) -> Schedule:

@@ -47,7 +47,7 @@ class Checkpoint:
 
     def weights(self, scope: str) -> dict[str, np.ndarray]:
         """One scope's variables by local name, as `Engine.write` takes them."""
-        return _under(f"{scope}/", self.state)
+        return under(f"{scope}/", self.state)
 
     def save(self, path: Path) -> None:
         arrays = {"step": np.asarray(self.step, np.int64)}
@@ -76,18 +76,19 @@ class Checkpoint:
             ) from error
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path, header_only: bool = False) -> Checkpoint:
+    """With `header_only`, `state` and `task` are left empty and unchecked."""
     with path.open("rb") as raw:  # a file that may not be opened is not a damaged one
         try:
             with h5py.File(raw, "r") as file:
-                return _parse(path, file)
+                return _parse(path, file, header_only)
         except UserError:
             raise
         except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
             raise DamagedCheckpoint(f"{path} is damaged or is no checkpoint ({error}).") from error
 
 
-def _parse(path: Path, file: h5py.File) -> Checkpoint:
+def _parse(path: Path, file: h5py.File, header_only: bool) -> Checkpoint:
     if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to "
@@ -95,10 +96,10 @@ def _parse(path: Path, file: h5py.File) -> Checkpoint:
         )
     names: list[str] = []
     file.visit(names.append)
-    arrays = {n: np.asarray(file[n][()]) for n in names if isinstance(file[n], h5py.Dataset)}
-    sums = {name: _array_checksum(value) for name, value in arrays.items()}
-    for name, checksum in sums.items():
-        if checksum != file[name].attrs["sha256"].decode():
+    sums = {n: file[n].attrs["sha256"].decode() for n in names if isinstance(file[n], h5py.Dataset)}
+    arrays = {name: np.asarray(file[name][()]) for name in (["step"] if header_only else sums)}
+    for name, value in arrays.items():
+        if _array_checksum(value) != sums[name]:
             raise DamagedCheckpoint(f"{path} is damaged: '{name}' fails its checksum.")
     texts = {name: bytes(file.attrs[name]).decode() for name in ("kind", "config", "facts")}
     if _file_checksum(texts, sums) != file.attrs["sha256"].decode():
@@ -108,8 +109,8 @@ def _parse(path: Path, file: h5py.File) -> Checkpoint:
         step=int(arrays["step"]),
         config=texts["config"],
         facts=json.loads(texts["facts"]),
-        state=_under("state/", arrays),
-        task=_under("task/", arrays),
+        state=under("state/", arrays),
+        task=under("task/", arrays),
         seconds=float(file.attrs["seconds"]),
         merit=float(file.attrs["merit"]) if "merit" in file.attrs else None,
     )
@@ -125,16 +126,16 @@ def checkpoint_files(run: Path) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.stem[5:]), reverse=True)
 
 
-def newest_whole(run: Path) -> Checkpoint | None:
+def newest_whole(run: Path, header_only: bool = False) -> Checkpoint | None:
     """None if the run has no checkpoint at all. Damaged ones are reported and passed over."""
     problems = []
     for path in checkpoint_files(run):
         try:
-            checkpoint = read_checkpoint(path)
+            checkpoint = read_checkpoint(path, header_only)
         except DamagedCheckpoint as error:
             problems.append(str(error))
             continue
-        for problem in problems:
+        for problem in [] if header_only else problems:  # said once, when the weights are read
             warn(f"{problem} Using {path.name} instead.")
         return checkpoint
     if problems:
@@ -142,12 +143,14 @@ def newest_whole(run: Path) -> Checkpoint | None:
     return None
 
 
-def open_checkpoint(run: str | os.PathLike[str], kind: str | None = None) -> Checkpoint:
+def open_checkpoint(
+    run: str | os.PathLike[str], kind: str | None = None, header_only: bool = False
+) -> Checkpoint:
     """Read a checkpoint file, or the newest whole checkpoint in a run's folder."""
     path = Path(os.path.expanduser(run))
     if not path.exists():
         raise UserError(f"{path} does not exist. Give a run's folder or a checkpoint file.")
-    checkpoint = newest_whole(path) if path.is_dir() else read_checkpoint(path)
+    checkpoint = (newest_whole if path.is_dir() else read_checkpoint)(path, header_only)
     if checkpoint is None:
         raise UserError(
             f"{path} has no checkpoints/step-*.h5. Give a run's folder, or train first."
@@ -157,7 +160,8 @@ def open_checkpoint(run: str | os.PathLike[str], kind: str | None = None) -> Che
     return checkpoint
 
 
-def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, without it."""
     return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
 
 

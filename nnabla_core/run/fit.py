@@ -24,7 +24,7 @@ _E = TypeVar("_E", bound=Experiment)
 def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
     """Train until run.steps, resuming if run.dir holds a checkpoint. Returns the run's folder."""
     run = config.run
-    folder = run.dir or Path("runs", config.kind).resolve()
+    folder = run_folder.folder_of(config)
     with run_folder.claimed(folder):
         task, step, seconds = _prepare(config, folder, make_task)
         if task is None:

@@ -14,10 +14,20 @@ from nnabla_core.config.models import Experiment, flattened
 from nnabla_core.errors import UserError
 from nnabla_core.files import PARTIAL
 from nnabla_core.progress import warn
-from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, checkpoint_path
+from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, checkpoint_path, newest_whole
 
 _LOCK = ".lock"
 _REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
+
+
+def folder_of(config: Experiment) -> Path:
+    return config.run.dir or Path("runs", config.kind).resolve()
+
+
+def begun_run(config: Experiment) -> Checkpoint | None:
+    """The header of the newest checkpoint in run.dir, if this kind of run has begun there."""
+    header = newest_whole(folder_of(config), header_only=True)
+    return header if header is not None and header.kind == config.kind else None
 
 
 @contextlib.contextmanager
@@ -61,7 +71,7 @@ def check_nothing_is_overwritten(folder: Path) -> None:
 
 
 def check_same_training(config: Experiment, checkpoint: Checkpoint) -> None:
-    folder = config.run.dir
+    folder = folder_of(config)
     if checkpoint.kind != config.kind:
         raise UserError(f"{folder} holds a {checkpoint.kind} run. Choose another run.dir.")
     old, new = (dict(flattened(c.model_dump(mode="json"))) for c in (

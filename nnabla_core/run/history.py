@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import math
 import time
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
@@ -35,6 +37,14 @@ class Curve:
 
     def points(self) -> list[tuple[int, float]]:
         return self._kept if self._kept[-1] is self.last else [*self._kept, self.last]
+
+
+def last_record(folder: Path) -> dict[str, Any]:
+    """The last whole line of a run's metrics.jsonl, or nothing."""
+    with (folder / "metrics.jsonl").open("a+b") as file:
+        file.seek(0)
+        last = deque((line for line in file if line.endswith(b"\n")), maxlen=1)
+    return dict(json.loads(last[0])) if last else {}
 
 
 class History:

@@ -24,7 +24,7 @@ from nnabla_core.run.checkpoint import (
 from nnabla_core.run.folder import prune
 from nnabla_core.run.history import History
 from nnabla_core.run.report import write_report
-from nnabla_core.run.task import Task
+from nnabla_core.run.task import Evaluation, Task
 
 
 class Records:
@@ -54,11 +54,12 @@ class Records:
         values["steps_per_second"] = speed
         health = self.task.engine.health()
         values.update({f"skipped/{name}": h.skipped for name, h in health.items() if h.skipped})
-        if evaluate:
-            values.update(self._evaluate(step))
+        evaluation = self.task.evaluate(step) if evaluate else None
+        if evaluation is not None:
+            values.update(self._keep(step, evaluation))
         self.history.add(step, self.seconds, values)
-        if evaluate:
-            self.report(step)
+        if evaluation is not None:
+            self._report(step, evaluation)
         self._last_line = (step, self.seconds)
 
     def save(self, step: int, pruning: bool) -> None:
@@ -66,7 +67,7 @@ class Records:
         if pruning:
             prune(self.folder, self.config.run.keep_checkpoints)
 
-    def report(self, step: int) -> None:
+    def _report(self, step: int, evaluation: Evaluation) -> None:
         engine, speed = self.task.engine, self.history.curves.get("steps_per_second")
         summary = {
             "step": f"{step:,} of {self.config.run.steps:,}",
@@ -80,10 +81,11 @@ class Records:
             if count := scope.parameter_count():
                 summary[f"parameters in {scope.name}"] = f"{count:,}"
         title = f"{self.config.kind}: {self.folder.name}"
-        write_report(self.folder, title, summary, self.history.curves, self._config_text)
+        write_report(
+            self.folder, title, summary, evaluation, self.history.curves, self._config_text
+        )
 
-    def _evaluate(self, step: int) -> dict[str, float]:
-        evaluation = self.task.evaluate(step)
+    def _keep(self, step: int, evaluation: Evaluation) -> dict[str, float]:
         for name, picture in evaluation.pictures.items():
             suffix = "gif" if picture.ndim == 4 else "png"
             save_picture(picture, self.folder / "samples" / f"{name}-{step:08d}.{suffix}")

@@ -6,7 +6,8 @@ import base64
 import io
 import math
 import platform
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from html import escape
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +16,8 @@ from PIL import Image
 
 from nnabla_core.files import atomically, write_text
 from nnabla_core.run.history import Curve
+from nnabla_core.run.results import Table
+from nnabla_core.run.task import Evaluation
 
 _EARLIER_PICTURES = 5
 _LARGEST_SIDE = 1600
@@ -35,9 +38,15 @@ pre { background: #f2f5f8; border-radius: 6px; padding: 1rem; overflow-x: auto; 
 
 
 def write_report(
-    folder: Path, title: str, summary: Mapping[str, str], curves: Mapping[str, Curve], config: str
+    folder: Path,
+    title: str,
+    summary: Mapping[str, str],
+    evaluation: Evaluation,
+    curves: Mapping[str, Curve],
+    config: str,
 ) -> None:
-    parts = [f"<h1>{escape(title)}</h1>", _cards(summary), *_picture_sections(folder / "samples")]
+    parts = [f"<h1>{escape(title)}</h1>", _cards(summary), _results(evaluation.tables)]
+    parts += _picture_sections(folder / "samples")
     if curves:
         _plot(curves, folder / "curves.png")
         chart = _data_url((folder / "curves.png").read_bytes(), "png")
@@ -52,6 +61,24 @@ def write_report(
         f"<title>{escape(title)}</title><style>{_STYLE}</style>"
     )
     write_text(folder / "report.html", "\n".join([head, *parts, "</html>\n"]))
+
+
+def publish_tables(folder: Path, tables: Sequence[Table]) -> None:
+    """Replace the tables in a run's report, for results that arrive after the run has ended."""
+    path = folder / "report.html"
+    page = path.read_text(encoding="utf-8") if path.exists() else _results([])
+    write_text(path, re.sub("(?s)<section>.*?</section>", lambda _: _results(tables), page))
+
+
+def _results(tables: Sequence[Table]) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    parts = []
+    for table in tables:
+        rows = "".join([row(table.columns, "th"), *(row(cells, "td") for cells in table.rows)])
+        parts.append(f"<h2>{escape(table.title)}</h2><table>{rows}</table><p>{escape(table.note)}")
+    return f"<section>{''.join(parts)}</section>"
 
 
 def _cards(values: Mapping[str, str]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nnabla_core.engine.engine import Engine
 from nnabla_core.run.checkpoint import Checkpoint
+from nnabla_core.run.results import Table
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Evaluation:
     """uint8 (H, W, C) becomes a PNG in samples/, and (frames, H, W, C) a GIF."""
     merit: float | None = None
     """If given, the weights with the highest merit so far are kept as best.h5."""
+    tables: Sequence[Table] = ()
+    """Shown at the top of the report."""
 
 
 class Task(Protocol):

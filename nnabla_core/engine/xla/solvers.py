@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnabla_core.engine.program import Update
+from nnabla_core.engine.xla.value import state_order
 
 Arrays = dict[str, jax.Array]
 
@@ -30,8 +31,17 @@ def apply_update(update: Update, state: Arrays, gradients: Arrays, rate: jax.Arr
         names = list(update.slots(name).values())
         own_rate = rates[update.parameters.index(name)]
         move, *slots = rule(gradient, own_rate, *(state[n] for n in names), **update.settings)
-        changed.update({name: state[name] - move, **dict(zip(names, slots))})
+        new = {name: state[name] - move, **dict(zip(names, slots))}
+        if update.sparse:
+            used = _used_rows(gradients[name])
+            new = {key: jnp.where(used, value, state[key]) for key, value in new.items()}
+        changed.update(new)
     return changed
+
+
+def _used_rows(gradient: jax.Array) -> jax.Array:
+    within_a_row = [i for i, axis in enumerate(state_order(gradient.ndim)) if axis != 0]
+    return (gradient != 0).any(within_a_row, keepdims=True)
 
 
 def _clipped(update: Update, gradients: Arrays) -> Arrays:
