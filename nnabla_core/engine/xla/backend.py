@@ -15,19 +15,11 @@ from nnabla_core.cache import cache_folder
 from nnabla_core.engine.backend import Runner
 from nnabla_core.engine.program import Program
 from nnabla_core.engine.xla.lowering import Arrays, check_supported, run_program
+from nnabla_core.engine.xla.target import compiler_options
 from nnabla_core.engine.xla.value import state_order
 from nnabla_core.errors import UserError
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
-
-_COMPILER_OPTIONS: dict[str, Any] = {}
-if jax.__version_info__ >= (0, 6):  # older releases have neither the faults nor the options
-    _COMPILER_OPTIONS = {
-        # Folding a `where` over a transposed constant puts the elements in the wrong places.
-        "xla_disable_hlo_passes": "constant_folding",
-        # The older code generator's loops are faster on these graphs.
-        "xla_cpu_use_fusion_emitters": False,
-    }
 
 
 class XlaBackend:
@@ -75,7 +67,7 @@ class XlaBackend:
         rates = np.zeros((repeat, len(programs)), np.float32)
         with jax.default_device(self._device):
             lowered = jax.jit(function, donate_argnums=0).lower(*arguments(0, example, rates))
-        executable = _COMPILERS.submit(lowered.compile, _COMPILER_OPTIONS)
+        executable = _COMPILERS.submit(lowered.compile, compiler_options(self._device.platform))
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)

@@ -13,7 +13,9 @@ import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla import winograd
 from nnabla_core.engine.xla.sums import expand
+from nnabla_core.engine.xla.target import on_cpu, stored
 
 
 class Geometry(NamedTuple):
@@ -63,17 +65,28 @@ def _xla_convolution(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Arra
     )
 
 
+def _by_winograd(x: Shape, w: jax.Array, geometry: Geometry) -> bool:
+    keeps_size = geometry == Geometry((len(w) // 2,) * 2, (1, 1), (1, 1), 1)
+    return keeps_size and w.dtype == jnp.float32 and winograd.pays(x, w.shape)
+
+
 def _filter_gradient(x: jax.Array, dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    if _by_winograd(x.shape, w, geometry):
+        return winograd.filter_gradient(x, dy, len(w))
     return jax.linear_transpose(lambda w: _xla_convolution(x, w, geometry), w)(dy)[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _dense(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    if _by_winograd(x.shape, w, geometry):
+        return winograd.convolve(x, w)
     return _xla_convolution(x, w, geometry)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _transposed(y: jax.Array, w: jax.Array, geometry: Geometry, shape: Shape) -> jax.Array:
+    if _by_winograd(shape, w, geometry):
+        return winograd.data_gradient(y, w)
     x = jax.ShapeDtypeStruct(shape, y.dtype)
     return jax.linear_transpose(lambda x: _xla_convolution(x, w, geometry), x)(y)[0]
 
@@ -149,12 +162,12 @@ class _Fir(NamedTuple):
 def _fir(x: jax.Array, fir: _Fir) -> jax.Array:
     padding = [(0, 0, 0)] * x.ndim
     padding[fir.axis] = (fir.before, fir.after, fir.up - 1)
-    x = lax.pad(x, jnp.zeros((), x.dtype), padding)
+    x = stored(lax.pad(stored(x), jnp.zeros((), x.dtype), padding))
     terms = [
         tap * lax.slice_in_dim(x, start, start + fir.filtered, fir.down, fir.axis)
         for start, tap in enumerate(fir.taps)
     ]
-    return sum(terms[1:], terms[0])
+    return stored(sum(terms[1:], terms[0]))
 
 
 _fir.defvjp(lambda x, fir: (_fir(x, fir), None), lambda fir, _, dy: (_fir(dy, fir.transposed()),))

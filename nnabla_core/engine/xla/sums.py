@@ -10,14 +10,10 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.target import on_cpu
 
 _SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
 _MOST_ROWS = 64
-
-
-def on_cpu() -> bool:
-    """Whether the program being traced is for a CPU. A GPU has good kernels of its own."""
-    return bool(jax.config.values["jax_default_device"].platform == "cpu")
 
 
 def sum_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
