@@ -22,6 +22,7 @@ setup(
         "numpy>=1.26,<2",
         "scipy>=1.11",
         "filelock>=3.12",
+        "flatbuffers>=23",
         "gymnasium[classic-control]>=1.1",
         "h5py>=3.10",
         "huggingface_hub>=0.25",

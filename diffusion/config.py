@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from diffusion.networks.architecture import Architecture
 from diffusion.processes.settings import ProcessConfig, Sampler
 from nnabla_core import Config, DataConfig, Experiment, RunConfig
-from nnabla_core.config.models import Count, Decay, Natural, NonNegative, Positive
+from nnabla_core.config.models import BatchConfig, Count, Decay, Natural, NonNegative, Positive
 from nnabla_core.metrics.scorer import TrainingScores
 
 _FOR_POINTS = ("widths", "dropout", "cosines_first", "frequency_shift", "conditional")
@@ -32,11 +32,9 @@ class ModelConfig(Architecture):
         return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
 
 
-class TrainConfig(Config):
+class TrainConfig(BatchConfig):
     former_names: ClassVar[Mapping[str, str]] = {"flip": "mirror"}
 
-    batch_size: Count = 16
-    """Examples in each iteration."""
     learning_rate: Positive = 0.002
     """Adam's learning rate."""
     warm_up: Natural = 100
@@ -47,8 +45,6 @@ class TrainConfig(Config):
     """Each entry of the gradient is limited to this; null for no limit."""
     label_dropout: Decay = 0.1
     """Share of the labels hidden from a conditional model, so that it can be guided."""
-    mirror: bool = False
-    """Flip half of the images left to right. For data that looks as right either way."""
     ema_half_life: Positive = 500_000
     """Half-life of the averaged weights, in examples."""
     ema_ramp: NonNegative = 0.05
@@ -70,6 +66,7 @@ class EvalConfig(TrainingScores):
 
 class DiffusionConfig(Experiment):
     kind: ClassVar[str] = "diffusion"
+    shared_batch: ClassVar[str] = "train.batch_size"
     # A run's facts hold the fingerprint of the points, so their file may move.
     free_on_resume: ClassVar[tuple[str, ...]] = (*Experiment.free_on_resume, "data.points")
 

@@ -22,6 +22,7 @@ from nnabla_core import (
     Checkpoint,
     Engine,
     Evaluation,
+    Prefetcher,
     Step,
     Task,
     UserError,
@@ -47,14 +48,16 @@ def train(config: DiffusionConfig) -> Path:
 
 
 def training_step(network: Network, process: Process, config: TrainConfig) -> Step:
-    data = nn.Variable((config.batch_size, *process.shape))
-    given = {"label": nn.Variable((config.batch_size,))}
+    data = nn.Variable((config.part_size, *process.shape))
+    given = {"label": nn.Variable((config.part_size,))}
     if process.path.restores:
         given["degraded"] = nn.Variable(data.shape)
     losses = process.losses(partial(network, **given, training=True), data, given.get("degraded"))
     rate = warm_up(config.learning_rate, config.warm_up)
     solver = Adam(network.scope, rate, clip_value=config.clip_value, clip_norm=config.clip_norm)
-    return Step("train", {"data": data, **given}, losses, losses["loss"], solver)
+    return Step(
+        "train", {"data": data, **given}, losses, losses["loss"], solver, parts=config.accumulate
+    )
 
 
 class DiffusionTask(Task):
@@ -71,11 +74,12 @@ class DiffusionTask(Task):
                 "ema", {"ema_rate": rate}, assigns=[move_toward(self.average, network.scope, rate)]
             ),
         )
+        self.batches = Prefetcher(self.batch)
 
     def advance(self, iteration: int) -> dict[str, Any]:
         train = self.config.train
         rate = ema_rate(iteration, train.ema_half_life / train.batch_size, train.ema_ramp)
-        return self.step(iteration, **self.batch(iteration), ema_rate=rate)
+        return self.step(iteration, **self.batches(iteration), ema_rate=rate)
 
     def batch(self, iteration: int) -> dict[str, np.ndarray]:
         train, seed, classes = self.config.train, self.config.run.seed, self.recipe.classes

@@ -14,13 +14,15 @@ from nnabla.parameter import get_parameter_or_create
 
 from enas.config import ControllerConfig
 from nnabla_core import Adam, Engine, Step, assign_all, constant, detach
+from nnabla_core.graph.ops import joined
 
 _DECISIVE = 1e4  # noise that outweighs any logit
 
 
 class Decisions(Protocol):
-    options: tuple[int, ...]
-    """How many options each decision has."""
+    @property
+    def options(self) -> tuple[int, ...]:
+        """How many options each decision has."""
 
     def decide(self, rollout: Rollout) -> None:
         """Make every decision, in order."""
@@ -47,7 +49,7 @@ class Controller:
             "entropy": F.mean(entropy),
         }
         if rollout.skip_divergences:
-            outputs["skip_penalty"] = F.mean(F.concatenate(*rollout.skip_divergences, axis=1))
+            outputs["skip_penalty"] = F.mean(joined(rollout.skip_divergences))
             loss = loss + config.skip_weight * outputs["skip_penalty"]
         moved = mean_reward + config.baseline_decay * (baseline - mean_reward)
         assigns = [assign_all([(old, moved), (started, constant([1.0]))])]
@@ -121,7 +123,7 @@ class Rollout:
 
     def totals(self) -> tuple[nn.Variable, nn.Variable, nn.Variable]:
         """Decisions (batch, count), and each sample's log-probability and entropy (batch,)."""
-        decisions, log_p, entropy = (F.concatenate(*part, axis=1) for part in zip(*self._records))
+        decisions, log_p, entropy = map(joined, zip(*self._records))
         return decisions, F.sum(log_p, axis=1), F.sum(entropy, axis=1)
 
     def _attention(self, anchors: nn.Variable) -> nn.Variable:

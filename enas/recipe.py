@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TypeVar
 
 import nnabla as nn
@@ -11,7 +12,7 @@ import numpy as np
 
 from enas.config import RetrainConfig, SearchConfig, TrainConfig
 from enas.splits import Part, Splits
-from nnabla_core import Momentum, Scope, UserError, batch_indices, cosine_decay
+from nnabla_core import Momentum, Prefetcher, Scope, UserError, batch_indices, cosine_decay
 from nnabla_core.data.batches import mirrored
 from nnabla_core.pictures import to_unit_range
 from nnabla_core.progress import say
@@ -47,8 +48,14 @@ def solver(scope: Scope, train: TrainConfig, sparse: bool = False) -> Momentum:
             iteration, length = iteration - length, 2 * length
         return cosine_decay(train.learning_rate, length, train.final_rate)(iteration)
 
-    limits = {"weight_decay": train.weight_decay, "clip_norm": train.clip_norm}
-    return Momentum(scope, rate, momentum=train.momentum, sparse=sparse, **limits)
+    return Momentum(
+        scope,
+        rate,
+        weight_decay=train.weight_decay,
+        clip_norm=train.clip_norm,
+        momentum=train.momentum,
+        sparse=sparse,
+    )
 
 
 def cross_entropy(logits: nn.Variable, label: nn.Variable) -> nn.Variable:
@@ -60,7 +67,11 @@ def hits(logits: nn.Variable, label: nn.Variable) -> nn.Variable:
     return 1 - F.top_n_error(logits, F.reshape(label, (-1, 1)))[:, 0]
 
 
-def training_batch(
+def training_batches(part: Part, config: _S) -> Prefetcher[dict[str, np.ndarray]]:
+    return Prefetcher(partial(_training_batch, part, config.train, config.run.seed))
+
+
+def _training_batch(
     part: Part, train: TrainConfig, seed: int, iteration: int
 ) -> dict[str, np.ndarray]:
     chosen = batch_indices(part.size, train.batch_size, seed, iteration)

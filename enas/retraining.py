@@ -115,12 +115,12 @@ class RetrainTask(Task):
         solver = recipe.solver(network.scope, config.train)
         step = Step("train", inputs, {**outputs, "drop_path": drop_rate}, loss, solver)
         self.update = engine.compile(step)
+        self.batches = recipe.training_batches(splits.train, config)
 
     def advance(self, iteration: int) -> dict[str, Any]:
         train = self.config.train
-        batch = recipe.training_batch(self.splits.train, train, self.config.run.seed, iteration)
         drop_rate = train.drop_path * min(iteration / (train.schedule_steps or 1), 1)
-        return self.update(iteration, drop_rate=drop_rate, **batch)
+        return self.update(iteration, drop_rate=drop_rate, **self.batches(iteration))
 
     def evaluate(self, step: int) -> Evaluation:
         """The test images are looked at once, at the end."""

@@ -57,12 +57,12 @@ class SearchTask(Task):
         self.train_child = engine.compile(Step("child", inputs, outputs, loss, solver))
         self.score_child = engine.compile(Step("score", inputs, {"hits": hits}))
         self.controller = Controller(self.space, config.controller, engine)
+        self.batches = recipe.training_batches(splits.train, config)
 
     def advance(self, iteration: int) -> dict[str, Any]:
         seed, rounds = self.config.run.seed, self.config.controller
         child = self.controller.sample(random_stream(seed, "child", iteration))[0]
-        batch = recipe.training_batch(self.splits.train, self.config.train, seed, iteration)
-        outputs = self.train_child(iteration, decisions=child, **batch)
+        outputs = self.train_child(iteration, decisions=child, **self.batches(iteration))
         if (iteration + 1) % rounds.every == 0:
             first = iteration // rounds.every * rounds.updates
             for update in range(first, first + rounds.updates):

@@ -1,25 +1,32 @@
 """Scopes, steps and engines for nnabla graphs, and the loop, config and data around them."""
 
-from nnabla_core import _quiet_nnabla  # noqa: F401
+from importlib.util import find_spec
 
-# isort: split
-
-from nnabla_core.cli import Command, run_command
-from nnabla_core.config.loading import load_config
-from nnabla_core.config.models import Config, DataConfig, Experiment, RunConfig
-from nnabla_core.data.batches import batch_indices
-from nnabla_core.data.images import ImageSet, open_images
-from nnabla_core.engine.engine import Engine
-from nnabla_core.engine.user_graph import compile_graph
+from nnabla_core.engine.saved import SavedProgram
 from nnabla_core.errors import GraphError, RunError, UserError
-from nnabla_core.graph.grad import grad
-from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
-from nnabla_core.graph.scope import Scope, assign_all, move_toward
-from nnabla_core.graph.solvers import Adam, Momentum, cosine_decay, ema_rate, warm_up
-from nnabla_core.graph.step import Step
-from nnabla_core.run.checkpoint import Checkpoint, open_checkpoint
-from nnabla_core.run.fit import fit
-from nnabla_core.run.task import Evaluation, Task
+
+if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
+    from nnabla_core import _quiet_nnabla  # noqa: F401
+
+    # isort: split
+
+    from nnabla_core.cli import Command, run_command
+    from nnabla_core.config.loading import load_config
+    from nnabla_core.config.models import Config, DataConfig, Experiment, RunConfig
+    from nnabla_core.data.batches import batch_indices
+    from nnabla_core.data.images import ImageSet, open_images
+    from nnabla_core.data.prefetch import Prefetcher
+    from nnabla_core.engine.engine import Engine
+    from nnabla_core.engine.user_graph import compile_graph
+    from nnabla_core.graph.grad import grad
+    from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
+    from nnabla_core.graph.scope import Scope, assign_all, move_toward
+    from nnabla_core.graph.solvers import Adam, Momentum, cosine_decay, ema_rate, warm_up
+    from nnabla_core.graph.step import Step
+    from nnabla_core.run.checkpoint import Checkpoint, open_checkpoint
+    from nnabla_core.run.fit import fit
+    from nnabla_core.run.results import Table
+    from nnabla_core.run.task import Evaluation, Task
 
 __all__ = [
     "Adam",
@@ -33,10 +40,13 @@ __all__ = [
     "GraphError",
     "ImageSet",
     "Momentum",
+    "Prefetcher",
     "RunConfig",
     "RunError",
+    "SavedProgram",
     "Scope",
     "Step",
+    "Table",
     "Task",
     "UserError",
     "aligned",

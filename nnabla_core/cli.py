@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
-import platform
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -16,7 +14,9 @@ from typing import Any, Callable
 from nnabla_core.config.fields import keys_of
 from nnabla_core.config.loading import load_config
 from nnabla_core.config.models import Config
+from nnabla_core.engine.cluster import abandon_others
 from nnabla_core.errors import Interrupted, RunError, UserError
+from nnabla_core.memory import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ def run_command(program: str, command: Command, argv: Sequence[str] | None = Non
         _dispatch(program, command, arguments)
     except UserError as error:
         return _fail(str(error), 2)
+    except MemoryError:
+        return _fail("There is not enough memory. Lower the batch size or the model's size.", 1)
     except (RunError, OSError) as error:
         return _fail(str(error), 1)
     except Interrupted as stop:
@@ -67,6 +69,7 @@ def run_command(program: str, command: Command, argv: Sequence[str] | None = Non
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
+        abandon_others(130)
         return 130
     return 0
 
@@ -84,6 +87,7 @@ def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
 
 def _fail(message: str, status: int) -> int:
     print(f"error: {message}", file=sys.stderr)
+    abandon_others(status)
     return status
 
 
@@ -100,16 +104,3 @@ def help_text(program: str, command: Command) -> str:
         lines.append(f"  {key.name}={default}{choices}")
         lines.append(textwrap.indent(textwrap.fill(key.meaning, 90), " " * 6))
     return "\n".join(lines)
-
-
-def keep_freed_memory() -> None:
-    """Tell glibc to reuse freed memory, instead of faulting in new pages on every step.
-
-    This affects the whole process, so commands call it and importing does not.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, -1)  # never
-        mallopt(mmap_max, 0)
-        mallopt(arena_max, 1)

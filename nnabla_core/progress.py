@@ -5,26 +5,44 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm import tqdm
 
 _T = TypeVar("_T")
 _SECONDS_BETWEEN_LINES = 10
+_SILENT = ContextVar("silent", default=False)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """For a process that would only repeat another one."""
+    token = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(token)
 
 
 def say(message: str) -> None:
     """Print a line without breaking a bar."""
-    tqdm.write(message)
-    sys.stdout.flush()
+    if not _SILENT.get():
+        tqdm.write(message)
+        sys.stdout.flush()
 
 
 def warn(message: str) -> None:
-    tqdm.write(f"warning: {message}", file=sys.stderr)
+    if not _SILENT.get():
+        tqdm.write(f"warning: {message}", file=sys.stderr)
 
 
 def progress(items: Iterable[_T], label: str, total: int, start: int = 0) -> Iterator[_T]:
     """Pass `items` on, showing speed and time left. Work that ends quickly shows nothing."""
+    if _SILENT.get():
+        yield from items
+        return
     if sys.stderr.isatty():
         yield from tqdm(
             items, label, total, initial=start, delay=1, dynamic_ncols=True, leave=False

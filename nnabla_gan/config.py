@@ -7,7 +7,15 @@ from typing import Annotated, ClassVar, Literal, Optional
 from pydantic import Field, model_validator
 
 from nnabla_core import Config, DataConfig, Experiment, RunConfig
-from nnabla_core.config.models import Count, Decay, Fraction, Natural, NonNegative, Positive
+from nnabla_core.config.models import (
+    BatchConfig,
+    Count,
+    Decay,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+)
 from nnabla_core.metrics.scorer import TrainingScores
 from nnabla_gan.architecture import Architecture
 
@@ -33,9 +41,7 @@ class ModelConfig(Config):
     """Examples that the discriminator compares; the batch size's nearest divisor is used."""
 
 
-class TrainConfig(Config):
-    batch_size: Count = 16
-    """Images in each iteration."""
+class TrainConfig(BatchConfig):
     generator_rate: Positive = 0.006
     """Adam's learning rate for the generator."""
     discriminator_rate: Positive = 0.006
@@ -44,8 +50,6 @@ class TrainConfig(Config):
     """Adam's decay of the mean gradient."""
     beta2: Decay = 0.99
     """Adam's decay of the mean squared gradient."""
-    mirror: bool = False
-    """Flip half of the real images left to right. For data that looks as right either way."""
     mixing: Fraction = 0.9
     """Probability that a training image is made from two latents."""
     r1_gamma: NonNegative = 0.5
@@ -102,6 +106,7 @@ class EvalConfig(TrainingScores):
 
 class GanConfig(Experiment):
     kind: ClassVar[str] = "stylegan2"
+    shared_batch: ClassVar[str] = "train.batch_size"
 
     run: RunConfig = RunConfig(steps=4000, eval_every=1000, checkpoint_every=1000)
     data: DataConfig = DataConfig()
@@ -121,9 +126,10 @@ class GanConfig(Experiment):
         for key in ("generator_widths", "discriminator_widths"):
             if len(getattr(model, key) or self.sizes) != len(self.sizes):
                 raise ValueError(f"model.{key} needs one number for each of {self.sizes} pixels")
-        if self.adapt.cdc_weight and self.train.batch_size < 3:
+        if self.adapt.cdc_weight and self.train.part_size < 3:
             raise ValueError(
-                "adapt.cdc_weight compares examples: use a train.batch_size of 3 or more"
+                "adapt.cdc_weight compares examples: use a train.batch_size of 3 or more "
+                "for each part of train.accumulate"
             )
         if self.augment.mode == "fixed" and not self.augment.p:
             raise ValueError("augment.mode is fixed, so give augment.p")

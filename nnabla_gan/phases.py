@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import nnabla as nn
@@ -60,12 +61,12 @@ class Phases:
         train, adapt = config.train, config.adapt
         self.G, self.D, self.source, self.train, self.adapt = G, D, source, train, adapt
         self.path_length_mean = state.buffer("path_length_mean", [0.0])
-        self.real = nn.Variable((train.batch_size, *G.architecture.image_shape))
-        self.label = nn.Variable((train.batch_size,))
+        self.real = nn.Variable((train.part_size, *G.architecture.image_shape))
+        self.label = nn.Variable((train.part_size,))
         self.augment = None if config.augment.mode == "off" else Augmenter(config.augment, state)
         self.anchors = self.elastic = None
         if adapt.cdc_weight:
-            rows = min(max(round(adapt.anchor_share * train.batch_size), 1), train.batch_size - 1)
+            rows = min(max(round(adapt.anchor_share * train.part_size), 1), train.part_size - 1)
             self.anchors = Anchors(state, images, G.architecture.latent_size, rows)
         if adapt.ewc_weight and source is not None:
             self.elastic = ElasticWeights(G.scope, source.scope, state)
@@ -83,7 +84,7 @@ class Phases:
         steps.append(self.discriminator())
         if self.train.r1_gamma:
             steps.append(self.r1())
-        return steps
+        return [replace(step, parts=self.train.accumulate) for step in steps]
 
     def generator(self) -> Step:
         draw = self._draw(self.label, self.anchors)
@@ -105,7 +106,7 @@ class Phases:
 
     def path_length(self) -> Step:
         every = self.train.path_length_every
-        fakes = generate(self.G, self._draw(self.label[: max(self.train.batch_size // 2, 1)]))
+        fakes = generate(self.G, self._draw(self.label[: max(self.train.part_size // 2, 1)]))
         lengths = losses.path_lengths(fakes.image, fakes.ws, F.randn(shape=fakes.image.shape))
         penalty, mean = losses.path_length_penalty(lengths, self.path_length_mean)
         return Step(
@@ -119,7 +120,7 @@ class Phases:
         )
 
     def discriminator(self) -> Step:
-        batch = self.train.batch_size
+        batch = self.train.part_size
         fake = detach(generate(self.G, self._draw(self.label, self.anchors)).image)
         images = F.concatenate(self.real, fake, axis=0)
         logits = self._judge(images, F.concatenate(self.label, self.label, axis=0), batches=2)
@@ -134,7 +135,7 @@ class Phases:
         assigns = []
         if self.augment is not None:
             outputs["augment_p"] = self.augment.p[0]
-            assigns = self.augment.steer(outputs["real_sign"], batch)
+            assigns = self.augment.steer(outputs["real_sign"], self.train.batch_size)
         inputs = {"real": self.real, "label": self.label}
         return Step("discriminator", inputs, outputs, loss, self.d_solver, assigns)
 

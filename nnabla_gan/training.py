@@ -14,6 +14,7 @@ from nnabla_core import (
     Engine,
     Evaluation,
     ImageSet,
+    Prefetcher,
     Task,
     UserError,
     batch_indices,
@@ -84,6 +85,7 @@ class GanTask(Task):
             count, size = scoring.images, scoring.feature_size
             self.scorer = Scorer(images, scoring.features, size, count, seed=0, like=engine)
         self.steps = [engine.compile(step) for step in [*self.phases.all(), ema_step(average, G)]]
+        self.batches = Prefetcher(self._batch)
 
     def start(self, source: Checkpoint | None) -> None:
         if source is None:
@@ -97,10 +99,10 @@ class GanTask(Task):
             add_example = engine.compile(phases.fisher(phases.elastic))
             examples = self.config.adapt.fisher_examples
             for index in progress(range(examples), "Fisher information", examples):
-                add_example(index, label=self._batch(index)["label"])
+                add_example(index, label=self._batch(index)["label"][: phases.label.size])
 
     def advance(self, iteration: int) -> dict[str, Any]:
-        train, inputs, outputs = self.config.train, self._batch(iteration), {}
+        train, inputs, outputs = self.config.train, self.batches(iteration), {}
         half_life = train.ema_half_life / train.batch_size
         inputs["ema_rate"] = ema_rate(iteration, half_life, train.ema_ramp)
         for step in self.steps:

@@ -14,6 +14,7 @@ from nnabla.initializer import UniformInitializer
 from nnabla.parameter import get_parameter_or_create
 
 from nnabla_core import Scope
+from nnabla_core.graph.ops import joined
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -106,7 +107,7 @@ class Critics:
         self(nn.Variable((1, features)))  # creates the parameters
 
     def __call__(self, *arguments: nn.Variable) -> list[nn.Variable]:
-        x = F.concatenate(*arguments, axis=1) if len(arguments) > 1 else arguments[0]
+        x = joined(arguments)
         with self.scope:
             values = _perceptron(F.stack(*[x] * self.count), self.hidden, 1)
         return [values[index] for index in range(self.count)]

@@ -52,7 +52,8 @@ def _stack(
     norm: L.Norm,
 ) -> list[nn.Variable]:
     """`layer` gives the terms of its sum."""
-    x, outputs, earlier = L.stem(image, model.channels, model.stem_stride, norm), [], []
+    x, outputs = L.stem(image, model.channels, model.stem_stride, norm), []
+    earlier: list[nn.Variable] = []
     for index in range(depth):
         if index and index in L.reductions(depth):
             earlier = [_halved(output) for output in earlier]

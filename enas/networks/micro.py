@@ -11,6 +11,7 @@ import nnabla.functions as F
 from enas.architectures import Cell, Micro
 from enas.config import NetworkConfig
 from enas.networks import layers as L
+from nnabla_core.graph.ops import joined
 
 SharedEdge = tuple[nn.Variable, Mapping[str, nn.Variable]]
 """The number of the input, and a gate for each operation."""
@@ -88,7 +89,7 @@ def _cell(nodes: list[nn.Variable], cell: Cell, reduces: bool, mode: L.Mode) -> 
                     x = mode.drop_path(_operation(edge.operation, x, stride, mode.norm))
             terms.append(x)
         nodes = [*nodes, F.add2(*terms)]
-    return F.concatenate(*(nodes[number] for number in cell.outputs), axis=1)
+    return joined([nodes[number] for number in cell.outputs])
 
 
 def _operation(name: str, x: nn.Variable, stride: int, norm: L.Norm) -> nn.Variable:
@@ -115,8 +116,7 @@ def _any_cell(nodes: list[nn.Variable], cell: SharedCell) -> nn.Variable:
     for number in range(2, len(nodes)):
         unread = F.mul_n(*(F.not_equal_scalar(source, number) for source in sources))
         parts.append(L.gated(unread, F.reshape(table[number - 2], (width, width, 1, 1))))
-    x = F.relu(F.concatenate(*nodes[2:], axis=1))
-    return L.shared_norm("output", L.convolve(x, F.concatenate(*parts, axis=1)))
+    return L.shared_norm("output", L.convolve(F.relu(joined(nodes[2:])), joined(parts)))
 
 
 def _any_edge(

@@ -84,12 +84,12 @@ class _Filler:
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         dotted = ".".join(str(part) for part in problem["loc"])
         known = [key for key in self.places if f"{dotted}.".startswith(f"{key}.")]
-        if problem["type"] == "missing":
+        if problem["type"] == "missing" and not known:
             return f"The key '{dotted}' is required: add {dotted}=..."
         if not known or (isinstance(problem["input"], dict) and problem["type"] == "value_error"):
             return f"{message}."
         key = max(known, key=len)
-        return f"{self.places[key]}: {key} is {problem['input']!r:.80}; {message}."
+        return f"{self.places[key]}: {dotted} is {problem['input']!r:.80}; {message}."
 
     def _unknown(self, key: Text, value: Any, prefix: str) -> str:
         valid = [known.name for known in keys_of(self.root)]

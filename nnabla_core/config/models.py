@@ -94,6 +94,18 @@ class RunConfig(EngineConfig):
     """End the run once a step has been skipped as not finite this many times in a row."""
     init_from: Optional[FullPath] = None
     """Another run, or a checkpoint file, whose weights a new run starts from."""
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    """Of the convolutions in training. 16 bits pay on a GPU, and are slower on a CPU."""
+    devices: Annotated[int, Field(ge=1, le=64)] = 1
+    """GPUs for each process. StyleGAN2 and diffusion split each batch among all of them."""
+    processes: Optional[Count] = None
+    """Processes that share the run. By default, as many as mpirun or srun started."""
+    rank: Optional[Natural] = None
+    """Which of those processes this is, from 0. Process 0 writes the run's folder."""
+    coordinator: Optional[Annotated[str, Field(pattern=r"^[^:\s]+:\d{1,5}$")]] = None
+    """HOST:PORT, where process 0 waits for the others."""
+    save_program: Optional[FullPath] = None
+    """Do not train: write the next iteration and its state to this .npz, to run without nnabla."""
 
 
 class Experiment(Config):
@@ -101,6 +113,8 @@ class Experiment(Config):
 
     kind: ClassVar[str] = "custom"
     """Written into checkpoints, so that each package opens only its own."""
+    shared_batch: ClassVar[str] = ""
+    """The key of the batch size, if several devices and processes may share a batch."""
     stages: ClassVar[tuple[str, ...]] = ()
     """Commands that share their config files. A top-level key named for one holds its own part."""
     stage: ClassVar[str] = ""
@@ -114,6 +128,11 @@ class Experiment(Config):
         "run.checkpoint_every",
         "run.keep_checkpoints",
         "run.max_skipped",
+        "run.devices",
+        "run.processes",
+        "run.rank",
+        "run.coordinator",
+        "run.save_program",
         "data.path",  # a run's facts hold the images' fingerprint, so they may move
         "data.skip_unreadable",
         "eval",
@@ -121,6 +140,25 @@ class Experiment(Config):
     """Keys and sections that do not alter the training."""
 
     run: RunConfig = RunConfig()
+
+
+class BatchConfig(Config):
+    batch_size: Count = 16
+    """Examples in each iteration, over all processes."""
+    accumulate: Count = 1
+    """Work through each batch in this many parts, to save memory. It is still one update."""
+    mirror: bool = False
+    """Flip half of the real images left to right. For data that looks as right either way."""
+
+    @model_validator(mode="after")
+    def _even_parts(self) -> BatchConfig:
+        if self.batch_size % self.accumulate:
+            raise ValueError("train.batch_size must be a multiple of train.accumulate")
+        return self
+
+    @property
+    def part_size(self) -> int:
+        return self.batch_size // self.accumulate
 
 
 class DataConfig(Config):

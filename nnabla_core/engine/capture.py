@@ -10,14 +10,16 @@ import nnabla as nn
 import numpy as np
 from nnabla._dropout_workaround import _get_dropout_mask
 
-from nnabla_core.engine.program import Node, Program, Update
+from nnabla_core.engine.program import Node, Program, Shape, Update
 from nnabla_core.errors import GraphError
 from nnabla_core.graph.ops import functions_of
 from nnabla_core.graph.solvers import Adam, Momentum, Solver
 from nnabla_core.graph.step import Step
 
 
-def capture(step: Step, state_names: Mapping[nn.Variable, str]) -> Program:
+def capture(
+    step: Step, state_names: Mapping[nn.Variable, str], precision: str = "float32"
+) -> Program:
     """`state_names` says which leaves are state. The rest are inputs or constants."""
     assignments = step.assignments()
     roots = [*step.outputs.values(), *(value for _, value in assignments)]
@@ -43,7 +45,7 @@ def capture(step: Step, state_names: Mapping[nn.Variable, str]) -> Program:
         every=step.every,
         nodes=nodes,
         inputs={name: recorder.numbers[v] for name, v in step.inputs.items()},
-        input_shapes={name: v.shape for name, v in step.inputs.items()},
+        input_shapes={name: _whole(v.shape, step.parts) for name, v in step.inputs.items()},
         state=recorder.state,
         constants=recorder.constants,
         outputs=outputs,
@@ -51,7 +53,13 @@ def capture(step: Step, state_names: Mapping[nn.Variable, str]) -> Program:
         assigns=assigns,
         loss=loss,
         update=update,
+        parts=step.parts,
+        precision="float32" if update is None else precision,
     )
+
+
+def _whole(shape: Shape, parts: int) -> Shape:
+    return (shape[0] * parts, *shape[1:]) if shape else ()
 
 
 def has_data(variable: nn.Variable) -> bool:

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import nnabla as nn
 import numpy as np
 
-from nnabla_core.engine.backend import Backend, Runner
+from nnabla_core.engine.backend import Backend
 from nnabla_core.engine.capture import capture
+from nnabla_core.engine.cluster import ALONE, Cluster
+from nnabla_core.engine.compiled import Compiled
 from nnabla_core.engine.program import Program, Shape
+from nnabla_core.engine.saved import Call, save_program
 from nnabla_core.engine.selection import select_backend
 from nnabla_core.errors import GraphError, UserError
 from nnabla_core.graph.scope import Scope
 from nnabla_core.graph.solvers import Solver
 from nnabla_core.graph.step import Step
 from nnabla_core.seeds import derived_seed
+
+_FIRST_LOSS_SCALE = 2.0**10
 
 
 class Health(NamedTuple):
@@ -34,8 +43,18 @@ class Engine:
     Once a step is compiled the engine has the numbers, so use `read` and `write`, not `.d`.
     """
 
-    def __init__(self, engine: str = "auto", device: str = "auto", seed: int = 0) -> None:
-        self._backend: Backend = select_backend(engine, device, seed)
+    def __init__(
+        self,
+        engine: str = "auto",
+        device: str = "auto",
+        seed: int = 0,
+        precision: str = "float32",
+        cluster: Cluster = ALONE,
+    ) -> None:
+        """`precision` is that of the convolutions in steps with a loss. State is always float32."""
+        self._backend: Backend = select_backend(engine, device, seed, precision, cluster)
+        self.precision, self.cluster, self._seed = precision, cluster, seed
+        self._compiled: WeakSet[Compiled] = WeakSet()
         self._scopes: list[Scope] = []
         self._names: dict[nn.Variable, str] = {}
         self._shapes: dict[str, Shape] = {}
@@ -50,6 +69,17 @@ class Engine:
     @property
     def device(self) -> str:
         return self._backend.device
+
+    @property
+    def description(self) -> str:
+        processes, devices = self.cluster.processes, self.cluster.devices
+        notes = [
+            f"{self.name} on {self.device}",
+            *[f"{processes} processes"] * (processes > 1),
+            *[f"{devices} devices for each process"] * (devices > 1),
+            *[self.precision] * (self.precision != "float32"),
+        ]
+        return ", ".join(notes)
 
     def add(self, scope: Scope) -> Scope:
         """Make a scope's variables, present and future, part of this engine's state."""
@@ -69,12 +99,31 @@ class Engine:
         With `repeat`, a call runs that many iterations, and each input has one more axis.
         """
         self._adopt_variables()
-        programs = [capture(step, self._names) for step in steps]
-        shapes = _input_shapes(programs)
+        programs = [capture(step, self._names, self.precision) for step in steps]
         for step, program in zip(steps, programs):
             self._add_training_state(step, program)
         runner = self._backend.compile(steps, programs, repeat or 1)
-        return Compiled(steps, shapes, repeat, runner)
+        schedules = [step.solver.rate_at if step.solver else None for step in steps]
+        self._compiled.add(compiled := Compiled(programs, schedules, repeat, runner))
+        return compiled
+
+    @contextmanager
+    def saving_program(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Save the present state and the calls made inside, for a `SavedProgram` to repeat."""
+        state, calls = self.read(), []
+
+        def note(compiled: Compiled, iteration: int, inputs: Mapping[str, Any]) -> None:
+            arrays = {name: np.array(value, np.float32) for name, value in inputs.items()}
+            calls.append(Call(compiled, iteration, arrays))
+
+        for compiled in self._compiled:
+            compiled.listener = note
+        try:
+            yield
+        finally:
+            for compiled in self._compiled:
+                compiled.listener = None
+        save_program(Path(path), calls, state, self._seed)
 
     def shapes(self, scope: Scope | None = None) -> dict[str, Shape]:
         """The state of one scope by local name, or all state by full name."""
@@ -109,6 +158,15 @@ class Engine:
         read = self._backend.read
         return {name: Health(*read(p.health).tolist()) for name, p in self._training.items()}
 
+    def loss_scales(self) -> dict[str, float]:
+        """In float16, for each step with a loss, by name."""
+        scales = {name: p.loss_scale for name, p in self._training.items() if p.loss_scale}
+        return {name: float(self._backend.read(state)[0]) for name, state in scales.items()}
+
+    def gather(self, numbers: list[int]) -> Any:
+        """A row of 32-bit numbers from each device of each process. All of them must call it."""
+        return self._backend.gather(numbers)
+
     def wait(self) -> None:
         """Calls may return before their work is done. This returns after it."""
         self._backend.wait()
@@ -128,66 +186,21 @@ class Engine:
         if self._solvers.setdefault(update.scope, step.solver) is not step.solver:
             raise GraphError(f"{step.solver.scope} has two solvers. Let its steps share one.")
         self._training[step.name] = program
-        self._create(program.health, (len(Health._fields),), np.int32)
-        self._create(update.counts, (len(update.parameters),), np.int32)
+        self._create(program.health, np.zeros(len(Health._fields), np.int32))
+        self._create(update.counts, np.zeros(len(update.parameters), np.int32))
+        if program.loss_scale:
+            self._create(program.loss_scale, np.array([_FIRST_LOSS_SCALE, 0], np.float32))
         for parameter in update.parameters:
             for name in update.slots(parameter).values():
-                self._create(name, self._shapes[parameter], np.float32)
+                self._create(name, np.zeros(self._shapes[parameter], np.float32))
 
-    def _create(self, name: str, shape: Shape, dtype: type) -> None:
+    def _create(self, name: str, first: np.ndarray) -> None:
         if name not in self._shapes:
-            self._shapes[name] = shape
-            self._backend.write(name, np.zeros(shape, dtype))
-        elif self._shapes[name] != shape:
+            self._shapes[name] = first.shape
+            self._backend.write(name, first)
+        elif self._shapes[name] != first.shape:
             raise GraphError(f"'{name}' changed: build all of a solver's networks, then compile.")
-
-
-class Compiled:
-    """`compiled(iteration, **inputs)` gives the outputs of the steps that ran, by name.
-
-    They may still be on the device: `float` or `np.asarray` fetches one.
-    Random draws depend only on the engine's seed, the iteration and the step's name.
-    """
-
-    def __init__(
-        self, steps: Sequence[Step], shapes: dict[str, Shape], repeat: int | None, runner: Runner
-    ) -> None:
-        self.shapes = shapes
-        self._steps, self._runner, self._count = steps, runner, repeat or 1
-        self._leading = () if repeat is None else (repeat,)
-
-    def __call__(self, iteration: int = 0, /, **inputs: Any) -> dict[str, Any]:
-        if inputs.keys() != self.shapes.keys():
-            raise UserError(f"Expected the inputs {sorted(self.shapes)}, got {sorted(inputs)}.")
-        iterations = range(iteration, iteration + self._count)
-        due = [any(i % step.every == 0 for i in iterations) for step in self._steps]
-        if not any(due):
-            return {}
-        arrays = {name: self._checked(name, value) for name, value in inputs.items()}
-        rates = [[s.solver.rate_at(i) if s.solver else 0 for s in self._steps] for i in iterations]
-        results = self._runner(iteration, arrays, np.array(rates, np.float32))
-        return {n: v for ran, result in zip(due, results) if ran for n, v in result.items()}
-
-    def _checked(self, name: str, value: Any) -> np.ndarray:
-        # A copy, because the call may still be running when the caller reuses its array.
-        array, shape = np.array(value, np.float32), self.shapes[name]
-        if array.shape != self._leading + shape:
-            raise UserError(
-                f"Input '{name}' has shape {array.shape}; the graph needs {self._leading + shape}."
-            )
-        return array.reshape(self._count, *shape)
 
 
 def _prefix(scope: Scope | None) -> str:
     return "" if scope is None else f"{scope.name}/"
-
-
-def _input_shapes(programs: Iterable[Program]) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {}
-    for program in programs:
-        for name, shape in program.input_shapes.items():
-            if shapes.setdefault(name, shape) != shape:
-                raise GraphError(
-                    f"Input '{name}' is {shapes[name]} in one step, {shape} in another."
-                )
-    return shapes

@@ -53,6 +53,9 @@ class NativeBackend:
 
         return run
 
+    def gather(self, numbers: list[int]) -> np.ndarray:
+        return np.array([numbers])
+
     def wait(self) -> None:
         """nnabla's calls have finished by the time that their outputs are read."""
 
@@ -66,29 +69,49 @@ class _NativeStep:
         self.loss = None if step.loss is None else _kept(step.loss)
         roots = [*self.outputs.values(), *(new for _, new in assignments)]
         self.forward = F.sink(*(roots if self.loss is None else [self.loss, *roots]))
+        self.solver = _NativeSolver(backend, program.update) if program.update else None
+        self.overwritten = [backend.variables[name] for name in program.overwritten()]
+        self.new_values = [*(new for _, new in assignments), *self.overwritten]
         # Unlinked, or running the assigns would repeat the forward pass and its random draws.
         unlinked = [(old, new.get_unlinked_variable()) for old, new in assignments]
         self.assigns = assign_all(unlinked) if unlinked else None
-        self.solver = _NativeSolver(backend, program.update) if program.update else None
-        self.overwritten = program.overwritten() if program.update else []
 
     def run(self, inputs: Mapping[str, np.ndarray], rate: float) -> dict[str, np.ndarray]:
-        for name, variable in self.step.inputs.items():
-            _set(variable, inputs[name])
-        before = {name: self.backend.read(name) for name in self.overwritten}
-        self.forward.forward(clear_no_need_grad=self.loss is not None, clear_buffer=not self.loss)
-        outputs = {name: _get(variable) for name, variable in self.outputs.items()}
-        if self.solver is not None:
-            finite = self.solver.minimise(self.loss, rate)
+        if self.solver is None:
+            outputs, finite = self._forward(inputs), True
+        else:
+            before = [_get(variable) for variable in self.overwritten]
+            self.solver.zero_gradients()
+            outputs, loss = self._accumulate(inputs, before)
+            finite = self.solver.minimise(loss, rate)
             health = self.backend.counters[self.program.health]
             health[:] = health[0] + 1, health[1] + (not finite), 0 if finite else health[2] + 1
             if not finite:
-                for name, value in before.items():
-                    self.backend.write(name, value)
-                return outputs
-        if self.assigns is not None:
+                _set_all(self.overwritten, before)
+        if finite and self.assigns is not None:
             self.assigns.forward()
         return outputs
+
+    def _forward(self, inputs: Mapping[str, np.ndarray], part: int = 0) -> dict[str, np.ndarray]:
+        for name, variable in self.step.inputs.items():
+            _set(variable, inputs[name][part :: self.step.parts] if variable.ndim else inputs[name])
+        self.forward.forward(clear_no_need_grad=self.loss is not None, clear_buffer=not self.loss)
+        return {name: _get(variable) for name, variable in self.outputs.items()}
+
+    def _accumulate(
+        self, inputs: Mapping[str, np.ndarray], before: list[np.ndarray]
+    ) -> tuple[dict[str, np.ndarray], float]:
+        """Forward and backward on each part. Returns the mean outputs and the mean loss."""
+        assert self.loss is not None
+        parts, outputs, values = self.step.parts, [], []
+        for part in range(parts):
+            _set_all(self.overwritten, before)
+            outputs.append(self._forward(inputs, part))
+            values.append([_get(variable) for variable in (self.loss, *self.new_values)])
+            self.loss.backward(1 / parts, clear_buffer=True)
+        loss, *new_values = (np.mean(each, axis=0) for each in zip(*values))
+        _set_all(self.new_values, new_values)
+        return {name: np.mean([o[name] for o in outputs], axis=0) for name in self.outputs}, loss
 
 
 class _NativeSolver:
@@ -104,13 +127,13 @@ class _NativeSolver:
         for name, state in self.states.items():
             state.pstate = {slot: backend.variables[n] for slot, n in update.slots(name).items()}
 
-    def minimise(self, loss: nn.Variable, rate: float) -> bool:
-        """Update the parameters, unless the loss or the gradient is not finite."""
+    def zero_gradients(self) -> None:
         for parameter in self.parameters.values():
             parameter.grad.fill(0)  # unlike zero_grad, this never makes the solver pass it over
-        value = _get(loss)
-        loss.backward(clear_buffer=True)
-        if not np.isfinite(value) or not np.isfinite(self._gradient_norm()):
+
+    def minimise(self, loss: float, rate: float) -> bool:
+        """Update the parameters, unless the loss or the gradient is not finite."""
+        if not np.isfinite(loss) or not np.isfinite(self._gradient_norm()):
             return False
         unused = self._unused_rows() if self.update.sparse else []
         self._clip()
@@ -161,3 +184,8 @@ def _get(variable: nn.Variable) -> np.ndarray:
 
 def _set(variable: nn.Variable, value: np.ndarray) -> None:
     variable.data.get_data("w", np.float32)[...] = value
+
+
+def _set_all(variables: Sequence[nn.Variable], values: Sequence[np.ndarray]) -> None:
+    for variable, value in zip(variables, values):
+        _set(variable, value)

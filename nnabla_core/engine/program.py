@@ -66,6 +66,7 @@ class Program:
     nodes: tuple[Node, ...]
     inputs: dict[str, int]
     input_shapes: dict[str, Shape]
+    """Of the whole batch, all its parts together."""
     state: dict[str, int]
     constants: dict[int, np.ndarray]
     outputs: dict[str, int]
@@ -73,11 +74,18 @@ class Program:
     assigns: dict[str, int]
     loss: int | None
     update: Update | None
+    parts: int
+    precision: str
 
     @property
     def health(self) -> str:
         """The state that counts this step's (runs, skips, skips in a row)."""
         return f"health/{self.name}"
+
+    @property
+    def loss_scale(self) -> str | None:
+        """In float16, the state that holds (the loss's scale, finite steps since it changed)."""
+        return f"solver/loss_scale/{self.name}" if self.precision == "float16" else None
 
     def overwritten(self) -> list[str]:
         """State that the forward pass itself changes, such as batch-norm statistics."""
@@ -90,4 +98,4 @@ class Program:
         if self.update is not None:
             names |= {self.health, self.update.counts, *self.update.trained}
             names |= {n for p in self.update.trained for n in self.update.slots(p).values()}
-        return names
+        return names | {self.loss_scale} if self.loss_scale else names

@@ -8,23 +8,34 @@ import nnabla as nn
 from nnabla.ext_utils import get_extension_context
 
 from nnabla_core.engine.backend import Backend
+from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.native import NativeBackend
 from nnabla_core.errors import UserError
 
 
-def select_backend(engine: str, device: str, seed: int) -> Backend:
+def select_backend(
+    engine: str, device: str, seed: int, precision: str = "float32", cluster: Cluster = ALONE
+) -> Backend:
     if engine not in ("auto", "xla", "nnabla"):
         raise UserError(f"There is no engine '{engine}'. Choose auto, xla or nnabla.")
     if device not in ("auto", "cpu", "cuda"):
         raise UserError(f"There is no device '{device}'. Choose auto, cpu or cuda.")
+    if precision not in ("float32", "bfloat16", "float16"):
+        raise UserError(
+            f"There is no precision '{precision}'. Choose float32, bfloat16 or float16."
+        )
     if engine == "auto":
         engine = "nnabla" if device != "cpu" and _only_nnabla_has_a_gpu() else "xla"
     if engine == "nnabla":
+        if cluster.size > 1 or precision != "float32":
+            wish = f"share a run among {cluster.size} processes or devices"
+            wish = wish if cluster.size > 1 else f"train in {precision}"
+            raise UserError(f"The nnabla engine cannot {wish}. Choose run.engine=xla.")
         return NativeBackend(_use_nnabla_device(device), seed)
 
     from nnabla_core.engine.xla.backend import XlaBackend  # the nnabla engine never loads JAX
 
-    return XlaBackend(device, seed)
+    return XlaBackend(device, seed, cluster)
 
 
 def _only_nnabla_has_a_gpu() -> bool:

@@ -10,7 +10,7 @@ import nnabla as nn
 import numpy as np
 
 from nnabla_core.engine.capture import capture, has_data
-from nnabla_core.engine.engine import Compiled
+from nnabla_core.engine.compiled import Compiled
 from nnabla_core.engine.selection import select_backend
 from nnabla_core.graph.ops import functions_of
 from nnabla_core.graph.step import Step
@@ -47,7 +47,7 @@ def compile_graph(
                 sent[name] = contents.copy()
 
     refresh()
-    compiled = Compiled([step], program.input_shapes, None, backend.compile([step], [program], 1))
+    compiled = Compiled([program], [None], None, backend.compile([step], [program], 1))
     overwritten, calls = program.overwritten(), itertools.count()
 
     def run(**arrays: Any) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import nnabla as nn
@@ -26,6 +27,11 @@ def watch(x: nn.Variable) -> nn.Variable:
 def aligned(x: nn.Variable, other: nn.Variable) -> nn.Variable:
     """Append axes of length 1 to `x`: binary operators need equal ranks."""
     return F.reshape(x, x.shape + (1,) * (other.ndim - x.ndim))
+
+
+def joined(parts: Sequence[nn.Variable]) -> nn.Variable:
+    """Concatenate along axis 1. F.concatenate refuses a single part."""
+    return F.concatenate(*parts, axis=1) if len(parts) > 1 else parts[0]
 
 
 def sum_per_example(x: nn.Variable) -> nn.Variable:

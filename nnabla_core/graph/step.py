@@ -28,6 +28,9 @@ class Step:
     """Results of F.assign, `assign_all` or `move_toward`."""
     every: int = 1
     """The step runs on the iterations that are multiples of this."""
+    parts: int = 1
+    """Gradient accumulation. Each input, unless a scalar, is given with this many times its
+    variable's rows. The gradient, the outputs and the assigned values are means over the parts."""
 
     def __post_init__(self) -> None:
         if (self.loss is None) != (self.solver is None):
@@ -38,6 +41,10 @@ class Step:
             )
         if self.every < 1:
             raise GraphError(f"Step '{self.name}' has every={self.every}: use 1 or more.")
+        if self.parts < 1 or (self.parts > 1 and self.loss is None):
+            raise GraphError(
+                f"Step '{self.name}' has parts={self.parts}: use 1, or more with a loss."
+            )
 
     def assignments(self) -> list[tuple[nn.Variable, nn.Variable]]:
         """(variable, new value) for each F.assign in `assigns`."""

@@ -54,6 +54,7 @@ class Records:
         values["steps_per_second"] = speed
         health = self.task.engine.health()
         values.update({f"skipped/{name}": h.skipped for name, h in health.items() if h.skipped})
+        values.update({f"loss_scale/{n}": s for n, s in self.task.engine.loss_scales().items()})
         evaluation = self.task.evaluate(step) if evaluate else None
         if evaluation is not None:
             values.update(self._keep(step, evaluation))
@@ -72,7 +73,7 @@ class Records:
         summary = {
             "step": f"{step:,} of {self.config.run.steps:,}",
             "time": str(timedelta(seconds=round(self.seconds))),
-            "engine": f"{engine.name} on {engine.device}",
+            "engine": engine.description,
         }
         if speed is not None:
             rates = [rate for _, rate in speed.points()]
@@ -112,3 +113,17 @@ class Records:
         except DamagedCheckpoint as error:
             warn(f"{error} The next evaluation will replace it.")
         return -math.inf if merit is None else merit
+
+
+class Onlooker:
+    """Stands in for Records in the processes that write nothing."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def log(self, step: int, outputs: Mapping[str, Any], evaluate: bool) -> None:
+        if evaluate:  # its steps need every process
+            self.task.evaluate(step)
+
+    def save(self, step: int, pruning: bool) -> None:
+        """Process 0 has the same state."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -13,11 +13,16 @@ import numpy as np
 
 from nnabla_core.cache import cache_folder
 from nnabla_core.engine.backend import Runner
+from nnabla_core.engine.cluster import ALONE, Cluster
+from nnabla_core.engine.compiled import input_shapes
 from nnabla_core.engine.program import Program
-from nnabla_core.engine.xla.lowering import Arrays, check_supported, run_program
-from nnabla_core.engine.xla.target import compiler_options
+from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.engine.xla.lowering import Arrays, check_supported
+from nnabla_core.engine.xla.steps import run_iterations
+from nnabla_core.engine.xla.target import compiler_options, tracing_for
+from nnabla_core.engine.xla.traces import traced
 from nnabla_core.engine.xla.value import state_order
-from nnabla_core.errors import UserError
+from nnabla_core.errors import RunError
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
 
@@ -25,9 +30,9 @@ _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python tra
 class XlaBackend:
     name = "xla"
 
-    def __init__(self, device: str, seed: int) -> None:
-        self._device = _find_device(device)
-        self.device = "cpu" if self._device.platform == "cpu" else "cuda"
+    def __init__(self, device: str, seed: int, cluster: Cluster = ALONE) -> None:
+        self._devices = Devices(device, cluster)
+        self.device = "cpu" if self._devices.platform == "cpu" else "cuda"
         self.seed = seed
         self.state: Arrays = {}
         self._running: jax.Array | None = None
@@ -44,34 +49,42 @@ class XlaBackend:
         return stored.transpose(np.argsort(state_order(stored.ndim)).tolist()).copy()
 
     def write(self, name: str, value: np.ndarray) -> None:
-        stored = value.transpose(state_order(value.ndim)).copy()
-        self.state[name] = jax.device_put(stored, self._device)
+        self.state[name] = self._devices.put(value.transpose(state_order(value.ndim)).copy())
 
     def compile(self, steps: Any, programs: Sequence[Program], repeat: int) -> Runner:
         for program in programs:
             check_supported(program)
+        devices = self._devices
         written = sorted({name for program in programs for name in program.written()})
         fixed = sorted({name for program in programs for name in program.state} - set(written))
-        shapes = {name: s for program in programs for name, s in program.input_shapes.items()}
 
         def arguments(first: int, inputs: Any, rates: np.ndarray) -> tuple[Any, ...]:
             states = ([self.state[name] for name in names] for names in (written, fixed))
-            return (*states, inputs, rates, np.array([self.seed, first], np.uint32))
+            clock = np.array([self.seed, first], np.uint32)
+            if devices.mesh is None:
+                return (*states, inputs, rates, clock)
+            inputs = {n: devices.put(x, devices.split(x.shape, 1)) for n, x in inputs.items()}
+            return (*states, inputs, devices.put(rates), devices.put(clock))
 
         def function(changing: Any, constant: Any, *rest: Any) -> tuple[Any, ...]:
             states = dict(zip(written, changing)), dict(zip(fixed, constant))
-            state, outputs = _run_repeats(programs, *states, *rest)
+            state, outputs = run_iterations(programs, *states, *rest)
             return [state[name] for name in written], outputs, jnp.zeros(())
 
-        example = {n: jax.ShapeDtypeStruct((repeat, *s), np.float32) for n, s in shapes.items()}
-        rates = np.zeros((repeat, len(programs)), np.float32)
-        with jax.default_device(self._device):
-            lowered = jax.jit(function, donate_argnums=0).lower(*arguments(0, example, rates))
-        executable = _COMPILERS.submit(lowered.compile, compiler_options(self._device.platform))
+        blank = {n: np.zeros((repeat, *s), np.float32) for n, s in input_shapes(programs).items()}
+        example = arguments(0, blank, np.zeros((repeat, len(programs)), np.float32))
+        with tracing_for(devices):
+            if devices.mesh is None:
+                jitted = jax.jit(traced(function, example, programs, self.device), donate_argnums=0)
+            else:
+                jitted = jax.jit(function, donate_argnums=0, out_shardings=devices.everywhere)
+            lowered = jitted.lower(*example)
+        executable = _COMPILERS.submit(lowered.compile, compiler_options(devices.platform))
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)
-            new, outputs, done = executable.result()(*given)
+            with self._explained():
+                new, outputs, done = executable.result()(*given)
             self.state.update(zip(written, new))
             # Stay one call ahead of the device, and no more: the host prepares the next batch
             # meanwhile, and a signal never waits behind a queue of steps.
@@ -82,49 +95,30 @@ class XlaBackend:
 
         return run
 
+    def gather(self, numbers: list[int]) -> Any:
+        with self._explained():
+            return self._devices.gather(numbers)
+
     def wait(self) -> None:
         if self._running is not None:
-            self._running.block_until_ready()
+            with self._explained():
+                self._running.block_until_ready()
 
-
-def _find_device(device: str) -> Any:
-    try:
-        return jax.local_devices(backend=None if device == "auto" else device)[0]
-    except RuntimeError as error:
-        raise UserError(
-            "The XLA engine found no GPU. It needs an NVIDIA GPU, its driver and JAX's CUDA "
-            "build (pip install '.[xla-cuda]'). Or choose the device cpu."
-        ) from error
-
-
-def _run_repeats(
-    programs: Sequence[Program],
-    changing: Arrays,
-    fixed: Arrays,
-    inputs: Arrays,
-    rates: jax.Array,
-    clock: jax.Array,
-) -> tuple[Arrays, list[Arrays]]:
-    called_only_when_due = len(programs) == len(rates) == 1
-
-    def one_iteration(carry: Any, given: Any) -> tuple[Any, None]:
-        (state, outputs), (iteration, inputs, rates) = carry, given
-        now = jnp.stack([clock[0], iteration])
-        latest = []
-        for program, rate, previous in zip(programs, rates, outputs):
-            run = partial(run_program, program, {**fixed, **state}, inputs, rate, now)
-            if program.every == 1 or called_only_when_due:
-                changed, result = run()
-            else:
-                idle = {name: state[name] for name in program.written()}, previous
-                due = iteration % program.every == 0
-                changed, result = jax.lax.cond(due, run, partial(tuple, idle))
-            state = {**state, **changed}
-            latest.append(result)
-        return (state, latest), None
-
-    blank = [{n: jnp.zeros(s) for n, s in p.output_shapes.items()} for p in programs]
-    timeline = clock[1] + jnp.arange(len(rates), dtype=jnp.uint32), inputs, rates
-    if len(rates) == 1:
-        return one_iteration((changing, blank), jax.tree.map(lambda x: x[0], timeline))[0]
-    return jax.lax.scan(one_iteration, (changing, blank), timeline)[0]
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """The two failures that are no fault of the program."""
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            first_line = str(error).partition("\n")[0]
+            if "RESOURCE_EXHAUSTED" in first_line or "Out of memory" in first_line:
+                raise RunError(
+                    f"A step does not fit in memory ({first_line}). Lower train.batch_size or, "
+                    "where there is that key, raise train.accumulate."
+                ) from error
+            if self._devices.cluster.processes > 1:
+                raise RunError(
+                    f"Lost another process of this run ({first_line:.200}). The same command "
+                    "resumes from the last checkpoint."
+                ) from error
+            raise

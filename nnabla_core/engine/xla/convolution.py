@@ -35,7 +35,10 @@ def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray |
         )
     if geometry.groups == x.shape[-1] == w.shape[-1]:
         taps = None if known is None or max(geometry.dilation) > 1 else _separable_taps(known)
-        return _depthwise(x, w, geometry) if taps is None else _blur(x, taps, geometry)
+        if taps is not None:
+            return _blur(x, taps, geometry)
+        if on_cpu():
+            return _depthwise(x, w, geometry)
     return _dense(x, w, geometry)
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.target import on_cpu
+from nnabla_core.engine.xla.target import on_cpu, on_one_device
 
 _SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
 _MOST_ROWS = 64
@@ -44,7 +44,8 @@ def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
     first, last = axes[0], axes[-1] + 1
     outer, length, inner = (math.prod(s) for s in (large[:first], large[first:last], large[last:]))
     adjacent = math.prod(small[first:last]) == 1
-    if x.size < _SMALL or not adjacent or not on_cpu() or (inner > 1 and outer > _MOST_ROWS):
+    rows_are_cheap = inner == 1 or outer == 1 or (outer <= _MOST_ROWS and on_one_device())
+    if x.size < _SMALL or not (adjacent and on_cpu() and rows_are_cheap):
         return x.sum(axes, keepdims=True)
     if inner == 1:
         total = x.reshape(outer, length) @ jnp.ones(length, x.dtype)

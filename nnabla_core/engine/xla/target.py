@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
+
+from nnabla_core.engine.xla.devices import Devices
 
 # Older releases have no public barrier, and neither the options nor the faults below.
 HAS_BARRIERS = jax.__version_info__ >= (0, 6)
 
 
+_DEVICES: ContextVar[Devices] = ContextVar("devices")
+
+
+@contextmanager
+def tracing_for(devices: Devices) -> Iterator[None]:
+    token = _DEVICES.set(devices)
+    try:
+        with jax.default_device(devices.first):
+            yield
+    finally:
+        _DEVICES.reset(token)
+
+
 def on_cpu() -> bool:
     """Whether the program being traced is for a CPU. A GPU has good kernels of its own."""
-    return bool(jax.config.values["jax_default_device"].platform == "cpu")
+    return bool(_DEVICES.get().platform == "cpu")
+
+
+def on_one_device() -> bool:
+    return _DEVICES.get().mesh is None
+
+
+def among_devices(x: jax.Array, axis: int) -> jax.Array:
+    """Ask that x be split along this axis. That moves the work, and changes no result."""
+    if on_one_device():
+        return x
+    return jax.lax.with_sharding_constraint(x, _DEVICES.get().split(x.shape, axis))
 
 
 def compiler_options(platform: str) -> dict[str, Any]:

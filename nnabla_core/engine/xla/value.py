@@ -82,6 +82,9 @@ class Value:
     def holding(self, data: jax.Array) -> Value:
         return Value(data, self.order)
 
+    def cast(self, dtype: Any) -> Value:
+        return self if self.data.dtype == dtype else replace(self, data=self.data.astype(dtype))
+
     def stopped(self) -> Value:
         return replace(self, data=jax.lax.stop_gradient(self.data))
 

@@ -1,0 +1,72 @@
+"""The callable that an engine makes from steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Callable
+
+import numpy as np
+
+from nnabla_core.engine.backend import Runner
+from nnabla_core.engine.program import Program, Shape
+from nnabla_core.errors import GraphError, UserError
+
+Schedule = Callable[[int], float]
+
+
+class Compiled:
+    """`compiled(iteration, **inputs)` gives the outputs of the steps that ran, by name.
+
+    They may still be on the device: `float` or `np.asarray` fetches one.
+    Random draws depend only on the engine's seed, the iteration and the step's name.
+    """
+
+    def __init__(
+        self,
+        programs: Sequence[Program],
+        schedules: Sequence[Schedule | None],
+        repeat: int | None,
+        runner: Runner,
+    ) -> None:
+        self.programs, self.repeat, self.shapes = programs, repeat, input_shapes(programs)
+        self.listener: Callable[[Compiled, int, dict[str, Any]], None] | None = None
+        self._schedules, self._runner, self._count = schedules, runner, repeat or 1
+        self._leading = () if repeat is None else (repeat,)
+
+    def __call__(self, iteration: int = 0, /, **inputs: Any) -> dict[str, Any]:
+        if inputs.keys() != self.shapes.keys():
+            raise UserError(f"Expected the inputs {sorted(self.shapes)}, got {sorted(inputs)}.")
+        if self.listener is not None:
+            self.listener(self, iteration, inputs)
+        iterations = range(iteration, iteration + self._count)
+        due = [any(i % program.every == 0 for i in iterations) for program in self.programs]
+        if not any(due):
+            return {}
+        arrays = {name: self._checked(name, value) for name, value in inputs.items()}
+        rates = np.array([self.rates(i) for i in iterations], np.float32)
+        results = self._runner(iteration, arrays, rates)
+        return {n: v for ran, result in zip(due, results) if ran for n, v in result.items()}
+
+    def rates(self, iteration: int) -> list[float]:
+        """Each step's learning rate."""
+        return [schedule(iteration) if schedule else 0.0 for schedule in self._schedules]
+
+    def _checked(self, name: str, value: Any) -> np.ndarray:
+        # A copy, because the call may still be running when the caller reuses its array.
+        array, shape = np.array(value, np.float32), self.shapes[name]
+        if array.shape != self._leading + shape:
+            raise UserError(
+                f"Input '{name}' has shape {array.shape}; the graph needs {self._leading + shape}."
+            )
+        return array.reshape(self._count, *shape)
+
+
+def input_shapes(programs: Iterable[Program]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for program in programs:
+        for name, shape in program.input_shapes.items():
+            if shapes.setdefault(name, shape) != shape:
+                raise GraphError(
+                    f"Input '{name}' is {shapes[name]} in one step, {shape} in another."
+                )
+    return shapes

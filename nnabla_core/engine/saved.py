@@ -1,0 +1,110 @@
+"""One iteration and its state in a file, which runs wherever JAX does. It needs no nnabla."""
+
+from __future__ import annotations
+
+import json
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnabla_core.engine.compiled import Compiled, Schedule
+from nnabla_core.engine.serial import from_plain, to_plain
+from nnabla_core.errors import UserError
+from nnabla_core.files import save_arrays
+
+FORMAT_VERSION = 1
+
+
+class Call(NamedTuple):
+    compiled: Compiled
+    iteration: int
+    inputs: Mapping[str, np.ndarray]
+
+
+def save_program(
+    path: Path, calls: Sequence[Call], state: Mapping[str, np.ndarray], seed: int
+) -> None:
+    arrays, described = {f"state/{name}": value for name, value in state.items()}, []
+    for number, (compiled, iteration, inputs) in enumerate(calls):
+        arrays.update({f"input/{number}/{name}": value for name, value in inputs.items()})
+        programs = [to_plain(program) for program in compiled.programs]
+        for index, (_, constants) in enumerate(programs):
+            arrays.update({f"constant/{number}/{index}/{k}": v for k, v in constants.items()})
+        described.append(
+            {
+                "iteration": iteration,
+                "repeat": compiled.repeat,
+                "rates": compiled.rates(iteration),
+                "programs": [description for description, _ in programs],
+            }
+        )
+    header = {"format_version": FORMAT_VERSION, "seed": seed, "calls": described}
+    save_arrays({"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}, path)
+
+
+class SavedProgram:
+    """Each `advance` repeats the saved calls, an iteration later, at the saved learning rates."""
+
+    def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
+        from nnabla_core.engine.xla.backend import XlaBackend  # saving must not load JAX
+
+        try:
+            header, arrays = _read(Path(path).expanduser())
+            self._backend = XlaBackend(device, header["seed"])
+            self._names = [key[6:] for key in arrays if key.startswith("state/")]
+            for name in self._names:
+                self._backend.write(name, arrays[f"state/{name}"])
+            self._calls = [self._call(n, call, arrays) for n, call in enumerate(header["calls"])]
+        except UserError:
+            raise
+        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+            raise UserError(f"{path} is damaged or is no saved program ({error!r}).") from error
+        self.device, self._done = self._backend.device, 0
+
+    def advance(self, **inputs: Any) -> dict[str, Any]:
+        """The outputs of one iteration. Inputs that are not given are the saved ones."""
+        known = {name for call in self._calls for name in call.inputs}
+        if unknown := inputs.keys() - known:
+            raise UserError(f"There is no input '{min(unknown)}'. Choose from {sorted(known)}.")
+        outputs = {}
+        for compiled, iteration, saved in self._calls:
+            given = {name: inputs.get(name, value) for name, value in saved.items()}
+            outputs.update(compiled(iteration + self._done * (compiled.repeat or 1), **given))
+        self._done += 1
+        return outputs
+
+    def read(self) -> dict[str, np.ndarray]:
+        """A copy of all the state, under the names that a checkpoint uses."""
+        return {name: self._backend.read(name) for name in self._names}
+
+    def wait(self) -> None:
+        self._backend.wait()
+
+    def _call(self, number: int, call: Any, arrays: Mapping[str, np.ndarray]) -> Call:
+        programs = [
+            from_plain(p, {k: arrays[f"constant/{number}/{index}/{k}"] for k in p["constants"]})
+            for index, p in enumerate(call["programs"])
+        ]
+        runner = self._backend.compile((), programs, call["repeat"] or 1)
+        compiled = Compiled(programs, list(map(_constant, call["rates"])), call["repeat"], runner)
+        inputs = {name: arrays[f"input/{number}/{name}"] for name in compiled.shapes}
+        return Call(compiled, call["iteration"], inputs)
+
+
+def _constant(rate: float) -> Schedule:
+    return lambda _: rate
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    header = json.loads(arrays["header"].tobytes())
+    if header["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {header['format_version']}. Upgrade nnabla-lab."
+        )
+    return header, arrays
