@@ -84,7 +84,7 @@ class Rollout:
     def __init__(self, config: ControllerConfig, noise: nn.Variable) -> None:
         self.config, self._noise, self.batch = config, noise, noise.shape[0]
         self.hidden = self._memory = F.constant(0, (self.batch, config.width))
-        self.start = F.broadcast(_weights("start", 1, config.width), self.hidden.shape)
+        self.start = F.broadcast(_weights("start", 1, config.width, variance=1), self.hidden.shape)
         self.skip_divergences: list[nn.Variable] = []
         self._records: list[tuple[nn.Variable, ...]] = []
 
@@ -103,7 +103,9 @@ class Rollout:
         bias = get_parameter_or_create("operation/b", (count,))
         logits = F.reshape(F.affine(self.hidden, weights, bias), (self.batch, 1, count))
         chosen, _ = self._choose(logits)
-        return F.affine(chosen, _weights("operation/embedding", count, self.config.width))
+        return F.affine(
+            chosen, _weights("operation/embedding", count, self.config.width, variance=1)
+        )
 
     def one_of(self, anchors: list[nn.Variable]) -> nn.Variable:
         """Choose one earlier node, by attention to its anchor. Returns that anchor."""
@@ -148,5 +150,7 @@ class Rollout:
         return chosen, log_p
 
 
-def _weights(name: str, *shape: int) -> nn.Variable:
-    return get_parameter_or_create(name, shape, UniformInitializer((-0.1, 0.1)))
+def _weights(name: str, rows: int, columns: int, variance: float | None = None) -> nn.Variable:
+    """With the paper's ±0.1, all steps look alike, and the policy settles on one choice for all."""
+    limit = math.sqrt(3 * (variance or 2 / rows))
+    return get_parameter_or_create(name, (rows, columns), UniformInitializer((-limit, limit)))

@@ -19,7 +19,7 @@ def everything(space):
     return np.array(list(itertools.product(*map(range, space.options))))
 
 
-def sharpen(engine, factor=20):
+def sharpen(engine, factor=3):
     """Fresh weights give a nearly uniform policy, which would hide most mistakes."""
     engine.write(
         {n: v * (factor if n.startswith("controller/") else 1) for n, v in engine.read().items()}
@@ -30,9 +30,9 @@ def sharpen(engine, factor=20):
 def test_it_finds_a_known_best_architecture_sooner_than_random_sampling(space):
     random = np.random.default_rng(0)
     best = np.array(random_decisions(space, random))
-    controller, _ = make(space, batch_size=8, learning_rate=0.02, skip_weight=0, width=32)
+    controller, _ = make(space, batch_size=8, learning_rate=0.01, skip_weight=0, width=32)
     tried = []
-    for _ in range(250):
+    for _ in range(200):
         samples = controller.sample(random)
         tried += [(row == best).all() for row in samples]
         controller.update(samples, (samples == best).mean(axis=1))

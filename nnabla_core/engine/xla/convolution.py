@@ -14,8 +14,11 @@ from jax import lax
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla import winograd
+from nnabla_core.engine.xla.filters import Taps, Window, filtered
 from nnabla_core.engine.xla.sums import expand
-from nnabla_core.engine.xla.target import on_cpu, stored
+from nnabla_core.engine.xla.target import on_cpu
+
+_NARROW = 64  # up to here, a depthwise filter is fastest as a dense one that is mostly zeros
 
 
 class Geometry(NamedTuple):
@@ -29,7 +32,7 @@ def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray |
     """x is (batch, *space, in) and w (*kernel, in / groups, out). `known` is w, if constant."""
     kernel = w.shape[:-2]
     if geometry.groups == 1 and max(kernel) == 1:
-        (window,) = windows(x, kernel, geometry)
+        (window,) = _windows(x, kernel, geometry)
         return (window.reshape(-1, x.shape[-1]) @ w.reshape(w.shape[-2:])).reshape(
             *window.shape[:-1], -1
         )
@@ -37,12 +40,15 @@ def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray |
         taps = None if known is None or max(geometry.dilation) > 1 else _separable_taps(known)
         if taps is not None:
             return _blur(x, taps, geometry)
+        if on_cpu() and x.shape[-1] <= _NARROW:
+            diagonal = w * jnp.eye(x.shape[-1], dtype=w.dtype)
+            return _dense(x, diagonal, geometry._replace(groups=1))
         if on_cpu():
             return _depthwise(x, w, geometry)
     return _dense(x, w, geometry)
 
 
-def windows(x: jax.Array, kernel: Sequence[int], geometry: Geometry) -> Iterator[jax.Array]:
+def _windows(x: jax.Array, kernel: Sequence[int], geometry: Geometry) -> Iterator[jax.Array]:
     """For each place in the kernel, the pixels that it meets."""
     if any(geometry.pad):
         x = jnp.pad(x, [(0, 0), *((p, p) for p in geometry.pad), (0, 0)])
@@ -113,12 +119,9 @@ _transposed.defvjp(lambda y, w, *rest: (_transposed(y, w, *rest), (y, w)), _tran
 def _depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     """Shifted products: on a CPU, XLA turns a grouped convolution into a dense one."""
     weights = w.reshape(-1, *(1,) * (x.ndim - 1), w.shape[-1])
-    views = windows(x, w.shape[:-2], geometry)
+    views = _windows(x, w.shape[:-2], geometry)
     terms = [view * expand(weights[i], view.shape) for i, view in enumerate(views)]
     return sum(terms[1:], terms[0])
-
-
-Taps = tuple[float, ...]
 
 
 def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:
@@ -135,42 +138,6 @@ def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:
 def _blur(x: jax.Array, taps: tuple[Taps, Taps], geometry: Geometry) -> jax.Array:
     for axis in (1, 2):
         pad, stride = geometry.pad[axis - 1], geometry.stride[axis - 1]
-        x = _fir(x, _Fir(taps[axis - 1], axis, x.shape[axis], pad, pad, 1, stride))
+        window = Window(len(taps[axis - 1]), axis, x.shape[axis], pad, pad, 1, stride)
+        x = filtered(x, taps[axis - 1], window)
     return x
-
-
-class _Fir(NamedTuple):
-    """Along one axis: spread by `up`, pad, filter, and keep every `down`-th value."""
-
-    taps: Taps
-    axis: int
-    length: int
-    before: int
-    after: int
-    up: int
-    down: int
-
-    @property
-    def filtered(self) -> int:
-        return (self.length - 1) * self.up + 2 + self.before + self.after - len(self.taps)
-
-    def transposed(self) -> _Fir:
-        reach, unused = len(self.taps) - 1, (self.filtered - 1) % self.down
-        length = (self.filtered - 1) // self.down + 1
-        before, after = reach - self.before, reach - self.after + unused
-        return _Fir(self.taps[::-1], self.axis, length, before, after, self.down, self.up)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1,))
-def _fir(x: jax.Array, fir: _Fir) -> jax.Array:
-    padding = [(0, 0, 0)] * x.ndim
-    padding[fir.axis] = (fir.before, fir.after, fir.up - 1)
-    x = stored(lax.pad(stored(x), jnp.zeros((), x.dtype), padding))
-    terms = [
-        tap * lax.slice_in_dim(x, start, start + fir.filtered, fir.down, fir.axis)
-        for start, tap in enumerate(fir.taps)
-    ]
-    return stored(sum(terms[1:], terms[0]))
-
-
-_fir.defvjp(lambda x, fir: (_fir(x, fir), None), lambda fir, _, dy: (_fir(dy, fir.transposed()),))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.target import on_cpu, on_one_device
+from nnabla_core.engine.xla.target import on_cpu, on_one_device, stored
 
 _SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
 _MOST_ROWS = 64
@@ -47,6 +47,7 @@ def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
     rows_are_cheap = inner == 1 or outer == 1 or (outer <= _MOST_ROWS and on_one_device())
     if x.size < _SMALL or not (adjacent and on_cpu() and rows_are_cheap):
         return x.sum(axes, keepdims=True)
+    x = stored(x)
     if inner == 1:
         total = x.reshape(outer, length) @ jnp.ones(length, x.dtype)
     else:  # a row of ones and zeros for each sum: wasteful, but XLA's batched form is far slower

@@ -58,10 +58,18 @@ def compiler_options(platform: str) -> dict[str, Any]:
     return options
 
 
+@jax.custom_vjp
 def stored(x: jax.Array) -> jax.Array:
-    """Make XLA keep x in memory. It has no gradient, so it belongs inside a custom rule.
+    """Make XLA keep x in memory, and its gradient too.
 
     A loop that reads x at several offsets would otherwise compute it again for each, and a loop
-    with a pad inside it is not vectorised.
+    with a pad or a product inside it is not vectorised.
     """
+    return _barrier(x)
+
+
+def _barrier(x: jax.Array) -> jax.Array:
     return jax.lax.optimization_barrier(x) if HAS_BARRIERS and on_cpu() else x
+
+
+stored.defvjp(lambda x: (stored(x), None), lambda _, dx: (stored(dx),))

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.convolution import Geometry, convolve, windows
+from nnabla_core.engine.xla.convolution import Geometry, convolve
+from nnabla_core.engine.xla.filters import Window, filtered, maximum
 from nnabla_core.engine.xla.rules.table import Call, rule
 from nnabla_core.engine.xla.sums import expand
 from nnabla_core.engine.xla.value import Value, channels_last, filter_order
@@ -103,20 +104,15 @@ def pooling(
 ) -> Value:
     call.require("channel_last", channel_last, False)
     space = len(kernel)
-    geometry = Geometry((0,) * space, tuple(stride), (1,) * space, 1)
-    spans = [(n - 1) * s + k for n, s, k in zip(call.shape[-space:], stride, kernel)]
-
-    def views(images: jax.Array, before: Ints, fill: float) -> list[jax.Array]:
-        edges = [(p, span - n - p, 0) for p, span, n in zip(before, spans, images.shape[1:-1])]
-        padded = jax.lax.pad(images, jnp.array(fill, images.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
-        return list(windows(padded, kernel, geometry))
 
     def pool(images: jax.Array) -> jax.Array:
-        if call.function == "MaxPooling":  # on a tie, the first takes the whole gradient
-            candidates = views(images, pad, -np.inf)
-            return functools.reduce(lambda best, x: jnp.where(x > best, x, best), candidates)
-        total = functools.reduce(jnp.add, views(images, pad, 0))
-        if call.function == "SumPooling":
+        total = images
+        for i in reversed(range(space)):  # the last axis first, so that ties go as in nnabla
+            length, span = images.shape[i + 1], (call.shape[i - space] - 1) * stride[i] + kernel[i]
+            window = Window(kernel[i], i + 1, length, pad[i], span - length - pad[i], 1, stride[i])
+            is_max = call.function == "MaxPooling"
+            total = maximum(total, window) if is_max else filtered(total, (1,) * kernel[i], window)
+        if call.function != "AveragePooling":
             return total
         sizes = [_window_sizes(*axis, including_pad) for axis in zip(
             images.shape[1:-1], call.shape[-space:], kernel, stride, pad)]  # fmt: skip

@@ -1,0 +1,84 @@
+"""Sliding windows along one axis: fixed filters and maxima.
+
+Their gradients are written out as windows too. JAX's own would pad once for each place in the
+window, inside a loop that XLA then cannot vectorise.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from nnabla_core.engine.xla.target import stored
+
+Taps = tuple[float, ...]
+
+
+class Window(NamedTuple):
+    """Spread the values by `up`, pad them, and look through a window at every `down`-th place."""
+
+    size: int
+    axis: int
+    length: int
+    before: int
+    after: int
+    up: int
+    down: int
+
+    @property
+    def places(self) -> int:
+        return (self.length - 1) * self.up + 2 + self.before + self.after - self.size
+
+    def transposed(self) -> Window:
+        reach, unused = self.size - 1, (self.places - 1) % self.down
+        length = (self.places - 1) // self.down + 1
+        before, after = reach - self.before, reach - self.after + unused
+        return Window(self.size, self.axis, length, before, after, self.down, self.up)
+
+    def views(self, x: jax.Array, fill: float = 0) -> list[jax.Array]:
+        """For each place in the window, the values that it meets."""
+        padding = [(0, 0, 0)] * x.ndim
+        padding[self.axis] = (self.before, self.after, self.up - 1)
+        x = stored(lax.pad(stored(x), jnp.array(fill, x.dtype), padding))
+        return [
+            lax.slice_in_dim(x, k, k + self.places, self.down, self.axis) for k in range(self.size)
+        ]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def filtered(x: jax.Array, taps: Taps, window: Window) -> jax.Array:
+    terms = [tap * view for tap, view in zip(taps, window.views(x))]
+    return stored(sum(terms[1:], terms[0]))
+
+
+filtered.defvjp(
+    lambda x, taps, window: (filtered(x, taps, window), None),
+    lambda taps, window, _, dy: (filtered(dy, taps[::-1], window.transposed()),),
+)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def maximum(x: jax.Array, window: Window) -> jax.Array:
+    """On a tie, the first takes the whole gradient."""
+    return _maximum_and_place(x, window)[0]
+
+
+def _maximum_and_place(x: jax.Array, window: Window) -> tuple[jax.Array, jax.Array]:
+    best, *others = window.views(x, -jnp.inf)
+    place = jnp.zeros_like(best)
+    for k, view in enumerate(others, 1):
+        best, place = jnp.where(view > best, view, best), jnp.where(view > best, k, place)
+    return stored(best), lax.stop_gradient(place)
+
+
+def _maximum_backward(window: Window, place: jax.Array, dy: jax.Array) -> tuple[jax.Array]:
+    views = zip(*(reversed(window.transposed().views(part)) for part in (place, dy)))
+    terms = [jnp.where(winner == k, slope, 0) for k, (winner, slope) in enumerate(views)]
+    return (stored(sum(terms[1:], terms[0])),)
+
+
+maximum.defvjp(_maximum_and_place, _maximum_backward)
