@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+from inspect import signature
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from nnabla_core.engine.cluster import JOINED, Cluster
 from nnabla_core.errors import UserError
 
 _AXIS = "batch"
+_HEARTBEAT_SECONDS = 3
 
 
 class Devices:
@@ -79,7 +81,7 @@ def _split_the_cpu(count: int) -> None:
 
 
 def _join(cluster: Cluster, device: str) -> None:
-    # Private modules: JAX has no public way to tell Gloo which address to listen on.
+    # Private modules: JAX has no public way to set the heartbeat, or where Gloo listens.
     from jax._src import distributed, xla_bridge
     from jax._src.lib import xla_client
 
@@ -89,12 +91,17 @@ def _join(cluster: Cluster, device: str) -> None:
     own = None if address is None else _own_address(address)
     if address is not None and cluster.leads:
         _check_port_is_free(own, address)
+    state = distributed.global_state
     bind = None if address is None else f"{own}:{address.rpartition(':')[2]}"
     gpus = list(range(first_gpu, first_gpu + cluster.devices))
+    options: dict[str, Any] = {"coordinator_bind_address": bind}
+    for side in ("service", "client"):  # after ten missed beats, JAX ends every process
+        if (key := f"{side}_heartbeat_interval_seconds") in signature(state.initialize).parameters:
+            options[key] = _HEARTBEAT_SECONDS
+    if xla_bridge.backends_are_initialized():
+        raise UserError("A run on several processes must begin before JAX is first used in each.")
     try:
-        jax.distributed.initialize(
-            address, cluster.processes, cluster.rank, gpus, coordinator_bind_address=bind
-        )
+        state.initialize(address, cluster.processes, cluster.rank, gpus, **options)
     except (ValueError, RuntimeError) as error:
         raise UserError(
             f"Cannot join the other processes ({error}). Give run.coordinator=HOST:PORT, the "
@@ -102,7 +109,6 @@ def _join(cluster: Cluster, device: str) -> None:
         ) from error
 
     JOINED.set()
-    state = distributed.global_state
     host = own or _own_address(str(state.coordinator_address))
 
     def cpu_client() -> Any:

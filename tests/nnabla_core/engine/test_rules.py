@@ -195,6 +195,12 @@ OTHERS = {
     "einsum": lambda r: F.einsum(r(2, 3, 4), r(2, 4, 5), equation="bij,bjk->bik"),
     "broadcast matmul": lambda r: F.batch_matmul(r(1, 3, 4), r(2, 4, 5)),
     "depthwise": lambda r: F.depthwise_convolution(r(), r(r.c, 3, 3), r(r.c), **r.geometry()),
+    "depthwise, wide": lambda r: F.depthwise_convolution(
+        r(1, 65, 5, 5), r(65, 2, 2), **r.geometry()
+    ),
+    "tied, overlapping maxima": lambda r: F.max_pooling(
+        F.round(r()), (3, 3), r.two(1, 2), pad=(1, 1)
+    ),
     "depthwise, doubled": lambda r: F.depthwise_convolution(r(), r(2 * r.c, 3, 3), multiplier=2),
     "output padding": lambda r: F.deconvolution(
         r(), r(r.c, 3, 3, 3), stride=(2, 2), pad=(1, 1), output_padding=(1, 1)
