@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint test-learning bench
+.PHONY: setup demo test lint test-learning test-faults test-install bench docs
 
 setup: $(READY)
 
@@ -24,5 +24,16 @@ test: lint
 test-learning: setup
 	$(BIN)/pytest -m learning
 
+test-faults: setup
+	$(BIN)/pytest -m faults
+
+test-install: setup
+	$(BIN)/python scripts/check_install.py $(PYTHONS)
+
+# make bench PEERS=peers/bin/python CHECKOUT=stylegan2-ada-pytorch
 bench: setup
-	$(BIN)/python benchmarks/stylegan2.py
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'gymnasium[mujoco]'
+	$(BIN)/python -m benchmarks.compare $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))
+
+docs: setup
+	$(BIN)/python scripts/write_config_docs.py

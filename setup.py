@@ -15,7 +15,11 @@ setup(
     python_requires=">=3.9,<3.11",
     packages=[*find_packages(exclude=["tests*", "benchmarks*", "examples*"]), PRESETS],
     package_dir={PRESETS: "configs"},
-    package_data={PRESETS: ["*/*.yaml"], "nnabla_core.data": ["bundled/*"]},
+    package_data={
+        PRESETS: ["*/*.yaml"],
+        "nnabla_core.data": ["bundled/*"],
+        "nnabla_core.run": ["*.css"],
+    },
     install_requires=[
         "nnabla>=1.38,<1.40",
         "jax>=0.4.30,<=0.6.2",

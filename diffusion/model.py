@@ -31,7 +31,7 @@ from nnabla_core.config.fields import build
 from nnabla_core.config.models import Count, NonNegative, Seed
 from nnabla_core.config.yaml_text import Text
 from nnabla_core.data.labels import class_positions
-from nnabla_core.engine.engine import Compiled
+from nnabla_core.engine.compiled import Compiled
 from nnabla_core.progress import progress
 
 Arrays = Mapping[str, np.ndarray]

@@ -12,8 +12,9 @@ from diffusion.loading import is_pretrained, load
 from diffusion.model import Diffusion, SampleOptions
 from nnabla_core import DataConfig, UserError, open_checkpoint
 from nnabla_core.data.images import open_data
+from nnabla_core.files import check_writable
 from nnabla_core.metrics.scorer import ScoreConfig, Scorer, as_stored, publish
-from nnabla_core.pictures import check_writable, to_unit_range
+from nnabla_core.pictures import to_unit_range
 from nnabla_core.progress import say
 
 
@@ -52,7 +53,7 @@ def samples_to_score(
 
 def _training_data(source: str, model: Diffusion, config: EvaluateConfig) -> DataConfig:
     if not is_pretrained(source):
-        return open_checkpoint(source).settings(DiffusionConfig).data
+        return open_checkpoint(source, header_only=True).settings(DiffusionConfig).data
     if config.data.path is None:
         raise UserError(f"{source} does not say what it was trained on. Give data.path.")
     return DataConfig().changed({"size": model.shape[1], "channels": model.shape[0]})

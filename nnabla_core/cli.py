@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Callable
 
 from nnabla_core.config.fields import keys_of
@@ -100,7 +98,6 @@ def help_text(program: str, command: Command) -> str:
     lines += ["", "keys, with their defaults:"]
     for key in keys_of(command.settings, defaults):
         choices = f"  ({' | '.join(map(str, key.choices))})" if key.choices else ""
-        default = key.default if isinstance(key.default, (str, Path)) else json.dumps(key.default)
-        lines.append(f"  {key.name}={default}{choices}")
+        lines.append(f"  {key.name}={key.default_text}{choices}")
         lines.append(textwrap.indent(textwrap.fill(key.meaning, 90), " " * 6))
     return "\n".join(lines)

@@ -11,9 +11,8 @@ import numpy as np
 from nnabla_core.engine.capture import has_data
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import GraphError, UserError
-from nnabla_core.files import atomically
+from nnabla_core.files import atomically, check_writable
 from nnabla_core.graph.ops import functions_of
-from nnabla_core.pictures import check_writable
 
 
 def save_nnp(

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nnabla_core.errors import UserError
+
 PARTIAL = ".partial"
 
 
@@ -25,6 +27,16 @@ def atomically(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
     if os.name == "posix":
         _flush(path.parent, os.O_RDONLY)
+
+
+def check_writable(out: Path, is_file: bool, key: str = "out") -> None:
+    """Find out before the work, not after it, that its result has nowhere to go."""
+    if is_file and out.is_dir():
+        raise UserError(f"{key}={out} is a folder. Choose another name.")
+    folder = out.parent if is_file else out
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UserError(f"Cannot write {key}={out}: {existing} is not a writable folder.")
 
 
 def write_text(path: Path, text: str) -> None:

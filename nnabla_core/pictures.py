@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from nnabla_core.errors import UserError
-from nnabla_core.files import atomically, save_arrays
+from nnabla_core.files import atomically, check_writable, save_arrays
 from nnabla_core.progress import progress, say
 
 Picture = np.ndarray
@@ -52,16 +50,6 @@ def save_picture(picture: np.ndarray, path: Path, frames_per_second: float = 20)
             first, *rest = map(_as_image, picture)
             pause = 1000 / frames_per_second
             first.save(partial, "gif", save_all=True, append_images=rest, duration=pause, loop=0)
-
-
-def check_writable(out: Path, is_file: bool, key: str = "out") -> None:
-    """Find out before the work, not after it, that its result has nowhere to go."""
-    if is_file and out.is_dir():
-        raise UserError(f"{key}={out} is a folder. Choose another name.")
-    folder = out.parent if is_file else out
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UserError(f"Cannot write {key}={out}: {existing} is not a writable folder.")
 
 
 def save_samples(

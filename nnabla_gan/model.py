@@ -14,7 +14,7 @@ import numpy as np
 from nnabla_core import Checkpoint, Engine, Step, UserError, open_checkpoint
 from nnabla_core.data.batches import padded
 from nnabla_core.data.labels import class_positions
-from nnabla_core.engine.engine import Compiled
+from nnabla_core.engine.compiled import Compiled
 from nnabla_core.seeds import random_stream
 from nnabla_gan.architecture import Architecture
 from nnabla_gan.config import GanConfig

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from nnabla_core import Command, Config, UserError
 from nnabla_core.config.models import Count, EngineConfig, FullPath
-from nnabla_core.pictures import check_writable, save_picture
+from nnabla_core.files import check_writable
+from nnabla_core.pictures import save_picture
 from nnabla_core.progress import say
 from rl_agents.config import AgentConfig, EnvConfig, EpisodesConfig
 from rl_agents.environments import make_env

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nnabla_core import UserError
+from nnabla_core.memory import memory_limit
 
 _NONE = -1
 
@@ -19,6 +20,14 @@ class Replay:
     ) -> None:
         self.capacity, self.added = capacity, 0
         self._latest = np.full(streams, _NONE)
+        # The system hands out pages lazily, so too large a buffer would fail only hours later.
+        needed, limit = capacity * (4 * (2 * observation_size + action_size) + 9), memory_limit()
+        too_large = UserError(
+            f"train.buffer_size={capacity} needs {needed / 1e9:,.1f} GB, which is more than "
+            "this process may have. Choose a smaller one."
+        )
+        if limit is not None and needed > limit:
+            raise too_large
         try:
             self.columns: dict[str, np.ndarray] = {
                 "observation": np.zeros((capacity, observation_size), np.float32),
@@ -29,11 +38,7 @@ class Replay:
                 "successor": np.zeros(capacity, np.int32),
             }
         except MemoryError:
-            gigabytes = 4 * capacity * (2 * observation_size + action_size + 2) / 1e9
-            raise UserError(
-                f"train.buffer_size={capacity} needs {gigabytes:,.0f} GB, which is more than "
-                "this computer has. Choose a smaller one."
-            ) from None
+            raise too_large from None
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)

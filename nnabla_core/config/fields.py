@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -21,6 +22,12 @@ class Key(NamedTuple):
     default: Any
     choices: tuple[Any, ...]
     meaning: str
+
+    @property
+    def default_text(self) -> str:
+        """As it would be written on the command line."""
+        is_text = isinstance(self.default, (str, Path))
+        return str(self.default) if is_text else json.dumps(self.default)
 
 
 def keys_of(model: type[Config], defaults: Config | None = None, prefix: str = "") -> Iterator[Key]:

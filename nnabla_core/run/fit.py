@@ -14,7 +14,7 @@ from nnabla_core.config.models import Experiment, RunConfig
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import Interrupted, RunError
-from nnabla_core.pictures import check_writable
+from nnabla_core.files import check_writable
 from nnabla_core.progress import progress, say, silence, warn
 from nnabla_core.run import folder as run_folder
 from nnabla_core.run.checkpoint import checkpoint_files, newest_whole, open_checkpoint
@@ -40,6 +40,7 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         if step >= run.steps:
             say(f"{folder} is already at step {step}. Raise run.steps to go on.")
         elif cluster.leads:
+            stack.enter_context(run_folder.explaining_write_errors(folder))
             run_folder.set_aside_damaged(folder, step)
             records = Records(folder, config, task, step, seconds)
             stack.enter_context(closing(records.history))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 import filelock
 
 from nnabla_core.config.models import Experiment, flattened
-from nnabla_core.errors import UserError
-from nnabla_core.files import PARTIAL
+from nnabla_core.errors import RunError, UserError
+from nnabla_core.files import PARTIAL, check_writable
 from nnabla_core.progress import warn
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, checkpoint_path, newest_whole
 
@@ -45,6 +46,8 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write to run.dir {folder}: {error.strerror}.") from error
     try:
+        for part in ("", "checkpoints", "samples", "tensorboard"):  # now, and not at the first save
+            check_writable(folder / part, is_file=False, key="run.dir")
         for leftover in [*folder.glob(f".*{PARTIAL}"), *folder.glob(f"*/.*{PARTIAL}")]:
             leftover.unlink()  # from a process that was killed
         yield
@@ -55,6 +58,19 @@ def claimed(folder: Path) -> Iterator[None]:
             for path in created:
                 with contextlib.suppress(OSError):  # another run has begun beside this one
                     path.rmdir()
+
+
+@contextlib.contextmanager
+def explaining_write_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise
+        raise RunError(
+            f"Cannot write in {folder}: {error.strerror}. Earlier checkpoints are intact: make "
+            "room, and the same command resumes the run."
+        ) from error
 
 
 def check_nothing_is_overwritten(folder: Path) -> None:

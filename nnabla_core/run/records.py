@@ -81,10 +81,7 @@ class Records:
         for scope in engine.scopes():
             if count := scope.parameter_count():
                 summary[f"parameters in {scope.name}"] = f"{count:,}"
-        title = f"{self.config.kind}: {self.folder.name}"
-        write_report(
-            self.folder, title, summary, evaluation, self.history.curves, self._config_text
-        )
+        write_report(self.folder, self.config, summary, evaluation, self.history.curves)
 
     def _keep(self, step: int, evaluation: Evaluation) -> dict[str, float]:
         for name, picture in evaluation.pictures.items():

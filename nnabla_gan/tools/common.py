@@ -11,7 +11,8 @@ import numpy as np
 
 from nnabla_core import UserError
 from nnabla_core.config.models import EngineConfig, Seed
-from nnabla_core.pictures import check_writable, grid, save_picture, to_pixels
+from nnabla_core.files import check_writable
+from nnabla_core.pictures import grid, save_picture, to_pixels
 from nnabla_core.progress import say
 from nnabla_gan.model import StyleGan, load
 

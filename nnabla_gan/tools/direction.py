@@ -47,7 +47,7 @@ def direction(run: str, config: DirectionConfig) -> None:
     if config.positive == config.negative:
         raise UserError("positive and negative are the same. Give two classes or two folders.")
     model = config.open(run)
-    examples = _examples(open_checkpoint(run).settings(GanConfig).data, config)
+    examples = _examples(open_checkpoint(run, header_only=True).settings(GanConfig).data, config)
     classifier = Classifier(model.engine, examples, config.classifier_steps, config.seed)
     z = model.latents(config.count, config.seed)
     batches = progress(model.batches(z), "Sorting samples", -(-config.count // model.batch_size))

@@ -11,8 +11,8 @@ from nnabla_core import Engine, Step, open_checkpoint
 from nnabla_core.config.models import Natural
 from nnabla_core.data.images import open_data
 from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork, perceptual_distance
+from nnabla_core.files import check_writable
 from nnabla_core.metrics.scorer import ScoreConfig, Scorer, as_stored, publish
-from nnabla_core.pictures import check_writable
 from nnabla_core.progress import progress, say
 from nnabla_core.seeds import random_stream
 from nnabla_gan.config import GanConfig

@@ -11,8 +11,7 @@ import numpy as np
 from nnabla_core import Config, UserError, constant
 from nnabla_core.config.models import Count, FullPath
 from nnabla_core.export import save_nnp
-from nnabla_core.files import atomically
-from nnabla_core.pictures import check_writable
+from nnabla_core.files import atomically, check_writable
 from nnabla_core.progress import say
 from nnabla_gan import sony_layout
 from nnabla_gan.model import StyleGan, load

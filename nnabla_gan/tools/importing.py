@@ -10,8 +10,7 @@ import numpy as np
 from nnabla_core import Checkpoint, Config, Engine, UserError
 from nnabla_core.config.loading import dump_config
 from nnabla_core.config.models import FullPath
-from nnabla_core.files import write_text
-from nnabla_core.pictures import check_writable
+from nnabla_core.files import check_writable, write_text
 from nnabla_core.progress import say
 from nnabla_core.run.checkpoint import checkpoint_path
 from nnabla_gan import sony_layout

@@ -1,0 +1,141 @@
+"""Time each workload beside its peers, in alternating turns. `make bench` runs this.
+
+Each result is kept in --out as soon as it is whole, and the tables cover all that is there.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.tables import chart, tables
+
+ROOT = Path(__file__).resolve().parents[1]
+PYTORCH = ("eager", "channels-last", "compiled")
+
+
+class Workload(NamedTuple):
+    iterations: int
+    """In each turn."""
+    turns: int
+    peers: tuple[str, ...]
+    engines: tuple[str, ...] = ("xla",)
+
+
+WORKLOADS = {
+    "stylegan2": Workload(1, 5, PYTORCH, ("xla", "nnabla")),
+    "stylegan2-lazy": Workload(16, 2, PYTORCH),  # one whole cycle of both regularisers
+    "unet": Workload(1, 7, PYTORCH),
+    "sample-1": Workload(5, 7, PYTORCH),
+    "sample-16": Workload(2, 4, PYTORCH),
+    "sac": Workload(100, 9, ("SB3", "SBX")),
+}
+
+
+class WorkerFailed(Exception):
+    pass
+
+
+class Worker:
+    """A contender's process, after its first iteration."""
+
+    def __init__(self, command: list[str], cache: str, stack: ExitStack) -> None:
+        began, pipe = time.perf_counter(), subprocess.PIPE
+        caches = {"NNABLA_LAB_CACHE": f"{cache}/ours", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch"}
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        options: dict[str, Any] = {"cwd": ROOT, "env": {**os.environ, **caches}, "text": True}
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, **options)
+        self._process = stack.enter_context(process)
+        self.run(1)
+        self.start_seconds = time.perf_counter() - began
+
+    def run(self, iterations: int) -> dict[str, Any]:
+        assert self._process.stdin and self._process.stdout
+        print(iterations, file=self._process.stdin, flush=True)
+        if not (reply := self._process.stdout.readline()):
+            self._log.seek(0)
+            raise WorkerFailed(self._log.read()[-1500:])
+        return dict(json.loads(reply))
+
+
+def measure(name: str, options: argparse.Namespace, cache: str) -> dict[str, Any]:
+    workload = WORKLOADS[name]
+    commands = {e: [sys.executable, "-m", "benchmarks.ours", name, e] for e in workload.engines}
+    if options.peers and (options.checkout or not name.startswith("stylegan2")):
+        peer = [options.peers, "-m", "benchmarks.peers", name]
+        commands.update({p: [*peer, p, options.checkout or ""] for p in workload.peers})
+    else:
+        print(f"{name}: no peer is timed. See --help for --peers and --checkout.", file=sys.stderr)
+
+    results: dict[str, Any] = {}
+    with ExitStack() as stack:
+        own_cache = stack.enter_context(tempfile.TemporaryDirectory())
+        with ExitStack() as first_start:
+            cold = Worker(commands["xla"], own_cache, first_start).start_seconds
+        workers = {}
+        for contender, command in commands.items():
+            try:
+                is_ours = contender in workload.engines
+                workers[contender] = Worker(command, own_cache if is_ours else cache, stack)
+            except WorkerFailed as error:
+                if contender != "compiled":
+                    raise
+                print(f"{name}: torch.compile does not run:\n{error}", file=sys.stderr)
+        for contender, worker in workers.items():
+            if contender != "nnabla":  # which has nothing to warm up, and is slow
+                worker.run(min(workload.iterations, 2))
+            results[contender] = {"start_seconds": worker.start_seconds, "times": []}
+        rates = []
+        for _ in range(workload.turns):
+            rates.append(matrix_rate())
+            for contender, worker in workers.items():
+                time.sleep(0.2)  # the last contender's threads spin for a moment
+                results[contender].update(reply := worker.run(workload.iterations))
+                results[contender]["times"].append(reply["seconds"] / workload.iterations)
+    return {"cold_start_seconds": cold, "matrix_rate": np.median(rates), "contenders": results}
+
+
+def matrix_rate(size: int = 2048) -> float:
+    """FLOP/s of a large float32 product in NumPy's BLAS."""
+    a, began = np.ones((size, size), np.float32), time.perf_counter()
+    a @ a
+    return 2 * size**3 / (time.perf_counter() - began)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; by default all"
+    )
+    parser.add_argument("--peers", type=os.path.abspath, help="the Python that has the peers")
+    parser.add_argument("--checkout", type=os.path.abspath, help="NVlabs/stylegan2-ada-pytorch")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench"))
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - WORKLOADS.keys():
+        parser.error(f"there is no workload {min(unknown)}")
+    options.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as cache:
+        for name in options.workloads or WORKLOADS:
+            print(f"Timing {name}.", file=sys.stderr, flush=True)
+            try:
+                (options.out / f"{name}.json").write_text(json.dumps(measure(name, options, cache)))
+            except (WorkerFailed, BrokenPipeError) as error:
+                sys.exit(f"A contender in {name} failed:\n{error}")
+    paths = {name: options.out / f"{name}.json" for name in WORKLOADS}
+    results = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+    print(tables(results))
+    chart(results, options.out / "speed.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""This project's side of each workload: the tasks that its commands train. WORKLOAD ENGINE"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+from collections.abc import Iterable
+from functools import partial
+
+import diffusion
+from benchmarks.worker import Subject, serve
+from diffusion.examples import open_examples
+from diffusion.training import DiffusionTask
+from nnabla_core import Engine, Task, load_config
+from nnabla_core.data.images import open_data
+from nnabla_core.engine.compiled import Compiled
+from nnabla_core.engine.program import Program
+from nnabla_gan import GanConfig
+from nnabla_gan.training import GanTask
+from rl_agents import AgentConfig
+from rl_agents.environments import make_env, make_vector_env
+from rl_agents.training import AgentTask
+
+
+def stylegan2(engine: Engine, lazy: bool) -> Subject:
+    keys = ["train.r1_gamma=1", "train.path_length_weight=2"] if lazy else []
+    config = load_config(GanConfig, "stylegan2/bench", keys)
+    task = GanTask(open_data(config.data), (), config, engine)
+    return _training(task, ["generator", "discriminator"], [] if lazy else task.steps)
+
+
+def unet(engine: Engine) -> Subject:
+    config = load_config(diffusion.DiffusionConfig, "diffusion/bench")
+    task = DiffusionTask(open_examples(config.data), config, engine)
+    return _training(task, ["network"], [task.step])
+
+
+def sampling(engine: Engine, batch: int) -> Subject:
+    model = diffusion.load("google/ddpm-cifar10-32", engine.name, engine.device)
+    return Subject(
+        lambda steps: model.sample(batch, sampler="ddim", steps=steps, batch_size=batch),
+        model.network.scope.parameter_count(),
+    )
+
+
+def sac(engine: Engine) -> Subject:
+    config = load_config(AgentConfig, "sac/bench", ["env.id=HalfCheetah-v5"])
+    task = AgentTask(make_vector_env(config.env), make_env(config.env), config, engine)
+    return _training(task, ["actor", "critic"], [task.update], config.train.warm_up)
+
+
+def _training(task: Task, scopes: list[str], steps: Iterable[Compiled], idle: int = 0) -> Subject:
+    iterations = itertools.count()
+
+    def run(count: int) -> None:
+        for iteration in itertools.islice(iterations, count):
+            task.advance(iteration)
+        task.engine.wait()
+
+    task.start(None)
+    run(idle)
+    parameters = sum(s.parameter_count() for s in task.engine.scopes() if s.name in scopes)
+    state = task.engine.shapes()
+    total = sum(flops(program, state) for step in steps for program in step.programs)
+    return Subject(run, parameters, total or None)
+
+
+def flops(program: Program, state: dict[str, tuple[int, ...]]) -> float:
+    """Of the products and convolutions, forward and backward, if all were computed directly."""
+    shapes = {number: state[name] for name, number in program.state.items()}
+    shapes.update({number: program.input_shapes[name] for name, number in program.inputs.items()})
+    trained = {program.state[name] for name in program.update.trained} if program.update else set()
+    total = 0
+    for node in program.nodes:
+        shapes.update(zip(node.outputs, node.shapes))
+        gradients = [n in trained and not stop for n, stop in zip(node.inputs, node.stopped)]
+        trained.update(node.outputs if any(gradients) else ())
+        products = ("Convolution", "Deconvolution", "Affine", "BatchMatmul")
+        if node.function in products and node.inputs[1] in shapes:  # a blur's filter is constant
+            x, w = (shapes[number] for number in node.inputs[:2])
+            places = math.prod(x if node.function == "Deconvolution" else node.shapes[0])
+            terms = math.prod(w[1:]) if "volution" in node.function else w[-2]
+            total += 2 * places * terms * (1 + sum(gradients[:2]))
+    return total
+
+
+if __name__ == "__main__":
+    workloads = {
+        "stylegan2": partial(stylegan2, lazy=False),
+        "stylegan2-lazy": partial(stylegan2, lazy=True),
+        "unet": partial(unet),
+        "sample-1": partial(sampling, batch=1),
+        "sample-16": partial(sampling, batch=16),
+        "sac": partial(sac),
+    }
+    serve(lambda: workloads[sys.argv[1]](Engine(sys.argv[2], "cpu")))

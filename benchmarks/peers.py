@@ -1,0 +1,137 @@
+"""The peers' side of each workload. It runs in their own Python. WORKLOAD VARIANT [CHECKOUT]"""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import itertools
+import sys
+from functools import partial
+from typing import Any
+
+import torch
+
+from benchmarks.worker import Subject, serve
+
+BATCH, LATENT, SIZE = 16, 128, 32
+
+
+def stylegan2(variant: str, lazy: bool) -> Subject:
+    sys.path.insert(0, sys.argv[3])
+    networks = importlib.import_module("training.networks")
+    widths = {"channel_base": 4096, "channel_max": 128}
+    G = networks.Generator(LATENT, 0, LATENT, SIZE, 3, {"num_layers": 2}, widths)
+    D = networks.Discriminator(0, SIZE, 3, **widths)
+    average = copy.deepcopy(G.requires_grad_(False))
+    D.requires_grad_(False)
+    for block in [*G.modules(), *D.modules()]:
+        if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
+            block.channels_last = variant != "eager"
+    losses = partial(importlib.import_module("training.loss").StyleGAN2Loss, "cpu", G.mapping)
+    main = losses(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
+    phases = [("Gmain", G, main, 1), ("Dmain", D, main, 1)]
+    if lazy:  # torch.compile has no second derivatives
+        second_order = losses(G.synthesis, D, r1_gamma=1, pl_weight=2)
+        phases += [("Greg", G, second_order, 4), ("Dreg", D, second_order, 16)]
+    solvers = {net: torch.optim.Adam(net.parameters(), 0.0025, (0.0, 0.99)) for net in (G, D)}
+    real, labels = torch.randn(BATCH, 3, SIZE, SIZE), torch.zeros(BATCH, 0)
+    iterations = itertools.count()
+
+    def run(count: int) -> None:
+        for iteration in itertools.islice(iterations, count):
+            for name, network, loss, every in phases:
+                if iteration % every == 0:
+                    solvers[network].zero_grad()
+                    network.requires_grad_(True)
+                    z = torch.randn(BATCH, LATENT)
+                    loss.accumulate_gradients(name, real, labels, z, labels, True, every)
+                    network.requires_grad_(False)
+                    solvers[network].step()
+            torch._foreach_lerp_(list(average.parameters()), list(G.parameters()), 0.01)
+
+    return Subject(run, _size(G) + _size(D))
+
+
+def unet(variant: str) -> Subject:
+    import diffusers
+
+    network = diffusers.UNet2DModel(
+        SIZE,
+        block_out_channels=(64, 128, 128),
+        layers_per_block=1,
+        down_block_types=("DownBlock2D",) * 3,
+        up_block_types=("UpBlock2D",) * 3,
+        add_attention=False,
+    )
+    forward, scheduler = _prepared(network, variant), diffusers.DDPMScheduler()
+    average = [parameter.detach().clone() for parameter in network.parameters()]
+    solver = torch.optim.Adam(network.parameters(), 2e-4, fused=True)
+    real = torch.randn(BATCH, 3, SIZE, SIZE)
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            noise, t = torch.randn_like(real), torch.randint(1000, (BATCH,))
+            prediction = forward(_laid_out(scheduler.add_noise(real, noise, t), variant), t).sample
+            solver.zero_grad()
+            torch.nn.functional.mse_loss(prediction, noise).backward()
+            solver.step()
+            torch._foreach_lerp_(average, [p.detach() for p in network.parameters()], 0.01)
+
+    return Subject(run, _size(network))
+
+
+def sampling(variant: str, batch: int) -> Subject:
+    import diffusers
+
+    network = diffusers.UNet2DModel.from_pretrained("google/ddpm-cifar10-32").eval()
+    forward, scheduler = _prepared(network, variant), diffusers.DDIMScheduler()
+
+    def run(steps: int) -> None:
+        scheduler.set_timesteps(steps)
+        with torch.inference_mode():
+            x = torch.randn(batch, 3, SIZE, SIZE)
+            for t in scheduler.timesteps:
+                x = scheduler.step(forward(_laid_out(x, variant), t).sample, t, x).prev_sample
+
+    return Subject(run, _size(network))
+
+
+def sac(variant: str) -> Subject:
+    library = importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[variant])
+    settings = {"learning_starts": 100, "batch_size": 256, "device": "cpu", "seed": 0}
+    model = library.SAC(
+        "MlpPolicy", "HalfCheetah-v5", policy_kwargs={"net_arch": [256, 256]}, **settings
+    )
+    model.learn(100)
+    if variant == "SB3":
+        parameters = _size(model.actor) + _size(model.critic)
+    else:
+        states = model.policy.actor_state.params, model.policy.qf_state.params
+        parameters = sum(leaf.size for leaf in importlib.import_module("jax").tree.leaves(states))
+    return Subject(lambda count: model.learn(count, reset_num_timesteps=False), parameters)
+
+
+def _prepared(network: Any, variant: str) -> Any:
+    if variant != "eager":
+        network.to(memory_format=torch.channels_last)
+    return torch.compile(network) if variant == "compiled" else network
+
+
+def _laid_out(x: Any, variant: str) -> Any:
+    return x if variant == "eager" else x.contiguous(memory_format=torch.channels_last)
+
+
+def _size(network: Any) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+if __name__ == "__main__":
+    workloads = {
+        "stylegan2": partial(stylegan2, lazy=False),
+        "stylegan2-lazy": partial(stylegan2, lazy=True),
+        "unet": partial(unet),
+        "sample-1": partial(sampling, batch=1),
+        "sample-16": partial(sampling, batch=16),
+        "sac": partial(sac),
+    }
+    serve(lambda: workloads[sys.argv[1]](sys.argv[2]))

@@ -1,0 +1,47 @@
+"""Write docs/configuration.md from the config models. `make docs` runs this."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from nnabla_core import Experiment
+from nnabla_core.config.fields import Key, keys_of
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "configuration.md"
+PACKAGES = ("nnabla_gan", "rl_agents", "diffusion", "enas")
+INTRODUCTION = """\
+# Configuration
+
+Every key of every command. `make docs` writes this page from the config models, as `--help` is.
+[Settings and runs](runs.md) says how to give the keys.
+
+## Keys of every trainer
+
+A trainer's own table lists one of these again only if its default differs.
+"""
+
+
+def table(keys: Iterable[Key]) -> str:
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for key in keys:
+        choices = f" One of {', '.join(f'`{c}`' for c in key.choices)}." if key.choices else ""
+        meaning = key.meaning.replace("|", r"\|").replace("<", "&lt;")
+        rows.append(f"| `{key.name}` | `{key.default_text}` | {meaning}{choices} |")
+    return "\n".join(rows)
+
+
+def page() -> str:
+    shared = list(keys_of(Experiment))
+    parts = [INTRODUCTION, table(shared), ""]
+    for package in PACKAGES:
+        for name, command in importlib.import_module(f"{package}.commands").COMMANDS.items():
+            own = (key for key in keys_of(command.settings) if key not in shared)
+            usage = f"`python -m {package} {name} {command.usage}`"
+            parts += [f"## {package} {name}\n\n{usage}: {command.summary}\n", table(own), ""]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

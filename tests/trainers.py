@@ -1,0 +1,53 @@
+"""Every trainer at its smallest, run in this process or in one that starts quickly."""
+
+import ctypes
+import importlib
+import multiprocessing
+import os
+import resource
+import shlex
+import sys
+
+from nnabla_core import run_command
+from tests.support import ROOT
+
+PACKAGES = ("nnabla_gan", "rl_agents", "diffusion", "enas")
+TRAINERS = {
+    "stylegan2": "nnabla_gan train stylegan2/tiny data.limit=32 augment.mode=adaptive",
+    "agent": "rl_agents train sac/tiny train.warm_up=3 env.time_limit=7 eval.gif=false",
+    "diffusion": "diffusion train diffusion/tiny data.limit=64 eval.steps=2 eval.samples=4",
+    "enas-search": "enas search enas/tiny controller.every=2",
+    "enas-retrain": f"enas retrain enas/tiny 'architecture={ROOT}/tests/format_1/enas-search'",
+}
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([*(f"{name}.commands" for name in PACKAGES), "matplotlib.figure"])
+
+
+def commands_of(package):
+    return importlib.import_module(f"{package}.commands").COMMANDS
+
+
+def train(trainer, *keys):
+    """The exit status."""
+    package, command, *arguments = shlex.split(TRAINERS[trainer])
+    return run_command(command, commands_of(package)[command], [*arguments, *map(str, keys)])
+
+
+def start(trainer, log, *keys, largest_file=None):
+    process = _FORKS.Process(
+        target=_child, args=(trainer, log, keys, largest_file, dict(os.environ))
+    )
+    process.daemon = True
+    process.start()
+    return process
+
+
+def _child(trainer, log, keys, largest_file, environment):
+    os.environ.update(environment)
+    sys.stdout = sys.stderr = open(log, "w", buffering=1)  # noqa: SIM115
+    if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
+        ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())
+    if largest_file is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    sys.exit(train(trainer, *keys))
