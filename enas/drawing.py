@@ -35,7 +35,8 @@ def draw(architecture: Architecture) -> np.ndarray:
         for side, (title, cell) in enumerate(cells.items()):
             _draw_cell(figure.add_axes((side / 2, 0, 0.5, 1)), title, cell)
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()
+    for _ in range(2):  # arrows end at the edges of boxes, which have none until they are drawn
+        canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
@@ -88,5 +89,4 @@ def _arrow(axes: Any, start: Any, end: Any, bend: float = 0, colour: str = _INK)
         "patchA": start.get_bbox_patch(),
         "patchB": end.get_bbox_patch(),
     }
-    # A box has no extent until it is drawn, so arrows come after the boxes.
-    axes.annotate("", end.get_position(), start.get_position(), arrowprops=style, zorder=4)
+    axes.annotate("", end.get_position(), start.get_position(), arrowprops=style, zorder=2)

@@ -24,6 +24,7 @@ from nnabla_core.run.checkpoint import (
 from nnabla_core.run.folder import prune
 from nnabla_core.run.history import History
 from nnabla_core.run.report import write_report
+from nnabla_core.run.results import readable
 from nnabla_core.run.task import Evaluation, Task
 
 
@@ -94,7 +95,7 @@ class Records:
             self._checkpoint(step, merit=evaluation.merit).save(self.folder / "best.h5")
         scores = {name: float(value) for name, value in evaluation.scores.items()}
         if scores:
-            say(f"Step {step}: " + ", ".join(f"{name} {v:.4g}" for name, v in scores.items()))
+            say(f"Step {step}: " + ", ".join(f"{name} {readable(v)}" for name, v in scores.items()))
         return scores
 
     def _checkpoint(self, step: int, **rest: Any) -> Checkpoint:

@@ -19,7 +19,7 @@ from nnabla_core.config.models import Experiment, flattened
 from nnabla_core.files import write_text
 from nnabla_core.run.charts import plot
 from nnabla_core.run.history import Curve
-from nnabla_core.run.results import Table
+from nnabla_core.run.results import Table, readable
 from nnabla_core.run.task import Evaluation
 
 _EARLIER_PICTURES = 4
@@ -40,7 +40,7 @@ def write_report(
     subtitle = " · ".join(f"{key} {value}" for key, value in list(summary.items())[:3])
     plot(curves, evaluation.scores, folder / "curves.png")
     chart = _data_url((folder / "curves.png").read_bytes(), "png")
-    latest = {name: _number(curve.last[1]) for name, curve in sorted(curves.items())}
+    latest = {name: readable(curve.last[1]) for name, curve in sorted(curves.items())}
     facts = {"Run": summary, "Latest values": latest, "Changed from the defaults": _changes(config)}
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -82,12 +82,8 @@ def _table(rows: Iterable[Sequence[str]], columns: Sequence[str] = ()) -> str:
 
 def _cards(scores: Mapping[str, float]) -> str:
     labels = {name.replace("_", " ").replace("/", ", "): v for name, v in scores.items()}
-    cards = (f"<div><dt>{escape(k)}</dt><dd>{_number(v)}</dd></div>" for k, v in labels.items())
+    cards = (f"<div><dt>{escape(k)}</dt><dd>{readable(v)}</dd></div>" for k, v in labels.items())
     return f"<dl>{''.join(cards)}</dl>"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _changes(config: Experiment) -> dict[str, str]:

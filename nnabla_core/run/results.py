@@ -21,3 +21,7 @@ class Table:
         return "\n".join(
             [self.title, *(f"  {line}" for line in body), *textwrap.wrap(self.note, 96)]
         )
+
+
+def readable(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

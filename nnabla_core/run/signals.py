@@ -18,13 +18,24 @@ def deferred_signals() -> Iterator[list[int]]:
         return
 
     def handle(number: int, _: Any) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
         received.append(number)
+        raise_if_insistent(received)
 
     previous = {n: signal.signal(n, handle) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield received
+    except Exception:
+        raise_if_insistent(received)
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def raise_if_insistent(received: list[int]) -> None:
+    """Native code may swallow the interrupt, or turn it into another error, so it is raised again.
+
+    The iteration that it broke into is never saved.
+    """
+    if signal.SIGINT in received[1:]:
+        raise KeyboardInterrupt

@@ -13,6 +13,7 @@ from nnabla_core.engine.cluster import Cluster, find_cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.run.folder import folder_of
+from nnabla_core.run.signals import raise_if_insistent
 
 LAUNCH_KEYS = ("run.processes", "run.rank", "run.coordinator")
 
@@ -63,6 +64,7 @@ class StopRequests:
 
     def signal(self) -> int:
         """The signal to stop for, or 0. Call it once in each iteration."""
+        raise_if_insistent(self._signals)
         own = self._signals[0] if self._signals else 0
         if self._engine.cluster.processes == 1:
             return own

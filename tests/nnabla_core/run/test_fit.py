@@ -131,6 +131,21 @@ def test_a_signal_saves_first(whole, tmp_path, number):
     assert_same_run(whole, train(tmp_path))
 
 
+@pytest.mark.parametrize("instead", [None, RuntimeError])
+def test_a_second_ctrl_c_is_not_lost_in_a_library_that_swallows_it(tmp_path, instead):
+    def swallow(task):
+        signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        if instead:
+            raise instead
+
+    config = load_config(Settings, None, [f"run.dir={tmp_path}", "run.engine=nnabla"])
+    with pytest.raises(KeyboardInterrupt):
+        fit(config, lambda *given: Toy(*given, before={2: swallow}))
+    assert not (tmp_path / "checkpoints").exists()
+
+
 def test_a_damaged_newest_checkpoint_is_reported_and_set_aside(whole, tmp_path, capsys):
     train(tmp_path, "run.steps=12")
     os.truncate(tmp_path / "checkpoints/step-00000012.h5", 1000)

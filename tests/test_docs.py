@@ -1,0 +1,124 @@
+"""The manual's commands run, its links lead somewhere, and its generated page is current."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nnabla_core import open_images
+from nnabla_core.config.fields import keys_of
+from nnabla_gan.tools.classifier import Classifier
+from scripts import write_config_docs
+from tests.nnabla_core.features.seeded import write_vgg
+from tests.support import ROOT
+from tests.trainers import PACKAGES, commands_of
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SMALL_MODEL = ROOT / "tests" / "diffusion" / "recorded" / "small"
+EXAMPLES = {"train_sac": "rl_agents train", "sample_diffusion": "diffusion sample"}
+
+# Appended to a documented command, wherever it has the key.
+TINY = {
+    "every command": "run.engine=nnabla engine=nnabla run.steps=2 train.batch_size=4 count=6 "
+    "data.size=8 data.limit=40 eval.grid=4 features=vgg perceptual=vgg feature_size=32",
+    "nnabla_gan": "model.latent_size=8 model.channel_max=4 eval.images=8 paths=4 steps=2 frames=2 "
+    "classifier_steps=2 model.generator_widths=null model.discriminator_widths=null",
+    "rl_agents": "model.hidden=8 train.warm_up=1 env.time_limit=5 eval.episodes=1 episodes=1",
+    "diffusion": "eval.samples=4 eval.likelihood=0 eval.steps=2 steps=3",
+    "enas": "model.channels=2 model.layers=2 model.nodes=1 eval.candidates=1 controller.width=4",
+}
+
+
+def commands_in(page):
+    """Lines of code blocks that run one of the packages, other than patterns."""
+    lines = "".join(page.read_text().split("```")[1::2]).splitlines()
+    for script, command in EXAMPLES.items():
+        lines = [line.replace(f"examples/{script}.py", f"-m {command}") for line in lines]
+    runs = [line for line in lines if re.match(rf"python -m ({'|'.join(PACKAGES)}) ", line)]
+    return [shlex.split(line, comments=True)[2:] for line in runs if "[" not in line]
+
+
+def run(package, name, *arguments):
+    known = {key.name for key in keys_of(commands_of(package)[name].settings)}
+    tiny = f"{TINY['every command']} {TINY[package]}".split()
+    if any("points" in argument for argument in arguments):
+        known -= {"data.size", "data.limit"}
+        tiny.append("model.widths=8")
+    elif "diffusion/finetune" in arguments:
+        tiny.append("model.pretrained=google/ddpm-cifar10-32")
+    elif package == "diffusion":
+        tiny += ["model.widths=8", "model.groups=2", "model.attention=[]"]
+    elif "td3/halfcheetah" in arguments or "sac/halfcheetah" in arguments:
+        tiny.append("env.id=Pendulum-v1")
+    elif package == "enas":
+        tiny.append("data.limit=100")
+    elif any(argument.startswith("projection=") for argument in arguments):
+        known -= {"count"}
+    sys.argv = [package, name, *arguments, *(key for key in tiny if key.split("=")[0] in known)]
+    with pytest.raises(SystemExit) as ending:
+        runpy.run_module(package, run_name="__main__")
+    assert ending.value.code == 0, sys.argv
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """What the manual supposes that its reader has."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "argv", [])
+    images = open_images(size=8, channels=3)
+    for index in range(9):
+        (folder := tmp_path / "pictures" / str(index % 3)).mkdir(parents=True, exist_ok=True)
+        tinted = images[index].transpose(1, 2, 0) // [1, 2, 3]
+        Image.fromarray(tinted.astype("uint8")).save(folder / f"{index}.png")
+    shutil.copytree("pictures", "photos")
+    Image.open("pictures/0/0.png").convert("L").save("grey.jpg")
+    shutil.copytree(ROOT / "examples", "examples")
+    design = shutil.copytree(SMALL_MODEL, tmp_path / "google/ddpm-cifar10-32") / "unet/config.json"
+    design.write_text(json.dumps({**json.loads(design.read_text()), "sample_size": 8}))
+    # After two steps a generator makes nothing that a classifier could be sure of.
+    monkeypatch.setattr(Classifier, "probabilities", lambda _, x: np.eye(2)[np.arange(len(x)) % 2])
+    (tmp_path / "vgg").mkdir()
+    write_vgg(tmp_path / "vgg")
+    (tmp_path / "my_robot.py").write_text(
+        "import gymnasium\nfrom rl_agents.made_up import MadeUp\n"
+        "gymnasium.register('Robot-v0', lambda mass: MadeUp(), max_episode_steps=5)"
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands_in(page)], ids=lambda p: p.stem
+)
+def test_the_documented_commands_run(page, home):
+    words = {word for command in commands_in(page) for word in command}
+    if words & {"RUN", "FOLDER"}:
+        run("nnabla_gan", "train", "run.dir=RUN")
+        run("nnabla_gan", "export", "RUN", "out=FOLDER/generator.h5")
+    if "MODEL" in words:
+        run("diffusion", "train", "run.dir=MODEL")
+    for command in commands_in(page):
+        run(*command)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_page_of_keys_is_current_and_every_key_has_a_meaning():
+    assert write_config_docs.PAGE.read_text(encoding="utf-8") == write_config_docs.page(), (
+        "make docs"
+    )
+    commands = [command for package in PACKAGES for command in commands_of(package).values()]
+    assert [k.name for c in commands for k in keys_of(c.settings) if not k.meaning] == []
