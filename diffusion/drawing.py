@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from diffusion.trace import Trace
-from nnabla_core.pictures import Picture, grid, to_pixels
+from nnabla_core.pictures import Picture, grid, rendered, to_pixels
 
 _SIDE = 320
 
@@ -15,19 +15,17 @@ _SIDE = 320
 def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
     """The first two coordinates, in blue. `behind` is drawn in grey, and sets the axes."""
     # Matplotlib is slow to import, and images never need it.
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    canvas = FigureCanvasAgg(Figure((_SIDE / 80, _SIDE / 80), dpi=80))
-    axes = canvas.figure.add_axes((0.11, 0.08, 0.85, 0.85))
+    figure = Figure((_SIDE / 80, _SIDE / 80), dpi=80)
+    axes = figure.add_axes((0.11, 0.08, 0.85, 0.85))
     for layer, colour in ((behind, "0.8"), (points, "tab:blue")):
         across, up = _plane(layer).T
         axes.scatter(across, up, s=3, c=colour, linewidths=0)
     low, high = np.nan_to_num(np.quantile(_plane(behind), [0.001, 0.999], axis=0))
     centre, reach = (low + high) / 2, 0.65 * max(*(high - low), 1e-3)
     axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], title=title)
-    canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    return rendered(figure)
 
 
 def strip(trace: Trace) -> Picture:

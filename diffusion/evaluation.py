@@ -43,7 +43,7 @@ class Evaluator:
     @cached_property
     def model(self) -> Diffusion:
         """On an engine of its own, so that the sample loop's state is in no checkpoint."""
-        engine = Engine(self.trainer.name, self.trainer.device)
+        engine = self.trainer.another()
         return Diffusion(engine, self.recipe.make_network(engine.scope("network")), self.recipe)
 
     def __call__(self, weights: Mapping[str, np.ndarray]) -> Evaluation:

@@ -19,9 +19,8 @@ from nnabla_core import RunError, UserError, open_images
 from nnabla_core.config.models import Count, EngineConfig, FullPath
 from nnabla_core.data import picture_files
 from nnabla_core.data.images import read_picture
-from nnabla_core.files import save_arrays
+from nnabla_core.files import check_writable, save_arrays
 from nnabla_core.pictures import (
-    check_writable,
     save_picture,
     save_samples,
     to_pixels,
@@ -57,7 +56,7 @@ class SampleConfig(EngineConfig, SampleOptions):
 def sample(source: str, config: SampleConfig) -> None:
     _check_trajectory(config)
     model = load(source, config.engine, config.device, config.ema)
-    say(f"Engine: {model.engine.name} on {model.engine.device}.")
+    say(f"Engine: {model.engine.description}.")
     are_points = len(model.shape) == 1
     options = config.model_dump(include=set(SampleOptions.model_fields))
     _check_out(config.out, are_points)

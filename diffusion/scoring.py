@@ -27,7 +27,7 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
     if config.out is not None:
         check_writable(config.out, is_file=True)
     model = load(source, config.engine, config.device, config.ema)
-    say(f"Engine: {model.engine.name} on {model.engine.device}.")
+    say(f"Engine: {model.engine.description}.")
     if len(model.shape) == 1:
         raise UserError("evaluate scores images. A point model's swd is in its metrics.jsonl.")
     images = open_data(config.data.applied_to(_training_data(source, model, config)))

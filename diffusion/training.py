@@ -33,6 +33,7 @@ from nnabla_core import (
     warm_up,
 )
 from nnabla_core.data.batches import mirrored
+from nnabla_core.data.labels import is_conditional
 from nnabla_core.seeds import random_stream
 
 
@@ -111,15 +112,10 @@ class DiffusionTask(Task):
 
 
 def _is_conditional(config: DiffusionConfig, examples: Examples) -> bool:
-    if config.model.conditional is None:
-        generates_images = examples.are_images and config.process.path == "generation"
-        return generates_images and len(examples.classes) > 1
-    if config.model.conditional and not examples.classes:
-        raise UserError(
-            "model.conditional is true, but the data has no labels. "
-            "Put each class of images in a sub-folder, or set model.conditional=false."
-        )
-    return config.model.conditional
+    generates_images = examples.are_images and config.process.path == "generation"
+    if config.model.conditional is None and not generates_images:
+        return False
+    return is_conditional(config.model.conditional, examples.classes)
 
 
 def _recipe(config: DiffusionConfig, examples: Examples) -> Recipe:

@@ -8,6 +8,7 @@ import numpy as np
 
 from enas.architectures import Architecture, Cell, Macro
 from enas.networks.layers import reductions
+from nnabla_core.pictures import rendered
 
 _COLOURS = {
     "conv": "#bcd7f5",
@@ -21,8 +22,7 @@ _PLAIN, _INK = "#e9ecf0", "#46505c"
 
 def draw(architecture: Architecture) -> np.ndarray:
     """uint8 (H, W, 3)."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg  # slow to import
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # slow to import
 
     figure = Figure(dpi=110)
     if isinstance(architecture, Macro):
@@ -34,10 +34,8 @@ def draw(architecture: Architecture) -> np.ndarray:
         figure.set_size_inches(11, 1.6 + 1.1 * nodes)
         for side, (title, cell) in enumerate(cells.items()):
             _draw_cell(figure.add_axes((side / 2, 0, 0.5, 1)), title, cell)
-    canvas = FigureCanvasAgg(figure)
-    for _ in range(2):  # arrows end at the edges of boxes, which have none until they are drawn
-        canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    rendered(figure)  # arrows end at the edges of boxes, which have none until they are drawn
+    return rendered(figure)
 
 
 def _draw_layers(axes: Any, macro: Macro) -> None:

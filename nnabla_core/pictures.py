@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -35,6 +36,15 @@ def grid(pixels: np.ndarray, columns: int | None = None) -> Picture:
     cells = np.pad(pixels, [(0, rows * columns - count), (0, 0), (0, 0), (0, 0)])
     cells = cells.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
     return cells.reshape(rows * height, columns * width, channels)
+
+
+def rendered(figure: Any) -> Picture:
+    """A Matplotlib figure."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg  # slow to import
+
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
 
 
 def _as_image(picture: Picture) -> Image.Image:

@@ -23,6 +23,7 @@ from nnabla_core import (
 )
 from nnabla_core.data.batches import mirrored
 from nnabla_core.data.images import open_data
+from nnabla_core.data.labels import is_conditional
 from nnabla_core.metrics.scorer import Scorer, as_stored
 from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
 from nnabla_core.pictures import grid, to_pixels, to_unit_range
@@ -53,16 +54,8 @@ def train(config: GanConfig) -> Path:
 
 def _classes(conditional: bool | None, images: ImageSet, inherited: Any) -> tuple[str, ...]:
     """A conditional source keeps its classes if the new images have none to tell apart."""
-    if conditional is False:
-        return ()
-    if len(images.classes) > 1:
-        return images.classes
-    if conditional and not (inherited or images.classes):
-        raise UserError(
-            "model.conditional is true, but the images have no labels. "
-            "Put each class in a sub-folder, or set model.conditional=false."
-        )
-    return tuple(inherited or images.classes) if conditional else ()
+    classes = images.classes if len(images.classes) > 1 else tuple(inherited or images.classes)
+    return classes if is_conditional(conditional, classes) else ()
 
 
 class GanTask(Task):

@@ -64,7 +64,7 @@ def evaluate_run(run: str, config: EvaluateConfig) -> None:
             )
         if config.gif is not None:
             check_can_draw(env)
-        say(f"Engine: {policy.engine.name} on {policy.engine.device}.")
+        say(f"Engine: {policy.engine.description}.")
         episodes = evaluate(policy, env, config)
     mean, spread = mean_and_spread(episodes)
     returns, lengths, _ = zip(*episodes)

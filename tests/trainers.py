@@ -7,6 +7,7 @@ import os
 import resource
 import shlex
 import sys
+from pathlib import Path
 
 from nnabla_core import run_command
 from tests.support import ROOT
@@ -34,20 +35,23 @@ def train(trainer, *keys):
     return run_command(command, commands_of(package)[command], [*arguments, *map(str, keys)])
 
 
-def start(trainer, log, *keys, largest_file=None):
+def start(trainer, log, *keys, largest_file=None, spare_memory=None):
     process = _FORKS.Process(
-        target=_child, args=(trainer, log, keys, largest_file, dict(os.environ))
+        target=_child, args=(trainer, log, keys, largest_file, spare_memory, dict(os.environ))
     )
     process.daemon = True
     process.start()
     return process
 
 
-def _child(trainer, log, keys, largest_file, environment):
+def _child(trainer, log, keys, largest_file, spare_memory, environment):
     os.environ.update(environment)
     sys.stdout = sys.stderr = open(log, "w", buffering=1)  # noqa: SIM115
     if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
         ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())
     if largest_file is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    if spare_memory is not None:
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + spare_memory,) * 2)
     sys.exit(train(trainer, *keys))

@@ -1,36 +1,26 @@
-"""Open any image source through a cache of decoded pixels on disk."""
+"""A set of images from any source, and the part of it that a config asks for."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
-import shutil
-import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from nnabla_core.cache import cache_folder
 from nnabla_core.config.fields import build
 from nnabla_core.config.models import DataConfig
 from nnabla_core.config.yaml_text import Text
-from nnabla_core.data import array_files, picture_files
+from nnabla_core.data.decoded import decoded
 from nnabla_core.data.decoding import DECODING_ERRORS, Target, decode
-from nnabla_core.data.source import Source, Unreadable
 from nnabla_core.errors import UserError
-from nnabla_core.files import atomically, write_text
-from nnabla_core.progress import progress, say, warn
+from nnabla_core.progress import say, warn
 from nnabla_core.seeds import random_stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
-_DECODER_VERSION = 1  # raise it when decoding changes, so that old caches are not used
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,14 +86,8 @@ def open_images(
     if not location.exists():
         raise UserError(f"data.path {location} does not exist.")
     target = Target(data.size, data.channels or 3, data.fit)
-    identity = hashlib.sha256(os.fsencode(f"{location}{target}")).hexdigest()[:32]
-    entry = cache_folder("images") / identity
-
-    with filelock.FileLock(entry.with_suffix(".lock")):
-        index = _cached_index(location, target, entry)
-        _report(location, index, skip_unreadable)
-        shape = (index["count"], target.channels, target.size, target.size)
-        pixels = np.memmap(entry.with_suffix(".pixels"), np.uint8, "r", shape=shape)
+    index, pixels = decoded(location, target)
+    _report(location, index, skip_unreadable)
     labels = None if index["labels"] is None else np.array(index["labels"], np.int32)
     grey = data.channels is None and index["grey"]
     fingerprint = index["fingerprints"][grey or target.channels == 1]
@@ -136,92 +120,6 @@ def open_data(data: DataConfig) -> ImageSet:
     classes = f", {len(images.classes)} classes" if len(images.classes) > 1 else ""
     say(f"Data: {len(images):,} images, {data.size} px, {colour}{classes}.")
     return images
-
-
-def _cached_index(location: Path, target: Target, entry: Path) -> dict[str, Any]:
-    index_path, pixels_path = entry.with_suffix(".json"), entry.with_suffix(".pixels")
-    signature = _signature(location)
-    if index_path.exists() and pixels_path.exists():
-        index = json.loads(index_path.read_text())
-        if (index["signature"], index["bytes"]) == (signature, pixels_path.stat().st_size):
-            return dict(index)
-    index_path.unlink(missing_ok=True)
-    with _opened(location) as source, atomically(pixels_path) as partial:
-        index = {"signature": signature, **_decode(source, target, partial)}
-    write_text(index_path, json.dumps(index))
-    return index
-
-
-def _signature(location: Path) -> str:
-    """Changes whenever a file is added, removed, renamed or written to."""
-    if location.is_dir():
-        paths = [location / name for name in picture_files.list_folder(location)]
-    else:
-        paths = [location, array_files.idx_labels_path(location) or location]
-    digest = hashlib.sha256(str(_DECODER_VERSION).encode())
-    for path in paths:
-        digest.update(os.fsencode(path))
-        if picture_files.is_picture(path.name) or not location.is_dir():
-            stat = path.stat() if path.exists() else path.lstat()
-            digest.update(f":{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns};".encode())
-    return digest.hexdigest()
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Source]:
-    suffix = path.suffix.lower()
-    try:
-        if path.is_dir():
-            yield picture_files.folder_source(path)
-        elif suffix == ".npy":
-            yield array_files.npy_source(path)
-        elif suffix in (".npz", ".zip"):
-            reader = array_files.npz_source if suffix == ".npz" else picture_files.zip_source
-            with zipfile.ZipFile(path) as archive:
-                yield reader(path, archive)
-        else:
-            yield array_files.idx_source(path)
-    except UserError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"Cannot read data.path {path}: {error}.") from error
-
-
-def _decode(source: Source, target: Target, path: Path) -> dict[str, Any]:
-    needed = source.count * target.channels * target.size**2
-    if needed > (free := shutil.disk_usage(path.parent).free):
-        raise UserError(
-            f"{source.count:,} decoded images need {needed / 2**30:.1f} GiB in {path.parent}, and "
-            f"{free / 2**30:.1f} GiB is free. Set NNABLA_LAB_CACHE, or lower data.size."
-        )
-    kept, unreadable, grey = [], [], target.channels <= 3
-    digests = hashlib.sha256(), hashlib.sha256()  # of all the channels, and of the first alone
-    with path.open("wb") as file:
-        for position, image in enumerate(progress(source.decode(target), "Reading", source.count)):
-            if isinstance(image, Unreadable):
-                unreadable.append(image)
-                continue
-            file.write(content := image.tobytes())
-            digests[0].update(content)
-            digests[1].update(content[: target.size**2])
-            grey = grey and bool((image == image[0]).all())
-            kept.append(position)
-    labels, classes = None, []
-    if source.labels is not None:  # a class may have lost all its images
-        present, renumbered = np.unique(source.labels[kept], return_inverse=True)
-        labels, classes = renumbered.tolist(), [source.classes[label] for label in present]
-    for digest in digests:
-        digest.update(json.dumps(labels).encode())
-    return {
-        "count": len(kept),
-        "bytes": path.stat().st_size,
-        "grey": grey,
-        "labels": labels,
-        "classes": classes,
-        "fingerprints": [f"{len(kept)} images, sha256 {d.hexdigest()[:16]}" for d in digests],
-        "unreadable": unreadable,
-        "notes": source.notes,
-    }
 
 
 def _report(location: Path, index: dict[str, Any], skip_unreadable: bool) -> None:

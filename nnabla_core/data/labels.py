@@ -10,6 +10,16 @@ import numpy as np
 from nnabla_core.errors import UserError
 
 
+def is_conditional(wanted: bool | None, classes: Sequence[str]) -> bool:
+    """What model.conditional means for data with these classes."""
+    if wanted and not classes:
+        raise UserError(
+            "model.conditional is true, but the data has no labels. "
+            "Put each class of images in a sub-folder, or set model.conditional=false."
+        )
+    return len(classes) > 1 if wanted is None else wanted
+
+
 def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarray:
     """One label or `count` of them. An integer is a position; text is a name, else a position."""
     if not classes:

@@ -81,6 +81,10 @@ class Engine:
         ]
         return ", ".join(notes)
 
+    def another(self) -> Engine:
+        """An empty engine of this kind on one device, for state that belongs in no checkpoint."""
+        return Engine(self.name, self.device)
+
     def add(self, scope: Scope) -> Scope:
         """Make a scope's variables, present and future, part of this engine's state."""
         for taken in ("solver", "health", *(known.name for known in self._scopes)):

@@ -49,7 +49,7 @@ class Scorer:
         order = random_stream(seed, "scored images").permutation(len(images))
         self.compared, self._others = order[: 2 * self.count].reshape(2, -1)
 
-        engine = Engine(like.name, like.device)  # its own, to keep its weights out of checkpoints
+        engine = like.another()
         self.network = FeatureNetwork(model, size, engine.scope("features"))
         image = nn.Variable((_BATCH, *images[0].shape))
         step = Step("features", {"image": image}, {"features": self.network.embedding(image)})

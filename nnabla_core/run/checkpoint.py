@@ -97,6 +97,8 @@ def _parse(path: Path, file: h5py.File, header_only: bool) -> Checkpoint:
     names: list[str] = []
     file.visit(names.append)
     sums = {n: file[n].attrs["sha256"].decode() for n in names if isinstance(file[n], h5py.Dataset)}
+    if sum(file[name].nbytes for name in sums) > path.stat().st_size:  # nothing is compressed
+        raise DamagedCheckpoint(f"{path} is damaged: it promises more data than it holds.")
     arrays = {name: np.asarray(file[name][()]) for name in (["step"] if header_only else sums)}
     for name, value in arrays.items():
         if _array_checksum(value) != sums[name]:

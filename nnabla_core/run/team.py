@@ -39,6 +39,8 @@ def cluster_of(config: Experiment) -> Cluster:
 
 def check_in_step(engine: Engine, config: Experiment, step: int, facts: Any) -> None:
     """Processes that differ would train nonsense, or wait for each other for ever."""
+    if engine.cluster.processes == 1:
+        return
     own = (*LAUNCH_KEYS, "run.dir", "data.path")
     settings = {k: v for k, v in flattened(config.model_dump(mode="json")) if k not in own}
     subjects = {

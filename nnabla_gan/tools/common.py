@@ -25,7 +25,7 @@ class ToolConfig(EngineConfig):
 
     def open(self, run: str) -> StyleGan:
         model = load(run, self.engine, self.device, self.ema)
-        say(f"Engine: {model.engine.name} on {model.engine.device}.")
+        say(f"Engine: {model.engine.description}.")
         return model
 
 

@@ -38,7 +38,7 @@ def evaluate(run: str, config: EvaluateConfig) -> None:
         check_writable(config.out, is_file=True)
     checkpoint = open_checkpoint(run, GanConfig.kind)
     model = from_checkpoint(checkpoint, Engine(config.engine, config.device), config.ema)
-    say(f"Engine: {model.engine.name} on {model.engine.device}.")
+    say(f"Engine: {model.engine.description}.")
     images = open_data(config.data.applied_to(checkpoint.settings(GanConfig).data))
     scorer = Scorer(
         images, config.features, config.feature_size, config.count, config.seed, model.engine
