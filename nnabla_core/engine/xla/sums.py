@@ -47,11 +47,13 @@ def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
     rows_are_cheap = inner == 1 or outer == 1 or (outer <= _MOST_ROWS and on_one_device())
     if x.size < _SMALL or not (adjacent and on_cpu() and rows_are_cheap):
         return x.sum(axes, keepdims=True)
-    x = stored(x)
     if inner == 1:
-        total = x.reshape(outer, length) @ jnp.ones(length, x.dtype)
+        left, right = x.reshape(outer, length), jnp.ones(length, x.dtype)
     else:  # a row of ones and zeros for each sum: wasteful, but XLA's batched form is far slower
-        total = jnp.eye(outer, dtype=x.dtype).repeat(length, 1) @ x.reshape(-1, inner)
+        left, right = jnp.eye(outer, dtype=x.dtype).repeat(length, 1), x.reshape(-1, inner)
+    if outer == 1:  # or XLA drops that axis itself, and the product becomes a slow loop
+        left = left[0]
+    total = stored(left) @ stored(right)
     return total.reshape(small)
 
 
