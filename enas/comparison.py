@@ -30,7 +30,7 @@ def comparison(
     ]
     error = math.sqrt(found.test * (1 - found.test) / test_images)
     note = (
-        f"{verdict(found.test, [rival.test for rival in baseline])} On {test_images:,} test "
+        f"{verdict(found.test, [rival.test for rival in baseline], error)} On {test_images:,} test "
         f"images, an accuracy has a standard error of {100 * error:.2f} points."
     )
     columns = ["Architecture", "Parameters", "Validation", "Test"]
@@ -42,7 +42,8 @@ def comparison(
     return tables
 
 
-def verdict(found: float, random: Sequence[float]) -> str:
+def verdict(found: float, random: Sequence[float], error: float) -> str:
+    """`error` is that of one accuracy. A few runs may agree more closely than that by luck."""
     if not random:
         return "No random architecture was retrained: set baseline.count to compare with chance."
     mean, count = statistics.mean(random), len(random)
@@ -54,7 +55,8 @@ def verdict(found: float, random: Sequence[float]) -> str:
     if count < 2:
         return f"{summary} One is too few to tell that from chance."
     # The interval in which one more random architecture would fall.
-    margin = stats.t.ppf(0.95, count - 1) * statistics.stdev(random) * math.sqrt(1 + 1 / count)
+    spread = max(statistics.stdev(random), error)
+    margin = stats.t.ppf(0.95, count - 1) * spread * math.sqrt(1 + 1 / count)
     if abs(found - mean) <= margin:
         return f"{summary} That is within their spread: it is not shown to beat chance."
     return f"{summary} That is {'better' if found > mean else 'worse'} than chance (p < 0.05)."

@@ -73,9 +73,10 @@ def test_other_architectures_give_other_pictures(space):
 
 
 def test_the_verdict_claims_no_more_than_the_baseline_shows():
-    assert "baseline.count" in verdict(0.9, [])
-    assert "too few" in verdict(0.99, [0.5])
+    assert "baseline.count" in verdict(0.9, [], 0.003)
+    assert "too few" in verdict(0.99, [0.5], 0.003)
     # The mean is 0.90 and the deviation 0.01, so the margin is 2.92 * 0.01 * sqrt(4 / 3) = 0.0337.
-    assert "not shown" in verdict(0.933, [0.89, 0.90, 0.91])
-    assert "better than chance" in verdict(0.934, [0.89, 0.90, 0.91])
-    assert "worse than chance" in verdict(0.866, [0.89, 0.90, 0.91])
+    assert "not shown" in verdict(0.933, [0.89, 0.90, 0.91], 0.003)
+    assert "better than chance" in verdict(0.934, [0.89, 0.90, 0.91], 0.003)
+    assert "worse than chance" in verdict(0.866, [0.89, 0.90, 0.91], 0.003)
+    assert "not shown" in verdict(0.91, [0.9, 0.9], 0.003)
