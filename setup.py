@@ -7,7 +7,7 @@ PRESETS = "nnabla_core.config.presets"
 setup(
     name="nnabla-lab",
     version="0.1.0",
-    description="Generative models and agents as nnabla graphs, run by nnabla or compiled by XLA",
+    description="GANs, diffusion, agents and ENAS as nnabla graphs, run by nnabla or by XLA",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

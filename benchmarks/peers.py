@@ -26,7 +26,7 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
     D.requires_grad_(False)
     for block in [*G.modules(), *D.modules()]:
         if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
-            block.channels_last = variant != "eager"
+            block.channels_last = variant != "eager" and block.resolution > 4
     losses = partial(importlib.import_module("training.loss").StyleGAN2Loss, "cpu", G.mapping)
     main = losses(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
     phases = [("Gmain", G, main, 1), ("Dmain", D, main, 1)]
