@@ -35,6 +35,8 @@ def retrain(config: RetrainConfig) -> Path:
     architecture = read_architecture(path)
     splits = open_splits(config.data, config.split)
     config = recipe.resolved(config, splits)
+    if config.run.save_program is not None:
+        return fit(config, partial(RetrainTask, architecture, splits))
     folder, space = folder_of(config), space_of(architecture)
     found = _train(architecture, splits, config)
 

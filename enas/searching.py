@@ -33,8 +33,9 @@ def search(config: SearchConfig) -> Path:
     """Search or resume, and return the path of the architecture file."""
     splits = open_splits(config.data, config.split)
     folder = fit(recipe.resolved(config, splits), partial(SearchTask, splits))
-    say(f"Found:    {folder / FOUND}, drawn in architecture.png")
-    say(f"Next:     python -m enas retrain [CONFIG] run.dir={folder}")
+    if config.run.save_program is None:
+        say(f"Found:    {folder / FOUND}, drawn in architecture.png")
+        say(f"Next:     python -m enas retrain [CONFIG] run.dir={folder}")
     return folder / FOUND
 
 

@@ -37,8 +37,8 @@ class Backend(Protocol):
     def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
         """`programs` are the captured `steps`."""
 
-    def gather(self, numbers: list[int]) -> Any:
-        """These 32-bit numbers as a row, and a row from each other device and process."""
+    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+        """Send these 32-bit numbers. The result waits for a row from each device of the run."""
 
     def wait(self) -> None:
         """Return once all work that was started has finished."""

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 from weakref import WeakSet
 
 import nnabla as nn
@@ -167,8 +167,8 @@ class Engine:
         scales = {name: p.loss_scale for name, p in self._training.items() if p.loss_scale}
         return {name: float(self._backend.read(state)[0]) for name, state in scales.items()}
 
-    def gather(self, numbers: list[int]) -> Any:
-        """A row of 32-bit numbers from each device of each process. All of them must call it."""
+    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+        """Every process sends 32-bit numbers. The result waits for a row from each device."""
         return self._backend.gather(numbers)
 
     def wait(self) -> None:

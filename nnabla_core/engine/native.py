@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Callable
 
 import nnabla as nn
 import nnabla.functions as F
@@ -53,8 +54,8 @@ class NativeBackend:
 
         return run
 
-    def gather(self, numbers: list[int]) -> np.ndarray:
-        return np.array([numbers])
+    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+        return lambda: np.array([numbers])
 
     def wait(self) -> None:
         """nnabla's calls have finished by the time that their outputs are read."""

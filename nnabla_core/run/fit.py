@@ -8,8 +8,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-import numpy as np
-
 from nnabla_core.config.models import Experiment, RunConfig
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.engine import Engine
@@ -123,8 +121,8 @@ def _train(
             if last or stopping or (save_is_due and not skipping):
                 records.save(step, pruning=not skipping)
                 save_is_due = False
-            if last or stopping:
-                np.asarray(task.engine.gather([0]))  # no process leaves before the save is whole
+            if (last or stopping) and task.engine.cluster.processes > 1:
+                task.engine.gather([0])()  # no process leaves before the save is whole
             if stopping and not last:
                 message = f"Stopped and saved at step {step}. The same command resumes the run."
                 raise Interrupted(message, stopping)

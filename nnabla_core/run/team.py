@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def check_in_step(engine: Engine, config: Experiment, step: int, facts: Any) -> 
         "the data": facts,
     }
     digests = [zlib.crc32(json.dumps(value).encode()) for value in subjects.values()]
-    for subject, column in zip(subjects, np.asarray(engine.gather(digests)).T):
+    for subject, column in zip(subjects, engine.gather(digests)().T):
         if len(set(column)) > 1:
             raise UserError(
                 f"The processes disagree on {subject}. Give each the same command, and a run.dir "
@@ -62,7 +62,7 @@ class StopRequests:
 
     def __init__(self, engine: Engine, signals: list[int]) -> None:
         self._engine, self._signals = engine, signals
-        self._asked: Any = 0
+        self._asked: Callable[[], np.ndarray] = lambda: np.zeros(1)
 
     def signal(self) -> int:
         """The signal to stop for, or 0. Call it once in each iteration."""
@@ -72,4 +72,4 @@ class StopRequests:
             return own
         # The answer is read an iteration later, so that nobody waits for it.
         answer, self._asked = self._asked, self._engine.gather([own])
-        return int(np.asarray(answer).max())
+        return int(answer().max())

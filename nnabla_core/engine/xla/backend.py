@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, Callable
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +46,7 @@ class XlaBackend:
         self.write(name, np.asarray(variable.data.get_data("r"), np.float32))
 
     def read(self, name: str) -> np.ndarray:
-        stored = np.asarray(self.state[name])
+        stored = self._fetch(self.state[name])
         return stored.transpose(np.argsort(state_order(stored.ndim)).tolist()).copy()
 
     def write(self, name: str, value: np.ndarray) -> None:
@@ -95,14 +96,18 @@ class XlaBackend:
 
         return run
 
-    def gather(self, numbers: list[int]) -> Any:
+    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
         with self._explained():
-            return self._devices.gather(numbers)
+            return partial(self._fetch, self._devices.gather(numbers))
 
     def wait(self) -> None:
         if self._running is not None:
             with self._explained():
                 self._running.block_until_ready()
+
+    def _fetch(self, array: jax.Array) -> np.ndarray:
+        with self._explained():
+            return np.asarray(array)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
