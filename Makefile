@@ -22,7 +22,7 @@ test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-learning: setup
-	$(BIN)/pytest -m learning
+	XLA_FLAGS= $(BIN)/pytest -m learning
 
 test-faults: setup
 	$(BIN)/pytest -m faults

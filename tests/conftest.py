@@ -2,8 +2,16 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 # isort: split
 
+import os
+
 import nnabla as nn
 import pytest
+
+from nnabla_core.engine.xla import backend
+
+# Most tests run a few steps, and would spend their time in LLVM's optimiser. These keep it on.
+OPTIMISED = ("nnabla_core/engine/", "nnabla_core/features/", "test_exchange.py")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,6 +24,14 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def empty_global_scope():
     nn.clear_parameters()
+
+
+@pytest.fixture(autouse=True)
+def optimiser(request, monkeypatch):
+    node, usual = request.node, backend.compiler_options
+    if node.get_closest_marker("learning") or any(part in node.nodeid for part in OPTIMISED):
+        level = {"xla_backend_optimization_level": 3}
+        monkeypatch.setattr(backend, "compiler_options", lambda *given: {**usual(*given), **level})
 
 
 @pytest.fixture(params=["nnabla", "xla"])

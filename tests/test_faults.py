@@ -53,7 +53,7 @@ class Run:
 def kill(run, times):
     moments = random.Random(run.trainer)
     for attempt in range(times):
-        before, process = run.newest(), run.start(ENDLESS[0], "run.eval_every=5")
+        before, process = run.newest(), run.start(ENDLESS[0], "run.eval_every=7")
         if attempt % 4:  # the others die while they start
             run.wait_for_a_checkpoint(process)
         time.sleep(moments.uniform(0, 1))

@@ -29,12 +29,14 @@ def plot(curves: Mapping[str, Curve], first: Mapping[str, Any], path: Path) -> N
         k: v for k, v in panels.items() if any(len(curves[n].points()) > 1 for n in v)
     } or panels
     rows = math.ceil(len(panels) / 3)
-    figure = Figure(figsize=(11.4, 2.6 * rows), layout="tight")
+    figure = Figure(figsize=(11.4, 2.6 * rows))
+    # Fixed margins: a computed layout would draw everything twice.
+    figure.subplots_adjust(0.05, 0.18 / rows, 0.98, 1 - 0.12 / rows, wspace=0.22, hspace=0.43)
     for index, (title, names) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, 3, index + 1)
         for name in names:
             _draw(axes, curves[name], name.partition("/")[2].replace("$", r"\$"))
-        axes.set_title(title.replace("_", " "), loc="left", fontsize=10, parse_math=False)
+        axes.set_title(title.replace("_", " "), loc="left", y=1, fontsize=10, parse_math=False)
         axes.set_xlabel("step", fontsize=8)
         axes.locator_params(nbins=5)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -44,7 +46,7 @@ def plot(curves: Mapping[str, Curve], first: Mapping[str, Any], path: Path) -> N
         if names != [title]:
             axes.legend(fontsize=8, frameon=False)
     with atomically(path) as partial:
-        figure.savefig(partial, format="png", dpi=120)
+        figure.savefig(partial, format="png", dpi=120, pil_kwargs={"compress_level": 3})
 
 
 def _draw(axes: Any, curve: Curve, label: str) -> None:
