@@ -87,7 +87,7 @@ def test_the_nnabla_engine_refuses_16_bits():
         Engine("nnabla", precision="float16")
 
 
-def test_a_saved_program_goes_on_as_the_engine_would_without_nnabla(tmp_path):
+def test_a_saved_program_goes_on_as_the_engine_would_without_nnabla(tmp_path, monkeypatch):
     step = network(engine := Engine("xla", seed=3), noise=1.0, solver=Adam)
     step(0, x=IMAGES, gain=1)
     with engine.saving_program(tmp_path / "step.npz"):
@@ -100,6 +100,7 @@ def test_a_saved_program_goes_on_as_the_engine_would_without_nnabla(tmp_path):
         "numpy.savez('state.npz', **program.read())\n"
         "assert not {'pydantic', 'h5py', 'yaml', 'PIL'} & set(sys.modules)"
     )
+    monkeypatch.delenv("XLA_FLAGS")  # so that it is optimised, as this test's own engine is
     python("-c", script, cwd=tmp_path)
     assert_same_state(dict(np.load(tmp_path / "state.npz")), engine.read())
 
