@@ -14,7 +14,6 @@ from enas.config import RetrainConfig, SearchConfig, TrainConfig
 from enas.splits import Part, Splits
 from nnabla_core import Momentum, Prefetcher, Scope, UserError, batch_indices, cosine_decay
 from nnabla_core.data.batches import mirrored
-from nnabla_core.pictures import to_unit_range
 from nnabla_core.progress import say
 from nnabla_core.run.folder import begun_run
 from nnabla_core.seeds import random_stream
@@ -74,15 +73,15 @@ def training_batches(part: Part, config: _S) -> Prefetcher[dict[str, np.ndarray]
 def _training_batch(
     part: Part, train: TrainConfig, seed: int, iteration: int
 ) -> dict[str, np.ndarray]:
-    chosen = batch_indices(part.size, train.batch_size, seed, iteration)
-    images, random = to_unit_range(part.images[chosen]), random_stream(seed, "batch", iteration)
+    batch = part.batch(batch_indices(part.size, train.batch_size, seed, iteration))
+    images, random = batch["image"], random_stream(seed, "batch", iteration)
     if train.mirror:
         images = mirrored(images, 0.5, random)
     if train.shift:
         images = shifted(images, train.shift, random)
     if train.cutout:
         images = cut_out(images, train.cutout, random)
-    return {"image": images, "label": part.labels[chosen]}
+    return {**batch, "image": images}
 
 
 def shifted(images: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
@@ -105,6 +104,4 @@ def cut_out(images: np.ndarray, side: int, random: np.random.Generator) -> np.nd
 def whole_batches(part: Part, count: int, size: int) -> Iterator[tuple[dict[str, np.ndarray], int]]:
     """(a full batch, how many of its rows are new), through the first `count` examples."""
     for start in range(0, count, size):
-        chosen = np.arange(start, start + size) % part.size
-        batch = {"image": to_unit_range(part.images[chosen]), "label": part.labels[chosen]}
-        yield batch, min(size, count - start)
+        yield part.batch(np.arange(start, start + size) % part.size), min(size, count - start)

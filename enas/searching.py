@@ -20,7 +20,7 @@ from enas.networks.layers import classify
 from enas.spaces import random_decisions, space_for
 from enas.splits import Splits, open_splits
 from nnabla_core import Engine, Evaluation, Step, Task, batch_indices, fit
-from nnabla_core.pictures import save_picture, to_unit_range
+from nnabla_core.pictures import save_picture
 from nnabla_core.progress import say
 from nnabla_core.run.folder import folder_of
 from nnabla_core.run.results import Table
@@ -94,8 +94,7 @@ class SearchTask(Task):
         seed, part = self.config.run.seed, self.splits.validation
         children = self.controller.sample(random_stream(seed, "controller", update))
         size = self.config.train.batch_size
-        chosen = batch_indices(part.size, size, derived_seed(seed, "rewards"), update)
-        batch = {"image": to_unit_range(part.images[chosen]), "label": part.labels[chosen]}
+        batch = part.batch(batch_indices(part.size, size, derived_seed(seed, "rewards"), update))
         hits = [self.score_child(decisions=child, **batch)["hits"] for child in children]
         return self.controller.update(children, np.mean(hits, axis=1))
 

@@ -9,6 +9,7 @@ import numpy as np
 from enas.config import SplitConfig
 from nnabla_core import DataConfig, ImageSet, UserError
 from nnabla_core.data.images import open_data
+from nnabla_core.pictures import to_unit_range
 from nnabla_core.progress import say
 from nnabla_core.seeds import random_stream
 
@@ -21,6 +22,9 @@ class Part(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.images)
+
+    def batch(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {"image": to_unit_range(self.images[rows]), "label": self.labels[rows]}
 
 
 class Splits(NamedTuple):

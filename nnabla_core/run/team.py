@@ -41,7 +41,7 @@ def check_in_step(engine: Engine, config: Experiment, step: int, facts: Any) -> 
     """Processes that differ would train nonsense, or wait for each other for ever."""
     if engine.cluster.processes == 1:
         return
-    own = (*LAUNCH_KEYS, "run.dir", "data.path")
+    own = ("run.dir", "data.path")  # fit has cleared the launch keys
     settings = {k: v for k, v in flattened(config.model_dump(mode="json")) if k not in own}
     subjects = {
         "the newest checkpoint in run.dir": step,
