@@ -95,7 +95,7 @@ class RunConfig(EngineConfig):
     init_from: Optional[FullPath] = None
     """Another run, or a checkpoint file, whose weights a new run starts from."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
-    """Of the convolutions in training. 16 bits pay on a GPU, and are slower on a CPU."""
+    """Of the convolutions in training. 16 bits are meant for a GPU."""
     devices: Annotated[int, Field(ge=1, le=64)] = 1
     """GPUs for each process. StyleGAN2 and diffusion split each batch among all of them."""
     processes: Optional[Count] = None
