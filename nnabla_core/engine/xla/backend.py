@@ -20,7 +20,7 @@ from nnabla_core.engine.program import Program
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.lowering import Arrays, check_supported
 from nnabla_core.engine.xla.steps import run_iterations
-from nnabla_core.engine.xla.target import compiler_options, tracing_for
+from nnabla_core.engine.xla.target import CAN_REUSE_ARGUMENTS, compiler_options, tracing_for
 from nnabla_core.engine.xla.traces import traced
 from nnabla_core.engine.xla.value import state_order
 from nnabla_core.errors import RunError
@@ -74,11 +74,12 @@ class XlaBackend:
 
         blank = {n: np.zeros((repeat, *s), np.float32) for n, s in input_shapes(programs).items()}
         example = arguments(0, blank, np.zeros((repeat, len(programs)), np.float32))
+        jit = partial(jax.jit, donate_argnums=0 if CAN_REUSE_ARGUMENTS else ())
         with tracing_for(devices):
             if devices.mesh is None:
-                jitted = jax.jit(traced(function, example, programs, self.device), donate_argnums=0)
+                jitted = jit(traced(function, example, programs, self.device))
             else:
-                jitted = jax.jit(function, donate_argnums=0, out_shardings=devices.everywhere)
+                jitted = jit(function, out_shardings=devices.everywhere)
             lowered = jitted.lower(*example)
         executable = _COMPILERS.submit(lowered.compile, compiler_options(devices.platform))
 

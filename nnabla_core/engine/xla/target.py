@@ -13,7 +13,8 @@ from nnabla_core.engine.xla.devices import Devices
 
 # Older releases have no public barrier, and neither the options nor the faults below.
 HAS_BARRIERS = jax.__version_info__ >= (0, 6)
-
+# In 0.4.30, a program from the disk cache corrupts the heap if it reuses its arguments' memory.
+CAN_REUSE_ARGUMENTS = jax.__version_info__ >= (0, 6)
 
 _DEVICES: ContextVar[Devices] = ContextVar("devices")
 
