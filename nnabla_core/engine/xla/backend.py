@@ -81,7 +81,10 @@ class XlaBackend:
             else:
                 jitted = jit(function, out_shardings=devices.everywhere)
             lowered = jitted.lower(*example)
-        executable = _COMPILERS.submit(lowered.compile, compiler_options(devices.platform))
+        training = any(program.update is not None for program in programs)
+        executable = _COMPILERS.submit(
+            lowered.compile, compiler_options(devices.platform, training)
+        )
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from nnabla_core.engine.xla.banded import banded
 from nnabla_core.engine.xla.target import stored
 
 Taps = tuple[float, ...]
@@ -39,20 +41,25 @@ class Window(NamedTuple):
         before, after = reach - self.before, reach - self.after + unused
         return Window(self.size, self.axis, length, before, after, self.down, self.up)
 
+    def sources(self) -> np.ndarray:
+        """(size, outputs): the value that each place in the window meets, or -1 for none."""
+        spread = np.arange(self.size)[:, None] + np.arange(0, self.places, self.down) - self.before
+        index, between = np.divmod(spread, self.up)
+        return np.where((index >= 0) & (index < self.length) & (between == 0), index, -1)
+
     def views(self, x: jax.Array, fill: float = 0) -> list[jax.Array]:
         """For each place in the window, the values that it meets."""
-        padding = [(0, 0, 0)] * x.ndim
-        padding[self.axis] = (self.before, self.after, self.up - 1)
-        x = stored(lax.pad(stored(x), jnp.array(fill, x.dtype), padding))
+        x, shape = stored(x), [-1 if axis == self.axis else 1 for axis in range(x.ndim)]
         return [
-            lax.slice_in_dim(x, k, k + self.places, self.down, self.axis) for k in range(self.size)
+            jnp.where(row.reshape(shape) < 0, fill, jnp.take(x, row, self.axis, mode="clip"))
+            for row in self.sources()
         ]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def filtered(x: jax.Array, taps: Taps, window: Window) -> jax.Array:
-    terms = [tap * view for tap, view in zip(taps, window.views(x))]
-    return stored(sum(terms[1:], terms[0]))
+    matrix = np.tensordot(taps, window.sources()[..., None] == np.arange(window.length), 1)
+    return stored(banded(stored(x), matrix, window.axis))
 
 
 filtered.defvjp(

@@ -16,7 +16,8 @@ Arrays = dict[str, jax.Array]
 
 
 def gradient_norm(gradients: Arrays) -> jax.Array:
-    return jnp.sqrt(sum(jnp.vdot(g, g, precision="highest") for g in gradients.values()))
+    """Every update waits for this. As a dot product, it would be one serial chain of additions."""
+    return jnp.sqrt(sum((g * g).sum() for g in gradients.values()))
 
 
 def apply_update(update: Update, state: Arrays, gradients: Arrays, rate: jax.Array) -> Arrays:

@@ -59,7 +59,7 @@ def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _expand(x: jax.Array, small: Shape, large: Shape) -> jax.Array:
-    return jnp.broadcast_to(x, large)
+    return jnp.broadcast_to(stored(x), large)  # or each element of the result computes its x anew
 
 
 def _expand_backward(small: Shape, large: Shape, _: None, dy: jax.Array) -> tuple[jax.Array]:

@@ -45,7 +45,7 @@ def among_devices(x: jax.Array, axis: int) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, _DEVICES.get().split(x.shape, axis))
 
 
-def compiler_options(platform: str) -> dict[str, Any]:
+def compiler_options(platform: str, training: bool) -> dict[str, Any]:
     if not HAS_BARRIERS:
         return {}
     # Folding a `where` over a transposed constant puts the elements in the wrong places.
@@ -54,8 +54,11 @@ def compiler_options(platform: str) -> dict[str, Any]:
         return {"xla_disable_hlo_passes": ",".join(passes)}
     passes.append("cse_barrier_expander")  # it would remove the barriers before loops are fused
     options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(passes)}
-    if jax.__version_info__ < (0, 7):  # there, the older code generator's loops are faster
-        options["xla_cpu_use_fusion_emitters"] = False
+    if jax.__version_info__ < (0, 7):
+        options["xla_cpu_use_fusion_emitters"] = False  # the older generator's loops are faster
+        # A backward pass has branches to run side by side. In a forward pass alone, that order
+        # only transforms every filter at the start, and each is out of the cache when it is used.
+        options["xla_cpu_enable_concurrency_optimized_scheduler"] = training
     return options
 
 

@@ -12,12 +12,13 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.banded import banded
 from nnabla_core.engine.xla.target import HAS_BARRIERS, on_cpu, stored
 
 _TILE = 6
+_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # these round least, and pairs leave zeros in B
 _FEWEST_CHANNELS = {3: 32, 5: 16}
 _FEWEST_TILES = 48
 
@@ -32,19 +33,14 @@ def pays(x: Shape, w: Shape) -> bool:
 
 def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
     """x is (batch, height, width, in), and w (kernel, kernel, in, out)."""
-    kernel, w = len(w), stored(w)
-    for _ in range(2):
-        w = _mixed(_evaluation(kernel), [w[:, k] for k in range(kernel)], 0)
-    tiles = _tiles(x, _interpolation().T, _step(kernel))
-    y = stored(_as_matrices(tiles) @ _as_matrices(w)).reshape(*tiles.shape[:-1], -1)
-    for _ in range(2):  # down, then across
-        y = _mixed(_evaluation(_step(kernel)).T, list(y), 3)
-        y = y.reshape(*y.shape[:2], -1, *y.shape[4:])
-    return y[:, : x.shape[1], : x.shape[2]]
+    return _convolve(x, _filters(w, _evaluation(len(w))), len(w))
 
 
 def data_gradient(dy: jax.Array, w: jax.Array) -> jax.Array:
-    return convolve(dy, w[::-1, ::-1].swapaxes(2, 3))
+    # Stored as a matrix, or XLA would only relabel the axes, and read across them six times.
+    swapped = stored(stored(w).swapaxes(2, 3).reshape(-1, w.shape[2]))
+    swapped = swapped.reshape(*w.shape[:2], -1, w.shape[2])
+    return _convolve(dy, _filters(swapped, _evaluation(len(w))[:, ::-1]), len(w))
 
 
 def filter_gradient(x: jax.Array, dy: jax.Array, kernel: int) -> jax.Array:
@@ -58,14 +54,31 @@ def filter_gradient(x: jax.Array, dy: jax.Array, kernel: int) -> jax.Array:
     return dw
 
 
+def _filters(w: jax.Array, matrix: np.ndarray) -> jax.Array:
+    """(36, in, out)."""
+    w = stored(w)
+    for _ in range(2):
+        w = _mixed(matrix, [w[:, k] for k in range(w.shape[1])], 0)
+    return _as_matrices(w)
+
+
+def _convolve(x: jax.Array, filters: jax.Array, kernel: int) -> jax.Array:
+    tiles = _tiles(x, _interpolation().T, _step(kernel))
+    y = stored(_as_matrices(tiles) @ filters).reshape(*tiles.shape[:-1], -1)
+    for _ in range(2):  # down, then across
+        y = _mixed(_evaluation(_step(kernel)).T, list(y), 3)
+        y = y.reshape(*y.shape[:2], -1, *y.shape[4:])
+    return y[:, : x.shape[1], : x.shape[2]]
+
+
 def _step(kernel: int) -> int:
     """Outputs along one side of a tile."""
     return _TILE + 1 - kernel
 
 
 def _evaluation(terms: int) -> np.ndarray:
-    """A polynomial's values at five points and at infinity. These points round least."""
-    return np.vstack([np.vander([0, 1, -1, 0.5, -2], terms, increasing=True), np.eye(terms)[-1]])
+    """A polynomial's values at five points and at infinity."""
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
 def _interpolation() -> np.ndarray:
@@ -74,16 +87,16 @@ def _interpolation() -> np.ndarray:
 
 def _tiles(x: jax.Array, matrix: np.ndarray, step: int) -> jax.Array:
     """Both sides of each tile transformed: (6, 6, batch, tiles down, tiles across, channels)."""
-    side = matrix.shape[1]
-    margin = (side - step) // 2
-    edges = [(margin, margin + -length % step) for length in x.shape[1:3]]
-    x = stored(x)
-    if np.any(edges):
-        x = stored(jnp.pad(x, [(0, 0), *edges, (0, 0)]))
     for _ in range(2):  # across, then down: each pass puts a new axis in front
-        last = x.shape[2] - side
-        x = _mixed(matrix, [lax.slice_in_dim(x, k, k + last + 1, step, 2) for k in range(side)], 0)
+        x = jnp.moveaxis(banded(stored(x), _for_each_tile(matrix, step, x.shape[2]), 2), 2, 0)
     return x
+
+
+def _for_each_tile(matrix: np.ndarray, step: int, length: int) -> np.ndarray:
+    """(6, tiles, length): the matrix at each tile's place. What overhangs the edge is cut off."""
+    side = matrix.shape[1]
+    pixels = np.arange(0, length, step)[:, None] + np.arange(side) - (side - step) // 2
+    return np.tensordot(matrix, pixels[..., None] == np.arange(length), (1, 1))
 
 
 def _mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:

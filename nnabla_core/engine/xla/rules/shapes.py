@@ -13,6 +13,7 @@ from jax import lax
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.rules.table import Call, rule
 from nnabla_core.engine.xla.sums import expand
+from nnabla_core.engine.xla.target import stored
 from nnabla_core.engine.xla.value import Value, activation_order, common_order, permuted
 
 
@@ -55,7 +56,8 @@ def tile(call: Call, x: Value, reps: Sequence[int]) -> Value:
 def concatenate(call: Call, *parts: Value, axis: int) -> Value:
     order = common_order(parts)
     position = order.index(axis % len(order))
-    return Value(jnp.concatenate([part.stored_as(order) for part in parts], position), order)
+    joined = jnp.concatenate([part.stored_as(order) for part in parts], position)
+    return Value(stored(joined), order)
 
 
 @rule("Stack")
