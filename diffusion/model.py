@@ -11,12 +11,7 @@ import nnabla as nn
 import numpy as np
 
 from diffusion import likelihood
-from diffusion.arguments import (
-    check_counts,
-    checked_array,
-    degraded_images,
-    per_example,
-)
+from diffusion.arguments import check_counts, checked_array, degraded_images, per_example
 from diffusion.fields import Fields
 from diffusion.loop import Field, SampleLoop
 from diffusion.networks.network import Network
@@ -27,9 +22,8 @@ from diffusion.processes.table import Table
 from diffusion.recipe import Recipe
 from diffusion.trace import Trace, record
 from nnabla_core import Engine, Step, UserError
-from nnabla_core.config.fields import build
+from nnabla_core.config.fields import from_arguments
 from nnabla_core.config.models import Count, NonNegative, Seed
-from nnabla_core.config.yaml_text import Text
 from nnabla_core.data.labels import class_positions
 from nnabla_core.engine.compiled import Compiled
 from nnabla_core.progress import progress
@@ -90,7 +84,7 @@ class Diffusion:
         starting noise. `images` are what a colourisation or super-resolution model restores.
         """
         check_counts(count=count, every=1 if every is None else every)
-        settings = build(SampleOptions, [{Text(k, "sample"): v for k, v in options.items()}])
+        settings = from_arguments(SampleOptions, "sample", options)
         table, kind = self.table(settings), Fields.plain
         if labels is None and self.classes:
             labels = random_labels(settings.seed, count, len(self.classes))

@@ -20,12 +20,7 @@ from nnabla_core.config.models import Count, EngineConfig, FullPath
 from nnabla_core.data import picture_files
 from nnabla_core.data.images import read_picture
 from nnabla_core.files import check_writable, save_arrays
-from nnabla_core.pictures import (
-    save_picture,
-    save_samples,
-    to_pixels,
-    to_unit_range,
-)
+from nnabla_core.pictures import save_picture, save_samples, to_pixels, to_unit_range
 from nnabla_core.progress import say
 
 _IMAGES, _POINTS, _FRAMES = 16, 2000, 10

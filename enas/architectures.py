@@ -95,7 +95,10 @@ def read_architecture(path: Path) -> Architecture:
     content = read_yaml(path)
     space = str(content.get("space")).lower() if isinstance(content, dict) else None
     if space not in ("macro", "micro"):
-        raise UserError(f"{path} is no architecture: it needs 'space: macro' or 'space: micro'.")
+        found = "" if space in (None, "none") else f", not {space!r:.80}"
+        raise UserError(
+            f"{path} is no architecture: it needs 'space: macro' or 'space: micro'{found}."
+        )
     try:
         return build(Macro, [content]) if space == "macro" else build(Micro, [content])
     except UserError as error:

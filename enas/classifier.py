@@ -13,7 +13,7 @@ from enas.config import RetrainConfig
 from enas.networks import macro, micro
 from enas.networks.layers import Mode, auxiliary_head, classify
 from nnabla_core import Engine, Step, UserError, open_checkpoint
-from nnabla_core.data.batches import padded
+from nnabla_core.data.batches import map_batches
 from nnabla_core.pictures import to_unit_range
 
 SCOPE = "network"
@@ -53,11 +53,9 @@ class Classifier:
             raise UserError(
                 f"The images are {images.dtype} {images.shape}; give uint8 {('N', *shape)}."
             )
-        parts = [np.zeros((0, len(self.classes)), np.float32)]
-        for start in range(0, len(images), size):
-            batch = to_unit_range(padded(images[start : start + size], size))
-            parts.append(self._predict(image=batch)["logits"])
-        return np.concatenate(parts)[: len(images)]
+        if not len(images):
+            return np.zeros((0, len(self.classes)), np.float32)
+        return map_batches(lambda x: self._predict(image=to_unit_range(x))["logits"], images, size)
 
     def predict(self, images: Any) -> np.ndarray:
         """For each image, a position in `classes`."""
@@ -69,11 +67,7 @@ def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto"
     checkpoint, runner = open_checkpoint(run, RetrainConfig.kind), Engine(engine, device)
     architecture = from_structure(checkpoint.facts["architecture"])
     classes, config = tuple(checkpoint.facts["classes"]), checkpoint.settings(RetrainConfig)
-    classifier, weights = (
-        Classifier(architecture, classes, config, runner),
-        checkpoint.weights(SCOPE),
-    )
-    runner.write(
-        {k: v for k, v in weights.items() if not k.startswith("auxiliary/")}, classifier.scope
-    )
+    classifier = Classifier(architecture, classes, config, runner)
+    weights = {k: v for k, v in checkpoint.weights(SCOPE).items() if not k.startswith("auxiliary/")}
+    runner.write(weights, classifier.scope)
     return classifier

@@ -21,6 +21,7 @@ from enas.searching import FOUND
 from enas.spaces import random_decisions, space_of
 from enas.splits import Part, Splits, open_splits
 from nnabla_core import Engine, Evaluation, Step, Task, UserError, fit
+from nnabla_core.data.batches import map_batches
 from nnabla_core.progress import say, warn
 from nnabla_core.run.checkpoint import newest_whole
 from nnabla_core.run.folder import folder_of
@@ -140,7 +141,7 @@ class RetrainTask(Task):
         return {**self.splits.facts(), "architecture": structure(self.classifier.architecture)}
 
     def _accuracy(self, part: Part) -> float:
-        chunk = 16 * self.config.train.batch_size
-        chunks = [slice(start, start + chunk) for start in range(0, part.size, chunk)]
-        guesses = np.concatenate([self.classifier.predict(part.images[rows]) for rows in chunks])
+        size = self.config.train.batch_size  # so that no more images than that are in memory
+        rows = np.arange(part.size)
+        guesses = map_batches(lambda some: self.classifier.predict(part.images[some]), rows, size)
         return float(np.mean(guesses == part.labels))

@@ -77,11 +77,7 @@ class StyleGan:
         return np.concatenate([empty, *(ws for _, ws in self._styles(z, psi, labels, cutoff))])
 
     def render(
-        self,
-        ws: Any,
-        noise: Noise = "constant",
-        seed: int = 0,
-        first: int = 0,
+        self, ws: Any, noise: Noise = "constant", seed: int = 0, first: int = 0
     ) -> np.ndarray:
         """The second half: ws -> images. `noise` may be the maps themselves, (1, 1, s, s) each.
 

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10"]
+        python: ["3.10", "3.9"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

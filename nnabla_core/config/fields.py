@@ -58,6 +58,11 @@ def build(model: type[C], layers: list[Mapping[Text, Any]]) -> C:
         raise UserError("\n".join(problems)) from None
 
 
+def from_arguments(model: type[C], function: str, arguments: Mapping[str, Any]) -> C:
+    """Check a Python function's arguments, with the messages that a command would give."""
+    return build(model, [{Text(name, function): value for name, value in arguments.items()}])
+
+
 class _Filler:
     def __init__(self, root: type[Config]) -> None:
         self.root = root
@@ -96,7 +101,8 @@ class _Filler:
         if not known or (isinstance(problem["input"], dict) and problem["type"] == "value_error"):
             return f"{message}."
         key = max(known, key=len)
-        return f"{self.places[key]}: {dotted} is {problem['input']!r:.80}; {message}."
+        given = "empty" if problem["input"] is None else f"{problem['input']!r:.80}"
+        return f"{self.places[key]}: {dotted} is {given}; {message}."
 
     def _unknown(self, key: Text, value: Any, prefix: str) -> str:
         valid = [known.name for known in keys_of(self.root)]

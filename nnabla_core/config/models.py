@@ -24,6 +24,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+Fit = Literal["crop", "pad", "stretch"]
 EngineName = Literal["auto", "xla", "nnabla"]
 DeviceName = Literal["auto", "cpu", "cuda"]
 
@@ -168,7 +169,7 @@ class DataConfig(Config):
     """Images are resized to this many pixels square."""
     channels: Optional[Literal[1, 3, 4]] = None
     """1 is grey, 3 colour, 4 colour with transparency. By default 1 if all is grey, else 3."""
-    fit: Literal["crop", "pad", "stretch"] = "crop"
+    fit: Fit = "crop"
     """How an image that is not square becomes square."""
     skip_unreadable: bool = False
     """Leave out files that cannot be decoded, instead of stopping."""

@@ -72,10 +72,21 @@ def parse_yaml(content: bytes | str, source: str, numbered: bool = False) -> Any
         raise UserError(f"{source} is not text ({error.reason}). Save it as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if numbered and error.problem_mark else ""
-        raise UserError(f"{source}{line} is not valid YAML: {error.problem}.") from error
+        problem = f"{error.problem}.{_invisible_cause(error.problem_mark)}"
+        raise UserError(f"{source}{line} is not valid YAML: {problem}") from error
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}.") from error
     return None if node is None else _Converter(source, numbered).convert(node, 0)
+
+
+def _invisible_cause(mark: Any) -> str:
+    """Text pasted from a web page or an editor may look right. The parser notices a line late."""
+    lines = [] if mark is None else mark.buffer.splitlines()[: mark.line + 1]
+    for number, line in list(enumerate(lines, 1))[-2:]:
+        for character, name in ("\t", "a tab"), ("\xa0", "a no-break space"):
+            if character in line:
+                return f" Line {number} has {name}: use plain spaces."
+    return ""
 
 
 class _Converter:

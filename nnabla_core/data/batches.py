@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any, Callable
 
 import numpy as np
 
@@ -35,3 +36,9 @@ def mirrored(images: np.ndarray, probability: float, random: np.random.Generator
 def padded(array: np.ndarray, length: int) -> np.ndarray:
     """Fill a short last batch with copies of its last row: a static graph has one batch size."""
     return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")
+
+
+def map_batches(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> np.ndarray:
+    """Apply a function of exactly `size` rows to any number of them but 0."""
+    starts = range(0, len(rows), size)
+    return np.concatenate([function(padded(rows[i : i + size], size)) for i in starts])[: len(rows)]

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core.config.fields import build
+from nnabla_core.config.fields import from_arguments
 from nnabla_core.config.models import DataConfig
-from nnabla_core.config.yaml_text import Text
 from nnabla_core.data.decoded import decoded
 from nnabla_core.data.decoding import DECODING_ERRORS, Target, decode
 from nnabla_core.errors import UserError
@@ -81,7 +80,7 @@ def open_images(
     grey has one channel and any other has three.
     """
     given = {"path": path, "size": size, "channels": channels, "fit": fit}
-    data = build(DataConfig, [{Text(key, "open_images"): value for key, value in given.items()}])
+    data = from_arguments(DataConfig, "open_images", given)
     location = data.path or BUNDLED
     if not location.exists():
         raise UserError(f"data.path {location} does not exist.")

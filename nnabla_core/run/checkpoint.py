@@ -122,10 +122,14 @@ def checkpoint_path(run: Path, step: int) -> Path:
     return run / "checkpoints" / f"step-{step:08d}.h5"
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.stem.removeprefix("step-"))
+
+
 def checkpoint_files(run: Path) -> list[Path]:
     """Newest first."""
     paths = [p for p in run.glob("checkpoints/*") if re.fullmatch(r"step-\d+\.h5", p.name)]
-    return sorted(paths, key=lambda path: int(path.stem[5:]), reverse=True)
+    return sorted(paths, key=step_of, reverse=True)
 
 
 def newest_whole(run: Path, header_only: bool = False) -> Checkpoint | None:

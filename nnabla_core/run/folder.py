@@ -15,7 +15,7 @@ from nnabla_core.config.models import Experiment, flattened
 from nnabla_core.errors import RunError, UserError
 from nnabla_core.files import PARTIAL, check_writable
 from nnabla_core.progress import warn
-from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, checkpoint_path, newest_whole
+from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, newest_whole, step_of
 
 _LOCK = ".lock"
 _REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
@@ -115,9 +115,7 @@ def check_same_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpo
 def set_aside_damaged(folder: Path, step: int) -> None:
     """Checkpoints after the one resumed from are damaged, and must not count when pruning."""
     for path in checkpoint_files(folder):
-        if path == checkpoint_path(folder, step):
-            return
-        if int(path.stem[5:]) > step:
+        if step_of(path) > step:
             path.replace(path.with_suffix(".damaged"))
 
 

@@ -10,7 +10,7 @@ import nnabla.parametric_functions as PF
 import numpy as np
 
 from nnabla_core import Adam, Engine, ImageSet, Step, batch_indices, cosine_decay
-from nnabla_core.data.batches import padded
+from nnabla_core.data.batches import map_batches
 from nnabla_core.pictures import to_unit_range
 from nnabla_core.progress import progress
 
@@ -42,9 +42,7 @@ class Classifier:
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         """(N, C, H, W) in [-1, 1] -> (N, classes)."""
-        parts = np.split(images, range(_BATCH, len(images), _BATCH))
-        results = [self._predict(image=padded(part, _BATCH))["p"] for part in parts]
-        return np.concatenate(results)[: len(images)]
+        return map_batches(lambda part: self._predict(image=part)["p"], images, _BATCH)
 
     def _logits(self, x: nn.Variable) -> nn.Variable:
         if (factor := x.shape[2] // 64) > 1:

@@ -17,6 +17,8 @@ from nnabla_gan.tools.direction import load_direction
 from nnabla_gan.tools.mix import mixed
 from nnabla_gan.tools.project import load_projection
 
+Strengths = Annotated[tuple[float, ...], Field(min_length=1)]
+
 
 class EditConfig(LatentConfig):
     mode: Literal["strip", "pairs", "morphs"] = "strip"
@@ -24,15 +26,7 @@ class EditConfig(LatentConfig):
     second and morph. Files of one name belong together and share their noise."""
     direction: Optional[FullPath] = None
     """A file from the direction command. Strips and pairs need it."""
-    strengths: Annotated[tuple[float, ...], Field(min_length=1)] = (
-        -0.5,
-        0,
-        0.25,
-        0.5,
-        0.75,
-        1,
-        1.5,
-    )
+    strengths: Strengths = (-0.5, 0, 0.25, 0.5, 0.75, 1, 1.5)
     """The columns of a strip. 1 is the distance between the two classes' means."""
     strength: float = 1.0
     """How far plus and minus are from the source."""

@@ -12,7 +12,7 @@ import numpy as np
 from nnabla.parameter import get_parameter_or_create
 
 from nnabla_core import Adam, Step, UserError, cosine_decay, warm_up
-from nnabla_core.config.models import Count, FullPath, NonNegative, Positive
+from nnabla_core.config.models import Count, Fit, FullPath, NonNegative, Positive
 from nnabla_core.data.images import read_picture
 from nnabla_core.features.network import FeatureNetwork, perceptual_distance
 from nnabla_core.files import save_arrays
@@ -26,7 +26,7 @@ from nnabla_gan.tools.common import ToolConfig, check_out, load_arrays, save_tab
 class ProjectConfig(ToolConfig):
     image: FullPath
     """The picture, in any format, size and colour mode."""
-    fit: Literal["crop", "pad", "stretch"] = "crop"
+    fit: Fit = "crop"
     """How a picture that is not square becomes square."""
     space: Literal["w", "w+"] = "w+"
     """One w for all layers, which edits best, or one for each, which fits best."""
@@ -129,10 +129,8 @@ def _unlike_noise(noise: nn.Variable) -> nn.Variable:
 
 def _nearest_sample(model: StyleGan, target: np.ndarray, config: ProjectConfig) -> np.ndarray:
     # Not the stream of `sample`, so that projecting one of its images is a fair trial.
-    z = random_stream(config.seed, "projection").standard_normal(
-        (config.candidates, model.latent_size)
-    )
-    z = z.astype(np.float32)
+    random = random_stream(config.seed, "projection")
+    z = random.standard_normal((config.candidates, model.latent_size)).astype(np.float32)
     errors = [((batch - target) ** 2).mean((1, 2, 3)) for batch in model.batches(z)]
     return model.styles(z[[np.concatenate(errors).argmin()]])
 
