@@ -26,7 +26,8 @@ setup(
         "numpy>=1.26,<2",
         "scipy>=1.11",
         "filelock>=3.12",
-        "flatbuffers>=23",
+        "flatbuffers>=23",  # jax.export needs it, and JAX does not say so
+        "absl-py>=2",  # likewise, in JAX 0.4
         "gymnasium[classic-control]>=1.1",
         "h5py>=3.10",
         "huggingface_hub>=0.25",
