@@ -9,6 +9,7 @@ import pytest
 
 from nnabla_core import UserError, open_checkpoint, run_command
 from nnabla_core.engine.cluster import Cluster, find_cluster
+from nnabla_core.engine.xla.devices import OLD_JAX
 from nnabla_core.run.checkpoint import checkpoint_files
 from nnabla_gan.commands import COMMANDS
 from tests.support import assert_close, python, start_python
@@ -72,7 +73,11 @@ def test_two_processes_train_a_gan_as_one_does_with_global_statistics(tmp_path, 
 def test_a_signal_or_a_death_stops_all_and_the_run_resumes_on_other_numbers(tmp_path, launch):
     command = (*DIFFUSION, "run.checkpoint_every=10", "train.accumulate=2")
     endless = (*command, "run.steps=1000000", "run.eval_every=1000000", f"run.dir={tmp_path}/cut")
-    wait_for_step(tmp_path / "cut", 10, team := launch((*endless, "run.devices=2"), [], []))
+    team = launch((*endless, "run.devices=2"), [], [])
+    if OLD_JAX:
+        assert "run.devices=1" in finish(team[:1], 2)[0]
+        team = launch(endless, [], [])
+    wait_for_step(tmp_path / "cut", 10, team)
     team[1].send_signal(signal.SIGTERM)
     assert all("Stopped and saved" in text for text in finish(team, 128 + signal.SIGTERM))
 

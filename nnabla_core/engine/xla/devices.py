@@ -14,6 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 from nnabla_core.engine.cluster import JOINED, Cluster
 from nnabla_core.errors import UserError
 
+OLD_JAX = jax.__version_info__ < (0, 6)
+"""Python 3.9 gets 0.4.30."""
 _AXIS = "batch"
 _HEARTBEAT_SECONDS = 3
 
@@ -29,6 +31,11 @@ class Devices:
             _join(cluster, device)
         local = _local_devices(device, cluster.devices)
         self.first, self.platform = local[0], local[0].platform
+        if self.platform == "cpu" and min(cluster.processes, cluster.devices) > 1 and OLD_JAX:
+            raise UserError(  # its Gloo would wait for itself, and abort
+                f"JAX {jax.__version__} cannot join processes that each have several CPU devices. "
+                "Start more processes with run.devices=1, or use Python 3.10."
+            )
         self.mesh = None
         self.everywhere: Any = SingleDeviceSharding(self.first)
         if cluster.size > 1:

@@ -9,12 +9,12 @@ from typing import Any
 
 import jax
 
-from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.engine.xla.devices import OLD_JAX, Devices
 
 # Older releases have no public barrier, and neither the options nor the faults below.
-HAS_BARRIERS = jax.__version_info__ >= (0, 6)
+HAS_BARRIERS = not OLD_JAX
 # In 0.4.30, a program from the disk cache corrupts the heap if it reuses its arguments' memory.
-CAN_REUSE_ARGUMENTS = jax.__version_info__ >= (0, 6)
+CAN_REUSE_ARGUMENTS = not OLD_JAX
 
 _DEVICES: ContextVar[Devices] = ContextVar("devices")
 
