@@ -85,7 +85,8 @@ def test_a_signal_or_a_death_stops_all_and_the_run_resumes_on_other_numbers(tmp_
     team = launch(endless, [], [])
     wait_for_step(tmp_path / "cut", stopped + 1, team)
     team[1].kill()
-    assert "Lost another process" in finish(team[:1], 1, seconds=120)[0]
+    (printed,) = finish(team[:1], -signal.SIGABRT if OLD_JAX else 1, seconds=120)
+    assert ("AllReduce" if OLD_JAX else "Lost another process") in printed
 
     steps = f"run.steps={open_checkpoint(tmp_path / 'cut').step + 5}"
     assert "Resuming" in python(*endless, steps)[0]
