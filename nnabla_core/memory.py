@@ -21,6 +21,12 @@ def keep_freed_memory() -> None:
         mallopt(arena_max, 1)
 
 
+def release_freed_memory() -> None:
+    """Give the system back the pages that `keep_freed_memory` holds and nothing uses."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def memory_limit() -> int | None:
     """Bytes of physical memory, or a container's limit if that is lower. None if unknown."""
     if not hasattr(os, "sysconf"):

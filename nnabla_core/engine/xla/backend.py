@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,8 +25,10 @@ from nnabla_core.engine.xla.target import CAN_REUSE_ARGUMENTS, compiler_options,
 from nnabla_core.engine.xla.traces import traced
 from nnabla_core.engine.xla.value import state_order
 from nnabla_core.errors import RunError
+from nnabla_core.memory import release_freed_memory
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
+_LARGE_SCRATCH = 2**31  # bytes
 
 
 class XlaBackend:
@@ -81,15 +84,13 @@ class XlaBackend:
             else:
                 jitted = jit(function, out_shardings=devices.everywhere)
             lowered = jitted.lower(*example)
-        training = any(program.update is not None for program in programs)
-        executable = _COMPILERS.submit(
-            lowered.compile, compiler_options(devices.platform, training)
-        )
+        options = compiler_options(devices.platform, any(p.update for p in programs))
+        compiling = _COMPILERS.submit(self._finish_compiling, lowered, options)
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)
             with self._explained():
-                new, outputs, done = executable.result()(*given)
+                new, outputs, done = compiling.result()(*given)
             self.state.update(zip(written, new))
             # Stay one call ahead of the device, and no more: the host prepares the next batch
             # meanwhile, and a signal never waits behind a queue of steps.
@@ -99,6 +100,22 @@ class XlaBackend:
             return outputs
 
         return run
+
+    def _finish_compiling(self, lowered: Any, options: dict[str, Any]) -> Callable[..., Any]:
+        executable = lowered.compile(options)
+        scratch = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
+        if self.device != "cpu" or scratch < _LARGE_SCRATCH:
+            return executable
+
+        def alone_in_memory(*arguments: Any) -> Any:
+            """Or the heap would come to hold a block of this size for each of a run's steps."""
+            self.wait()
+            time.sleep(0.1)  # a call frees its block just after it has reported its end
+            results = executable(*arguments)
+            release_freed_memory()
+            return results
+
+        return alone_in_memory
 
     def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
         with self._explained():
