@@ -11,6 +11,7 @@ import pytest
 
 from nnabla_core import Adam, Engine, Momentum, Prefetcher, SavedProgram, Step, UserError
 from nnabla_core.engine.xla import backend, precision, traces
+from nnabla_core.memory import release_freed_memory
 from tests.support import assert_close, assert_same_state, python
 
 IMAGES = np.random.default_rng(0).normal(size=(6, 3, 6, 6))
@@ -123,6 +124,15 @@ def test_a_trace_is_reused_only_for_the_same_program_and_only_if_whole(tmp_path,
         assert_same_state(one_step(Engine("xla"), noise=1.0), first)
         assert tracing.call_count == 2
         assert one_step(Engine("xla"), noise=2.0)["loss"] != first["loss"]
+
+
+def test_only_a_large_step_gives_freed_memory_back_and_its_result_is_the_same(monkeypatch):
+    with mock.patch.object(backend, "release_freed_memory", wraps=release_freed_memory) as release:
+        small = one_step(Engine("xla"))
+        assert not release.called
+        monkeypatch.setattr(backend, "_LARGE_SCRATCH", 1000)
+        assert_same_state(one_step(Engine("xla")), small)
+        assert release.call_count == 1
 
 
 def test_batches_are_made_ahead_and_once_and_an_error_waits_for_its_turn():
