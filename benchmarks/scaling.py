@@ -16,7 +16,7 @@ from statistics import median
 
 import numpy as np
 
-IMAGES, STEPS = 5000, 1000
+IMAGES, STEPS = 50_000, 1000
 
 
 def train(folder: Path, images: int, steps: int) -> str:

@@ -24,6 +24,13 @@ from nnabla_core.run.task import Evaluation
 
 _EARLIER_PICTURES = 4
 _LARGEST_SIDE = 1600
+_MEANINGS = {
+    "swd": "swd is a sliced Wasserstein distance from the real data: lower is better.",
+    "frechet": (
+        "frechet and kernel are distances from the real images in a network's features: lower is "
+        "better. The floor is what other real images score, and the mark for every other score."
+    ),
+}
 
 _STYLE = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
 
@@ -83,7 +90,9 @@ def _table(rows: Iterable[Sequence[str]], columns: Sequence[str] = ()) -> str:
 def _cards(scores: Mapping[str, float]) -> str:
     labels = {name.replace("_", " ").replace("/", ", "): v for name, v in scores.items()}
     cards = (f"<div><dt>{escape(k)}</dt><dd>{readable(v)}</dd></div>" for k, v in labels.items())
-    return f"<dl>{''.join(cards)}</dl>"
+    groups = {name.partition("/")[0] for name in scores}
+    meanings = " ".join(text for name, text in _MEANINGS.items() if name in groups)
+    return f"<dl>{''.join(cards)}</dl><small>{escape(meanings)}</small>"
 
 
 def _changes(config: Experiment) -> dict[str, str]:

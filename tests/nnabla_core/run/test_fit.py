@@ -24,6 +24,7 @@ from nnabla_core import (
 )
 from nnabla_core.errors import Interrupted
 from nnabla_core.run.history import Curve
+from nnabla_core.run.report import write_report
 from tests.support import ROOT, assert_same_run, assert_same_state, python
 
 
@@ -144,6 +145,14 @@ def test_a_second_ctrl_c_is_not_lost_in_a_library_that_swallows_it(tmp_path, ins
     with pytest.raises(KeyboardInterrupt):
         fit(config, lambda *given: Toy(*given, before={2: swallow}))
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_the_report_explains_only_the_scores_that_it_shows(whole, tmp_path):
+    (curve := Curve()).add(1, 3.0)
+    write_report(tmp_path, Experiment(), {}, Evaluation({"swd": 3.0}), {"swd": curve})
+    page = (tmp_path / "report.html").read_text()
+    assert "sliced Wasserstein" in page and "floor" not in page
+    assert "sliced Wasserstein" not in (whole / "report.html").read_text()
 
 
 def test_a_damaged_newest_checkpoint_is_reported_and_set_aside(whole, tmp_path, capsys):
