@@ -7,17 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def banded(x: jax.Array, matrix: np.ndarray, axis: int) -> jax.Array:
-    """`matrix` is (*new, x.shape[axis]), and the axes `new` take the place of `axis`.
+def banded(x: jax.Array, columns: np.ndarray, weights: np.ndarray, axis: int) -> jax.Array:
+    """Sums of weights · x[columns]. Both are (*new, terms); the axes `new` take `axis`'s place.
 
-    It is one loop with a term for each entry of the fullest row. The edges are in the matrix,
-    because padding x would cost more than all the arithmetic.
+    It is one loop, with as many terms as the fullest sum needs. A column beyond the edge counts
+    as zero, because padding x would cost more than all the arithmetic.
     """
-    used = np.abs(matrix) > 1e-12
-    columns = np.argsort(~used, kind="stable")[..., : max(used.sum(-1).max(), 1)]
-    weights = np.take_along_axis(matrix, columns, -1).astype(x.dtype)
+    columns, weights = np.broadcast_arrays(columns, weights)
+    used = (np.abs(weights) > 1e-12) & (columns >= 0) & (columns < x.shape[axis])
+    order = np.argsort(~used, kind="stable")[..., : max(used.sum(-1).max(), 1)]
+    weights = np.take_along_axis(np.where(used, weights, 0), order, -1).astype(x.dtype)
+    columns = np.take_along_axis(columns, order, -1)
     columns = np.where(weights == 0, columns[..., :1], columns)  # a far-off NaN stays out
-    shape = (1,) * axis + matrix.shape[:-1] + (1,) * (x.ndim - axis - 1)
+    shape = (1,) * axis + columns.shape[:-1] + (1,) * (x.ndim - axis - 1)
     terms = [
         weights[..., k].reshape(shape) * jnp.take(x, columns[..., k], axis, mode="clip")
         for k in range(columns.shape[-1])

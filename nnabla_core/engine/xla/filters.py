@@ -58,8 +58,7 @@ class Window(NamedTuple):
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def filtered(x: jax.Array, taps: Taps, window: Window) -> jax.Array:
-    matrix = np.tensordot(taps, window.sources()[..., None] == np.arange(window.length), 1)
-    return stored(banded(stored(x), matrix, window.axis))
+    return stored(banded(stored(x), window.sources().T, np.array(taps), window.axis))
 
 
 filtered.defvjp(

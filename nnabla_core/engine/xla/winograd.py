@@ -87,16 +87,11 @@ def _interpolation() -> np.ndarray:
 
 def _tiles(x: jax.Array, matrix: np.ndarray, step: int) -> jax.Array:
     """Both sides of each tile transformed: (6, 6, batch, tiles down, tiles across, channels)."""
-    for _ in range(2):  # across, then down: each pass puts a new axis in front
-        x = jnp.moveaxis(banded(stored(x), _for_each_tile(matrix, step, x.shape[2]), 2), 2, 0)
-    return x
-
-
-def _for_each_tile(matrix: np.ndarray, step: int, length: int) -> np.ndarray:
-    """(6, tiles, length): the matrix at each tile's place. What overhangs the edge is cut off."""
     side = matrix.shape[1]
-    pixels = np.arange(0, length, step)[:, None] + np.arange(side) - (side - step) // 2
-    return np.tensordot(matrix, pixels[..., None] == np.arange(length), (1, 1))
+    for _ in range(2):  # across, then down: each pass puts a new axis in front
+        pixels = np.arange(0, x.shape[2], step)[:, None] + np.arange(side) - (side - step) // 2
+        x = jnp.moveaxis(banded(stored(x), pixels, matrix[:, None], 2), 2, 0)
+    return x
 
 
 def _mixed(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:

@@ -1,6 +1,9 @@
+import nnabla as nn
+import nnabla.functions as F
 import numpy as np
 import pytest
 
+from nnabla_core import compile_graph
 from nnabla_core.engine.xla.banded import banded
 from tests.support import assert_close
 
@@ -10,13 +13,21 @@ from tests.support import assert_close
 def test_it_is_the_dense_product(axis, new):
     random = np.random.default_rng(axis)
     x = random.normal(size=(4, 6, 7)).astype(np.float32)
-    matrix = random.normal(size=(*new, x.shape[axis]))
-    matrix *= random.random(matrix.shape) < 0.3
+    columns = random.integers(-2, x.shape[axis] + 2, (*new, 4))
+    weights = random.normal(size=columns.shape) * (random.random(columns.shape) < 0.7)
+    matrix = (weights[..., None] * (columns[..., None] == np.arange(x.shape[axis]))).sum(-2)
     places = np.arange(len(new))
     dense = np.moveaxis(np.tensordot(matrix, x, (-1, axis)), places, places + axis)
-    assert_close(np.asarray(banded(x, matrix, axis)), dense, 1e-6)
+    assert_close(np.asarray(banded(x, columns, weights, axis)), dense, 1e-6)
 
 
-def test_a_nan_reaches_only_the_rows_that_use_it():
-    x, matrix = np.array([np.nan, 1, 2], np.float32), np.array([[1, 1, 0], [0, 0, 3.0]])
-    np.testing.assert_array_equal(banded(x, matrix, 0), [np.nan, 6])
+def test_a_nan_reaches_only_the_sums_that_use_it():
+    x, columns = np.array([np.nan, 1, 2], np.float32), np.array([[0, 1], [0, 2]])
+    np.testing.assert_array_equal(banded(x, columns, np.array([[1, 1], [0, 3]]), 0), [np.nan, 6])
+
+
+def test_a_long_signal_needs_no_square_matrix():
+    signal = np.random.default_rng(0).random((1, 1, 1, 1_000_000), np.float32)
+    x = nn.Variable(signal.shape)
+    pooled = compile_graph({"x": x}, {"y": F.sum_pooling(x, (1, 2))}, engine="xla")(x=signal)["y"]
+    assert_close(np.asarray(pooled), signal[..., ::2] + signal[..., 1::2], 1e-6)
