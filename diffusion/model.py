@@ -121,7 +121,7 @@ class Diffusion:
         given = self._conditions(len(x), labels, None)
         table = likelihood.adams_bashforth(self.process.grid(steps)[::-1])
         for rows, used in self._batches(len(x)):
-            loop, integral = self._loop(Fields.flow, len(rows)), 0.0
+            loop, integral = self._loop(Fields.flow, len(rows)), np.zeros(len(rows))
             for probe in likelihood.probes(seed, rows.tolist(), self.shape):
                 run = loop.run(table, x[rows], {**_take(given, rows), "probe": probe})
                 prior, part = likelihood.integrate(table, progress(run, "Likelihood", steps))

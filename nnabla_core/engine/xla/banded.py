@@ -21,7 +21,7 @@ def banded(x: jax.Array, columns: np.ndarray, weights: np.ndarray, axis: int) ->
     columns = np.where(weights == 0, columns[..., :1], columns)  # a far-off NaN stays out
     shape = (1,) * axis + columns.shape[:-1] + (1,) * (x.ndim - axis - 1)
     terms = [
-        weights[..., k].reshape(shape) * jnp.take(x, columns[..., k], axis, mode="clip")
+        jnp.take(x, columns[..., k], axis, mode="clip") * weights[..., k].reshape(shape)
         for k in range(columns.shape[-1])
     ]
     return sum(terms[1:], terms[0])

@@ -17,7 +17,9 @@ from nnabla_core.engine.xla.value import Value
 def _power(x: jax.Array, val: float) -> jax.Array:
     if val == int(val):
         return x ** int(val)
-    return {0.5: jnp.sqrt, -0.5: lax.rsqrt}.get(val, lambda x: x**val)(x)
+    if abs(val) == 0.5:
+        return jnp.sqrt(x) if val > 0 else lax.rsqrt(x)
+    return x**val
 
 
 def _straight_through(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
