@@ -1,1 +1,18 @@
-"""Image sets, read as people have them."""
+"""Images, labels and batches, and the random streams that choose them."""
+
+from nnabla_core.data.batches import map_batches, mirrored, padded
+from nnabla_core.data.images import open_data, read_picture
+from nnabla_core.data.labels import class_positions, is_conditional
+from nnabla_core.seeds import derived_seed, random_stream
+
+__all__ = [
+    "class_positions",
+    "derived_seed",
+    "is_conditional",
+    "map_batches",
+    "mirrored",
+    "open_data",
+    "padded",
+    "random_stream",
+    "read_picture",
+]

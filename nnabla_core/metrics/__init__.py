@@ -1,1 +1,18 @@
-"""Scores for generated images."""
+"""Scores of generated images, and the pretrained networks behind them."""
+
+from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork, perceptual_distance
+from nnabla_core.metrics.scorer import ScoreConfig, Scorer, TrainingScores, as_stored, publish
+from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
+
+__all__ = [
+    "RESIZE_FILTER",
+    "FeatureNetwork",
+    "ScoreConfig",
+    "Scorer",
+    "TrainingScores",
+    "as_stored",
+    "patch_descriptors",
+    "perceptual_distance",
+    "publish",
+    "sliced_wasserstein",
+]

@@ -1,0 +1,37 @@
+"""Input and output: messages, files, pictures, published models and exports."""
+
+from nnabla_core.export import save_nnp
+from nnabla_core.files import atomically, check_writable, save_arrays, write_text
+from nnabla_core.hub import is_hub_name, model_file, read_json, read_safetensors
+from nnabla_core.pictures import (
+    Picture,
+    grid,
+    rendered,
+    save_picture,
+    save_samples,
+    to_pixels,
+    to_unit_range,
+)
+from nnabla_core.progress import progress, say, warn
+
+__all__ = [
+    "Picture",
+    "atomically",
+    "check_writable",
+    "grid",
+    "is_hub_name",
+    "model_file",
+    "progress",
+    "read_json",
+    "read_safetensors",
+    "rendered",
+    "save_arrays",
+    "save_nnp",
+    "save_picture",
+    "save_samples",
+    "say",
+    "to_pixels",
+    "to_unit_range",
+    "warn",
+    "write_text",
+]
