@@ -11,6 +11,7 @@ from nnabla_core.engine.xla.rules import (  # noqa: F401
     reductions,
     shapes,
 )
+from nnabla_core.engine.xla.rules.lookup import find_rule, refusal
 from nnabla_core.engine.xla.rules.table import RULES, Call
 
-__all__ = ["RULES", "Call"]
+__all__ = ["RULES", "Call", "find_rule", "refusal"]

@@ -1,0 +1,41 @@
+"""What the rules cannot do, and why. It is known from a node alone, before anything is traced."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple
+
+from nnabla_core.engine.program import Node
+
+_SHAPE_FROM_DATA = "the shape of its result depends on the data"
+_HIDDEN_STATE = "it keeps a counter and old weights that are not variables of the graph"
+_NOT_ON_CPU = "nnabla cannot run it on a CPU, so there is nothing to check a rule against"
+
+WITHOUT_RULE = {
+    "FFT": _NOT_ON_CPU,
+    "IFFT": _NOT_ON_CPU,
+    "INQAffine": _HIDDEN_STATE,
+    "INQConvolution": _HIDDEN_STATE,
+    "NonZero": _SHAPE_FROM_DATA,
+    "ONNXNonMaxSuppression": _SHAPE_FROM_DATA,
+    "SyncBatchNormalization": "it exchanges statistics through nnabla's own communicator",
+    "Unique": _SHAPE_FROM_DATA,
+    "VATNoise": "its backward pass writes the data of an input",
+}
+
+
+class Limit(NamedTuple):
+    """A use of some functions that their rules cannot honour."""
+
+    functions: tuple[str, ...]
+    case: str
+    """A phrase that follows the function's name."""
+    applies: Callable[[Node], bool]
+
+
+LIMITS = [
+    Limit(
+        ("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
+        "with output_stat=True",
+        lambda node: len(node.outputs) > 1,
+    ),
+]
