@@ -9,14 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from nnabla_core.errors import UserError
+from nnabla_core.outputs import check_output as check_writable  # noqa: F401  (its former name)
+from nnabla_core.outputs import check_replaceable
 
 PARTIAL = ".partial"
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yield a hidden name to write to. On success it is flushed to disk and becomes `path`."""
+def atomically(path: Path, protect: bool = True) -> Iterator[Path]:
+    """Yield a hidden name to write to. On success it is flushed to disk and becomes `path`.
+
+    With `protect`, it refuses to replace an input, a checkpoint or another file of a run.
+    """
+    if protect:
+        check_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
@@ -29,22 +35,14 @@ def atomically(path: Path) -> Iterator[Path]:
         _flush(path.parent, os.O_RDONLY)
 
 
-def check_writable(out: Path, is_file: bool, key: str = "out") -> None:
-    """Find out before the work, not after it, that its result has nowhere to go."""
-    if is_file and out.is_dir():
-        raise UserError(f"{key}={out} is a folder. Choose another name.")
-    folder = out.parent if is_file else out
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UserError(f"Cannot write {key}={out}: {existing} is not a writable folder.")
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomically(path) as partial:
+def write_text(path: Path, text: str, protect: bool = True) -> None:
+    """Write UTF-8 text, as `atomically` does."""
+    with atomically(path, protect) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def save_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    """Write named arrays as an .npz file, as `atomically` does."""
     with atomically(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)
 

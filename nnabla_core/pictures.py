@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nnabla_core.files import atomically, check_writable, save_arrays
+from nnabla_core.files import atomically, save_arrays
+from nnabla_core.outputs import check_output, check_replaceable
 from nnabla_core.progress import progress, say
 
 Picture = np.ndarray
@@ -70,7 +71,11 @@ def save_samples(
     x.png is a grid, x.npz holds arr_0, and anything else is a folder of PNG files.
     """
     suffix = out.suffix.lower()
-    check_writable(out, is_file=suffix in (".png", ".npz"))
+    is_file = suffix in (".png", ".npz")
+    check_output(out, is_file)
+    if not is_file:
+        for index in range(count):
+            check_replaceable(out / f"{index:06d}.png")
     images = progress((image for batch in batches for image in batch), "Sampling", count)
     if suffix == ".png":
         save_picture(grid(np.stack(list(images)), columns), out)

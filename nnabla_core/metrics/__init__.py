@@ -1,12 +1,15 @@
 """Scores of generated images, and the pretrained networks behind them."""
 
 from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork, perceptual_distance
+from nnabla_core.metrics.evaluator import ImageEvalConfig, ImageEvaluator
 from nnabla_core.metrics.scorer import ScoreConfig, Scorer, TrainingScores, as_stored, publish
 from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
 
 __all__ = [
     "RESIZE_FILTER",
     "FeatureNetwork",
+    "ImageEvalConfig",
+    "ImageEvaluator",
     "ScoreConfig",
     "Scorer",
     "TrainingScores",

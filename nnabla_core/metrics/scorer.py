@@ -9,20 +9,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Optional
 
-import nnabla as nn
 import numpy as np
 
 from nnabla_core.config.models import Config, Count, DataConfig, EngineConfig, FullPath, Seed
-from nnabla_core.data.batches import padded
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork
 from nnabla_core.files import write_text
-from nnabla_core.graph.step import Step
 from nnabla_core.metrics.distances import NEIGHBOURS, compare
 from nnabla_core.pictures import to_pixels, to_unit_range
 from nnabla_core.progress import progress, say, warn
+from nnabla_core.run.inference import Inference
 from nnabla_core.run.task import Evaluation
 from nnabla_core.seeds import random_stream
 
@@ -43,7 +41,9 @@ class Scorer:
                 f"Scoring needs a count of at least {NEIGHBOURS + 1} and twice as many real "
                 f"images; the count is {count}, and there are {len(images)}."
             )
-        self.images, self.seed, self.count = images, seed, min(count, len(images) // 2)
+        self.images = images
+        self.seed = seed
+        self.count = min(count, len(images) // 2)
         if self.count < count:
             warn(f"Scoring {self.count} images, not {count}: the floor needs twice the count.")
         order = random_stream(seed, "scored images").permutation(len(images))
@@ -51,15 +51,17 @@ class Scorer:
 
         engine = like.another()
         self.network = FeatureNetwork(model, size, engine.scope("features"))
-        image = nn.Variable((_BATCH, *images[0].shape))
-        step = Step("features", {"image": image}, {"features": self.network.embedding(image)})
-        self._extract = engine.compile(step)
+        self._extract = Inference(
+            engine,
+            "features",
+            lambda image: {"features": self.network.embedding(image)},
+            {"image": images.shape[1:]},
+            _BATCH,
+        )
 
     def labels(self, classes: Iterable[str]) -> list[str] | None:
         """The compared images' classes, if a model with these classes can match them."""
-        if self.images.labels is None or not set(self.images.classes) <= set(classes):
-            return None
-        return [self.images.classes[label] for label in self.images.labels[self.compared]]
+        return class_names(self.images, self.compared, classes)
 
     def score(self, batches: Iterable[np.ndarray]) -> dict[str, float]:
         """`batches` hold `count` images in all, as uint8 (N, C, H, W)."""
@@ -67,6 +69,7 @@ class Scorer:
 
     @cached_property
     def floor(self) -> dict[str, float]:
+        """The scores of other real images."""
         return compare(self._real, self._features(self.images[i] for i in self._others))
 
     def evaluation(self, base: Evaluation, batches: Iterable[np.ndarray]) -> Evaluation:
@@ -95,11 +98,18 @@ class Scorer:
         return self._features(self.images[i] for i in self.compared)
 
     def _features(self, images: Iterable[np.ndarray]) -> np.ndarray:
-        stream, parts = progress(images, "Scoring", self.count), []
+        stream = progress(images, "Scoring", self.count)
+        parts = []
         while batch := list(islice(stream, _BATCH)):
-            result = self._extract(image=padded(to_unit_range(np.stack(batch)), _BATCH))
-            parts.append(np.asarray(result["features"])[: len(batch)])
+            parts.append(self._extract(image=to_unit_range(np.stack(batch)))["features"])
         return np.concatenate(parts)
+
+
+def class_names(images: ImageSet, chosen: np.ndarray, classes: Iterable[str]) -> list[str] | None:
+    """The classes of the chosen images, or None if a model with `classes` cannot match them."""
+    if images.labels is None or not set(images.classes) <= set(classes):
+        return None
+    return [images.classes[label] for label in images.labels[chosen]]
 
 
 def as_stored(images: np.ndarray) -> np.ndarray:
@@ -117,12 +127,15 @@ class TrainingScores(Config):
 
 
 class ScoredData(Config):
+    """The real images that an `evaluate` command compares with."""
+
     path: Optional[FullPath] = None
     """Other real images to compare with, all of them. By default, those of the training."""
     classes: Optional[tuple[str, ...]] = None
     """Compare with all the images of these classes. [] means every class."""
 
     def applied_to(self, trained_on: DataConfig) -> DataConfig:
+        """The data section that opens those images as the training opened its own."""
         if self.path is None and self.classes is None:
             return trained_on
         changes = {"path": self.path or trained_on.path, "classes": self.classes or ()}
@@ -146,6 +159,7 @@ class ScoreConfig(EngineConfig):
 
 
 def publish(record: Mapping[str, Any], out: Path | None) -> None:
+    """Print a record of scores as JSON, and write it to `out` if that is given."""
     text = json.dumps(record, indent=2)
     say(text)
     if out is not None:

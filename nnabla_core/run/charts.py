@@ -45,7 +45,7 @@ def plot(curves: Mapping[str, Curve], first: Mapping[str, Any], path: Path) -> N
         axes.grid(alpha=0.25)
         if names != [title]:
             axes.legend(fontsize=8, frameon=False)
-    with atomically(path) as partial:
+    with atomically(path, protect=False) as partial:
         figure.savefig(partial, format="png", dpi=120, pil_kwargs={"compress_level": 3})
 
 

@@ -13,11 +13,13 @@ from typing import Any
 
 import h5py
 import numpy as np
+import yaml
 
 from nnabla_core.config.fields import C, build
 from nnabla_core.config.yaml_text import parse_yaml
 from nnabla_core.errors import RunError, UserError
 from nnabla_core.files import atomically
+from nnabla_core.outputs import note_data
 from nnabla_core.progress import warn
 
 FORMAT_VERSION = 1
@@ -59,7 +61,7 @@ class Checkpoint:
             # HDF5 1.10 checksums its own metadata. Through a Python file, a full disk is an
             # ordinary OSError.
             with (
-                atomically(path) as partial,
+                atomically(path, protect=False) as partial,
                 partial.open("w+b") as raw,
                 h5py.File(raw, "w", libver=("v110", "v110")) as file,
             ):
@@ -163,6 +165,7 @@ def open_checkpoint(
         )
     if kind not in (None, checkpoint.kind):
         raise UserError(f"{path} holds a {checkpoint.kind} run; a {kind} run is needed here.")
+    note_data((yaml.safe_load(checkpoint.config) or {}).get("data") or {})
     return checkpoint
 
 

@@ -13,7 +13,8 @@ import filelock
 
 from nnabla_core.config.models import Experiment, flattened
 from nnabla_core.errors import RunError, UserError
-from nnabla_core.files import PARTIAL, check_writable
+from nnabla_core.files import PARTIAL
+from nnabla_core.outputs import check_writable
 from nnabla_core.progress import warn
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, newest_whole, step_of
 

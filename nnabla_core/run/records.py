@@ -36,7 +36,7 @@ class Records:
         self.folder, self.config, self.task = folder, config, task
         self.history = History(folder, step)
         self._config_text = dump_config(config)
-        write_text(folder / "config.yaml", self._config_text)
+        write_text(folder / "config.yaml", self._config_text, protect=False)
         for picture in folder.glob(f"samples/*-{'[0-9]' * 8}.*"):
             if int(picture.stem[-8:]) > step:
                 picture.unlink()

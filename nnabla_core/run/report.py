@@ -63,14 +63,15 @@ def write_report(
         f"<pre>{escape(dump_config(config))}</pre></details>",
         f"<footer>{escape(_versions())}</footer></html>\n",
     ]
-    write_text(folder / "report.html", "\n".join(parts))
+    write_text(folder / "report.html", "\n".join(parts), protect=False)
 
 
 def publish_tables(folder: Path, tables: Sequence[Table]) -> None:
     """Replace the tables in a run's report, for results that arrive after the run has ended."""
     path = folder / "report.html"
     page = path.read_text(encoding="utf-8") if path.exists() else _results([])
-    write_text(path, re.sub("(?s)<section>.*?</section>", lambda _: _results(tables), page))
+    page = re.sub("(?s)<section>.*?</section>", lambda _: _results(tables), page)
+    write_text(path, page, protect=False)
 
 
 def _results(tables: Sequence[Table]) -> str:

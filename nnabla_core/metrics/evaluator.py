@@ -1,0 +1,87 @@
+"""Score an image model's samples while it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Annotated, Callable, ClassVar, Optional
+
+import numpy as np
+from pydantic import Field
+
+from nnabla_core.config.models import Count
+from nnabla_core.data.batches import batch_indices
+from nnabla_core.data.images import ImageSet
+from nnabla_core.engine.engine import Engine
+from nnabla_core.metrics.scorer import Scorer, TrainingScores, as_stored, class_names
+from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
+from nnabla_core.pictures import to_unit_range
+from nnabla_core.run.task import Evaluation
+
+Generate = Callable[[np.ndarray, Optional[list[str]]], Iterable[np.ndarray]]
+"""(indices of real images, their class names or None) -> batches of as many generated images."""
+
+
+class ImageEvalConfig(TrainingScores):
+    """The keys of an `ImageEvaluator`, as a base class of a trainer's eval section."""
+
+    former_names: ClassVar[Mapping[str, str]] = {"images": "samples"}
+
+    samples: Count = 1000
+    """Generated examples that the scores compare with as many real ones."""
+    grid: Annotated[int, Field(ge=1, le=1024)] = 100
+    """Images in the picture of each evaluation, always from the same noise."""
+
+
+class ImageEvaluator:
+    """Compares generated images with the same real ones at each evaluation of a run.
+
+    Generated images are float (N, C, H, W), about [-1, 1]. `classes` are the model's.
+    `batch_size` is that in which they arrive; by default they arrive all at once.
+    """
+
+    def __init__(
+        self,
+        images: ImageSet,
+        config: ImageEvalConfig,
+        engine: Engine,
+        classes: Sequence[str] = (),
+        batch_size: int | None = None,
+    ) -> None:
+        self.compared = batch_indices(len(images), config.samples, seed=0, iteration=0)
+        self.labels = class_names(images, self.compared, classes)
+        self._images = images
+        self._classes = classes
+        self._batch_size = batch_size or config.samples
+        self._scorer = None
+        if config.features is not None:
+            self._scorer = Scorer(
+                images, config.features, config.feature_size, config.samples, seed=0, like=engine
+            )
+
+    def evaluate(
+        self,
+        generate: Generate,
+        pictures: Mapping[str, np.ndarray],
+        generated: Iterable[np.ndarray] | None = None,
+    ) -> Evaluation:
+        """The sliced Wasserstein distance and, with eval.features, that network's scores.
+
+        Give `generated` if you already have the result of `generate(compared, labels)`.
+        """
+        if generated is None:
+            generated = generate(self.compared, self.labels)
+        descriptors = patch_descriptors(batch.clip(-1, 1) for batch in generated)
+        scores = {"swd": sliced_wasserstein(self._real_descriptors, descriptors)}
+        evaluation = Evaluation(scores, pictures)
+        if self._scorer is None:
+            return evaluation
+        batches = generate(self._scorer.compared, self._scorer.labels(self._classes))
+        return self._scorer.evaluation(evaluation, map(as_stored, batches))
+
+    @cached_property
+    def _real_descriptors(self) -> list[np.ndarray]:
+        """In batches like the generated ones, so that both take patches from the same places."""
+        size = self._batch_size
+        parts = np.split(self.compared, range(size, len(self.compared), size))
+        return patch_descriptors(to_unit_range(self._images[part]) for part in parts)

@@ -1,0 +1,40 @@
+"""The exponential moving average (EMA) of a network's weights."""
+
+from __future__ import annotations
+
+import nnabla as nn
+
+from nnabla_core.config.models import Config, NonNegative, Positive
+from nnabla_core.engine.engine import Engine
+from nnabla_core.graph.scope import Scope, move_toward
+from nnabla_core.graph.solvers import ema_rate
+from nnabla_core.graph.step import Step
+
+
+class EmaConfig(Config):
+    """The keys of a `WeightAverage`, as a base class of a trainer's train section."""
+
+    ema_half_life: Positive = 10_000
+    """Half-life of the averaged weights, in examples."""
+    ema_ramp: NonNegative = 0.05
+    """The half-life is at most this share of the examples seen so far; 0 for no such limit."""
+
+
+class WeightAverage:
+    """An EMA of the weights in `source`, kept in a new scope of the engine called `name`.
+
+    Compile `step` after the steps that train, and give it `inputs(iteration)`.
+    """
+
+    def __init__(
+        self, engine: Engine, source: Scope, name: str, config: EmaConfig, batch_size: int
+    ) -> None:
+        self.scope = engine.add(source.clone(name))
+        rate = nn.Variable(())
+        self.step = Step("ema", {"ema_rate": rate}, assigns=[move_toward(self.scope, source, rate)])
+        self._half_life = config.ema_half_life / batch_size  # in iterations
+        self._ramp = config.ema_ramp
+
+    def inputs(self, iteration: int) -> dict[str, float]:
+        """The inputs of `step` at this iteration."""
+        return {"ema_rate": ema_rate(iteration, self._half_life, self._ramp)}
