@@ -1,150 +1,145 @@
-"""Match what a user wrote against a config model's fields, and list those fields."""
+"""List a config's keys, for --help, for the manual, and to suggest one for a mistyped key."""
 
 from __future__ import annotations
 
-import difflib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from nnabla_core.config.base import Config
+from nnabla_core.config.former import moved_keys
+from nnabla_core.config.layers import Setting
+from nnabla_core.config.values import choices_of, plain
+from nnabla_core.config.variants import AUTO, Choice, VariantConfig, choice_of, section_of
 
-from nnabla_core.config.models import Config
-from nnabla_core.config.yaml_text import Text
-from nnabla_core.errors import UserError
-
-C = TypeVar("C", bound=Config)
+_SIMILAR = 0.75
+"""The least likeness, by difflib's ratio, of a name that is worth suggesting."""
 
 
 class Key(NamedTuple):
+    """One key of a config, as --help describes it."""
+
     name: str
     default: Any
     choices: tuple[Any, ...]
     meaning: str
+    variants: tuple[str, ...] = ()
+    """The variants that have this key, if it belongs to variants."""
+    successor: str | None = None
+    """For a key of an earlier release, its name today."""
 
     @property
     def default_text(self) -> str:
-        """As it would be written on the command line."""
+        """The default, as it would be written on the command line."""
         is_text = isinstance(self.default, (str, Path))
-        return str(self.default) if is_text else json.dumps(self.default)
+        return str(self.default) if is_text else json.dumps(plain(self.default))
 
 
-def keys_of(model: type[Config], defaults: Config | None = None, prefix: str = "") -> Iterator[Key]:
+def keys_of(model: type[Config], defaults: Config | None = None) -> Iterator[Key]:
+    """Every key that a config takes: its own, those of its variants, and former ones."""
+    yield from _section_keys(model, defaults, "")
+    for former, moved in moved_keys(model).items():
+        if former != moved.key:
+            yield _former_key(former, moved.key)
+
+
+def unknown_key(
+    root: type[Config], section: type[Config], prefix: str, name: str, setting: Setting
+) -> str:
+    """The message for a key that does not exist. It suggests one only if that is similar."""
+    written = ".".join([prefix + name, *setting.path])
+    known = [key.name for key in keys_of(root)]
+    known += [key.name for key in _section_keys(section, None, prefix)]
+    if setting.holds_keys:
+        known += sorted({key.rpartition(".")[0] for key in known} - {""})
+    start = f"{setting.place}: there is no key '{written}'."
+    similar = [key for key in known if _last_names_are_similar(written.lower(), key)]
+    if similar:
+        nearest = max(similar, key=lambda key: _likeness(written.lower(), key))
+        return f"{start} Did you mean '{nearest}'? See --help."
+    if prefix:
+        return f"{start} The keys of {prefix[:-1]} are {', '.join(section.model_fields)}."
+    return f"{start} See --help."
+
+
+def _last_names_are_similar(written: str, key: str) -> bool:
+    ours = written.rpartition(".")[2]
+    theirs = key.rpartition(".")[2]
+    return _likeness(ours, theirs) >= _SIMILAR or ours in theirs.split("_")
+
+
+def _likeness(first: str, second: str) -> float:
+    return SequenceMatcher(None, first, second).ratio()
+
+
+def _section_keys(model: type[Config], defaults: Config | None, prefix: str) -> Iterator[Key]:
     for name, field in model.model_fields.items():
-        default = getattr(defaults, name) if defaults else field.get_default()
-        if isinstance(default, Config):
-            yield from keys_of(type(default), default, f"{prefix}{name}.")
-        else:
-            default = "(required)" if field.is_required() and not defaults else default
-            meaning = " ".join((field.description or "").split())
-            yield Key(prefix + name, default, _choices(field.annotation), meaning)
+        default = field.get_default() if defaults is None else getattr(defaults, name)
+        is_required = field.is_required() and defaults is None
+        meaning = " ".join((field.description or "").split())
+        choice = choice_of(field)
+        section = section_of(field)
+        if choice is not None and choice.holds_several:
+            yield from _labelled_keys(choice, prefix + name, default, meaning)
+        elif choice is not None:
+            yield from _chosen_keys(choice, prefix + name, default, meaning)
+        elif section is not None:
+            yield from _section_keys(section, None if is_required else default, f"{prefix}{name}.")
+        elif not (name == "name" and issubclass(model, VariantConfig)):
+            default = "(required)" if is_required else default
+            yield Key(prefix + name, default, choices_of(field.annotation), meaning)
+    for former, successor in model.former_names.items():
+        yield _former_key(prefix + former, prefix + successor)
 
 
-def build(model: type[C], layers: list[Mapping[Text, Any]]) -> C:
-    """The model's defaults, changed by each layer in turn."""
-    values = {
-        name: field.default.model_dump()
-        for name, field in model.model_fields.items()
-        if isinstance(field.default, Config)
-    }
-    filler = _Filler(model)
-    for layer in layers:
-        filler.fill(values, layer, model, "")
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        problems = dict.fromkeys(filler.explain(problem) for problem in error.errors())
-        raise UserError("\n".join(problems)) from None
+def _former_key(former: str, successor: str) -> Key:
+    return Key(former, None, (), f"A former name of {successor}.", successor=successor)
 
 
-def from_arguments(model: type[C], function: str, arguments: Mapping[str, Any]) -> C:
-    """Check a Python function's arguments, with the messages that a command would give."""
-    return build(model, [{Text(name, function): value for name, value in arguments.items()}])
+def _chosen_keys(choice: Choice, key: str, default: VariantConfig, meaning: str) -> Iterator[Key]:
+    """The key that chooses a variant, then the keys of each. Equal ones are listed once."""
+    registry = choice.registry
+    names = (*registry.built_in, "module:Class")
+    choosing_key = key if registry.tag == "name" else f"{key}.{registry.tag}"
+    yield Key(choosing_key, default.name, (AUTO, *names) if choice.allows_auto else names, meaning)
+
+    variants = dict(registry.built_in)
+    if default.variant is not None:
+        variants[default.name] = default.variant
+    listed: dict[tuple[str, str, str], Key] = {}
+    for name, variant in variants.items():
+        for own in _section_keys(variant.Config, None, f"{key}."):
+            field = own.name.removeprefix(f"{key}.")
+            if field in dict(default) and (
+                name == default.name or field in default.model_fields_set
+            ):
+                own = own._replace(default=getattr(default, field))
+            identity = (own.name, own.default_text, own.meaning)
+            earlier = listed.get(identity, own)
+            listed[identity] = own._replace(variants=(*earlier.variants, name))
+    yield from listed.values()
 
 
-class _Filler:
-    def __init__(self, root: type[Config]) -> None:
-        self.root = root
-        self.places: dict[str, str] = {}
-
-    def fill(
-        self, values: dict[str, Any], layer: Mapping[Text, Any], model: type[Config], prefix: str
-    ) -> None:
-        for key, value in layer.items():
-            name, dot, rest = key.partition(".")
-            name = model.former_names.get(name, name)
-            if name not in model.model_fields:
-                raise UserError(self._unknown(key, value, prefix))
-            value = {Text(rest, key.place): value} if dot else value
-            field, dotted = model.model_fields[name], prefix + name
-            self.places[dotted] = key.place
-            if isinstance(field.default, Config):
-                if value is not None and not isinstance(value, dict):
-                    example = next(keys_of(type(field.default))).name
-                    raise UserError(
-                        f"{key.place}: '{dotted}' is a section. Set a key in it, such as "
-                        f"{dotted}.{example}."
-                    )
-                self.fill(values[name], value or {}, type(field.default), f"{dotted}.")
-            elif isinstance(value, dict) and isinstance(values.get(name), dict):
-                values[name] = {**values[name], **_typed(value, Any)}
-            else:
-                values[name] = _typed(value, field.annotation)
-
-    def explain(self, problem: Any) -> str:
-        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        dotted = ".".join(str(part) for part in problem["loc"])
-        known = [key for key in self.places if f"{dotted}.".startswith(f"{key}.")]
-        if problem["type"] == "missing" and not known:
-            return f"The key '{dotted}' is required: add {dotted}=..."
-        if not known or (isinstance(problem["input"], dict) and problem["type"] == "value_error"):
-            return f"{message}."
-        key = max(known, key=len)
-        given = "empty" if problem["input"] is None else f"{problem['input']!r:.80}"
-        return f"{self.places[key]}: {dotted} is {given}; {message}."
-
-    def _unknown(self, key: Text, value: Any, prefix: str) -> str:
-        valid = [known.name for known in keys_of(self.root)]
-        dotted = prefix + key
-        if isinstance(value, dict):
-            valid += sorted({name.rpartition(".")[0] for name in valid} - {""})
-        same_name = [name for name in valid if name.split(".")[-1] == key.split(".")[-1].lower()]
-        nearest = difflib.get_close_matches(dotted.lower(), same_name or valid, 1, 0)
-        return f"{key.place}: there is no key '{dotted}'. Did you mean '{nearest[0]}'? See --help."
+def _labelled_keys(
+    choice: Choice, key: str, default: dict[str, VariantConfig], meaning: str
+) -> Iterator[Key]:
+    names = (*choice.registry.built_in, "module:Class", "null")
+    yield Key(f"{key}.LABEL", ", ".join(default) or None, names, meaning)
+    variants = {**choice.registry.built_in, **{n: c.variant for n, c in default.items()}}
+    for label, variant in variants.items():
+        if variant is not None:
+            yield from _section_keys(variant.Config, default.get(label), f"{key}.{label}.")
 
 
-def _alternatives(annotation: Any) -> list[Any]:
-    if get_origin(annotation) is Annotated:
-        return _alternatives(get_args(annotation)[0])
-    if get_origin(annotation) is Union:
-        return [kind for option in get_args(annotation) for kind in _alternatives(option)]
-    return [annotation]
+def __getattr__(name: str) -> Any:
+    from nnabla_core.config import building
 
-
-def _choices(annotation: Any) -> tuple[Any, ...]:
-    literals = [kind for kind in _alternatives(annotation) if get_origin(kind) is Literal]
-    return tuple(choice for literal in literals for choice in get_args(literal))
-
-
-def _typed(value: Any, annotation: Any) -> Any:
-    """Read text as the kind of value that the field takes."""
-    kinds = _alternatives(annotation)
-    items = [get_args(kind)[0] for kind in kinds if get_origin(kind) in (tuple, list)]
-    if isinstance(value, dict):
-        return {str(key): _typed(item, Any) for key, item in value.items()}
-    if isinstance(value, Text) and items:  # 64,128 for [64, 128]
-        value = [Text(part.strip(), value.place) for part in value.split(",")]
-    if isinstance(value, list):
-        return [_typed(item, items[0] if items else Any) for item in value]
-    if not isinstance(value, Text):
-        return value
-    for choice in _choices(annotation):
-        if str(choice).casefold() == value.casefold():
-            return choice
-    if str in kinds or Path in kinds:
-        return str(value)
-    if type(None) in kinds and value.lower() in ("none", "auto"):
-        return None
-    guess = value.guess()
-    return str(value) if isinstance(guess, bool) and not {bool, Any} & set(kinds) else guess
+    if name == "build":
+        return lambda model, layers: building.build(
+            model, [building.Layer(layer, building.Origin.STORED) for layer in layers]
+        )
+    if name in ("C", "from_arguments"):
+        return getattr(building, name)
+    raise AttributeError(name)

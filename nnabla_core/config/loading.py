@@ -1,47 +1,85 @@
-"""Find a config file or preset, follow its `extends`, and apply overrides."""
+"""Load a config from a preset, a file or a run's folder, and overrides; and write one as YAML."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 import yaml
 
-from nnabla_core.config.fields import C, build
-from nnabla_core.config.models import Config, Experiment
-from nnabla_core.config.yaml_text import Text, parse_yaml, read_yaml
+from nnabla_core.config.base import C, Config
+from nnabla_core.config.building import build
+from nnabla_core.config.experiment import Experiment
+from nnabla_core.config.files import (
+    config_name,
+    file_layers,
+    find_config,
+    for_stage,
+    no_such_config,
+    preset_names,  # noqa: F401
+)
+from nnabla_core.config.layers import Layer, Origin
+from nnabla_core.config.resuming import experiment_config, is_run_folder
+from nnabla_core.config.values import plain
+from nnabla_core.config.yaml_text import Text, parse_yaml
 from nnabla_core.errors import UserError
 
-# Installing copies configs/ into this package. A checkout reads it where it is.
-_INSTALLED = Path(__file__).resolve().parent / "presets"
-PRESETS = _INSTALLED if _INSTALLED.is_dir() else _INSTALLED.parents[2] / "configs"
-
-
-def preset_names() -> list[str]:
-    return sorted(_run_name(path) for path in PRESETS.rglob("*.yaml"))
+Overrides = Union[Sequence[str], Mapping[str, Any]]
+"""Arguments of the form key=value, or a mapping with dotted keys or nested ones."""
 
 
 def load_config(
-    model: type[C], source: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()
+    model: type[C],
+    source: str | os.PathLike[str] | None = None,
+    overrides: Overrides = (),
+    default: str | None = None,
 ) -> C:
-    """`source` is a YAML file or a preset's name; each override is `key=value`."""
-    path = None if source is None else _find(str(source), Path())
-    layers = [] if path is None else _layers(path, ())
+    """A config from a YAML file, a preset or a run's folder, changed by `overrides`.
+
+    If the run has begun, its stored settings take the place of the preset's.
+    `default` is the preset to use when there is no other.
+    """
+    is_experiment = issubclass(model, Experiment)
+    named_run = None
+    if is_experiment and source is not None and find_config(str(source)) is None:
+        named_run = Path(source).expanduser() if is_run_folder(source) else None
+    is_named = source is not None and named_run is None
+    name = str(source) if is_named else default
+    layers = [*config_layers(model, name), *override_layers(overrides)]
+    if not issubclass(model, Experiment):
+        return build(model, layers)
+    path = None if name is None else find_config(name)
+    usual_folder = Path("runs", model.kind if path is None else config_name(path))
+    return experiment_config(model, layers, named_run, usual_folder, mention_preset=is_named)
+
+
+def config_layers(model: type[Config], name: str | None) -> list[Layer]:
+    """The layers of a file or a preset."""
+    if name is None:
+        return []
+    path = find_config(name)
+    if path is None:
+        raise UserError(no_such_config(name))
+    layers = file_layers(path)
     if issubclass(model, Experiment) and model.stages:
-        layers = [part for layer in layers for part in _for_stage(layer, model)]
-    config = build(model, [*layers, *map(_override, overrides)])
-    if isinstance(config, Experiment) and config.run.dir is None:
-        name = config.kind if path is None else _run_name(path)
-        return config.changed({"run.dir": Path("runs", name)})
-    return config
+        return [part for layer in layers for part in for_stage(layer, model)]
+    return layers
+
+
+def override_layers(overrides: Overrides) -> list[Layer]:
+    """The layer of a command's arguments, or of a mapping."""
+    if isinstance(overrides, Mapping):
+        return [Layer(overrides, Origin.USER, "The overrides")]
+    if isinstance(overrides, str):
+        raise UserError(f"Give the overrides as a list or a dict, such as ['{overrides}'].")
+    return [Layer(_parsed_arguments(overrides), Origin.USER, may_repeat=True)]
 
 
 def dump_config(config: Config) -> str:
-    return yaml.dump(
-        config.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False, allow_unicode=True
-    )
+    """A config as YAML, which loads as the same config."""
+    return yaml.dump(plain(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -55,56 +93,18 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _find(name: str, folder: Path) -> Path:
-    for path in (folder / os.path.expanduser(name), PRESETS / f"{name}.yaml", PRESETS / name):
-        if os.path.isfile(path):
-            return path
-    raise UserError(
-        f"'{name}' is neither a YAML file nor a preset. Presets: {', '.join(preset_names())}."
-    )
-
-
-def _run_name(path: Path) -> str:
-    path = path.resolve().with_suffix("")
-    return path.relative_to(PRESETS).as_posix() if path.is_relative_to(PRESETS) else path.name
-
-
-def _layers(path: Path, extended_by: tuple[Path, ...]) -> list[Mapping[Text, Any]]:
-    if path.resolve() in extended_by:
-        raise UserError(f"{path} extends itself, directly or through another file.")
-    content = read_yaml(path)
-    if content is None:
-        return []
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold lines of 'key: value'.")
-    # Top-level keys that start with "_" only hold anchors.
-    layer = {key: value for key, value in content.items() if not key.startswith("_")}
-    base = layer.pop("extends", None)
-    if base is None:
-        return [layer]
-    if not isinstance(base, Text):
-        raise UserError(f"{path}: 'extends' must name one file or preset.")
-    try:
-        base_path = _find(base, path.parent)
-    except UserError as error:
-        raise UserError(f"{base.place}: {error}") from None
-    return [*_layers(base_path, (*extended_by, path.resolve())), layer]
-
-
-def _for_stage(layer: Mapping[Text, Any], model: type[Experiment]) -> list[Mapping[Text, Any]]:
-    """What the file says to all of its commands, then what it says to this one."""
-    for key, value in layer.items():
-        if key in model.stages and not isinstance(value or {}, dict):
-            raise UserError(f"{key.place}: '{key}' must hold the keys for that command.")
-    common = {key: value for key, value in layer.items() if key not in model.stages}
-    return [common, layer.get(Text(model.stage)) or {}]
-
-
-def _override(argument: str) -> dict[Text, Any]:
-    key, equals, text = argument.partition("=")
-    if not equals or not key or key.startswith("-"):
-        raise UserError(f"Cannot read the argument '{argument}'. Write settings as key=value.")
-    place = f"'{argument}'"
-    # Only lists, mappings, quotes and null are YAML, so a path may hold '#' or ': '.
-    is_yaml = text[:1] in ("", "[", "{", '"', "'") or text.lower() == "null"
-    return {Text(key, place): parse_yaml(text, place) if is_yaml else Text(text, place)}
+def _parsed_arguments(arguments: Sequence[str]) -> dict[Text, Any]:
+    values: dict[Text, Any] = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not key or key.startswith("-"):
+            raise UserError(f"Cannot read the argument '{argument}'. Write settings as key=value.")
+        place = f"'{argument}'"
+        # Only lists, mappings, quotes and null are YAML, so a path may hold '#' or ': '.
+        is_yaml = text[:1] in ("", "[", "{", '"', "'") or text.lower() == "null"
+        value = parse_yaml(text, place) if is_yaml else Text(text, place)
+        earlier = values.pop(Text(key), None)  # so that the last one holds, in its own turn
+        if isinstance(earlier, dict) and isinstance(value, dict):
+            value = {**earlier, **value}
+        values[Text(key, place)] = value
+    return values

@@ -1,0 +1,116 @@
+"""The settings that every trainer has, and the sections that several share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Optional
+
+from pydantic import Field, model_validator
+
+from nnabla_core.config.base import Config
+from nnabla_core.config.types import (
+    Count,
+    DeviceName,
+    EngineName,
+    Free,
+    FullPath,
+    Natural,
+    Positive,
+    Seed,
+    Tunable,
+)
+
+
+class EngineConfig(Config):
+    """The keys that choose an engine and a device."""
+
+    engine: Free[EngineName] = "auto"
+    """What runs the graphs. auto is xla, unless only nnabla has GPU support installed."""
+    device: Free[DeviceName] = "auto"
+    """auto is a GPU if the engine has GPU support installed."""
+
+
+class RunConfig(EngineConfig):
+    """The `run` section: where a run is kept, how long it is, and what runs it."""
+
+    dir: Free[Optional[FullPath]] = None
+    """The run's folder; by default runs/<config>."""
+    steps: Free[Count] = 1000
+    """Total iterations. Raise it to go on with a finished run."""
+    seed: Seed = 0
+    """Decides the initial weights, the order of the data and all noise."""
+    log_every: Free[Count] = 50
+    """Iterations between lines of metrics.jsonl."""
+    eval_every: Free[Count] = 500
+    """Iterations between evaluations. The last iteration is always evaluated."""
+    checkpoint_every: Free[Count] = 500
+    """Iterations between checkpoints. The last iteration is always saved."""
+    checkpoint_minutes: Free[Optional[Positive]] = 10.0
+    """Also save whenever this long has passed without a checkpoint; null for never."""
+    keep_checkpoints: Free[Annotated[int, Field(ge=2)]] = 3
+    """How many of the newest checkpoints to keep."""
+    max_skipped: Free[Count] = 20
+    """End the run once a step has been skipped as not finite this many times in a row."""
+    init_from: Free[Optional[FullPath]] = None
+    """Another run, or a checkpoint file, whose weights a new run starts from."""
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    """Precision of the convolutions in training. 16 bits are meant for a GPU."""
+    devices: Free[Annotated[int, Field(ge=1, le=64)]] = 1
+    """GPUs for each process. A trainer that can share its batch splits it among all of them."""
+    processes: Free[Optional[Count]] = None
+    """Processes that share the run. By default, as many as mpirun or srun started."""
+    rank: Free[Optional[Natural]] = None
+    """Which of those processes this is, from 0. Process 0 writes the run's folder."""
+    coordinator: Free[Optional[Annotated[str, Field(pattern=r"^[^:\s]+:\d{1,5}$")]]] = None
+    """HOST:PORT, where process 0 waits for the others."""
+    save_program: Free[Optional[FullPath]] = None
+    """Do not train: write the next iteration and its state to this .npz, to run without nnabla."""
+
+
+class Experiment(Config):
+    """The settings of one training run."""
+
+    kind: ClassVar[str] = "custom"
+    """Written into checkpoints, so that each package opens only its own."""
+    shared_batch: ClassVar[str] = ""
+    """The key of the batch size, if several devices and processes may share a batch."""
+    stages: ClassVar[tuple[str, ...]] = ()
+    """Commands that share their config files. A top-level key named for one holds its own part."""
+    stage: ClassVar[str] = ""
+    """Which of `stages` this experiment is."""
+    free_on_resume: ClassVar[tuple[str, ...]] = (
+        *(f"run.{key}" for key in RunConfig.model_fields if key not in ("seed", "precision")),
+        "data.path",  # a run's facts hold the images' fingerprint, so they may move
+        "data.skip_unreadable",
+        "eval",
+    )
+    """Keys and sections that do not alter the training, besides those marked `Free`."""
+
+    run: RunConfig = RunConfig()
+
+    @classmethod
+    def run_folder(cls, named: Path) -> Path:
+        """Where this run is kept when run.dir is `named`. A later stage may use a sub-folder."""
+        return named
+
+
+class BatchConfig(Config):
+    """The keys of a `train` section that describe a batch of images."""
+
+    batch_size: Count = 16
+    """Examples in each iteration, over all processes."""
+    accumulate: Count = 1
+    """Work through each batch in this many parts, to save memory. It is still one update."""
+    mirror: Tunable[bool] = False
+    """Flip half of the real images left to right. For data that looks as right either way."""
+
+    @model_validator(mode="after")
+    def _even_parts(self) -> BatchConfig:
+        if self.batch_size % self.accumulate:
+            raise ValueError("train.batch_size must be a multiple of train.accumulate")
+        return self
+
+    @property
+    def part_size(self) -> int:
+        """Examples in each of the batch's parts."""
+        return self.batch_size // self.accumulate
