@@ -16,7 +16,7 @@ class Model(Config):
     name: str = "a"
     clip: Optional[float] = 1.0
     flag: bool = False
-    extra: dict[str, Any] = {}  # noqa: RUF012
+    extra: dict[str, Any] = {}
 
 
 class Settings(Experiment):
