@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import safetensors
 
 from nnabla_core.errors import UserError
+from nnabla_core.outputs import note_input
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 
@@ -32,8 +34,14 @@ def model_file(model: str | os.PathLike[str], *names: str) -> Path:
     A file is downloaded once, into the Hub's own cache, and found there without a network.
     """
     if is_hub_name(model):
-        return _download(str(model), names)
-    folder = Path(os.path.expanduser(model))
+        path = _download(str(model), names)
+    else:
+        path = _in_folder(Path(os.path.expanduser(model)), names)
+    note_input(path, "a file of the model")
+    return path
+
+
+def _in_folder(folder: Path, names: tuple[str, ...]) -> Path:
     if not folder.is_dir():
         raise UserError(f"{folder} is neither a folder nor a Hugging Face name like owner/name.")
     for name in names:
@@ -45,23 +53,35 @@ def model_file(model: str | os.PathLike[str], *names: str) -> Path:
 def _download(model: str, names: tuple[str, ...]) -> Path:
     import huggingface_hub as hub  # slow to import, and most commands never need it
 
-    problems = []
     for name in names:
-        if isinstance(cached := hub.try_to_load_from_cache(model, name), str):
+        cached = hub.try_to_load_from_cache(model, name)
+        if isinstance(cached, str):
             return Path(cached)
-    for name in names:
-        try:
-            return Path(hub.hf_hub_download(model, name))
-        except (OSError, ValueError) as error:  # the bases of the client's errors
-            problems.append(str(error).strip().partition("\n")[0])
-    raise ModelUnavailable(
-        f"'{model}' is no folder here, and the Hugging Face Hub did not give its "
-        f"{' or '.join(names)} ({problems[0]}). Check the name and the connection, or download "
-        "the model elsewhere and give its folder."
-    )
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # it would report each retry
+    try:
+        for name in names:
+            try:
+                return Path(hub.hf_hub_download(model, name))
+            except hub.errors.LocalEntryNotFoundError:  # an EntryNotFoundError, but no answer came
+                raise
+            except hub.errors.EntryNotFoundError:
+                continue
+    except Exception as error:  # the client's transports share no narrower base
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelUnavailable(
+            f"'{model}' is no folder here, and the Hugging Face Hub did not give its "
+            f"{' or '.join(names)} ({type(error).__name__}: {cause}). Check the name and the "
+            "connection, or download the model elsewhere and give its folder."
+        ) from error
+    finally:
+        logger.setLevel(level)
+    raise ModelUnavailable(f"'{model}' on the Hugging Face Hub has no {' or '.join(names)}.")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The settings in a model's JSON file."""
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
@@ -72,7 +92,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    """Every tensor by name. Floating-point ones, of any precision, become float32."""
+    """Every tensor of a safetensors file, by name. Floating-point ones become float32."""
     try:
         tensors = safetensors.deserialize(path.read_bytes())
     except safetensors.SafetensorError as error:

@@ -2,7 +2,7 @@
 
 from nnabla_core.export import save_nnp
 from nnabla_core.files import atomically, check_writable, save_arrays, write_text
-from nnabla_core.hub import is_hub_name, model_file, read_json, read_safetensors
+from nnabla_core.hub import ModelUnavailable, is_hub_name, model_file, read_json, read_safetensors
 from nnabla_core.outputs import check_output, note_input
 from nnabla_core.pictures import (
     Picture,
@@ -16,6 +16,7 @@ from nnabla_core.pictures import (
 from nnabla_core.progress import progress, say, warn
 
 __all__ = [
+    "ModelUnavailable",
     "Picture",
     "atomically",
     "check_output",

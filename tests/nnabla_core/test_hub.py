@@ -2,6 +2,7 @@ import json
 import struct
 
 import huggingface_hub
+import huggingface_hub.errors
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -17,8 +18,10 @@ def hub(monkeypatch, tmp_path):
 
     def download(model, name):
         requests.append((model, name))
-        if (model, name) != ("owner/name", "b.json"):
+        if model != "owner/name":
             raise FileNotFoundError("404: not found\nand many more lines")
+        if name != "b.json":
+            raise huggingface_hub.errors.EntryNotFoundError("404")
         return str(tmp_path / name)
 
     monkeypatch.chdir(tmp_path)
@@ -60,6 +63,30 @@ def test_a_failed_download_is_one_line_with_the_name_and_the_cause(hub):
     with pytest.raises(ModelUnavailable, match=r"'owner/other'.*a\.json.*404") as caught:
         model_file("owner/other", "a.json")
     assert "\n" not in str(caught.value)
+
+
+def test_a_model_without_any_of_the_files_is_told_from_a_failure(hub):
+    with pytest.raises(ModelUnavailable, match=r"has no a\.json or c\.json"):
+        model_file("owner/name", "a.json", "c.json")
+
+
+class TransportError(Exception):
+    """Like those of httpx, which are no OSError."""
+
+
+@pytest.mark.parametrize(
+    "kind", [TransportError, RuntimeError, huggingface_hub.errors.LocalEntryNotFoundError]
+)
+def test_a_network_error_is_one_message_and_no_other_file_is_taken(hub, monkeypatch, caplog, kind):
+    def download(model, name):
+        hub.append(name)
+        huggingface_hub.logging.get_logger("huggingface_hub.utils").warning("Retrying in 1s")
+        raise kind("peer closed the connection\nmore")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(ModelUnavailable, match=r"peer closed the connection\). Check"):
+        model_file("owner/name", "full.safetensors", "fp16.safetensors")
+    assert hub == ["full.safetensors"] and not caplog.records
 
 
 def test_floats_become_float32_and_integers_stay(tmp_path):
