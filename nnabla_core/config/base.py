@@ -25,7 +25,8 @@ class Config(BaseModel):
 
     former_names: ClassVar[Mapping[str, str]] = {}
     """Old key -> its name today, both dotted from this section. The old one keeps working."""
-
+    former_defaults: ClassVar[Mapping[str, Any]] = {}
+    """A newer key -> its value for a stored run that lacks it, where the default would differ."""
     # The modules that the methods below import are themselves built on this class.
 
     def changed(self: C, changes: Mapping[str, Any]) -> C:

@@ -108,6 +108,7 @@ class _Builder:
         return config
 
     def _section(self, model: type[Config], settings: list[Setting], prefix: str) -> dict[str, Any]:
+        settings = _with_former_defaults(model, settings)
         groups = by_first_name(renamed(settings, model.former_names))
         for name, group in groups.items():
             if name not in model.model_fields:
@@ -191,6 +192,15 @@ class _Builder:
             return f"{message}."
         given = "empty" if problem["input"] is None else f"{problem['input']!r:.80}"
         return f"{self.places[max(known, key=len)]}: {dotted} is {given}; {message}."
+
+
+def _with_former_defaults(model: type[Config], settings: list[Setting]) -> list[Setting]:
+    """Put the values that an earlier release implied just beneath a run's stored settings."""
+    stored = [i for i, setting in enumerate(settings) if setting.layer.origin is Origin.STORED]
+    if not stored:
+        return settings
+    implied = Setting.whole(Layer(model.former_defaults, Origin.DEFAULT)).members()
+    return [*settings[: stored[0]], *implied, *settings[stored[0] :]]
 
 
 def _opened(section: type[Config], key: str, group: list[Setting]) -> Iterator[Setting]:
