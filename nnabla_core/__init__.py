@@ -16,8 +16,10 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.data.batches import batch_indices
     from nnabla_core.data.images import ImageSet, open_images
     from nnabla_core.data.prefetch import Prefetcher
+    from nnabla_core.engine.acceleration.entry import accelerate
     from nnabla_core.engine.engine import Engine
     from nnabla_core.engine.user_graph import compile_graph
+    from nnabla_core.engine.user_rules import xla_rule
     from nnabla_core.graph.grad import grad
     from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
     from nnabla_core.graph.scope import Scope, assign_all, move_toward
@@ -49,6 +51,7 @@ __all__ = [
     "Table",
     "Task",
     "UserError",
+    "accelerate",
     "aligned",
     "assign_all",
     "batch_indices",
@@ -67,4 +70,5 @@ __all__ = [
     "sum_per_example",
     "warm_up",
     "watch",
+    "xla_rule",
 ]

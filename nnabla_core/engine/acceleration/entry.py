@@ -1,0 +1,84 @@
+"""The public function, `accelerate`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+import nnabla as nn
+
+from nnabla_core.engine.acceleration.graph import Graph, reached_by_gradient, refresh_need_grad
+from nnabla_core.errors import GraphError
+
+
+@overload
+def accelerate(variables: Sequence[nn.Variable]) -> list[nn.Variable]: ...
+@overload
+def accelerate(variables: nn.Variable) -> nn.Variable: ...
+def accelerate(variables: nn.Variable | Sequence[nn.Variable]) -> nn.Variable | list[nn.Variable]:
+    """Variables with the same values and gradients as these, whose graph runs on XLA.
+
+    The script goes on as before: it sets `.d`, calls `forward` and `backward`, reads `.d` and `.g`,
+    and uses nnabla's solvers and parameter files. Outputs that share a network belong in one list,
+    which gives a list. Functions that XLA cannot run stay on nnabla, and one warning names them.
+    """
+    is_list = isinstance(variables, (list, tuple))
+    given = list(variables) if is_list else [variables]
+    for variable in given:
+        if not isinstance(variable, nn.Variable):
+            raise GraphError(
+                "accelerate takes an nnabla Variable or a list of them, but was given "
+                f"{type(variable).__name__}."
+            )
+    roots = list(dict.fromkeys(variable for variable in given if variable.parent is not None))
+    if nn.get_auto_forward():
+        warnings.warn(
+            "In auto-forward mode nnabla runs each function as it is built, so accelerate changes "
+            "nothing. Build the graph once, and accelerate it, outside nn.auto_forward().",
+            stacklevel=2,
+        )
+    elif roots:
+        results = dict(zip(roots, _accelerated(roots)))
+        given = [variable if variable.parent is None else results[variable] for variable in given]
+    return given if is_list else given[0]
+
+
+def _accelerated(roots: Sequence[nn.Variable]) -> list[nn.Variable]:
+    # Imported here, because importing nnabla_core must not load JAX.
+    from nnabla_core.engine.acceleration.arrays import skip_failing_imports
+    from nnabla_core.engine.acceleration.placement import left_to_nnabla
+    from nnabla_core.engine.acceleration.results import make_results
+    from nnabla_core.engine.acceleration.runner import Runner
+
+    skip_failing_imports()
+    graph = Graph(roots)
+    refresh_need_grad(graph)
+    native = left_to_nnabla(graph)
+    notes = [*_native_notes(native.values()), *_unlinked_notes(graph)]
+    if notes:
+        warnings.warn(" ".join(notes), stacklevel=3)
+    return make_results(Runner(graph, native))
+
+
+def _native_notes(reasons: Iterable[str | None]) -> Iterator[str]:
+    distinct = dict.fromkeys(filter(None, reasons))
+    if distinct:
+        yield f"Some functions run on nnabla, between compiled parts: {'; '.join(distinct)}."
+
+
+def _unlinked_notes(graph: Graph) -> Iterator[str]:
+    """A variable and its unlinked twin have one gradient array, which nnabla may zero or reuse."""
+    for root, order in zip(graph.roots, graph.orders):
+        flows = reached_by_gradient(order, [(hash(root), True)])
+        reached = {port.gradient for _, targets in flows for port in filter(None, targets)}
+        for operation in order:
+            for port in operation.outputs:
+                if {(port.identity, True), (port.identity, False)} <= reached:
+                    yield (
+                        f"The output of {operation.name} and an unlinked variable of it both need "
+                        "a gradient. nnabla then loses or passes on that of the unlinked one, by "
+                        "the order of its functions, so gradients may differ from its own. Use "
+                        "get_unlinked_variable(need_grad=False)."
+                    )
+                    return

@@ -1,0 +1,162 @@
+"""The Variables that `accelerate` returns, and the PythonFunctions behind them.
+
+Each result has a function of its own, so nnabla calls just those that the script asks for. With
+several results, one more function precedes them all. nnabla runs it first in every forward pass,
+and last in every backward pass, which tells the runner where a pass begins and ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import nnabla as nn
+import numpy as np
+from nnabla.function import PythonFunction
+
+from nnabla_core.engine.acceleration import arrays
+from nnabla_core.engine.acceleration.runner import Runner
+
+
+def make_results(runner: Runner) -> list[nn.Variable]:
+    """A Variable for each root of the runner's graph."""
+    bridge = _Bridge(runner)
+    roots = runner.graph.roots
+    before = []
+    if len(roots) > 1:
+        before = [_Pass(bridge)(nn.Variable((), need_grad=True)).apply(recompute=False)]
+    results = []
+    for index, root in enumerate(roots):
+        result = _Result(bridge, index)(bridge.anchors[index], *before)
+        result.apply(name=root.name, persistent=root.persistent, need_grad=root.need_grad)
+        result.recompute = False  # or a backward pass could repeat the forward pass
+        result.grad = root.grad  # where unlinked twins of either leave their gradients
+        if root.data.modification_count:
+            arrays.copy(root.data, result.data)
+        bridge.data.append(result.data)
+        results.append(result)
+    return results
+
+
+class _Bridge:
+    """Carries data, gradients and `need_grad` between the results and the graph's own roots."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.roots = runner.graph.roots
+        self.data: list[nn.NdArray] = []
+        self.anchors = [nn.Variable((), need_grad=True) for _ in self.roots]
+        """Each result's own input, by which it is found. To hold a result would never free it."""
+        self._flags = [root.need_grad for root in self.roots]
+        self._inner = {
+            inner
+            for outer, computed in enumerate(runner.computed_with)
+            for inner in computed
+            if inner != outer
+        }
+        self._gradients: dict[int, np.ndarray] = {}
+
+    def begin_forward(self) -> None:
+        """Start a forward pass."""
+        self._share_need_grad()
+        self._gradients = {}
+        self._runner.begin_forward()
+
+    def forward(self, index: int, data: nn.NdArray) -> None:
+        """Compute one result into `data`, and the results on the way to it."""
+        self.data[index] = data
+        self._runner.forward(index)
+        for each in self._runner.computed_with[index]:
+            if self.data[each].shape == self.roots[each].shape:
+                arrays.copy(self.roots[each].data, self.data[each])
+
+    def note_gradient(self, index: int, gradient: nn.NdArray) -> None:
+        """Keep the gradient that has reached one result."""
+        self._gradients[index] = arrays.read(gradient).copy()
+
+    def backward(self) -> None:
+        """Run the backward pass from all the gradients that were noted."""
+        self._share_need_grad()
+        gradients = self._gradients
+        self._gradients = {}
+        self._runner.backward(gradients)
+
+    def _share_need_grad(self) -> None:
+        for index in self._inner:
+            self._take_flag(index)
+        if not self._runner.watch.refresh_flags():
+            return
+        for index, root in enumerate(self.roots):
+            self._take_flag(index)
+            self._flags[index] = root.need_grad
+            for result in self._result(index):
+                result.need_grad = root.need_grad
+
+    def _take_flag(self, index: int) -> None:
+        """If the script has set `need_grad` on a result, it means the root too."""
+        for result in self._result(index):
+            if result.need_grad != self._flags[index]:
+                self._flags[index] = result.need_grad
+                self.roots[index].need_grad = result.need_grad
+
+    def _result(self, index: int) -> list[nn.Variable]:
+        """Empty once the script has dropped it."""
+        return [function.outputs[0] for function in self.anchors[index].function_references]
+
+
+class _BridgeFunction(PythonFunction):
+    """A function with one output, whose backward pass reads nothing of nnabla's."""
+
+    name = "Accelerated"
+
+    def __init__(self, bridge: _Bridge) -> None:
+        super().__init__()
+        self._bridge = bridge
+
+    def min_outputs(self) -> int:
+        return 1
+
+    def grad_depends_input_data(self, i: int, j: int) -> bool:
+        return True  # nnabla asks on every pass, and stops asking at the first yes
+
+    def grad_depends_output_data(self, i: int, o: int) -> bool:
+        return True
+
+
+class _Pass(_BridgeFunction):
+    """Precedes all the results."""
+
+    def setup_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        outputs[0].reset_shape((), True)
+
+    def forward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self._bridge.begin_forward()
+
+    def backward_impl(self, *_: Any) -> None:
+        self._bridge.backward()
+
+
+class _Result(_BridgeFunction):
+    """Gives one result. If there is no other, it does the work of `_Pass` too."""
+
+    def __init__(self, bridge: _Bridge, index: int) -> None:
+        super().__init__(bridge)
+        self._index = index
+        self._root = bridge.roots[index]
+        self._is_alone = len(bridge.roots) == 1
+
+    def setup_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        outputs[0].reset_shape(self._root.shape, True)
+
+    def forward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        if self._is_alone:
+            self._bridge.begin_forward()
+        self._bridge.forward(self._index, outputs[0].data)
+        if outputs[0].shape != self._root.shape:  # it depends on the data
+            self.setup_impl(inputs, outputs)
+            arrays.copy(self._root.data, outputs[0].data)
+
+    def backward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any], *_: Any) -> None:
+        self._bridge.note_gradient(self._index, outputs[0].grad)
+        if self._is_alone:
+            self._bridge.backward()

@@ -1,0 +1,58 @@
+"""Pass many float32 arrays as a few blocks, since each argument of a compiled call has a cost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnabla_core.engine.program import Shape
+
+_LARGE = 2**14  # elements; copying more than this in and out of a block costs more than an argument
+_ALIGNMENT = 64  # bytes; XLA reads an array that starts at such an address without a copy
+
+
+class Packing:
+    """The first block holds all the small arrays, end to end. Each large array is its own block."""
+
+    def __init__(self, shapes: Iterable[Shape]) -> None:
+        self._places: list[tuple[int, slice | None, Shape]] = []
+        large: list[Shape] = []
+        length = 0
+        for shape in shapes:
+            size = math.prod(shape)
+            if size >= _LARGE:
+                large.append(shape)
+                self._places.append((len(large), None, shape))
+            else:
+                self._places.append((0, slice(length, length + size), shape))
+                length += size
+        self.block_shapes: list[Shape] = [(length,), *large] if self._places else []
+
+    def new_blocks(self) -> list[np.ndarray]:
+        """Blocks of zeros."""
+        return [_aligned_zeros(shape) for shape in self.block_shapes]
+
+    def unpack(self, blocks: Sequence[Any]) -> list[Any]:
+        """The arrays. Those of NumPy are views of the blocks."""
+        return [
+            blocks[block] if span is None else blocks[block][span].reshape(shape)
+            for block, span, shape in self._places
+        ]
+
+    def pack(self, arrays: Sequence[Any], numpy: Any) -> list[Any]:
+        """The blocks, made by the module `numpy`, which may be JAX's."""
+        if not arrays:
+            return []
+        small = [array.ravel() for array, place in zip(arrays, self._places) if place[0] == 0]
+        large = [array for array, place in zip(arrays, self._places) if place[0] > 0]
+        return [numpy.concatenate([numpy.zeros(0, numpy.float32), *small]), *large]
+
+
+def _aligned_zeros(shape: Shape) -> np.ndarray:
+    size = math.prod(shape) * np.dtype(np.float32).itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(np.float32).reshape(shape)

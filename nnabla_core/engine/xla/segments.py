@@ -1,0 +1,168 @@
+"""Compile a Segment, with or without its backward pass, into a function of NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnabla_core.cache import cache_folder
+from nnabla_core.engine.cluster import ALONE
+from nnabla_core.engine.packing import Packing
+from nnabla_core.engine.program import Node, Shape
+from nnabla_core.engine.segment import Backward, Segment
+from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.engine.xla.lowering import _run_node as run_node
+from nnabla_core.engine.xla.rules import refusal
+from nnabla_core.engine.xla.target import compiler_options, tracing_for
+from nnabla_core.engine.xla.value import Order, Value
+from nnabla_core.errors import GraphError
+
+PullBack = Callable[[Sequence[Any]], list[Value]]
+"""The gradients of a node's outputs, each a Value or None -> those of some of its inputs."""
+
+
+def why_not_compiled(node: Node, input_shapes: Sequence[Shape]) -> str | None:
+    """A phrase that names the function, if XLA cannot run this node."""
+    reason = refusal(node)
+    if reason is not None:
+        return reason
+
+    def run(*arrays: jax.Array) -> None:
+        _run(node, [Value.plain(array) for array in arrays])
+
+    try:
+        with tracing_for(_devices()):
+            jax.eval_shape(run, *map(_float_array, input_shapes))
+    except GraphError as error:
+        return str(error).partition(". ")[0]
+    return None
+
+
+class Executable:
+    """A compiled segment. It takes packed inputs and gradients, and gives a list of arrays."""
+
+    def __init__(self, segment: Segment, backward: Backward | None) -> None:
+        self._segment = segment
+        self._backward = backward
+        self._inputs = Packing(segment.inputs.values())
+        self._given = Packing([] if backward is None else backward.given.values())
+        self._results = Packing([])
+        arguments = [
+            [_float_array(shape) for shape in packing.block_shapes]
+            for packing in (self._inputs, self._given)
+        ]
+        with tracing_for(_devices()):
+            lowered = jax.jit(self._traced).lower(*arguments)
+        options = compiler_options(_devices().platform, backward is not None)
+        self._compiled = lowered.compile(options)
+
+    def __call__(
+        self, inputs: Sequence[np.ndarray], given: Sequence[np.ndarray] = ()
+    ) -> list[np.ndarray]:
+        """The segment's outputs, and then the gradients that are wanted."""
+        blocks = self._compiled(list(inputs), list(given))
+        return self._results.unpack([np.asarray(block) for block in blocks])
+
+    def _traced(self, inputs: list[jax.Array], given: list[jax.Array]) -> list[jax.Array]:
+        values = _numbered(self._segment.inputs, self._inputs.unpack(inputs))
+        pull_backs = _forward(self._segment, self._backward, values)
+        results = [values[number].array for number in self._segment.outputs]
+        if self._backward is not None:
+            gradients = _numbered(self._backward.given, self._given.unpack(given))
+            _backward(self._backward, pull_backs, gradients)
+            results += [gradients[number].array for number in self._backward.wanted]
+        self._results = Packing(result.shape for result in results)
+        return self._results.pack([result.astype(jnp.float32) for result in results], jnp)
+
+
+@cache
+def _devices() -> Devices:
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    return Devices("auto", ALONE)
+
+
+def _float_array(shape: Shape) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+def _numbered(numbers: Iterable[int], arrays: Sequence[jax.Array]) -> dict[int, Value]:
+    return {number: Value.plain(array) for number, array in zip(numbers, arrays)}
+
+
+def _forward(
+    segment: Segment, backward: Backward | None, values: dict[int, Value]
+) -> dict[int, PullBack]:
+    """Add every result to `values`. Returns the pull-back of each instruction that needs one."""
+    pull_backs = {}
+    for position, instruction in enumerate(segment.instructions):
+        inputs = [values[number] for number in instruction.reads]
+        if backward is not None and position in backward.flows:
+            targets = backward.flows[position].inputs
+            varied = [index for index, target in enumerate(targets) if target is not None]
+            results, pull_backs[position] = _differentiate(instruction.node, inputs, varied)
+        else:
+            results = _run(instruction.node, inputs)
+        values.update(zip(instruction.writes, results))
+    return pull_backs
+
+
+def _backward(
+    backward: Backward, pull_backs: dict[int, PullBack], gradients: dict[int, Value]
+) -> None:
+    """Add to `gradients`, function by function, as nnabla does."""
+    for position in sorted(backward.flows, reverse=True):
+        flow = backward.flows[position]
+        shares = pull_backs[position]([gradients.get(number) for number in flow.outputs])
+        targets = [number for number in flow.inputs if number is not None]
+        for number, share in zip(targets, shares):
+            total = gradients.get(number)
+            if total is None:
+                gradients[number] = share
+            else:
+                gradients[number] = total.holding(total.data + share.stored_as(total.order))
+
+
+def _run(node: Node, inputs: Sequence[Value]) -> list[Value]:
+    """The node's outputs, and then the new contents of the inputs that it overwrites."""
+
+    def no_key() -> jax.Array:
+        raise GraphError(f"the rule for {node.function} would draw other numbers than nnabla")
+
+    results = run_node(node, dict(zip(node.inputs, inputs)), no_key, "float32")
+    return [results[number] for number in (*node.outputs, *node.overwritten())]
+
+
+def _differentiate(
+    node: Node, inputs: Sequence[Value], varied: Sequence[int]
+) -> tuple[list[Value], PullBack]:
+    """What `_run` gives, and the pull-back to the inputs at the positions `varied`."""
+    output_count = len(node.outputs)
+    orders: list[Order] = []
+
+    def on_arrays(*arrays: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
+        arguments = list(inputs)
+        for index, array in zip(varied, arrays):
+            arguments[index] = inputs[index].holding(array)
+        results = _run(node, arguments)
+        orders.extend(result.order for result in results)
+        data = [result.data for result in results]
+        return data[:output_count], data[output_count:]
+
+    at = [inputs[index].data for index in varied]
+    outputs, vjp, overwrites = jax.vjp(on_arrays, *at, has_aux=True)
+
+    def pull_back(gradients: Sequence[Value | None]) -> list[Value]:
+        arrays = [
+            jnp.zeros_like(output) if gradient is None else gradient.stored_as(order)
+            for output, order, gradient in zip(outputs, orders, gradients)
+        ]
+        return [inputs[index].holding(share) for index, share in zip(varied, vjp(arrays))]
+
+    return [Value(*pair) for pair in zip([*outputs, *overwrites], orders)], pull_back
