@@ -10,10 +10,12 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
 
     # isort: split
 
-    from nnabla_core.cli import Command, run_command
+    from nnabla_core.cli import Command, run_command, run_commands
+    from nnabla_core.config.base import Config
+    from nnabla_core.config.experiment import Experiment, RunConfig
     from nnabla_core.config.loading import load_config
-    from nnabla_core.config.models import Config, DataConfig, Experiment, RunConfig
     from nnabla_core.data.batches import batch_indices
+    from nnabla_core.data.config import DataConfig
     from nnabla_core.data.images import ImageSet, open_images
     from nnabla_core.data.prefetch import Prefetcher
     from nnabla_core.engine.acceleration.entry import accelerate
@@ -67,6 +69,7 @@ __all__ = [
     "open_checkpoint",
     "open_images",
     "run_command",
+    "run_commands",
     "sum_per_example",
     "warm_up",
     "watch",

@@ -16,7 +16,9 @@ from nnabla_core import GraphError, accelerate
 from nnabla_core.engine.xla.segments import Executable
 from tests.support import assert_close
 
-SOLVERS = [name for name in dir(S) if name[0].isupper() and not name.startswith(("Solver", "Ordered"))]
+SOLVERS = [
+    name for name in dir(S) if name[0].isupper() and not name.startswith(("Solver", "Ordered"))
+]
 
 
 def observed(script, wrap):
@@ -373,7 +375,7 @@ def overwritten_before_backward(x):
 def item_assignment(x):
     h = PF.affine(x, 3, name="whole")
     h[:, 1] = PF.affine(x, 1, name="column")[:, 0]
-    return h
+    return h.apply(persistent=True)  # or clear_buffer makes nnabla lose the gradient of "whole"
 
 
 @pytest.mark.parametrize(
