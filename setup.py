@@ -3,6 +3,9 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 PRESETS = "nnabla_core.config.presets"
+PARQUET = ["pyarrow>=15"]
+HEIC = ["pillow-heif>=1.0"]
+ONNX = ["onnx>=1.16", "onnxruntime>=1.18"]
 
 setup(
     name="nnabla-lab",
@@ -20,6 +23,7 @@ setup(
         "nnabla_core.data": ["bundled/*"],
         "nnabla_core.run": ["*.css"],
     },
+    entry_points={"console_scripts": ["nnabla-lab = nnabla_lab.main:main"]},
     install_requires=[
         "nnabla>=1.38,<1.40",
         "jax>=0.4.30,<=0.6.2",
@@ -32,7 +36,7 @@ setup(
         "h5py>=3.10",
         "huggingface_hub>=0.25",
         "matplotlib>=3.8",
-        "pillow>=10.1",
+        "pillow>=11.3",  # the first whose wheels read AVIF
         "pydantic>=2.7",
         "PyYAML>=6",
         "safetensors>=0.4",
@@ -43,9 +47,18 @@ setup(
         "cuda": ["nnabla-ext-cuda120"],
         "xla-cuda": ["jax[cuda12]"],
         "mujoco": ["gymnasium[mujoco]"],
+        "parquet": PARQUET,
+        "heic": HEIC,
+        "onnx": ONNX,
         "dev": [
+            *PARQUET,
+            *HEIC,
+            *ONNX,
             "hypothesis",
+            "ipykernel",
             "mypy",
+            "nbclient",
+            "nbformat",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -1,5 +1,6 @@
 """Input and output: messages, files, pictures, published models and exports."""
 
+from nnabla_core.cache import CacheInfo, cache_limit, clear_caches, list_caches
 from nnabla_core.export import save_nnp
 from nnabla_core.files import atomically, check_writable, save_arrays, write_text
 from nnabla_core.hub import ModelUnavailable, is_hub_name, model_file, read_json, read_safetensors
@@ -16,13 +17,17 @@ from nnabla_core.pictures import (
 from nnabla_core.progress import progress, say, warn
 
 __all__ = [
+    "CacheInfo",
     "ModelUnavailable",
     "Picture",
     "atomically",
+    "cache_limit",
     "check_output",
     "check_writable",
+    "clear_caches",
     "grid",
     "is_hub_name",
+    "list_caches",
     "model_file",
     "note_input",
     "progress",

@@ -11,7 +11,7 @@ from nnabla_core.seeds import random_stream
 
 
 def batch_indices(count: int, batch_size: int, seed: int, iteration: int) -> np.ndarray:
-    """The iteration's slice of an endless run of shuffled epochs.
+    """The indices of an iteration's batch, from an endless sequence of shuffled epochs.
 
     It depends on the arguments alone, so a resume needs no state. A batch may span epochs,
     and may be larger than the data.

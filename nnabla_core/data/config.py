@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Literal, Optional
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from nnabla_core.config.base import Config
 from nnabla_core.config.types import Count, Free, FullPath
+from nnabla_core.data.in_memory import stored_if_images
 
 Fit = Literal["crop", "pad", "stretch"]
+"""How an image that is not square becomes square."""
+DataPath = Annotated[FullPath, BeforeValidator(stored_if_images)]
+"""The path of images. Images given in its place are stored in the cache, and it names them."""
 
 
 class DataConfig(Config):
     """Which images a run trains on, and how they are read."""
 
-    path: Free[Optional[FullPath]] = None
-    """A folder, zip, .npz, .npy or IDX file; by default the bundled Fashion-MNIST images."""
+    # The keys that are Free here are checked on a resume through the images' fingerprint.
+    former_defaults = {"legacy_reading": True}
+
+    path: Free[Optional[DataPath]] = None
+    """A folder, an archive or a data file; by default the bundled Fashion-MNIST images."""
     size: Annotated[int, Field(ge=1, le=4096)] = 32
     """Images are resized to this many pixels square."""
     channels: Optional[Literal[1, 3, 4]] = None
@@ -31,9 +39,28 @@ class DataConfig(Config):
     """Use only this many images, picked at random but always the same."""
     synthetic: Annotated[int, Field(ge=0, le=4096)] = 0
     """Use this many images of noise instead of any files. For benchmarks."""
+    split: Optional[str] = None
+    """The split to use, such as train, validation or test, or all. By default train."""
+    labels: Optional[str] = None
+    """The column that holds the classes, or `folders` for the sub-folders. By default guessed."""
+    image_column: Optional[str] = None
+    """The column of a table, or the ending in a WebDataset, that holds the images."""
+    value_range: Optional[tuple[float, float]] = None
+    """[black, white] of float and 16-bit images. By default the smallest usual range that fits."""
+    legacy_reading: Free[bool] = False
+    """Read as the first release did: no splits or label files, and a scale for each file."""
 
     @model_validator(mode="after")
-    def _one_source(self) -> DataConfig:
+    def _check(self) -> DataConfig:
         if self.synthetic and self.path is not None:
             raise ValueError("data.path and data.synthetic are both set. Set data.synthetic=0")
+        if self.value_range is not None and self.value_range[0] >= self.value_range[1]:
+            raise ValueError("data.value_range must rise from black to white, as in [0, 4095]")
         return self
+
+    def for_path(self, path: Path | str) -> DataConfig:
+        """These settings for other files, without the keys that describe the present ones."""
+        if self.path is not None and self.path == Path(path).expanduser().resolve():
+            return self
+        reset = dict.fromkeys(("split", "labels", "image_column", "value_range"))
+        return self.changed({**reset, "path": path, "synthetic": 0, "legacy_reading": False})

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnabla_core.config.fields import from_arguments
-from nnabla_core.config.models import DataConfig
-from nnabla_core.data.decoded import decoded
-from nnabla_core.data.decoding import DECODING_ERRORS, Target, decode
+from nnabla_core.cache import mark_used
+from nnabla_core.config.building import from_arguments
+from nnabla_core.data.config import DataConfig
+from nnabla_core.data.decoding import DECODING_ERRORS, all_deep_values, decode
+from nnabla_core.data.depth import Scale
+from nnabla_core.data.in_memory import is_stored_copy
+from nnabla_core.data.pixel_cache import cached_pixels
+from nnabla_core.data.pixel_file import Index
+from nnabla_core.data.source import Item, Reading
 from nnabla_core.errors import UserError
+from nnabla_core.outputs import note_input
 from nnabla_core.progress import say, warn
 from nnabla_core.seeds import random_stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
+_FINGERPRINTS: ContextVar[list[str] | None] = ContextVar("fingerprints", default=None)
 
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`images[i]` is uint8 (C, H, W); an array of indices gives a batch."""
+    """A set of images. `images[i]` is uint8 (C, H, W), and an array of indices gives a batch."""
 
     _stored: np.ndarray
     labels: np.ndarray | None
@@ -43,15 +51,18 @@ class ImageSet:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(N, C, H, W)."""
         return (len(self), *self._stored.shape[1:])
 
     @property
     def channels(self) -> int:
+        """1 for grey, 3 for colour, 4 for colour with transparency."""
         return self._stored.shape[1]
 
     def subset(self, chosen: np.ndarray) -> ImageSet:
         """These images, without copying them. Classes that are left empty are dropped."""
-        labels, classes = None, self.classes
+        labels = None
+        classes = self.classes
         if self.labels is not None:
             present, labels = np.unique(self.labels[chosen], return_inverse=True)
             classes = tuple(classes[label] for label in present)
@@ -62,55 +73,61 @@ class ImageSet:
 
     def positions_of(self, names: Iterable[str]) -> list[int]:
         """The labels of these classes."""
-        if unknown := [name for name in names if name not in self.classes]:
+        names = list(names)
+        unknown = [name for name in names if name not in self.classes]
+        if unknown:
             raise UserError(f"There is no class '{unknown[0]}' in the images: {self.classes}.")
         return [self.classes.index(name) for name in names]
 
 
 def open_images(
-    path: str | os.PathLike[str] | None = None,
+    path: Any = None,
     size: int = 32,
     channels: int | None = 3,
     fit: str = "crop",
     skip_unreadable: bool = False,
+    *,
+    split: str | None = None,
+    labels: str | None = None,
+    image_column: str | None = None,
+    value_range: tuple[float, float] | None = None,
+    legacy_reading: bool = False,
 ) -> ImageSet:
-    """Open a folder, zip, .npz, .npy or IDX file; by default, the bundled images.
+    """Open a folder, an archive, a data file or images in memory; by default, the bundled ones.
 
-    The arguments are those of a config's data section. With channels=None, a set that is all
+    The arguments are those of a config's data section. In place of a path, give an array or a
+    list of PIL images, or a pair of that and the labels. With channels=None, a set that is all
     grey has one channel and any other has three.
     """
-    given = {"path": path, "size": size, "channels": channels, "fit": fit}
-    data = from_arguments(DataConfig, "open_images", given)
-    location = data.path or BUNDLED
-    if not location.exists():
-        raise UserError(f"data.path {location} does not exist.")
-    target = Target(data.size, data.channels or 3, data.fit)
-    index, pixels = decoded(location, target)
-    _report(location, index, skip_unreadable)
-    labels = None if index["labels"] is None else np.array(index["labels"], np.int32)
-    grey = data.channels is None and index["grey"]
-    fingerprint = index["fingerprints"][grey or target.channels == 1]
-    return ImageSet(pixels[:, :1] if grey else pixels, labels, tuple(index["classes"]), fingerprint)
-
-
-def read_picture(path: Path, size: int, channels: int, fit: str = "crop") -> np.ndarray:
-    """The one file that a command's `image` key names, as uint8 (C, H, W)."""
-    try:
-        with path.open("rb") as file:
-            return decode(file, Target(size, channels, fit))
-    except DECODING_ERRORS as error:
-        raise UserError(f"Cannot read image={path}: {error}.") from error
+    given = {
+        "path": path,
+        "size": size,
+        "channels": channels,
+        "fit": fit,
+        "skip_unreadable": skip_unreadable,
+        "split": split,
+        "labels": labels,
+        "image_column": image_column,
+        "value_range": value_range,
+        "legacy_reading": legacy_reading,
+    }
+    images, notices = _open(from_arguments(DataConfig, "open_images", given))
+    for notice in notices:
+        say(notice)
+    return images
 
 
 def open_data(data: DataConfig) -> ImageSet:
-    """`open_images` for a trainer, which says what it found."""
+    """Open the images that a config's data section asks for, and say what was found."""
+    notices: list[str] = []
     if data.synthetic:
         shape = (data.synthetic, data.channels or 3, data.size, data.size)
         noise = random_stream(0, "synthetic images").integers(256, size=shape, dtype=np.uint8)
         images = ImageSet(noise, None, (), "synthetic")
     else:
-        images = open_images(data.path, data.size, data.channels, data.fit, data.skip_unreadable)
-    if wanted := images.positions_of(data.classes):
+        images, notices = _open(data)
+    if data.classes:
+        wanted = images.positions_of(data.classes)
         images = images.subset(np.flatnonzero(np.isin(np.asarray(images.labels), wanted)))
     if data.limit is not None and data.limit < len(images):
         shuffled = random_stream(0, "data.limit").permutation(len(images))
@@ -118,17 +135,71 @@ def open_data(data: DataConfig) -> ImageSet:
     colour = {1: "grey", 3: "colour", 4: "colour with transparency"}[images.channels]
     classes = f", {len(images.classes)} classes" if len(images.classes) > 1 else ""
     say(f"Data: {len(images):,} images, {data.size} px, {colour}{classes}.")
+    for notice in notices:
+        say(f"  {notice}")
     return images
 
 
-def _report(location: Path, index: dict[str, Any], skip_unreadable: bool) -> None:
-    if unreadable := index["unreadable"]:
-        listing = "".join(f"\n  {name}: {reason}" for name, reason in unreadable)
-        problem = f"{len(unreadable)} of the files in {location} cannot be read:{listing}"
-        if not index["count"]:
+def read_picture(path: Path, size: int, channels: int, fit: str = "crop") -> np.ndarray:
+    """The one picture file that a command's `image` key names, as uint8 (C, H, W)."""
+    note_input(path, "a given image")
+    given = {"path": path, "size": size, "channels": channels, "fit": fit}
+    config = from_arguments(DataConfig, "read_picture", given)
+    item = Item(0, path.name, lambda: path.open("rb"))
+    scale = Scale(Reading(config), lambda: all_deep_values([item]))
+    try:
+        return decode(item.content, config, scale).pixels
+    except DECODING_ERRORS as error:
+        raise UserError(f"Cannot read image={path}: {str(error).rstrip('.')}.") from error
+
+
+@contextmanager
+def recording_fingerprints() -> Iterator[list[str]]:
+    """Yields a list that receives the fingerprint of each set that is opened inside the block."""
+    fingerprints: list[str] = []
+    token = _FINGERPRINTS.set(fingerprints)
+    try:
+        yield fingerprints
+    finally:
+        _FINGERPRINTS.reset(token)
+
+
+def _open(data: DataConfig) -> tuple[ImageSet, list[str]]:
+    """All the images at data.path, and what to tell the user about how they were read."""
+    path = data.path or BUNDLED
+    if is_stored_copy(path):
+        mark_used(path)
+        if not path.exists():
+            raise UserError(
+                f"The images were passed from Python, and their copy {path} has been deleted. "
+                "Pass them again as data.path, or give an .npz file that holds them."
+            )
+    if not path.exists():
+        raise UserError(f"data.path {path} does not exist.")
+    note_input(path, "the data")
+    index, pixels = cached_pixels(data.model_copy(update={"path": path}))
+    _report_problems(path, index, data.skip_unreadable)
+    if data.channels is None and index.is_grey:
+        pixels = pixels[:, :1]
+    fingerprint = index.grey_fingerprint if pixels.shape[1] == 1 else index.fingerprint
+    recorded = _FINGERPRINTS.get()
+    if recorded is not None:
+        recorded.append(fingerprint)
+    labels = None if index.labels is None else np.array(index.labels, np.int32)
+    notices = index.notices
+    if data.legacy_reading and data.path is not None:
+        notices = ["The files are read as in the first release (data.legacy_reading).", *notices]
+    return ImageSet(pixels, labels, tuple(index.classes), fingerprint), notices
+
+
+def _report_problems(path: Path, index: Index, skip_unreadable: bool) -> None:
+    if index.unreadable:
+        heading = f"{len(index.unreadable)} of the images in {path} cannot be read:"
+        problem = "\n  ".join([heading, *index.unreadable])
+        if index.count == 0:
             raise UserError(f"{problem}\nThat leaves no images.")
         if not skip_unreadable:
             raise UserError(f"{problem}\nRemove them, or set data.skip_unreadable=true.")
         warn(f"{problem}\nThey are left out.")
-    for note in index["notes"]:
-        warn(note)
+    for warning in index.warnings:
+        warn(warning)

@@ -11,7 +11,7 @@ from nnabla_core.errors import UserError
 
 
 def is_conditional(wanted: bool | None, classes: Sequence[str]) -> bool:
-    """What model.conditional means for data with these classes."""
+    """Whether a model takes labels: as model.conditional says, or if there are several classes."""
     if wanted and not classes:
         raise UserError(
             "model.conditional is true, but the data has no labels. "
@@ -21,7 +21,10 @@ def is_conditional(wanted: bool | None, classes: Sequence[str]) -> bool:
 
 
 def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarray:
-    """One label or `count` of them. An integer is a position; text is a name, else a position."""
+    """The positions in `classes` of one label or of `count` labels, as an array of `count`.
+
+    An integer is a position. Text is a name, or a position if no class has that name.
+    """
     if not classes:
         raise UserError("This model is unconditional, so it takes no label.")
     if np.shape(labels) not in ((), (count,)):
@@ -29,6 +32,7 @@ def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarr
     positions: dict[Any, int] = {key: i for i in range(len(classes)) for key in (i, str(i))}
     positions.update((name, i) for i, name in enumerate(classes))
     each = np.broadcast_to(np.array(labels, object), count)
-    if unknown := [label for label in each if label not in positions]:
+    unknown = [label for label in each if label not in positions]
+    if unknown:
         raise UserError(f"There is no class {unknown[0]!r}. Choose from {list(classes)}.")
     return np.array([positions[label] for label in each])

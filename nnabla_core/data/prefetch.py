@@ -9,14 +9,16 @@ _T = TypeVar("_T")
 
 
 class Prefetcher(Generic[_T]):
-    """Stands in for `make`, which must depend on the iteration alone."""
+    """Calls `make(iteration)` ahead of time, in a thread. It must depend on the iteration alone."""
 
     def __init__(self, make: Callable[[int], _T], ahead: int = 2) -> None:
-        self._make, self._ahead = make, ahead
+        self._make = make
+        self._ahead = ahead
         self._thread = ThreadPoolExecutor(1, "prefetch")
         self._pending: dict[int, Future[_T]] = {}
 
     def __call__(self, iteration: int) -> _T:
+        """What `make(iteration)` gives."""
         self._pending = {
             i: self._pending.get(i) or self._thread.submit(self._make, i)
             for i in range(iteration, iteration + self._ahead + 1)

@@ -10,13 +10,12 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Callable
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image
 
-from nnabla_core.data.decoding import MAX_PIXELS, Target, conform
-from nnabla_core.data.source import Source
+from nnabla_core.data.decoding import MAX_PIXELS
+from nnabla_core.data.source import Item, Labels, Opener, Source
 from nnabla_core.errors import UserError
 
 MAX_WHOLE_BYTES = 2**30
@@ -30,7 +29,7 @@ class _Stored:
     """An array in a file that may be compressed."""
 
     name: str
-    open: Callable[[], IO[bytes]]
+    open: Opener
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -54,16 +53,19 @@ class _Stored:
         size = math.prod(shape) * self.dtype.itemsize
         if size > MAX_WHOLE_BYTES:
             raise UserError(f"{self.name} needs over 1 GiB read at once. Save it in C order.")
-        if len(content := file.read(size)) < size:
+        content = file.read(size)
+        if len(content) < size:
             raise UserError(f"{self.name} is cut short: its header promises {self.shape}.")
         return np.frombuffer(content, self.dtype).reshape(shape, order="F" if self.fortran else "C")
 
 
 def npy_source(path: Path) -> Source:
+    """The images of an .npy file, which has no labels."""
     return _source(_npy(str(path), lambda: path.open("rb")))
 
 
 def npz_source(path: Path, archive: zipfile.ZipFile) -> Source:
+    """The images of an .npz file, with its labels and their names."""
     members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
     def first_of(*names: str) -> _Stored | None:
@@ -77,20 +79,20 @@ def npz_source(path: Path, archive: zipfile.ZipFile) -> Source:
 
 
 def idx_source(path: Path) -> Source:
+    """The images of an IDX file, MNIST's format, with the labels in the file beside it."""
     labels = idx_labels_path(path)
     return _source(_idx(path), None if labels is None else _idx(labels))
 
 
 def idx_labels_path(path: Path) -> Path | None:
-    """train-images-idx3-ubyte goes with train-labels-idx1-ubyte, compressed or not."""
+    """The labels of an IDX file: train-labels-idx1-ubyte for train-images-idx3-ubyte."""
     name = re.sub(r"images(.)idx\d", r"labels\1idx1", path.name.removesuffix(".gz"))
-    candidates = [path.with_name(name), path.with_name(f"{name}.gz")]
-    return next(
-        (p for p in candidates if "images" in path.name and "labels" in name and p.is_file()), None
-    )
+    if "images" not in path.name or "labels" not in name:
+        return None
+    return next(filter(Path.is_file, [path.with_name(name), path.with_name(f"{name}.gz")]), None)
 
 
-def _npy(name: str, open_file: Callable[[], IO[bytes]]) -> _Stored:
+def _npy(name: str, open_file: Opener) -> _Stored:
     npy = np.lib.format
     with open_file() as file:
         first_version = npy.read_magic(file) == (1, 0)
@@ -111,7 +113,10 @@ def _idx(path: Path) -> _Stored:
         magic = file.read(4)
         lengths = file.read(4 * magic[3]) if len(magic) == 4 else b""
     if not lengths or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
-        raise UserError(f"{path} is not a folder, a zip, or an .npz, .npy or IDX file.")
+        raise UserError(
+            f"{path} is not a folder, a picture, a zip or tar archive, or a Parquet, Arrow, "
+            "CIFAR, .npz, .npy or IDX file."
+        )
     if len(lengths) < 4 * magic[3]:
         raise UserError(f"{path} is cut short inside its header.")
     shape = struct.unpack(f">{magic[3]}I", lengths)
@@ -119,19 +124,19 @@ def _idx(path: Path) -> _Stored:
 
 
 def _source(images: _Stored, labels: _Stored | None = None, names: _Stored | None = None) -> Source:
-    channels_first = _check_layout(images)
+    channels_first = _has_channels_first(images)
 
-    def decode_all(target: Target) -> Iterator[np.ndarray]:
-        low, high = _value_range(images)
-        for row in images.rows():
-            pixels = np.rint((row.astype(np.float32) - low) * (255 / (high - low))).clip(0, 255)
-            pixels = np.moveaxis(pixels, 0, -1) if channels_first else pixels
-            pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-            yield conform(Image.fromarray(pixels.astype(np.uint8)), target)
+    def items() -> Iterator[Item]:
+        for position, row in enumerate(images.rows()):
+            values = np.moveaxis(row, 0, -1) if channels_first else row
+            values = values[..., 0] if values.shape[2:] == (1,) else values
+            yield Item(position, f"image {position}", values)
 
     count = images.shape[0]
-    if labels is None:
-        return Source(count, decode_all)
+    return Source(count, items, None if labels is None else _labels(labels, names, count))
+
+
+def _labels(labels: _Stored, names: _Stored | None, count: int) -> Labels:
     if labels.shape not in ((count,), (count, 1)):
         raise UserError(f"{labels.name} has shape {labels.shape}; give {count} labels, one each.")
     values, indices = np.unique(labels.whole(), return_inverse=True)
@@ -142,11 +147,11 @@ def _source(images: _Stored, labels: _Stored | None = None, names: _Stored | Non
         if values.dtype.kind not in "iu" or not 0 <= values[0] <= values[-1] < len(names.whole()):
             raise UserError(f"{labels.name} must hold positions in {names.name}.")
         values = names.whole()[values]
-    return Source(count, decode_all, indices.ravel(), values.astype(str).tolist())
+    return Labels(indices.ravel(), values.astype(str).tolist())
 
 
-def _check_layout(images: _Stored) -> bool:
-    """Whether the channels come before height and width."""
+def _has_channels_first(images: _Stored) -> bool:
+    """Whether the channels come before height and width. Any other layout is refused."""
     shape = images.shape
     last = len(shape) == 3 or (len(shape) == 4 and shape[3] <= 4)
     first = len(shape) == 4 and shape[1] <= 4
@@ -158,22 +163,3 @@ def _check_layout(images: _Stored) -> bool:
     if math.prod(shape[1:]) > MAX_PIXELS:
         raise UserError(f"Each image in {images.name} has more than {MAX_PIXELS:,} values.")
     return not last
-
-
-def _value_range(images: _Stored) -> tuple[int, int]:
-    """The usual range that the values fit, since no array says what its white is."""
-    if images.dtype == np.uint8:
-        return 0, 255
-    low, high = np.inf, -np.inf
-    for row in images.rows():
-        low, high = np.minimum(low, row.min()), np.maximum(high, row.max())
-    is_float = images.dtype.kind == "f"
-    ranges = [(0, 1), (-1, 1), (0, 255)] if is_float else [(0, 1), (0, 255), (0, 65535)]
-    slack = 0.01 if is_float else 0  # rounding, or a resize's overshoot
-    for bottom, top in ranges:
-        if bottom - slack <= low and high <= top + slack:
-            return bottom, top
-    raise UserError(
-        f"The values in {images.name} run from {low:g} to {high:g}. "
-        f"Scale them into one of the ranges {ranges}."
-    )

@@ -1,0 +1,99 @@
+"""Classes that are listed beside the pictures: in dataset.json, or metadata.csv or .jsonl."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import posixpath
+from collections.abc import Sequence
+from typing import Any
+
+from nnabla_core.data.formats.columns import column_named, label_column
+from nnabla_core.data.formats.files import File, normalised
+from nnabla_core.data.source import Reading
+from nnabla_core.errors import UserError
+
+LABEL_FILES = ("dataset.json", "metadata.csv", "metadata.jsonl")
+_FILE_COLUMNS = ("file_name", "file", "path", "file_path", "image", "image_path")
+_REMEDY = "Correct it, or set data.labels=folders to pass it over."
+
+
+def listed_labels(lists: Sequence[File], reading: Reading) -> dict[str, Any] | None:
+    """The label of each picture that these files name; None if none is a list of labels."""
+    labels: dict[str, Any] = {}
+    has_list = False
+    for file in lists:
+        try:
+            is_nvidia = file.path.name.lower() == "dataset.json"
+            pairs = _nvidia_pairs(file) if is_nvidia else _metadata_pairs(file, reading)
+        except UserError:
+            raise
+        except (ValueError, csv.Error) as error:
+            raise UserError(f"Cannot read {file.name}: {error}. {_REMEDY}") from error
+        has_list = has_list or pairs is not None
+        for name, label in pairs or ():
+            relative = normalised(str(name)).strip().replace("\\", "/")
+            full_name = posixpath.normpath(file.path.parent / relative)
+            if labels.setdefault(full_name, label) != label:
+                raise UserError(
+                    f"{file.name} gives {name} the class {label!r}, but it already has "
+                    f"{labels[full_name]!r}. {_REMEDY}"
+                )
+    return labels if has_list else None
+
+
+def _nvidia_pairs(file: File) -> list[Any] | None:
+    """StyleGAN's dataset_tool.py writes {"labels": [[name, label], ...]}, or null for none."""
+    content = json.loads(file.read())
+    if not isinstance(content, dict) or "labels" not in content:
+        return None
+    pairs = content["labels"] or []
+    is_pairs = isinstance(pairs, list) and all(isinstance(p, list) and len(p) == 2 for p in pairs)
+    return pairs if is_pairs else None
+
+
+def _metadata_pairs(file: File, reading: Reading) -> list[Any] | None:
+    """Hugging Face's image folders have a row for each picture, with its file_name."""
+    try:
+        text = file.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    rows = _csv_rows(text) if file.path.suffix.lower() == ".csv" else _json_rows(text)
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    names = column_named(columns, _FILE_COLUMNS)
+    labels = label_column(columns, file.name, reading)
+    if names is None or labels is None:
+        lacking = "file_name" if names is None else "label (data.labels names another)"
+        reading.warnings.append(
+            f"{file.name} is passed over: its columns, {columns}, do not include {lacking}."
+        )
+        return None
+    return [(row[names], row.get(labels)) for row in rows if row.get(names)]
+
+
+def _csv_rows(text: str) -> list[dict[str, Any]]:
+    text = text.lstrip()
+    header = text.partition("\n")[0]
+    delimiter = max(",;\t|", key=header.count)
+    lines = io.StringIO(text, newline="")
+    reader = csv.DictReader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for row in reader:
+        if any(cell.strip() for cell in row.pop(None, ())):
+            raise ValueError(f"line {reader.line_num} has more cells than the first has names")
+        rows.append(row)
+    return rows
+
+
+def _json_rows(text: str) -> list[dict[str, Any]]:
+    rows = []
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        try:
+            row = json.loads(line) if line.strip() else {}
+        except ValueError:
+            row = None
+        if not isinstance(row, dict):
+            raise ValueError(f"line {number} is not a JSON object")
+        rows.append(row)
+    return rows

@@ -1,0 +1,82 @@
+"""Keep decoded images on disk, and decode them again when their source or the copy changes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from nnabla_core.cache import cache_folder, mark_used, trim_caches
+from nnabla_core.data.config import DataConfig
+from nnabla_core.data.decoding import reads_heic
+from nnabla_core.data.formats.choosing import files_at, may_be_read, open_source
+from nnabla_core.data.in_memory import is_stored_copy
+from nnabla_core.data.pixel_file import Index, image_shape, write_pixels
+from nnabla_core.data.source import Reading
+from nnabla_core.files import atomically, write_text
+
+_DECODER_VERSION = 2  # raise it when decoding changes, so that old caches are not used
+_READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "legacy_reading")
+_CHECKED_BYTES = 256 * 2**20  # beyond these, a start would wait for the checksum
+
+
+def cached_pixels(config: DataConfig) -> tuple[Index, np.ndarray]:
+    """The index of the images at config.path, and a memory map of them, uint8 (N, C, H, W)."""
+    assert config.path is not None
+    settings = [image_shape(config), *(getattr(config, key) for key in _READING_KEYS)]
+    entry = cache_folder("images") / hashlib.sha256(ascii(settings).encode()).hexdigest()[:32]
+    pixels_path = entry.with_suffix(".pixels")
+    index_path = entry.with_suffix(".json")
+    with filelock.FileLock(entry.with_suffix(".lock")):
+        signature = _signature(config.path)
+        index = _intact_index(index_path, pixels_path, signature)
+        if index is None:
+            reading = Reading(config)
+            with open_source(config.path, reading) as source, atomically(pixels_path) as partial:
+                index = write_pixels(source, reading, partial)
+            text = json.dumps(asdict(index))
+            write_text(index_path, f"{_checksum(signature, text.encode(), pixels_path)}\n{text}")
+            trim_caches()
+        mark_used(index_path)
+        shape = (index.count, *image_shape(config))
+        if index.count == 0:  # an empty file cannot be mapped
+            return index, np.zeros(shape, np.uint8)
+        return index, np.memmap(pixels_path, np.uint8, "r", shape=shape)
+
+
+def _intact_index(index_path: Path, pixels_path: Path, signature: str) -> Index | None:
+    """None if the entry is missing, damaged, or made from files that have changed since."""
+    if not (index_path.is_file() and pixels_path.is_file()):
+        return None
+    checksum, _, text = index_path.read_bytes().partition(b"\n")
+    if checksum != _checksum(signature, text, pixels_path).encode():
+        return None
+    return Index(**json.loads(text))
+
+
+def _checksum(signature: str, index_text: bytes, pixels_path: Path) -> str:
+    stat = pixels_path.stat()
+    checksum = zlib.crc32(index_text)
+    if stat.st_size:
+        checksum = zlib.crc32(np.memmap(pixels_path, mode="r")[:_CHECKED_BYTES].data, checksum)
+    return f"{signature} {stat.st_size} {stat.st_mtime_ns} {checksum}"
+
+
+def _signature(location: Path) -> str:
+    """Changes whenever a file is added, removed, renamed or written to."""
+    digest = hashlib.sha256(f"{_DECODER_VERSION} {reads_heic()}".encode())
+    is_folder = location.is_dir()
+    for path in files_at(location):
+        digest.update(os.fsencode(path))
+        if not is_folder or may_be_read(path.name):
+            stat = path.stat() if path.exists() else path.lstat()
+            digest.update(f":{stat.st_size}:{stat.st_mtime_ns}".encode())
+            if not is_stored_copy(path):  # whose change time moves whenever it is marked as used
+                digest.update(f":{stat.st_ctime_ns}".encode())
+    return digest.hexdigest()

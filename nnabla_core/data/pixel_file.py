@@ -1,0 +1,167 @@
+"""Decode every image of a source into one file of pixels, and describe the result."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nnabla_core.data.config import DataConfig
+from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, all_deep_values, decode
+from nnabla_core.data.depth import Scale
+from nnabla_core.data.source import Reading, Source
+from nnabla_core.errors import UserError
+from nnabla_core.progress import progress
+
+_FIT_VERBS = {"crop": "cropped to their centre", "pad": "padded", "stretch": "stretched"}
+
+
+@dataclass
+class Index:
+    """What a file of pixels holds, and what the user is told about how they were read."""
+
+    count: int
+    is_grey: bool
+    labels: list[int] | None
+    classes: list[str]
+    fingerprint: str
+    grey_fingerprint: str
+    """That of the first channel alone."""
+    unreadable: list[str]
+    notices: list[str]
+    warnings: list[str]
+
+
+class _Losses:
+    """Counts the images that lose something on their way to the wanted size and channels."""
+
+    def __init__(self, config: DataConfig) -> None:
+        self._config = config
+        self._shrunk = 0
+        self._not_square = 0
+        self._transparent = 0
+        self._largest = (0, 0)
+
+    def add(self, image: Decoded) -> None:
+        width, height = image.former_size
+        kept_side = min(width, height) if self._config.fit == "crop" else max(width, height)
+        if kept_side > self._config.size:
+            self._shrunk += 1
+            self._largest = max(self._largest, image.former_size, key=math.prod)
+        if width != height:
+            self._not_square += 1
+        if image.lost_transparency:
+            self._transparent += 1
+
+    def notices(self, total: int) -> list[str]:
+        width, height = self._largest
+        changes = [
+            (self._shrunk, f"shrunk to {self._config.size} px, from up to {width}x{height} "
+                           "(data.size)"),
+            (self._not_square, f"not square, and are {_FIT_VERBS[self._config.fit]} (data.fit)"),
+            (self._transparent, "put on white, and lose their transparency (data.channels=4)"),
+        ]  # fmt: skip
+        return [f"{count:,} of {total:,} images are {what}." for count, what in changes if count]
+
+
+def image_shape(config: DataConfig) -> tuple[int, int, int]:
+    """(C, H, W) of an image in the file. Whether a set is grey is known only afterwards."""
+    return config.channels or 3, config.size, config.size
+
+
+def write_pixels(source: Source, reading: Reading, path: Path) -> Index:
+    """Write the readable images to `path`, one after another."""
+    shape = image_shape(reading.config)
+    _check_space(source.size, shape, path.parent)
+    readable, unreadable = _decode_in_place(source, reading, path)
+    kept = np.flatnonzero(readable)
+
+    labels = None
+    classes = []
+    if source.labels is not None:  # a class may have lost all its images
+        present, renumbered = np.unique(source.labels.positions[kept], return_inverse=True)
+        labels = renumbered.tolist()
+        classes = [source.labels.classes[label] for label in present]
+
+    image_bytes = math.prod(shape)
+    is_grey = shape[0] <= 3
+    digests = [hashlib.sha256(), hashlib.sha256()]
+    with path.open("r+b", buffering=0) as file:
+        for place, position in enumerate(kept.tolist()):
+            file.seek(position * image_bytes)
+            content = file.read(image_bytes)
+            if place != position:  # close the gaps that unreadable images left
+                file.seek(place * image_bytes)
+                file.write(content)
+            first_channel = content[: image_bytes // shape[0]]
+            digests[0].update(content)
+            digests[1].update(first_channel)
+            is_grey = is_grey and content == first_channel * shape[0]
+    os.truncate(path, len(kept) * image_bytes)
+    for digest in digests:
+        digest.update(json.dumps(labels).encode())
+    whole, grey = (f"{len(kept)} images, sha256 {digest.hexdigest()[:16]}" for digest in digests)
+
+    _mention_unused_keys(reading)
+    return Index(
+        count=len(kept),
+        is_grey=is_grey,
+        labels=labels,
+        classes=classes,
+        fingerprint=whole,
+        grey_fingerprint=grey,
+        unreadable=unreadable,
+        notices=reading.notices,
+        warnings=reading.warnings,
+    )
+
+
+def _decode_in_place(source: Source, reading: Reading, path: Path) -> tuple[np.ndarray, list[str]]:
+    """Write each image at its position. Returns which were readable, and why others were not."""
+    scale = Scale(
+        reading, lambda: all_deep_values(progress(source.items(), "Measuring", source.size))
+    )
+    losses = _Losses(reading.config)
+    readable = np.zeros(source.size, bool)
+    unreadable = []
+    with path.open("wb") as file:
+        for item in progress(source.items(), "Reading", source.size):
+            try:
+                image = decode(item.content, reading.config, scale)
+            except UserError:  # about the whole set
+                raise
+            except DECODING_ERRORS as error:
+                reason = getattr(error, "strerror", None) or str(error).strip()
+                unreadable.append(f"{item.name}: {reason}")
+                continue
+            file.seek(item.position * image.pixels.size)
+            file.write(image.pixels.tobytes())
+            readable[item.position] = True
+            losses.add(image)
+    reading.notices += losses.notices(int(readable.sum()))
+    return readable, unreadable
+
+
+def _check_space(count: int, shape: tuple[int, ...], folder: Path) -> None:
+    needed = count * math.prod(shape)
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"{count:,} decoded images need {needed / 2**30:.1f} GiB in {folder}, and "
+            f"{free / 2**30:.1f} GiB is free. Set NNABLA_LAB_CACHE, or lower data.size."
+        )
+
+
+def _mention_unused_keys(reading: Reading) -> None:
+    config = reading.config
+    if config.split not in (None, "all") and "split" not in reading.used_keys:
+        reading.notices.append(f"{config.path} has no splits, so all of it is read.")
+    for key in ("labels", "image_column", "value_range"):
+        if getattr(config, key) is not None and key not in reading.used_keys:
+            reading.warnings.append(f"data.{key} has no effect on {config.path}.")
