@@ -6,7 +6,10 @@ from nnabla_core.files import atomically, check_writable, save_arrays, write_tex
 from nnabla_core.hub import ModelUnavailable, is_hub_name, model_file, read_json, read_safetensors
 from nnabla_core.outputs import check_output, note_input
 from nnabla_core.pictures import (
+    ImageFormat,
+    ImageList,
     Picture,
+    convert_images,
     grid,
     rendered,
     save_picture,
@@ -18,6 +21,8 @@ from nnabla_core.progress import progress, say, warn
 
 __all__ = [
     "CacheInfo",
+    "ImageFormat",
+    "ImageList",
     "ModelUnavailable",
     "Picture",
     "atomically",
@@ -25,6 +30,7 @@ __all__ = [
     "check_output",
     "check_writable",
     "clear_caches",
+    "convert_images",
     "grid",
     "is_hub_name",
     "list_caches",

@@ -14,7 +14,7 @@ from typing import Any
 from nnabla_core.errors import UserError
 
 _RUN_FILES = re.compile(
-    r"config\.yaml|metrics\.jsonl|report\.html|curves\.png|best\.h5"
+    r"config\.yaml|metrics\.jsonl|report\.html|curves\.png|best(-\d+)?\.h5"
     r"|(checkpoints|tensorboard)(/.*)?|samples/[^/]*-\d{8}\.(png|gif)"
 )
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

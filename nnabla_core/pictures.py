@@ -2,35 +2,71 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
+from nnabla_core.errors import UserError
 from nnabla_core.files import atomically, save_arrays
 from nnabla_core.outputs import check_output, check_replaceable
 from nnabla_core.progress import progress, say
 
 Picture = np.ndarray
 """uint8, (H, W, C) with 1, 3 or 4 channels."""
+ImageFormat = Literal["float", "uint8", "pil"]
+"""The forms in which a model can return images: see `convert_images`."""
+_SHOWN_IMAGES = 100
+_SHOWN_WIDTH = 512
+
+
+class ImageList(list):
+    """A list of PIL images of one size. A notebook shows the first hundred as a grid."""
+
+    def grid(self, columns: int | None = None) -> Image.Image:
+        """The images side by side, row by row, as one image."""
+        return _as_image(grid(np.stack([np.atleast_3d(image) for image in self]), columns))
+
+    def _repr_png_(self) -> bytes | None:
+        if not self:
+            return None
+        shown = ImageList(self[:_SHOWN_IMAGES]).grid()
+        scale = max(_SHOWN_WIDTH // shown.width, 1)
+        shown = shown.resize((shown.width * scale, shown.height * scale), Image.Resampling.NEAREST)
+        with io.BytesIO() as file:
+            shown.save(file, "png")
+            return file.getvalue()
+
+
+def convert_images(images: np.ndarray, output: ImageFormat) -> Any:
+    """A network's (N, C, H, W) in [-1, 1]: as it is, as uint8 (N, H, W, C), or as an ImageList."""
+    if output == "float":
+        return images
+    if output not in ("uint8", "pil"):
+        raise UserError(f"There is no output '{output}'. Choose float, uint8 or pil.")
+    if images.ndim != 4:
+        raise UserError(f"output='{output}' is for images, and these have shape {images.shape}.")
+    pixels = to_pixels(images)
+    return pixels if output == "uint8" else ImageList(map(_as_image, pixels))
 
 
 def to_unit_range(pixels: np.ndarray) -> np.ndarray:
-    """uint8 -> float32 in [-1, 1]."""
+    """Scale uint8 pixels to float32 in [-1, 1]."""
     return pixels.astype(np.float32) / np.float32(127.5) - 1
 
 
 def to_pixels(images: np.ndarray) -> np.ndarray:
-    """(..., C, H, W) in [-1, 1] -> uint8 (..., H, W, C)."""
+    """Round images (..., C, H, W) in [-1, 1] to uint8 pixels (..., H, W, C)."""
     scaled = np.rint(np.nan_to_num(np.asarray(images, np.float32)).clip(-1, 1) * 127.5 + 127.5)
     return np.moveaxis(scaled.astype(np.uint8), -3, -1)
 
 
 def grid(pixels: np.ndarray, columns: int | None = None) -> Picture:
-    """(N, H, W, C) side by side, row by row."""
+    """One picture of the images (N, H, W, C) side by side, row by row."""
     count, height, width, channels = pixels.shape
     columns = columns or math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
@@ -40,7 +76,7 @@ def grid(pixels: np.ndarray, columns: int | None = None) -> Picture:
 
 
 def rendered(figure: Any) -> Picture:
-    """A Matplotlib figure."""
+    """The pixels of a Matplotlib figure."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg  # slow to import
 
     canvas = FigureCanvasAgg(figure)
@@ -52,9 +88,11 @@ def _as_image(picture: Picture) -> Image.Image:
     return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
 
 
-def save_picture(picture: np.ndarray, path: Path, frames_per_second: float = 20) -> None:
-    """Write (H, W, C) as a PNG, or (frames, H, W, C) as a GIF."""
-    with atomically(path) as partial:
+def save_picture(
+    picture: np.ndarray, path: Path, frames_per_second: float = 20, protect: bool = True
+) -> None:
+    """Write (H, W, C) as a PNG, or (frames, H, W, C) as a GIF, as `atomically` does."""
+    with atomically(path, protect) as partial:
         if picture.ndim == 3:
             _as_image(picture).save(partial, "png")
         else:

@@ -1,24 +1,26 @@
-"""Messages and progress: a bar on a terminal, plain lines anywhere else."""
+"""Messages and progress: a bar on a terminal or in a notebook, plain lines anywhere else."""
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar
+from html import escape
+from typing import Any, Callable, TypeVar
 
 from tqdm import tqdm
 
 _T = TypeVar("_T")
-_SECONDS_BETWEEN_LINES = 10
 _SILENT = ContextVar("silent", default=False)
+_LINE = "{desc}: {n}/{total} ({percentage:.0f}%), {rate_fmt}, {remaining} left{postfix}"
 
 
 @contextmanager
 def silence() -> Iterator[None]:
-    """For a process that would only repeat another one."""
+    """Print nothing inside, as in a process that would only repeat another one."""
     token = _SILENT.set(True)
     try:
         yield
@@ -27,37 +29,122 @@ def silence() -> Iterator[None]:
 
 
 def say(message: str) -> None:
-    """Print a line without breaking a bar."""
+    """Print a line without breaking a bar. A closed pipe or a full disk loses only the line."""
     if not _SILENT.get():
-        tqdm.write(message)
-        sys.stdout.flush()
+        _print(message, sys.stdout)
 
 
 def warn(message: str) -> None:
+    """Print a warning on the standard error, as `say` prints."""
     if not _SILENT.get():
-        tqdm.write(f"warning: {message}", file=sys.stderr)
+        complain(f"warning: {message}")
 
 
-def progress(items: Iterable[_T], label: str, total: int, start: int = 0) -> Iterator[_T]:
-    """Pass `items` on, showing speed and time left. Work that ends quickly shows nothing."""
+def complain(message: str) -> None:
+    """Print a line on the standard error, even in `silence`."""
+    _print(message, sys.stderr)
+
+
+def _print(message: str, stream: Any) -> None:
+    try:
+        tqdm.write(message, file=stream)
+        stream.flush()
+    except OSError as error:
+        _discard_output(stream)
+        if stream is not sys.stderr:
+            warn(f"Cannot print ({error.strerror or error}). The work goes on without messages.")
+
+
+def _discard_output(stream: Any) -> None:
+    """Point a broken stream at the null device, or Python would fail to flush it at exit."""
+    with suppress(OSError), open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), stream.fileno())
+
+
+def progress(
+    items: Iterable[_T], label: str, total: int, start: int = 0, status: Callable[[], str] = str
+) -> Iterator[_T]:
+    """Pass `items` on, showing speed, time left and `status()`. Quick work shows nothing."""
     if _SILENT.get():
         yield from items
         return
-    if sys.stderr.isatty():
-        yield from tqdm(
-            items, label, total, initial=start, delay=1, dynamic_ncols=True, leave=False
-        )
-        return
-    layout = "{desc}: {n}/{total} ({percentage:.0f}%), {rate_fmt}, {remaining} left"
-    began = shown = 0.0
-    for done, item in enumerate(items, start + 1):
-        yield item
-        now = time.monotonic()
-        if done == start + 1:  # the first item waits for the compiler, and would skew the speed
-            began = shown = now
-        elif now - shown >= _SECONDS_BETWEEN_LINES:
-            line = tqdm.format_meter(
-                done, total, now - began, prefix=label, bar_format=layout, initial=start + 1
-            )
-            print(line, file=sys.stderr, flush=True)
-            shown = now
+    display = _NotebookBar() if _is_notebook() else _Bar() if sys.stderr.isatty() else _Lines()
+    began = 0.0
+    next_update = 0.0
+    try:
+        for done, item in enumerate(items, start + 1):
+            yield item
+            now = time.monotonic()
+            if done == start + 1:  # the first item waits for the compiler, and would skew the speed
+                began = now
+                next_update = now + max(display.interval, 1)
+            elif now >= next_update:
+                meter = {"n": done, "total": total, "elapsed": now - began, "initial": start + 1}
+                display.show({**meter, "prefix": label, "postfix": status()})
+                next_update = now + display.interval
+    finally:
+        display.close()
+
+
+class _Lines:
+    """Progress as plain lines, for a log file."""
+
+    interval = 10.0
+    """Seconds between updates."""
+
+    def show(self, meter: dict[str, Any]) -> None:
+        """`meter` holds the arguments of tqdm.format_meter."""
+        complain(tqdm.format_meter(**meter, bar_format=_LINE))
+
+    def close(self) -> None:
+        """Take the display away."""
+
+
+class _Bar(_Lines):
+    """Progress as a bar on a terminal."""
+
+    interval = 0.2
+
+    def __init__(self) -> None:
+        self._bar: tqdm | None = None
+
+    def show(self, meter: dict[str, Any]) -> None:
+        with suppress(OSError):  # the terminal has closed
+            if self._bar is None:
+                self._bar = tqdm(bar_format="{desc}", dynamic_ncols=True, leave=False)
+            width = self._bar.format_dict["ncols"]
+            self._bar.set_description_str(tqdm.format_meter(**meter, ncols=width))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            with suppress(OSError):
+                self._bar.close()
+
+
+class _NotebookBar(_Lines):
+    """Progress as one HTML element that is updated in place. It needs no widget extension."""
+
+    interval = 0.5
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def show(self, meter: dict[str, Any]) -> None:
+        from IPython.display import display
+
+        text = tqdm.format_meter(**meter, bar_format=_LINE)
+        bar = f'<progress value="{meter["n"]}" max="{meter["total"]}"></progress> {escape(text)}'
+        content = {"text/html": bar, "text/plain": text}
+        if self._handle is None:
+            self._handle = display(content, raw=True, display_id=True)
+        else:
+            self._handle.update(content, raw=True)
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._handle.update({"text/html": "", "text/plain": ""}, raw=True)
+
+
+def _is_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

@@ -1,6 +1,7 @@
 """Helpers that the tests of several packages use."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -33,6 +34,23 @@ def python(*arguments, cwd=None, status=0):
     out, err = process.communicate()
     assert process.returncode == status, out + err
     return out, err
+
+
+@contextmanager
+def handling(number, handler):
+    """A signal's handler for a while, whatever the tests were started with."""
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
+@contextmanager
+def without_charts():
+    """Reports written inside have an empty chart. Drawing one is most of a tiny run's time."""
+    with mock.patch("nnabla_core.run.report.plot_run", lambda *_: b""):
+        yield
 
 
 @contextmanager

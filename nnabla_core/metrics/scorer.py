@@ -11,7 +11,9 @@ from typing import Any, Optional
 
 import numpy as np
 
-from nnabla_core.config.models import Config, Count, DataConfig, EngineConfig, FullPath, Seed
+from nnabla_core.config import Count, EngineConfig, FullPath, Seed
+from nnabla_core.config.base import Config
+from nnabla_core.data.config import DataConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError

@@ -1,13 +1,17 @@
 """The training loop, and access to what it writes in a run's folder."""
 
 from nnabla_core.run.averaging import EmaConfig, WeightAverage
-from nnabla_core.run.checkpoint import checkpoint_path, newest_whole, under
+from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
+from nnabla_core.run.comparison import write_comparison
 from nnabla_core.run.folder import begun_run, folder_of
-from nnabla_core.run.history import last_record
+from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
 from nnabla_core.run.report import publish_tables
+from nnabla_core.run.signals import STOP_SIGNALS
+from nnabla_core.run.stored import sliceable, under
 
 __all__ = [
+    "STOP_SIGNALS",
     "EmaConfig",
     "Inference",
     "WeightAverage",
@@ -17,6 +21,9 @@ __all__ = [
     "last_record",
     "newest_whole",
     "publish_tables",
+    "read_records",
     "row_batches",
+    "sliceable",
     "under",
+    "write_comparison",
 ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import nnabla as nn
 
-from nnabla_core.config.models import Config, NonNegative, Positive
+from nnabla_core.config.base import Config
+from nnabla_core.config.types import NonNegative, Positive, Tunable
 from nnabla_core.engine.engine import Engine
 from nnabla_core.graph.scope import Scope, move_toward
 from nnabla_core.graph.solvers import ema_rate
@@ -14,9 +15,9 @@ from nnabla_core.graph.step import Step
 class EmaConfig(Config):
     """The keys of a `WeightAverage`, as a base class of a trainer's train section."""
 
-    ema_half_life: Positive = 10_000
+    ema_half_life: Tunable[Positive] = 10_000
     """Half-life of the averaged weights, in examples."""
-    ema_ramp: NonNegative = 0.05
+    ema_ramp: Tunable[NonNegative] = 0.05
     """The half-life is at most this share of the examples seen so far; 0 for no such limit."""
 
 

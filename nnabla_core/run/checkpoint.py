@@ -15,22 +15,25 @@ import h5py
 import numpy as np
 import yaml
 
-from nnabla_core.config.fields import C, build
-from nnabla_core.config.yaml_text import parse_yaml
+from nnabla_core.config.base import C
+from nnabla_core.config.building import stored_config
 from nnabla_core.errors import RunError, UserError
 from nnabla_core.files import atomically
 from nnabla_core.outputs import note_data
 from nnabla_core.progress import warn
+from nnabla_core.run.stored import SLICE_BYTES, SavedArrays, StoredArray, under
 
 FORMAT_VERSION = 1
 
 
 class DamagedCheckpoint(UserError):
-    pass
+    """A file that is cut short, fails a checksum, or is no checkpoint."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs to go on from one step, and that a model needs to be loaded."""
+
     kind: str
     step: int
     config: str
@@ -43,15 +46,19 @@ class Checkpoint:
     """State that the task keeps outside the engine."""
     seconds: float = 0.0
     merit: float | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What `fit` remembers for itself, such as the settings that changed. Plain JSON."""
 
     def settings(self, model: type[C]) -> C:
-        return build(model, [parse_yaml(self.config, "the checkpoint's config") or {}])
+        """The run's settings, as an instance of its Experiment class."""
+        return stored_config(model, self.config)
 
     def weights(self, scope: str) -> dict[str, np.ndarray]:
         """One scope's variables by local name, as `Engine.write` takes them."""
         return under(f"{scope}/", self.state)
 
     def save(self, path: Path) -> None:
+        """Write the file. An older one of that name stays until the new one is whole."""
         arrays = {"step": np.asarray(self.step, np.int64)}
         arrays.update({f"state/{name}": value for name, value in self.state.items()})
         arrays.update({f"task/{name}": np.asarray(value) for name, value in self.task.items()})
@@ -70,6 +77,8 @@ class Checkpoint:
                 file.attrs.update({name: _fixed(text) for name, text in texts.items()})
                 file.attrs["sha256"] = _fixed(_file_checksum(texts, sums))
                 file.attrs.update(format_version=FORMAT_VERSION, seconds=self.seconds)
+                if self.notes:
+                    file.attrs["notes"] = _fixed(json.dumps(self.notes))
                 if self.merit is not None:
                     file.attrs["merit"] = self.merit
         except OSError as error:
@@ -79,19 +88,20 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path, header_only: bool = False) -> Checkpoint:
-    """With `header_only`, `state` and `task` are left empty and unchecked."""
+    """Read and check one file. With `header_only`, `state` and `task` are left empty."""
     with path.open("rb") as raw:  # a file that may not be opened is not a damaged one
         try:
             with h5py.File(raw, "r") as file:
-                return _parse(path, file, header_only)
+                return _parse(path, file, raw.fileno(), header_only)
         except UserError:
             raise
         except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
             raise DamagedCheckpoint(f"{path} is damaged or is no checkpoint ({error}).") from error
 
 
-def _parse(path: Path, file: h5py.File, header_only: bool) -> Checkpoint:
-    if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+def _parse(path: Path, file: h5py.File, descriptor: int, header_only: bool) -> Checkpoint:
+    version = int(file.attrs["format_version"])
+    if version > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade nnabla-lab."
@@ -101,7 +111,7 @@ def _parse(path: Path, file: h5py.File, header_only: bool) -> Checkpoint:
     sums = {n: file[n].attrs["sha256"].decode() for n in names if isinstance(file[n], h5py.Dataset)}
     if sum(file[name].nbytes for name in sums) > path.stat().st_size:  # nothing is compressed
         raise DamagedCheckpoint(f"{path} is damaged: it promises more data than it holds.")
-    arrays = {name: np.asarray(file[name][()]) for name in (["step"] if header_only else sums)}
+    arrays = {name: _array(file[name], descriptor) for name in (["step"] if header_only else sums)}
     for name, value in arrays.items():
         if _array_checksum(value) != sums[name]:
             raise DamagedCheckpoint(f"{path} is damaged: '{name}' fails its checksum.")
@@ -114,28 +124,39 @@ def _parse(path: Path, file: h5py.File, header_only: bool) -> Checkpoint:
         config=texts["config"],
         facts=json.loads(texts["facts"]),
         state=under("state/", arrays),
-        task=under("task/", arrays),
+        task=under("task/", SavedArrays(arrays)),
         seconds=float(file.attrs["seconds"]),
         merit=float(file.attrs["merit"]) if "merit" in file.attrs else None,
+        notes=json.loads(file.attrs.get("notes", "{}")),
     )
 
 
+def _array(dataset: h5py.Dataset, descriptor: int) -> Any:
+    """A task's large arrays stay in the file: a replay buffer may not fit in memory twice."""
+    offset = dataset.id.get_offset()  # None unless the values lie in one block
+    if dataset.name.startswith("/task/") and dataset.nbytes > SLICE_BYTES and offset is not None:
+        return StoredArray(descriptor, offset, dataset.shape, dataset.dtype)
+    return np.asarray(dataset[()])
+
+
 def checkpoint_path(run: Path, step: int) -> Path:
+    """Where a run keeps its checkpoint of this step."""
     return run / "checkpoints" / f"step-{step:08d}.h5"
 
 
 def step_of(checkpoint: Path) -> int:
+    """The step in a checkpoint's file name."""
     return int(checkpoint.stem.removeprefix("step-"))
 
 
 def checkpoint_files(run: Path) -> list[Path]:
-    """Newest first."""
+    """A run's checkpoint files, newest first."""
     paths = [p for p in run.glob("checkpoints/*") if re.fullmatch(r"step-\d+\.h5", p.name)]
     return sorted(paths, key=step_of, reverse=True)
 
 
 def newest_whole(run: Path, header_only: bool = False) -> Checkpoint | None:
-    """None if the run has no checkpoint at all. Damaged ones are reported and passed over."""
+    """A run's newest checkpoint, or None. Damaged ones are reported and passed over."""
     problems = []
     for path in checkpoint_files(run):
         try:
@@ -169,19 +190,15 @@ def open_checkpoint(
     return checkpoint
 
 
-def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays whose names start with `prefix`, without it."""
-    return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
-
-
 def _fixed(text: str) -> np.bytes_:
     """HDF5 keeps variable-length strings in a heap that has no checksum."""
     return np.bytes_(text.encode())
 
 
-def _array_checksum(array: np.ndarray) -> str:
+def _array_checksum(array: np.ndarray | StoredArray) -> str:
     digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
-    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    for part in array.slices() if isinstance(array, StoredArray) else [array]:
+        digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 

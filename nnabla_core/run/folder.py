@@ -1,28 +1,26 @@
-"""A run's folder: its lock, its checkpoints, and the rules for resuming in it."""
+"""A run's folder: its lock, the check that it is no folder of the user's, and its pruning."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
-import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
-from nnabla_core.config.models import Experiment, flattened
-from nnabla_core.errors import RunError, UserError
+from nnabla_core.config.experiment import Experiment
+from nnabla_core.errors import UserError
 from nnabla_core.files import PARTIAL
-from nnabla_core.outputs import check_writable
+from nnabla_core.outputs import check_writable, is_run
 from nnabla_core.progress import warn
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, newest_whole, step_of
 
 _LOCK = ".lock"
-_REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
 
 
 def folder_of(config: Experiment) -> Path:
+    """The folder that a run with these settings writes to."""
     return config.run.dir or Path("runs", config.kind).resolve()
 
 
@@ -61,65 +59,46 @@ def claimed(folder: Path) -> Iterator[None]:
                     path.rmdir()
 
 
-@contextlib.contextmanager
-def explaining_write_errors(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
-            raise
-        raise RunError(
-            f"Cannot write in {folder}: {error.strerror}. Earlier checkpoints are intact: make "
-            "room, and the same command resumes the run."
-        ) from error
-
-
-def check_nothing_is_overwritten(folder: Path) -> None:
-    """For a folder with no checkpoint. A run has both of these files; one alone is the user's."""
-    config, metrics = folder / "config.yaml", folder / "metrics.jsonl"
-    for path, other in (config, metrics), (metrics, config):
-        if path.exists() and path.stat().st_size and not other.exists():
-            raise UserError(
-                f"run.dir {folder} has a {path.name} but is no run's folder, and a run would "
-                "overwrite that file. Choose an empty folder."
-            )
-    if config.exists():
+def check_is_ours(folder: Path) -> None:
+    """Refuse a folder that holds anything but a run, since a run replaces and deletes files."""
+    if not os.path.isdir(folder) or checkpoint_files(folder):
+        return
+    if is_run(folder) and _is_a_runs_config(folder / "config.yaml"):
         warn(f"The run in {folder} has no checkpoint, so it starts again from the beginning.")
+        return
+    found = next(_visible_files(folder), None)
+    if found is not None:
+        raise UserError(
+            f"run.dir {folder} holds {found.relative_to(folder)} but is no run's folder, and a run "
+            f"might overwrite what is there. Choose a new or empty folder, such as {folder}/run."
+        )
 
 
-def check_same_training(config: Experiment, checkpoint: Checkpoint) -> None:
-    folder = folder_of(config)
-    if checkpoint.kind != config.kind:
-        raise UserError(f"{folder} holds a {checkpoint.kind} run. Choose another run.dir.")
-    old, new = (dict(flattened(c.model_dump(mode="json"))) for c in (
-        checkpoint.settings(type(config)), config))  # fmt: skip
-    changes = [
-        f"  {key} was {old.get(key)} and is now {new.get(key)}"
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-        and not any(f"{key}.".startswith(f"{free}.") for free in config.free_on_resume)
-    ]
-    if changes:
-        heading = f"Cannot resume {folder}, because these settings alter the training:"
-        raise UserError("\n".join([heading, *changes, f"Put them back, or start anew. {_REMEDY}"]))
+def _is_a_runs_config(path: Path) -> bool:
+    """Other tools write a config.yaml and a metrics.jsonl too."""
+    return b"\n  keep_checkpoints: " in path.read_bytes()
 
 
-def check_same_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpoint) -> None:
-    for name, value in json.loads(json.dumps(facts)).items():
-        if checkpoint.facts.get(name, value) != value:
-            raise UserError(
-                f"Cannot resume {folder}: {name} gives {value!r:.200}, but the run was trained "
-                f"with {checkpoint.facts[name]!r:.200}. {_REMEDY}"
-            )
+def _visible_files(folder: Path) -> Iterator[Path]:
+    for place, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        links = [name for name in folders if Path(place, name).is_symlink()]
+        yield from (Path(place, name) for name in links if os.listdir(Path(place, name)))
+        for path in (Path(place, name) for name in sorted(files) if not name.startswith(".")):
+            # A run that dies in its first moment leaves this file, empty.
+            if path != folder / "metrics.jsonl" or path.stat().st_size:
+                yield path
 
 
 def set_aside_damaged(folder: Path, step: int) -> None:
-    """Checkpoints after the one resumed from are damaged, and must not count when pruning."""
+    """Rename the checkpoints after `step`. They are damaged, and must not count when pruning."""
     for path in checkpoint_files(folder):
         if step_of(path) > step:
             path.replace(path.with_suffix(".damaged"))
 
 
-def prune(folder: Path, keep: int) -> None:
+def prune(folder: Path, keep: int, spared: Container[int] = ()) -> None:
+    """Delete all checkpoints but the newest `keep`, and those of the `spared` steps."""
     for path in checkpoint_files(folder)[keep:]:
-        path.unlink()
+        if step_of(path) not in spared:
+            path.unlink()

@@ -6,7 +6,8 @@ import json
 import math
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,44 +15,77 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import image, scalar
 
+from nnabla_core.files import atomically
 from nnabla_core.pictures import Picture
 
 _MOST_POINTS = 1000
 
 
 class Curve:
-    """At most _MOST_POINTS evenly spaced points, and the last, however long the run."""
+    """One metric by step: at most _MOST_POINTS evenly spaced points, and the last."""
 
     def __init__(self) -> None:
         self._kept: list[tuple[int, float]] = []
-        self._seen, self._stride = 0, 1
+        self._seen = 0
+        self._stride = 1
         self.last = (0, math.nan)
 
     def add(self, step: int, value: float) -> None:
+        """Append a point. Every other one is dropped when there are too many."""
         self.last = (step, value)
         if self._seen % self._stride == 0:
             self._kept.append(self.last)
         self._seen += 1
         if len(self._kept) > _MOST_POINTS:
-            self._kept, self._stride = self._kept[::2], self._stride * 2
+            self._kept = self._kept[::2]
+            self._stride *= 2
 
     def points(self) -> list[tuple[int, float]]:
+        """(step, value) for each point that is kept."""
         return self._kept if self._kept[-1] is self.last else [*self._kept, self.last]
 
 
+def read_records(folder: Path) -> Iterator[dict[str, Any]]:
+    """The lines of a run's metrics.jsonl, as dicts. Empty and broken lines are left out."""
+    return (record for _, record in _lines(folder / "metrics.jsonl") if record is not None)
+
+
 def last_record(folder: Path) -> dict[str, Any]:
-    """The last whole line of a run's metrics.jsonl, or nothing."""
-    with (folder / "metrics.jsonl").open("a+b") as file:
-        file.seek(0)
-        last = deque((line for line in file if line.endswith(b"\n")), maxlen=1)
-    return dict(json.loads(last[0])) if last else {}
+    """The last whole line of a run's metrics.jsonl, or an empty dict."""
+    last = deque(read_records(folder), maxlen=1)
+    return last[0] if last else {}
+
+
+def metrics_of(record: Mapping[str, Any]) -> dict[str, float]:
+    """The metrics in one line, with NaN for a value that was not finite."""
+    return {
+        name: math.nan if value is None else value
+        for name, value in record.items()
+        if name not in ("step", "seconds") and (value is None or isinstance(value, (int, float)))
+    }
+
+
+def _lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
+    """Each line with its record, or with None if it is none."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                record = json.loads(line)
+            except ValueError:
+                record = None
+            is_record = isinstance(record, dict) and isinstance(record.get("step"), int)
+            yield line, record if is_record else None
 
 
 class History:
-    """Opening it drops what was logged after `step`, since that will be run again."""
+    """The metrics of a run. Opening it drops those after `step`, since that will be run again."""
 
     def __init__(self, folder: Path, step: int) -> None:
         self.curves: dict[str, Curve] = {}
+        self.dropped_steps: set[int] = set()
+        self.last_seconds = 0.0
         self._path = folder / "metrics.jsonl"
         self._rewind(step)
         (folder / "tensorboard").mkdir(exist_ok=True)
@@ -59,41 +93,47 @@ class History:
         self._events = EventsWriter(str(folder / "tensorboard" / "events"), f".{number}")
         self._write_event(step + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def add(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
+    def extend_curves(self, step: int, values: Mapping[str, float]) -> None:
+        """Add the values to the curves in memory."""
+        for name, value in values.items():
+            point = value if math.isfinite(value) else math.nan
+            self.curves.setdefault(name, Curve()).add(step, point)
+
+    def write(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
+        """Add the values to metrics.jsonl and to TensorBoard's file."""
         finite = {name: v if math.isfinite(v) else None for name, v in values.items()}
         record = {"step": step, "seconds": round(seconds, 3), **finite}
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
-        self._remember(step, finite)
         for name, value in values.items():
             self._write_event(step, summary=scalar(name, value))
         self._events.flush()
 
-    def add_picture(self, step: int, name: str, picture: Picture) -> None:
+    def write_picture(self, step: int, name: str, picture: Picture) -> None:
+        """Add a picture to TensorBoard's file."""
         self._write_event(step, summary=image(name, picture, dataformats="HWC"))
 
     def close(self) -> None:
-        self._events.close()
+        """Close TensorBoard's file."""
+        with suppress(OSError):  # a full disk, which the write that met it has reported
+            self._events.close()
 
     def _write_event(self, step: int, **content: object) -> None:
         self._events.write_event(Event(step=step, wall_time=time.time(), **content))
 
-    def _remember(self, step: int, values: Mapping[str, float | None]) -> None:
-        for name, value in values.items():
-            self.curves.setdefault(name, Curve()).add(step, math.nan if value is None else value)
-
     def _rewind(self, step: int) -> None:
-        with self._path.open("a+b") as file:
-            file.seek(0)
-            end = 0
-            for line in file:
-                try:
-                    record = json.loads(line)
-                except ValueError:  # half written when the process died
-                    break
-                if record["step"] > step or not line.endswith(b"\n"):
-                    break
-                end += len(line)
-                del record["seconds"]
-                self._remember(record.pop("step"), record)
-            file.truncate(end)
+        is_clean = True
+        for line, record in _lines(self._path):
+            if record is None or not line.endswith(b"\n"):
+                is_clean = False
+            if record is not None and record["step"] > step:
+                self.dropped_steps.add(record["step"])
+            elif record is not None:
+                self.extend_curves(record["step"], metrics_of(record))
+                self.last_seconds = record.get("seconds", self.last_seconds)
+        if is_clean and not self.dropped_steps:
+            return
+        with atomically(self._path, protect=False) as partial, partial.open("wb") as file:
+            for line, record in _lines(self._path):
+                if record is not None and record["step"] <= step:
+                    file.write(line.rstrip() + b"\n")

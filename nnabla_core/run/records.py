@@ -2,126 +2,156 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.loading import dump_config
-from nnabla_core.config.models import Experiment
 from nnabla_core.files import write_text
 from nnabla_core.pictures import save_picture
-from nnabla_core.progress import say, warn
-from nnabla_core.run.checkpoint import (
-    Checkpoint,
-    DamagedCheckpoint,
-    checkpoint_path,
-    read_checkpoint,
-)
-from nnabla_core.run.folder import prune
+from nnabla_core.progress import say
+from nnabla_core.run.best import find_best, set_aside_best
+from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path
+from nnabla_core.run.folder import prune, set_aside_damaged
+from nnabla_core.run.health import ExplosionWatch
 from nnabla_core.run.history import History
-from nnabla_core.run.report import write_report
+from nnabla_core.run.report import sample_files, write_report
 from nnabla_core.run.results import readable
 from nnabla_core.run.task import Evaluation, Task
 
 
+@dataclass(frozen=True)
+class Start:
+    """Where a run stands when `fit` takes it up."""
+
+    step: int = 0
+    seconds: float = 0.0
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """Those of its checkpoint, brought up to date."""
+    unlogged: Mapping[str, float] | None = None
+    """The metrics of `step`, if the run stopped after saving it and before evaluating it."""
+
+
 class Records:
-    def __init__(
-        self, folder: Path, config: Experiment, task: Task, step: int, seconds: float
-    ) -> None:
-        """`step` and `seconds` are how far the run had come before."""
-        self.folder, self.config, self.task = folder, config, task
-        self.history = History(folder, step)
+    """The writer of a run's folder. Only process 0 has one."""
+
+    def __init__(self, folder: Path, config: Experiment, task: Task, start: Start) -> None:
+        self._folder = folder
+        self._config = config
+        self._task = task
         self._config_text = dump_config(config)
+        # These two files mark the folder as a run's, so they come first.
+        (folder / "metrics.jsonl").touch()
         write_text(folder / "config.yaml", self._config_text, protect=False)
-        for picture in folder.glob(f"samples/*-{'[0-9]' * 8}.*"):
-            if int(picture.stem[-8:]) > step:
-                picture.unlink()
-        self._best = self._best_merit() if step else -math.inf
-        self._began = time.perf_counter() - seconds
-        self._last_line = (step, seconds)
+
+        set_aside_damaged(folder, start.step)
+        self._history = History(folder, start.step)
+        for path, _, step in sample_files(folder):
+            if step in self._history.dropped_steps:
+                path.unlink()
+        if start.step == 0:
+            set_aside_best(folder)
+        self._best_path, self._best_merit = find_best(folder, config)
+
+        self._notes = {key: start.notes.get(key, []) for key in ("changes", "data")}
+        self._watch = ExplosionWatch(folder, start.notes.get("metric_sizes", {}))
+        self._latest: dict[str, float] = {}
+        self._began = time.perf_counter() - max(start.seconds, self._history.last_seconds)
+        self._logged_step = start.step
+        self._logged_seconds = self.seconds
 
     @property
     def seconds(self) -> float:
+        """The run's time so far, over all its resumes."""
         return time.perf_counter() - self._began
 
-    def log(self, step: int, outputs: Mapping[str, Any], evaluate: bool) -> None:
-        self.task.engine.wait()
+    def measure(self, step: int, outputs: Mapping[str, Any]) -> dict[str, float]:
+        """The training metrics of a step: its outputs as numbers, the speed and any skips."""
+        engine = self._task.engine
+        engine.wait()
         values = {name: float(value) for name, value in outputs.items()}
-        speed = (step - self._last_line[0]) / (self.seconds - self._last_line[1])
-        values["steps_per_second"] = speed
-        health = self.task.engine.health()
-        values.update({f"skipped/{name}": h.skipped for name, h in health.items() if h.skipped})
-        values.update({f"loss_scale/{n}": s for n, s in self.task.engine.loss_scales().items()})
-        evaluation = self.task.evaluate(step) if evaluate else None
+        self._latest.update(values)
+        elapsed = self.seconds - self._logged_seconds
+        values["steps_per_second"] = (step - self._logged_step) / elapsed
+        values.update({f"skipped/{n}": h.skipped for n, h in engine.health().items() if h.skipped})
+        values.update({f"loss_scale/{name}": s for name, s in engine.loss_scales().items()})
+        return values
+
+    def log(self, step: int, values: Mapping[str, float], evaluation: Evaluation | None) -> None:
+        """Write a line of metrics, and an evaluation's pictures and report.
+
+        The line comes last: a resume repeats an evaluation that has none.
+        """
         if evaluation is not None:
-            values.update(self._keep(step, evaluation))
-        self.history.add(step, self.seconds, values)
+            values = {**values, **self._keep(step, evaluation)}
+        self._history.extend_curves(step, values)
         if evaluation is not None:
             self._report(step, evaluation)
-        self._last_line = (step, self.seconds)
+        self._history.write(step, self.seconds, values)
+        self._logged_step = step
+        self._logged_seconds = self.seconds
 
-    def save(self, step: int, pruning: bool) -> None:
-        self._checkpoint(step, task=self.task.save()).save(checkpoint_path(self.folder, step))
+    def save(
+        self,
+        step: int,
+        task_state: dict[str, np.ndarray],
+        pruning: bool,
+        unlogged: Mapping[str, float] | None = None,
+    ) -> None:
+        """Write a checkpoint. `unlogged` are metrics that wait for the step's evaluation."""
         if pruning:
-            prune(self.folder, self.config.run.keep_checkpoints)
+            self._watch.observe(step, self._latest)
+        notes = {**self._notes, "metric_sizes": self._watch.state, "unlogged": unlogged}
+        checkpoint = self._checkpoint(step, task=task_state, notes=notes)
+        checkpoint.save(checkpoint_path(self._folder, step))
+        if pruning:
+            prune(self._folder, self._config.run.keep_checkpoints, self._watch.healthy_steps())
+
+    def close(self) -> None:
+        """Close the files that are still open."""
+        self._history.close()
 
     def _report(self, step: int, evaluation: Evaluation) -> None:
-        engine, speed = self.task.engine, self.history.curves.get("steps_per_second")
+        engine = self._task.engine
+        curves = self._history.curves
+        speed = statistics.median(rate for _, rate in curves["steps_per_second"].points())
         summary = {
-            "step": f"{step:,} of {self.config.run.steps:,}",
+            "step": f"{step:,} of {self._config.run.steps:,}",
             "time": str(timedelta(seconds=round(self.seconds))),
             "engine": engine.description,
+            "median speed": f"{speed:,.2f} steps/s",
         }
-        if speed is not None:
-            rates = [rate for _, rate in speed.points()]
-            summary["median speed"] = f"{statistics.median(rates):,.2f} steps/s"
         for scope in engine.scopes():
-            if count := scope.parameter_count():
-                summary[f"parameters in {scope.name}"] = f"{count:,}"
-        write_report(self.folder, self.config, summary, evaluation, self.history.curves)
+            if scope.parameters():
+                summary[f"parameters in {scope.name}"] = f"{scope.parameter_count():,}"
+        changes = self._notes["changes"]
+        write_report(self._folder, self._config, summary, evaluation, curves, changes)
 
     def _keep(self, step: int, evaluation: Evaluation) -> dict[str, float]:
+        if evaluation.merit is not None and evaluation.merit > self._best_merit:
+            self._best_merit = evaluation.merit
+            self._checkpoint(step, merit=evaluation.merit, notes=self._notes).save(self._best_path)
         for name, picture in evaluation.pictures.items():
             suffix = "gif" if picture.ndim == 4 else "png"
-            save_picture(picture, self.folder / "samples" / f"{name}-{step:08d}.{suffix}")
+            path = self._folder / "samples" / f"{name}-{step:08d}.{suffix}"
+            save_picture(picture, path, protect=False)
             if suffix == "png":
-                self.history.add_picture(step, name, picture)
-        if evaluation.merit is not None and evaluation.merit > self._best:
-            self._best = evaluation.merit
-            self._checkpoint(step, merit=evaluation.merit).save(self.folder / "best.h5")
+                self._history.write_picture(step, name, picture)
         scores = {name: float(value) for name, value in evaluation.scores.items()}
         if scores:
             say(f"Step {step}: " + ", ".join(f"{name} {readable(v)}" for name, v in scores.items()))
         return scores
 
     def _checkpoint(self, step: int, **rest: Any) -> Checkpoint:
-        facts, state = self.task.facts(), self.task.engine.read()
+        facts = self._task.facts()
+        state = self._task.engine.read()
         return Checkpoint(
-            self.config.kind, step, self._config_text, facts, state, seconds=self.seconds, **rest
+            self._config.kind, step, self._config_text, facts, state, seconds=self.seconds, **rest
         )
-
-    def _best_merit(self) -> float:
-        path, merit = self.folder / "best.h5", None
-        try:
-            merit = read_checkpoint(path).merit if path.exists() else None
-        except DamagedCheckpoint as error:
-            warn(f"{error} The next evaluation will replace it.")
-        return -math.inf if merit is None else merit
-
-
-class Onlooker:
-    """Stands in for Records in the processes that write nothing."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-    def log(self, step: int, outputs: Mapping[str, Any], evaluate: bool) -> None:
-        if evaluate:  # its steps need every process
-            self.task.evaluate(step)
-
-    def save(self, step: int, pruning: bool) -> None:
-        """Process 0 has the same state."""

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import math
 import platform
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from html import escape
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
+from nnabla_core.config.comparison import leaves
+from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.loading import dump_config
-from nnabla_core.config.models import Experiment, flattened
-from nnabla_core.files import write_text
-from nnabla_core.run.charts import plot
+from nnabla_core.files import atomically, write_text
+from nnabla_core.run import pages
+from nnabla_core.run.charts import plot_run
 from nnabla_core.run.history import Curve
 from nnabla_core.run.results import Table, readable
 from nnabla_core.run.task import Evaluation
@@ -32,8 +35,6 @@ _MEANINGS = {
     ),
 }
 
-_STYLE = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
-
 
 def write_report(
     folder: Path,
@@ -41,29 +42,37 @@ def write_report(
     summary: Mapping[str, str],
     evaluation: Evaluation,
     curves: Mapping[str, Curve],
+    changes: Sequence[Mapping[str, Any]] = (),
 ) -> None:
-    """`summary` describes the run. Its first three values are the subtitle."""
-    title = escape(f"{config.kind}: {folder.name}")
+    """Write report.html and curves.png.
+
+    `summary` describes the run, and its first three values are the subtitle.
+    `changes` are the settings that changed on a resume.
+    """
+    chart = plot_run(curves, evaluation.scores, {change["step"] for change in changes})
+    with atomically(folder / "curves.png", protect=False) as partial:
+        partial.write_bytes(chart)
+    title = f"{config.kind}: {folder.name}"
     subtitle = " · ".join(f"{key} {value}" for key, value in list(summary.items())[:3])
-    plot(curves, evaluation.scores, folder / "curves.png")
-    chart = _data_url((folder / "curves.png").read_bytes(), "png")
-    latest = {name: readable(curve.last[1]) for name, curve in sorted(curves.items())}
-    facts = {"Run": summary, "Latest values": latest, "Changed from the defaults": _changes(config)}
+    facts = {
+        "Run": summary,
+        "Latest values": {name: readable(curve.last[1]) for name, curve in sorted(curves.items())},
+        "Changed from the defaults": _not_default(config),
+    }
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{title}</title><style>{_STYLE}</style>",
-        f"<header><h1>{title}</h1><p>{escape(subtitle)}</p>{_cards(evaluation.scores)}</header>",
+        f"<header><h1>{escape(title)}</h1><p>{escape(subtitle)}</p>",
+        f"{_cards(evaluation.scores)}</header>",
         _results(evaluation.tables),
-        *_picture_sections(folder / "samples"),
-        f'<h2>Curves</h2><img alt="Each metric by step" src="{chart}">',
+        *_picture_sections(folder, max(curve.last[0] for curve in curves.values())),
+        f"<h2>Curves</h2>{pages.image(chart, 'png', 'Each metric by step')}",
+        _changes_section(changes),
         '<div class="facts">',
-        *(f"<div><h2>{name}</h2>{_table(rows.items())}</div>" for name, rows in facts.items()),
+        *(f"<div><h2>{name}</h2>{pages.table(rows.items())}</div>" for name, rows in facts.items()),
         "</div><details><summary>All settings. As a file, they repeat the run.</summary>",
         f"<pre>{escape(dump_config(config))}</pre></details>",
-        f"<footer>{escape(_versions())}</footer></html>\n",
+        f"<footer>{escape(_versions())}</footer>",
     ]
-    write_text(folder / "report.html", "\n".join(parts), protect=False)
+    write_text(folder / "report.html", pages.page(title, parts), protect=False)
 
 
 def publish_tables(folder: Path, tables: Sequence[Table]) -> None:
@@ -74,18 +83,30 @@ def publish_tables(folder: Path, tables: Sequence[Table]) -> None:
     write_text(path, page, protect=False)
 
 
+def sample_files(folder: Path) -> Iterator[tuple[Path, str, int]]:
+    """(path, name, step) for each picture from a run's evaluations, by name and then step."""
+    for path in sorted(folder.glob("samples/*")):
+        match = re.fullmatch(r"([^.].*)-(\d{8})\.(png|gif)", path.name)
+        if match:
+            yield path, match[1], int(match[2])
+
+
 def _results(tables: Sequence[Table]) -> str:
     parts = (
-        f"<h2>{escape(t.title)}</h2>{_table(t.rows, t.columns)}<p>{escape(t.note)}" for t in tables
+        f"<h2>{escape(t.title)}</h2>{pages.table(t.rows, t.columns)}<p>{escape(t.note)}"
+        for t in tables
     )
     return f"<section>{''.join(parts)}</section>"
 
 
-def _table(rows: Iterable[Sequence[str]], columns: Sequence[str] = ()) -> str:
-    def row(cells: Sequence[str], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    return f"<table>{row(columns, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>"
+def _changes_section(changes: Sequence[Mapping[str, Any]]) -> str:
+    if not changes:
+        return ""
+    rows = [[f"{c['step']:,}", c["key"], str(c["old"]), str(c["new"])] for c in changes]
+    table = pages.table(rows, ["After step", "Key", "Was", "Became"])
+    return (
+        f"<h2>Changed on a resume</h2>{table}<small>Dashed lines in the curves mark these.</small>"
+    )
 
 
 def _cards(scores: Mapping[str, float]) -> str:
@@ -96,15 +117,15 @@ def _cards(scores: Mapping[str, float]) -> str:
     return f"<dl>{''.join(cards)}</dl><small>{escape(meanings)}</small>"
 
 
-def _changes(config: Experiment) -> dict[str, str]:
+def _not_default(config: Experiment) -> dict[str, str]:
     fields = type(config).model_fields
-    plain = type(config).model_construct(
-        **{k: getattr(config, k) for k in fields if fields[k].is_required()}
-    )
-    defaults, values = (dict(flattened(c.model_dump(mode="json"))) for c in (plain, config))
+    required = {key: getattr(config, key) for key in fields if fields[key].is_required()}
+    defaults = leaves(type(config).model_construct(**required))
+    values = leaves(config)
     return {k: str(v) for k, v in values.items() if k != "run.dir" and defaults.get(k) != v}
 
 
+@lru_cache(maxsize=1)
 def _versions() -> str:
     versions = [f"Python {platform.python_version()}", platform.platform(terse=True)]
     for package in ("nnabla-lab", "nnabla", "jax", "numpy"):
@@ -115,11 +136,11 @@ def _versions() -> str:
     return " · ".join(versions)
 
 
-def _picture_sections(samples: Path) -> list[str]:
+def _picture_sections(folder: Path, last_step: int) -> list[str]:
     series: dict[str, list[Path]] = {}
-    for path in sorted(samples.glob(f"*-{'[0-9]' * 8}.*")):
-        if path.suffix in (".png", ".gif") and not path.name.startswith("."):
-            series.setdefault(path.stem[:-9], []).append(path)
+    for path, name, step in sample_files(folder):
+        if step <= last_step:
+            series.setdefault(name, []).append(path)
     parts = []
     for name, (*earlier, latest) in series.items():
         shown = earlier[:: math.ceil(len(earlier) / _EARLIER_PICTURES) or 1]
@@ -131,18 +152,16 @@ def _picture_sections(samples: Path) -> list[str]:
 
 def _figure(path: Path, largest_side: int) -> str:
     content = path.read_bytes()
-    with Image.open(path) as picture, io.BytesIO() as smaller:
-        is_small = picture.width <= largest_side / 8  # so it is shown with crisp pixels
-        if path.suffix == ".png":
-            picture.thumbnail((largest_side, largest_side))
-            picture.save(smaller, "png")
-            content = smaller.getvalue()
+    try:
+        with Image.open(path) as picture, io.BytesIO() as smaller:
+            style = "small" if picture.width <= largest_side / 8 else ""  # with crisp pixels
+            if path.suffix == ".png":
+                picture.thumbnail((largest_side, largest_side))
+                picture.save(smaller, "png")
+                content = smaller.getvalue()
+    except OSError:  # or one damaged picture would stop the run at every evaluation
+        return f"<figure><figcaption>{escape(path.name)} is damaged</figcaption></figure>"
     return (
-        f'<figure class="{"small" * is_small}">'
-        f'<img alt="{escape(path.name)}" src="{_data_url(content, path.suffix[1:])}">'
+        f'<figure class="{style}">{pages.image(content, path.suffix[1:], path.name)}'
         f"<figcaption>step {int(path.stem[-8:]):,}</figcaption></figure>"
     )
-
-
-def _data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

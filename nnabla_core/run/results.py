@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a title, for the report and for printing."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -24,4 +26,5 @@ class Table:
 
 
 def readable(value: float) -> str:
+    """A number with four significant digits, or with all that stand before the point."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -1,4 +1,4 @@
-"""Turn SIGINT and SIGTERM into a request to stop after the current iteration."""
+"""Turn the signals that ask a process to stop into a request to save and stop."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+STOP_SIGNALS = tuple(getattr(signal, name) for name in _NAMES if hasattr(signal, name))
+"""The signals on which a run saves and stops. A task's worker processes must outlive them."""
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yield a list that receives the first signal. A second Ctrl-C interrupts at once."""
+    """Yield a list that receives the stop signals. A second Ctrl-C interrupts at once."""
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():  # only it may set handlers
         yield received
@@ -19,23 +23,28 @@ def deferred_signals() -> Iterator[list[int]]:
 
     def handle(number: int, _: Any) -> None:
         received.append(number)
-        raise_if_insistent(received)
+        raise_on_second_interrupt(received)
 
-    previous = {n: signal.signal(n, handle) for n in (signal.SIGINT, signal.SIGTERM)}
+    previous = {n: signal.signal(n, handle) for n in STOP_SIGNALS if _is_ours_to_handle(n)}
     try:
         yield received
     except Exception:
-        raise_if_insistent(received)
+        raise_on_second_interrupt(received)
         raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
 
 
-def raise_if_insistent(received: list[int]) -> None:
-    """Native code may swallow the interrupt, or turn it into another error, so it is raised again.
+def raise_on_second_interrupt(received: list[int]) -> None:
+    """Raise KeyboardInterrupt if Ctrl-C followed another signal.
 
-    The iteration that it broke into is never saved.
+    The handler has raised it too, but native code may swallow that or turn it into another error.
     """
     if signal.SIGINT in received[1:]:
         raise KeyboardInterrupt
+
+
+def _is_ours_to_handle(number: int) -> bool:
+    """nohup ignores SIGHUP, and a program may have its own use for SIGUSR1: both stay so."""
+    return number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) == signal.SIG_DFL

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Callable, Protocol
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from nnabla_core.run.results import Table
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores and pictures of a model at one step."""
+
     scores: Mapping[str, float] = field(default_factory=dict)
     pictures: Mapping[str, np.ndarray] = field(default_factory=dict)
     """uint8 (H, W, C) becomes a PNG in samples/, and (frames, H, W, C) a GIF."""
@@ -25,8 +28,9 @@ class Evaluation:
 
 
 class Task(Protocol):
-    """Name this as a base class to get the defaults; only `engine` and `advance` are required.
+    """What `fit` trains: a model with its data, one iteration at a time.
 
+    Name this as a base class to get the defaults; only `engine` and `advance` are required.
     Compile every training step in the constructor, so that all state exists before a resume.
     """
 
@@ -60,3 +64,41 @@ class Task(Protocol):
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         """Take back what `save` gave. The engine's state has been restored already."""
         return None
+
+    def resumed_state(self, checkpoint: Checkpoint) -> Mapping[str, np.ndarray]:
+        """The engine's state to resume from, for a task whose settings can add or drop some."""
+        return checkpoint.state
+
+    def roll_back(self) -> bool:
+        """After an error in `advance`, make that iteration ready to run again, and say if it is.
+
+        Define this only if `save` gives more than a megabyte. Otherwise `fit` copies that before
+        each iteration. `engine.roll_back()` undoes the engine's part.
+        """
+        return False
+
+    def is_finished(self) -> bool:
+        """Whether to end before run.steps. Asked after each iteration and each evaluation."""
+        return False
+
+    def can_pause(self) -> bool:
+        """Whether there is time now to log, evaluate or save. If not, what is due waits.
+
+        A signal and the last iteration do not wait.
+        """
+        return True
+
+    def status(self) -> str:
+        """A few words for the progress bar."""
+        return ""
+
+
+def defines(task: Task, method: str) -> bool:
+    """Whether the task has its own version of one of Task's methods."""
+    own = getattr(task, method, None)
+    return callable(own) and getattr(own, "__func__", None) is not getattr(Task, method)
+
+
+def method_of(task: Task, method: str) -> Callable[..., Any]:
+    """The task's method, or the default for a task that does not derive from Task."""
+    return getattr(task, method) if defines(task, method) else partial(getattr(Task, method), task)

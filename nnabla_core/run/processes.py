@@ -8,17 +8,19 @@ from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.config.models import Experiment, flattened
+from nnabla_core.config.comparison import leaves
+from nnabla_core.config.experiment import Experiment
 from nnabla_core.engine.cluster import Cluster, find_cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.run.folder import folder_of
-from nnabla_core.run.signals import raise_if_insistent
+from nnabla_core.run.signals import raise_on_second_interrupt
 
 LAUNCH_KEYS = ("run.processes", "run.rank", "run.coordinator")
 
 
 def cluster_of(config: Experiment) -> Cluster:
+    """The processes and devices that the run's keys or a launcher ask for."""
     run = config.run
     name = str(folder_of(config))
     cluster = find_cluster(run.processes, run.rank, run.devices, run.coordinator, name)
@@ -29,20 +31,20 @@ def cluster_of(config: Experiment) -> Cluster:
             f"A {config.kind} run uses one process and one device, not {cluster.size}. To start "
             "separate runs from a launcher, give each run.processes=1 and its own run.dir."
         )
-    values = dict(flattened(config.model_dump()))
-    if (batch := values[config.shared_batch]) % cluster.size:
+    batch = leaves(config)[config.shared_batch]
+    if batch % cluster.size:
         raise UserError(
             f"{config.shared_batch} is {batch}, which {cluster.size} devices cannot share evenly."
         )
     return cluster
 
 
-def check_in_step(engine: Engine, config: Experiment, step: int, facts: Any) -> None:
-    """Processes that differ would train nonsense, or wait for each other for ever."""
+def check_processes_agree(engine: Engine, config: Experiment, step: int, facts: Any) -> None:
+    """Refuse processes that differ: they would train nonsense, or wait for each other."""
     if engine.cluster.processes == 1:
         return
     own = ("run.dir", "data.path")  # fit has cleared the launch keys
-    settings = {k: v for k, v in flattened(config.model_dump(mode="json")) if k not in own}
+    settings = {k: v for k, v in leaves(config).items() if k not in own}
     subjects = {
         "the newest checkpoint in run.dir": step,
         "the settings": settings,
@@ -57,19 +59,25 @@ def check_in_step(engine: Engine, config: Experiment, step: int, facts: Any) -> 
             )
 
 
-class StopRequests:
-    """Any process may get a signal, and all must stop after the same iteration."""
+class Requests:
+    """The requests to stop and to save, which all processes must obey after the same iteration.
+
+    Any one of them may get a signal, and each has its own clock.
+    """
 
     def __init__(self, engine: Engine, signals: list[int]) -> None:
-        self._engine, self._signals = engine, signals
-        self._asked: Callable[[], np.ndarray] = lambda: np.zeros(1)
+        self._engine = engine
+        self._signals = signals
+        self._answer: Callable[[], np.ndarray] = lambda: np.zeros((1, 2))
 
-    def signal(self) -> int:
-        """The signal to stop for, or 0. Call it once in each iteration."""
-        raise_if_insistent(self._signals)
-        own = self._signals[0] if self._signals else 0
+    def poll(self, wants_save: bool) -> tuple[int, bool]:
+        """(the signal to stop for, or 0; whether to save). Call it once in each iteration."""
+        raise_on_second_interrupt(self._signals)
+        number = self._signals[0] if self._signals else 0
         if self._engine.cluster.processes == 1:
-            return own
+            return number, wants_save
         # The answer is read an iteration later, so that nobody waits for it.
-        answer, self._asked = self._asked, self._engine.gather([own])
-        return int(answer().max())
+        previous = self._answer
+        self._answer = self._engine.gather([number, int(wants_save)])
+        answers = previous()
+        return int(answers[:, 0].max()), bool(answers[0, 1])

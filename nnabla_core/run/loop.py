@@ -1,0 +1,168 @@
+"""The training loop. It knows no batch, loss or environment."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nnabla_core.config.experiment import RunConfig
+from nnabla_core.errors import Interrupted, RunError, UserError
+from nnabla_core.progress import progress, warn
+from nnabla_core.run.checkpoint import checkpoint_files
+from nnabla_core.run.health import is_skipping
+from nnabla_core.run.processes import Requests
+from nnabla_core.run.records import Records, Start
+from nnabla_core.run.recovery import RestorePoint
+from nnabla_core.run.signals import deferred_signals, raise_on_second_interrupt
+from nnabla_core.run.task import Task, method_of
+
+
+class TrainingLoop:
+    """Advances a task, and logs, saves and evaluates when each is due, in that order.
+
+    Every process runs the loop. `records` is None in those that write nothing.
+    """
+
+    def __init__(
+        self, run: RunConfig, folder: Path, task: Task, records: Records | None, start: Start
+    ) -> None:
+        self.step = start.step
+        self._run = run
+        self._folder = folder
+        self._task = task
+        self._records = records
+        self._unlogged = start.unlogged
+        self._restore_point = RestorePoint(task)
+        self._methods = {n: method_of(task, n) for n in ("is_finished", "can_pause", "status")}
+        self._signals: list[int] = []
+        self._outputs: dict[str, Any] = {}
+        self._saved_step = start.step
+        self._saved_at = time.monotonic()
+
+    def train(self) -> None:
+        """Go on until run.steps, or until the task is finished. A signal raises Interrupted."""
+        with deferred_signals() as self._signals:
+            if self._unlogged is not None:
+                self._log(self._unlogged, evaluate=True)
+            if not (self.step and self._ask("is_finished")):
+                self._iterate()
+
+    def _iterate(self) -> None:
+        run = self._run
+        requests = Requests(self._task.engine, self._signals)
+        patience = 60 * (run.checkpoint_minutes or math.inf)
+        every = {"log": run.log_every, "evaluate": run.eval_every, "save": run.checkpoint_every}
+        status = partial(self._ask, "status")
+        due: set[str] = set()
+        for _ in progress(range(self.step, run.steps), "Training", run.steps, self.step, status):
+            self._advance()
+            stop_signal, is_time = requests.poll(time.monotonic() - self._saved_at >= patience)
+            due.update(job for job, interval in every.items() if self.step % interval == 0)
+            if is_time:
+                due.add("save")
+            last = self.step == run.steps or self._ask("is_finished")
+            if last or stop_signal or (due and self._ask("can_pause")):
+                due = self._pause(due, last, stop_signal)
+                if last or self._ask("is_finished"):
+                    self._finish()
+                    return
+
+    def _advance(self) -> None:
+        self._restore_point.mark()
+        try:
+            self._outputs.update(self._task.advance(self.step))
+        except BaseException as error:
+            self._save_after(error, f"Iteration {self.step + 1}", is_whole=False)
+            raise
+        self.step += 1
+
+    def _ask(self, method: str) -> Any:
+        try:
+            return self._methods[method]()
+        except BaseException as error:
+            self._save_after(error, f"The task's {method}", is_whole=True)
+            raise
+
+    def _pause(self, due: set[str], last: bool, stop_signal: int) -> set[str]:
+        """Do the jobs that are due, and return those that must wait."""
+        engine = self._task.engine
+        skipping = is_skipping(engine, self._run.max_skipped, self._folder, self._outputs, last)
+        evaluate = last or "evaluate" in due
+        with self._saving_on_error("Logging"):
+            values = self._records.measure(self.step, self._outputs) if self._records else {}
+        if "log" in due and not evaluate:
+            self._log(values, evaluate=False)
+
+        # While a step is being skipped the weights are suspect, and must not displace
+        # a good checkpoint.
+        must_save = last or stop_signal or (not skipping and (evaluate or "save" in due))
+        if must_save:
+            self._save(not skipping, unlogged=values if evaluate else None)
+        if stop_signal and not last:  # the resume evaluates: there may be no time left for it
+            self._wait_for_process_0()
+            message = f"Stopped and saved at step {self.step}. The same command resumes the run."
+            raise Interrupted(message, stop_signal)
+        if evaluate:
+            self._log(values, evaluate=True)
+        return set() if must_save else due & {"save"}
+
+    def _finish(self) -> None:
+        if self.step < self._run.steps:  # the task may have decided to end in its evaluation
+            self._save(pruning=False)
+        self._wait_for_process_0()
+
+    def _log(self, values: Mapping[str, float], evaluate: bool) -> None:
+        evaluation = None
+        if evaluate:
+            with self._saving_on_error(f"The evaluation of step {self.step}", is_the_tasks=True):
+                evaluation = self._task.evaluate(self.step)  # its steps need every process
+        if self._records is not None:
+            written = "pictures and report" if evaluate else "metrics"
+            with self._saving_on_error(f"Writing the {written} of step {self.step}"):
+                self._records.log(self.step, values, evaluation)
+        self._outputs = {}
+
+    def _save(self, pruning: bool, unlogged: Mapping[str, float] | None = None) -> None:
+        if self._records is not None:
+            self._records.save(self.step, self._task.save(), pruning, unlogged)
+        self._saved_step = self.step
+        self._saved_at = time.monotonic()
+
+    def _wait_for_process_0(self) -> None:
+        """No process may leave before the checkpoint is whole."""
+        if self._task.engine.cluster.processes > 1:
+            self._task.engine.gather([0])()
+
+    @contextmanager
+    def _saving_on_error(self, what: str, is_the_tasks: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._save_after(error, what, is_whole=True, is_the_tasks=is_the_tasks)
+            raise
+
+    def _save_after(
+        self, error: BaseException, what: str, is_whole: bool, is_the_tasks: bool = True
+    ) -> None:
+        """Save the last whole iteration, and say where it is. The caller raises the error again."""
+        raise_on_second_interrupt(self._signals)
+        if is_the_tasks and not isinstance(error, (UserError, RunError)):
+            vars(error)["show_traceback"] = True  # a command prints only the text of an OSError
+        if self._records is None:
+            return
+        if self._saved_step < self.step:
+            try:
+                state = self._task.save() if is_whole else self._restore_point.roll_back()
+                if state is None:
+                    raise RunError("the iteration that failed cannot be undone")
+                self._records.save(self.step, state, pruning=False)
+            except Exception as second:  # noqa: BLE001  (it must not hide the first error)
+                warn(f"Could not save step {self.step}: {second}")
+        kept = checkpoint_files(self._folder)
+        if kept:
+            warn(f"{what} failed. The run is saved in {kept[0]}, and the same command resumes it.")

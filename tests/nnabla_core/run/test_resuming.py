@@ -1,0 +1,154 @@
+"""What may change between the parts of a run, and what is refused."""
+
+import dataclasses
+import shutil
+import tracemalloc
+from pathlib import Path
+from typing import Optional
+
+import numpy as np
+import pytest
+
+from nnabla_core import Config, Task, UserError, fit, load_config, open_checkpoint, open_images
+from nnabla_core.run import sliceable, under
+from tests.nnabla_core.run.toy import Settings, Toy, logged_steps, saved_steps, train
+
+
+def test_changes_to_shapes_and_facts_are_refused_by_name(whole):
+    before = (whole / "config.yaml").read_text()
+    with pytest.raises(UserError, match="width was 3 and is now 4"):
+        train(whole, "run.steps=30", "width=4")
+    with pytest.raises(UserError, match=r"data\.path gives 2"):
+        train(whole, "run.steps=30", fact=2)
+    train(whole, "run.steps=5")
+    assert saved_steps(whole) == [12, 16, 20] and (whole / "config.yaml").read_text() == before
+
+
+def test_a_changed_rate_is_used_printed_and_marked_in_every_later_report(tmp_path, capsys):
+    train(tmp_path, "run.steps=4")
+    before = open_checkpoint(tmp_path).weights("net")["affine/W"]
+    train(tmp_path, "run.steps=8", "rate=0")
+    assert "rate was 0.1 and is now 0" in capsys.readouterr().out
+    assert (open_checkpoint(tmp_path).weights("net")["affine/W"] == before).all()
+    train(tmp_path, "run.steps=12")
+    assert "is now" not in capsys.readouterr().out
+    train(tmp_path, "run.steps=16", "rate=0.3")
+    page = (tmp_path / "report.html").read_text()
+    assert "<td>4</td><td>rate</td><td>0.1</td><td>0.0</td>" in page
+    assert "<td>12</td><td>rate</td><td>0.0</td><td>0.3</td>" in page
+
+
+def test_a_fine_tuned_run_needs_its_source_no_more(whole, tmp_path):
+    shutil.copytree(whole, tmp_path / "source")
+    train(tmp_path / "run", f"run.init_from={tmp_path}/source", "run.steps=2")
+    (tmp_path / "source").rename(tmp_path / "moved")
+    train(tmp_path / "run", "run.steps=3")
+    train(tmp_path / "run", f"run.init_from={tmp_path}/moved", "run.steps=4")
+    assert saved_steps(tmp_path / "run") == [2, 3, 4]
+
+
+def test_scores_from_other_eval_settings_have_their_own_best(tmp_path):
+    train(tmp_path, "run.steps=4")
+    train(tmp_path, "run.steps=5", "eval.colour=1")
+    train(tmp_path, "run.steps=6", "eval.offset=100")
+    train(tmp_path, "run.steps=7")
+    best = {path.name: open_checkpoint(path).step for path in tmp_path.glob("*.h5")}
+    assert best == {"best.h5": 5, "best-2.h5": 7}
+    train(tmp_path, "run.steps=8", "eval.offset=0")
+    assert open_checkpoint(tmp_path / "best.h5").step == 8
+
+
+def test_a_broken_line_of_metrics_costs_that_line_only(whole, tmp_path):
+    metrics = train(tmp_path, "run.steps=8") / "metrics.jsonl"
+    lines = metrics.read_bytes().splitlines()
+    junk = [b"", b"\xff\x00", b"[1]", b'{"step": "x"}', b'{"step": 1', b'{"step": 99}']
+    metrics.write_bytes(b"\n".join([lines[0], *junk, *lines[1:]]))
+    assert logged_steps(train(tmp_path)) == logged_steps(whole)
+
+
+class Files(Config):
+    path: Optional[Path] = None
+
+
+class WithData(Settings):
+    data: Files = Files()
+
+
+class Own(Toy):
+    facts = Task.facts
+
+
+class OwnImages(Own):
+    def __init__(self, settings, engine):
+        super().__init__(settings, engine)
+        self.splits = {"train": open_images(settings.data.path, size=4)}
+
+
+@pytest.mark.parametrize("task", [Own, OwnImages])
+def test_a_users_experiment_notices_that_its_data_changed_but_not_that_it_moved(tmp_path, task):
+    def resume(name, value, steps):
+        np.save(tmp_path / name, np.full((5, 4, 4), value, np.uint8))
+        keys = {"run.dir": tmp_path / "run", "run.engine": "nnabla", "run.steps": steps}
+        fit(load_config(WithData, None, {**keys, "data.path": tmp_path / name}), task)
+
+    resume("first.npy", 7, steps=1)
+    resume("moved.npy", 7, steps=2)
+    with pytest.raises(UserError, match="its data has changed"):
+        resume("other.npy", 8, steps=3)
+    assert saved_steps(tmp_path / "run") == [1, 2]
+
+
+def test_only_a_first_release_checkpoint_may_lack_keys_of_a_fact(tmp_path):
+    train(tmp_path, "run.steps=4", fact={"size": 1, "old": 2})
+    with pytest.raises(UserError, match=r"data\.path gives"):
+        train(tmp_path, fact={"size": 1, "new": 3})
+    released = dataclasses.replace(open_checkpoint(tmp_path), notes={})
+    released.save(tmp_path / "checkpoints/step-00000004.h5")
+    with pytest.raises(UserError, match=r"data\.path gives"):
+        train(tmp_path, fact={"size": 2, "new": 3})
+    assert saved_steps(train(tmp_path, "run.steps=5", fact={"size": 1, "new": 3})) == [4, 5]
+
+
+def test_a_task_may_adapt_the_state_that_it_resumes_from(whole, tmp_path):
+    class Grown(Toy):
+        def __init__(self, settings, engine):
+            super().__init__(settings, engine)
+            engine.scope("extra").buffer("p", 0)
+
+        def resumed_state(self, checkpoint):
+            return {**checkpoint.state, "extra/p": np.float32(0.5)}
+
+    train(tmp_path, "run.steps=4")
+    assert open_checkpoint(train(tmp_path, "run.steps=5", task=Grown)).state["extra/p"] == 0.5
+
+
+def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
+    buffer = np.arange(2**22, dtype=np.float32).reshape(-1, 8)  # 16 MiB
+    expected = buffer.copy()
+
+    class Buffered(Toy):
+        def save(self):
+            return {**super().save(), "replay/rows": buffer}
+
+        def restore(self, saved):
+            rows = sliceable(under("replay/", saved), "rows")
+            for start in range(0, len(rows), 10_000):
+                buffer[start : start + 10_000] = rows[start : start + 10_000]
+
+    train(tmp_path, "run.steps=1", task=Buffered)
+    buffer[:] = 0
+    tracemalloc.start()
+    train(tmp_path, "run.steps=2", task=Buffered)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < buffer.nbytes / 2 and (buffer == expected).all()
+
+    newest = tmp_path / "checkpoints/step-00000002.h5"
+    opened = open_checkpoint(newest)
+    content = bytearray(newest.read_bytes())
+    content[len(content) // 2] ^= 1
+    newest.unlink()
+    newest.write_bytes(content)
+    assert (opened.task["replay/rows"] == expected).all()
+    with pytest.raises(UserError, match="'task/replay/rows' fails its checksum"):
+        open_checkpoint(newest)
