@@ -25,8 +25,9 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.graph.grad import grad
     from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
     from nnabla_core.graph.scope import Scope, assign_all, move_toward
-    from nnabla_core.graph.solvers import Adam, Momentum, cosine_decay, ema_rate, warm_up
     from nnabla_core.graph.step import Step
+    from nnabla_core.optimizers.schedules import cosine_decay, ema_rate, warm_up
+    from nnabla_core.optimizers.solver import Adam, Momentum
     from nnabla_core.run.checkpoint import Checkpoint, open_checkpoint
     from nnabla_core.run.fit import fit
     from nnabla_core.run.results import Table

@@ -7,23 +7,39 @@ import os
 import platform
 from pathlib import Path
 
+# mallopt's parameters, from glibc's malloc.h
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_MMAP_MAX = -4
+_ARENA_MAX = -8
+_DEFAULT_MMAP_MAX = 65536
+_HIGHEST_OLD_THRESHOLD = 2**25  # before glibc 2.35
+
 
 def keep_freed_memory() -> None:
     """Tell glibc to reuse freed memory, instead of faulting in new pages on every step.
 
     This affects the whole process, so commands call it and importing does not.
     """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
+    if _has_glibc():
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, -1)  # never
-        mallopt(mmap_max, 0)
-        mallopt(arena_max, 1)
+        mallopt(_TRIM_THRESHOLD, -1)  # never
+        mallopt(_MMAP_MAX, 0)
+        mallopt(_ARENA_MAX, 1)
+
+
+def map_large_blocks(size: int) -> None:
+    """Exempt blocks of `size` bytes or more from reuse: each goes back to the system when freed."""
+    if _has_glibc():
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_MAX, _DEFAULT_MMAP_MAX)
+        if not mallopt(_MMAP_THRESHOLD, min(size, 2**31 - 1)):
+            mallopt(_MMAP_THRESHOLD, _HIGHEST_OLD_THRESHOLD)
 
 
 def release_freed_memory() -> None:
     """Give the system back the pages that `keep_freed_memory` holds and nothing uses."""
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
 
 
@@ -34,6 +50,11 @@ def memory_limit() -> int | None:
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         path = Path("/sys/fs/cgroup", name)
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
+        text = path.read_text().strip() if os.access(path, os.R_OK) else ""
+        if text.isdigit():
             limits.append(int(text))
     return min(limits)
+
+
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Callable, Protocol
 
 import numpy as np
@@ -22,11 +23,18 @@ Inputs have a leading axis of repeats; learning rates have the shape (repeats, p
 
 
 class Backend(Protocol):
+    """Holds state by name, and runs captured steps on it."""
+
     name: str
     device: str
+    copies_variables: bool
+    """Whether the state is a copy of the adopted variables, rather than those themselves."""
+
+    def building(self) -> AbstractContextManager[Any]:
+        """nnabla functions that are built inside suit this backend."""
 
     def adopt(self, name: str, variable: nn.Variable) -> None:
-        """Take a scope's variable as state."""
+        """Take a variable as state."""
 
     def read(self, name: str) -> np.ndarray:
         """A copy of one piece of state."""
@@ -34,8 +42,11 @@ class Backend(Protocol):
     def write(self, name: str, value: np.ndarray) -> None:
         """Set one piece of state, creating it if it is new."""
 
+    def snapshot(self, names: Iterable[str]) -> Callable[[], None]:
+        """Copy this state. The result puts it back, also after a step has failed."""
+
     def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
-        """`programs` are the captured `steps`."""
+        """Make the steps ready to run. `programs` are the captured `steps`."""
 
     def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
         """Send these 32-bit numbers. The result waits for a row from each device of the run."""

@@ -2,48 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import nnabla as nn
-import numpy as np
-from nnabla._dropout_workaround import _get_dropout_mask
 
+from nnabla_core.engine.arrays import has_data
 from nnabla_core.engine.program import Node, Program, Shape, Update
+from nnabla_core.engine.recorder import Recorder
+from nnabla_core.engine.update_graph import UpdateGraph
 from nnabla_core.errors import GraphError
 from nnabla_core.graph.ops import functions_of
-from nnabla_core.graph.solvers import Adam, Momentum, Solver
 from nnabla_core.graph.step import Step
+from nnabla_core.optimizers import Solver
+
+__all__ = ["Recording", "capture", "has_data", "record"]
+
+
+class Recording(NamedTuple):
+    """A step's program, and how it relates to the step's nnabla variables."""
+
+    program: Program
+    computed: set[nn.Variable]
+    constants: dict[nn.Variable, int]
+    """The variables whose contents were copied into the program, and their numbers there."""
+    leaves: list[nn.Variable]
+    warnings: list[str]
 
 
 def capture(
     step: Step, state_names: Mapping[nn.Variable, str], precision: str = "float32"
 ) -> Program:
-    """`state_names` says which leaves are state. The rest are inputs or constants."""
+    """A step as plain data. `state_names` says which leaves are state."""
+    return record(step, state_names, precision).program
+
+
+def record(
+    step: Step, state_names: Mapping[nn.Variable, str], precision: str = "float32"
+) -> Recording:
+    """Capture a step, and keep what an engine needs to notice changes to its graph."""
     assignments = step.assignments()
     roots = [*step.outputs.values(), *(value for _, value in assignments)]
-    roots = roots if step.loss is None else [step.loss, *roots]
+    if step.loss is not None:
+        roots.insert(0, step.loss)
     if not roots:
         raise GraphError(f"Step '{step.name}' has no output, loss or assign.")
 
-    recorder = _Recorder(step, state_names)
-    nodes = tuple(recorder.node(function) for function in functions_of(*roots))
+    recorder = Recorder(step, state_names)
+    for function in functions_of(*roots):
+        recorder.add(function)
     loss = None if step.loss is None else recorder.value(step.loss)
     outputs = {name: recorder.value(variable) for name, variable in step.outputs.items()}
-    assigns = {recorder.target(old, new): recorder.value(new) for old, new in assignments}
-    if len(assigns) < len(assignments):
-        raise GraphError(f"Step '{step.name}' assigns one variable twice.")
+    assigns = {}
+    for old, new in assignments:
+        if old not in state_names:
+            raise recorder.error(f"it assigns a variable of shape {new.shape} that is in no scope")
+        if state_names[old] in assigns:
+            raise recorder.error(f"it assigns '{state_names[old]}' twice")
+        recorder.value(old)
+        assigns[state_names[old]] = recorder.value(new)
 
     update = None
+    reached: set[int] = set()
     if step.solver is not None and loss is not None:
-        reached = _reached_by_gradient(nodes, loss)
+        reached = _reached_by_gradient(recorder.nodes, loss)
         names = {name for name, value in recorder.state.items() if value in reached}
-        update = _describe(step.name, step.solver, names, set(assigns))
-    return Program(
+        update = _capture_solver(step.name, step.solver, names, set(assigns))
+    program = Program(
         name=step.name,
         every=step.every,
-        nodes=nodes,
+        nodes=tuple(recorder.nodes),
         inputs={name: recorder.numbers[v] for name, v in step.inputs.items()},
         input_shapes={name: _whole(v.shape, step.parts) for name, v in step.inputs.items()},
         state=recorder.state,
@@ -56,75 +84,22 @@ def capture(
         parts=step.parts,
         precision="float32" if update is None else precision,
     )
+    warnings = [
+        f"Step '{step.name}': {assign} changes a variable that {reader} has read. nnabla takes "
+        "the gradient at the new value, and XLA at the old. Move it to the step's assigns."
+        for reader, assign in recorder.stale_reads
+        if reached.intersection(reader.outputs)
+    ]
+    constants = {variable: recorder.numbers[variable] for variable in recorder.constant_variables}
+    return Recording(program, recorder.computed, constants, recorder.leaves, warnings)
 
 
 def _whole(shape: Shape, parts: int) -> Shape:
+    """The shape of an input for all the parts of a batch together."""
     return (shape[0] * parts, *shape[1:]) if shape else ()
 
 
-def has_data(variable: nn.Variable) -> bool:
-    return bool(variable.data.modification_count or variable.data.zeroing)
-
-
-class _Recorder:
-    """Numbers variables as it meets them, and sorts the leaves into state and constants."""
-
-    def __init__(self, step: Step, state_names: Mapping[nn.Variable, str]) -> None:
-        self.step, self.state_names = step, state_names
-        self.numbers: dict[nn.Variable, int] = {}
-        self.computed: set[nn.Variable] = set()
-        self.state: dict[str, int] = {}
-        self.constants: dict[int, np.ndarray] = {}
-        for name, variable in step.inputs.items():
-            if variable.parent is not None or variable in self.numbers or variable in state_names:
-                raise self._error(f"input '{name}' must be an nn.Variable(shape) of its own")
-            self._number(variable)
-
-    def node(self, function: Any) -> Node:
-        name, args = function.info.type_name, dict(function.info.args)
-        args.pop("inplace", None)
-        if args.pop("seed", -1) != -1:
-            raise self._error(f"{name} has its own seed. Remove it: the engine seeds every draw")
-        inputs = tuple(self.value(v) for v in function.inputs)
-        stopped = tuple(not v.need_grad or self._is_unlinked(v) for v in function.inputs)
-        outputs = list(function.outputs)
-        if name == "Dropout":  # nn.grad reads the mask through a variable with no parent
-            outputs.append(_get_dropout_mask(function.inputs[0]))
-        numbers = tuple(self._number(v) for v in outputs)
-        self.computed.update(outputs)
-        return Node(name, args, inputs, stopped, numbers, tuple(v.shape for v in outputs))
-
-    def value(self, variable: nn.Variable) -> int:
-        if variable in self.numbers:
-            return self.numbers[variable]
-        number = self._number(variable)
-        if variable in self.state_names:
-            self.state[self.state_names[variable]] = number
-        elif not has_data(variable):
-            raise self._error(f"a variable of shape {variable.shape} is missing from its inputs")
-        elif variable.need_grad:
-            raise self._error(f"parameter '{variable.name}' is in none of the engine's scopes")
-        else:
-            self.constants[number] = np.array(variable.data.get_data("r"), np.float32)
-        return number
-
-    def target(self, variable: nn.Variable, new: nn.Variable) -> str:
-        if variable not in self.state_names:
-            raise self._error(f"it assigns a variable of shape {new.shape} that is in no scope")
-        self.value(variable)
-        return self.state_names[variable]
-
-    def _number(self, variable: nn.Variable) -> int:
-        return self.numbers.setdefault(variable, len(self.numbers))
-
-    def _is_unlinked(self, variable: nn.Variable) -> bool:
-        return variable.parent is None and variable in self.computed
-
-    def _error(self, problem: str) -> GraphError:
-        return GraphError(f"Step '{self.step.name}': {problem}.")
-
-
-def _reached_by_gradient(nodes: tuple[Node, ...], loss: int) -> set[int]:
+def _reached_by_gradient(nodes: Sequence[Node], loss: int) -> set[int]:
     reached = {loss}
     for node in reversed(nodes):
         if reached.intersection(node.outputs):
@@ -132,26 +107,27 @@ def _reached_by_gradient(nodes: tuple[Node, ...], loss: int) -> set[int]:
     return reached
 
 
-def _describe(step: str, solver: Solver, reached: set[str], assigned: set[str]) -> Update:
-    if not isinstance(solver, (Adam, Momentum)):
-        raise GraphError(f"Step '{step}': the solver must be Adam or Momentum.")
-    parameters = tuple(sorted(f"{solver.scope.name}/{name}" for name in solver.parameters()))
-    trained = tuple(name for name in parameters if name in reached)
+def _capture_solver(step: str, solver: Solver, reached: set[str], assigned: set[str]) -> Update:
+    shapes = {f"{solver.scope.name}/{name}": v.shape for name, v in solver.parameters().items()}
+    parameters = tuple(sorted(shapes))
+    trained = [name for name in parameters if name in reached]
     if not trained:
         raise GraphError(f"Step '{step}': the loss reaches no parameter of {solver.scope}.")
-    if both := assigned.intersection(trained):
+    both = assigned.intersection(trained)
+    if both:
         raise GraphError(f"Step '{step}' trains and assigns '{min(both)}'. Use two steps.")
-    own_fields = fields(solver)[len(fields(Solver)) :]
-    settings = {field.name: getattr(solver, field.name) for field in own_fields}
-    sparse = settings.pop("sparse", False)
+    distinct = sorted({shapes[name] for name in trained})
+    programs = []
+    for shape in distinct:
+        graph = UpdateGraph(solver, shape)
+        names = {variable: name for name, variable in graph.state.items()}
+        programs.append(capture(graph.step(f"{step}/optimizer"), names))
     return Update(
-        kind="adam" if isinstance(solver, Adam) else "momentum",
-        settings=settings,
-        weight_decay=solver.weight_decay,
         clip_value=solver.clip_value,
         clip_norm=solver.clip_norm,
         scope=solver.scope.name,
         parameters=parameters,
-        trained=trained,
-        sparse=sparse,
+        trained={name: distinct.index(shapes[name]) for name in trained},
+        programs=tuple(programs),
+        sparse=solver.sparse,
     )

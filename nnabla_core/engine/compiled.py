@@ -15,8 +15,9 @@ Schedule = Callable[[int], float]
 
 
 class Compiled:
-    """`compiled(iteration, **inputs)` gives the outputs of the steps that ran, by name.
+    """Steps that are ready to run.
 
+    `compiled(iteration, **inputs)` gives the outputs of the steps that ran, by name.
     They may still be on the device: `float` or `np.asarray` fetches one.
     Random draws depend only on the engine's seed, the iteration and the step's name.
     """
@@ -28,9 +29,13 @@ class Compiled:
         repeat: int | None,
         runner: Runner,
     ) -> None:
-        self.programs, self.repeat, self.shapes = programs, repeat, input_shapes(programs)
+        self.programs = programs
+        self.repeat = repeat
+        self.shapes = input_shapes(programs)
         self.listener: Callable[[Compiled, int, dict[str, Any]], None] | None = None
-        self._schedules, self._runner, self._count = schedules, runner, repeat or 1
+        self._schedules = schedules
+        self._runner = runner
+        self._count = repeat or 1
         self._leading = () if repeat is None else (repeat,)
 
     def __call__(self, iteration: int = 0, /, **inputs: Any) -> dict[str, Any]:
@@ -53,15 +58,31 @@ class Compiled:
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
         # A copy, because the call may still be running when the caller reuses its array.
-        array, shape = np.array(value, np.float32), self.shapes[name]
+        array = np.array(value, np.float32)
+        shape = self.shapes[name]
         if array.shape != self._leading + shape:
             raise UserError(
                 f"Input '{name}' has shape {array.shape}; the graph needs {self._leading + shape}."
+                + (self._remedy_for_no_shape(name) if shape == () else "")
             )
         return array.reshape(self._count, *shape)
 
+    def _remedy_for_no_shape(self, name: str) -> str:
+        readers = [
+            node
+            for program in self.programs
+            for node in program.nodes
+            if program.inputs.get(name) in node.inputs
+        ]
+        use = f", as {readers[0]} reads it" if readers else ""
+        return (
+            f" An nn.Variable() without a shape is a scalar{use}. For an array, build the graph "
+            "on nn.Variable(shape)."
+        )
+
 
 def input_shapes(programs: Iterable[Program]) -> dict[str, Shape]:
+    """The shape of each input of these programs, which must agree on it."""
     shapes: dict[str, Shape] = {}
     for program in programs:
         for name, shape in program.input_shapes.items():

@@ -3,44 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 from weakref import WeakSet
 
 import nnabla as nn
 import numpy as np
 
-from nnabla_core.engine.backend import Backend
-from nnabla_core.engine.capture import capture
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.compiled import Compiled
-from nnabla_core.engine.program import Program, Shape
+from nnabla_core.engine.compiler import Compiler, CurrentRunner, Health
+from nnabla_core.engine.program import Shape
 from nnabla_core.engine.saved import Call, save_program
 from nnabla_core.engine.selection import select_backend
+from nnabla_core.engine.state import State
 from nnabla_core.errors import GraphError, UserError
-from nnabla_core.graph.scope import Scope
-from nnabla_core.graph.solvers import Solver
+from nnabla_core.graph.randomness import InitializerStream
+from nnabla_core.graph.scope import BUILDING, Scope, set_owner
 from nnabla_core.graph.step import Step
 from nnabla_core.seeds import derived_seed
 
-_FIRST_LOSS_SCALE = 2.0**10
-
-
-class Health(NamedTuple):
-    """How often a training step ran, and how often it was skipped as not finite."""
-
-    runs: int
-    skipped: int
-    skipped_in_a_row: int
-
 
 class Engine:
-    """Runs steps on nnabla itself or on XLA.
+    """Compiles steps, runs them on nnabla itself or on XLA, and holds their state.
 
-    Create it before building any graph: it chooses the device and seeds the initializers.
-    Once a step is compiled the engine has the numbers, so use `read` and `write`, not `.d`.
+    Networks that are built inside its scopes get their initial weights from its seed. nnabla's
+    own seed and default context are left as they were.
     """
 
     def __init__(
@@ -52,44 +42,60 @@ class Engine:
         cluster: Cluster = ALONE,
     ) -> None:
         """`precision` is that of the convolutions in steps with a loss. State is always float32."""
-        self._backend: Backend = select_backend(engine, device, seed, precision, cluster)
-        self.precision, self.cluster, self._seed = precision, cluster, seed
+        self.precision = precision
+        self.cluster = cluster
+        self._seed = seed
+        self._backend = select_backend(engine, device, seed, precision, cluster)
+        self._state = State(self._backend)
+        self._compiler = Compiler(self._state, precision)
+        self._owner = _ScopeOwner(self._state, derived_seed(seed, "initializers"))
         self._compiled: WeakSet[Compiled] = WeakSet()
         self._scopes: list[Scope] = []
-        self._names: dict[nn.Variable, str] = {}
-        self._shapes: dict[str, Shape] = {}
-        self._solvers: dict[str, Solver] = {}
-        self._training: dict[str, Program] = {}
-        nn.seed(derived_seed(seed, "initializers"))
 
     @property
     def name(self) -> str:
+        """What runs the steps: xla or nnabla."""
         return self._backend.name
 
     @property
     def device(self) -> str:
+        """Where the steps run: cpu or cuda."""
         return self._backend.device
 
     @property
     def description(self) -> str:
-        processes, devices = self.cluster.processes, self.cluster.devices
-        notes = [
-            f"{self.name} on {self.device}",
-            *[f"{processes} processes"] * (processes > 1),
-            *[f"{devices} devices for each process"] * (devices > 1),
-            *[self.precision] * (self.precision != "float32"),
-        ]
+        """The engine, its devices and its precision, for people to read."""
+        notes = [f"{self.name} on {self.device}"]
+        if self.cluster.processes > 1:
+            notes.append(f"{self.cluster.processes} processes")
+        if self.cluster.devices > 1:
+            notes.append(f"{self.cluster.devices} devices for each process")
+        if self.precision != "float32":
+            notes.append(self.precision)
         return ", ".join(notes)
+
+    @property
+    def lock(self) -> AbstractContextManager[Any]:
+        """Keeps other threads out. Each call takes it; hold it across calls that share state."""
+        return self._state.lock
 
     def another(self) -> Engine:
         """An empty engine of this kind on one device, for state that belongs in no checkpoint."""
         return Engine(self.name, self.device)
+
+    def building(self) -> AbstractContextManager[None]:
+        """Inside, initializers draw from this engine's seed, and functions are for its device.
+
+        Entering one of the engine's scopes does this too.
+        """
+        return self._owner.building()
 
     def add(self, scope: Scope) -> Scope:
         """Make a scope's variables, present and future, part of this engine's state."""
         for taken in ("solver", "health", *(known.name for known in self._scopes)):
             if scope.name.split("/")[0] == taken.split("/")[0]:
                 raise GraphError(f"The scope name '{scope.name}' is taken in this engine.")
+        set_owner(scope, self._owner)
         self._scopes.append(scope)
         return scope
 
@@ -97,24 +103,36 @@ class Engine:
         """A new, empty scope in this engine."""
         return self.add(Scope(name))
 
+    def scopes(self) -> list[Scope]:
+        """The scopes that were added, in order."""
+        return list(self._scopes)
+
+    def detach_variables(self) -> None:
+        """Stop keeping the variables' `.d` current, for speed. Use `read` and `write` from now on.
+
+        By default, XLA copies what a call changed back into nnabla's variables, and so must wait
+        for each call to end.
+        """
+        self._state.stop_following_variables()
+
     def compile(self, *steps: Step, repeat: int | None = None) -> Compiled:
         """One callable that runs the steps in order.
 
         With `repeat`, a call runs that many iterations, and each input has one more axis.
         """
-        self._adopt_variables()
-        programs = [capture(step, self._names, self.precision) for step in steps]
-        for step, program in zip(steps, programs):
-            self._add_training_state(step, program)
-        runner = self._backend.compile(steps, programs, repeat or 1)
-        schedules = [step.solver.rate_at if step.solver else None for step in steps]
-        self._compiled.add(compiled := Compiled(programs, schedules, repeat, runner))
+        with self.lock:
+            self._adopt_variables()
+            runner = CurrentRunner(self._compiler, steps, repeat or 1)
+            schedules = [step.solver.rate_at if step.solver else None for step in steps]
+            compiled = Compiled(runner.programs, schedules, repeat, runner)
+            self._compiled.add(compiled)
         return compiled
 
     @contextmanager
     def saving_program(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Save the present state and the calls made inside, for a `SavedProgram` to repeat."""
-        state, calls = self.read(), []
+        state = {**self.read(), **self._read_unscoped()}
+        calls = []
 
         def note(compiled: Compiled, iteration: int, inputs: Mapping[str, Any]) -> None:
             arrays = {name: np.array(value, np.float32) for name, value in inputs.items()}
@@ -127,17 +145,20 @@ class Engine:
         finally:
             for compiled in self._compiled:
                 compiled.listener = None
-        save_program(Path(path), calls, state, self._seed)
+        save_program(Path(path), calls, {**self._read_unscoped(), **state}, self._seed)
 
     def shapes(self, scope: Scope | None = None) -> dict[str, Shape]:
-        """The state of one scope by local name, or all state by full name."""
-        self._adopt_variables()
+        """The shapes of one scope's state by local name, or of all state by full name."""
         prefix = _prefix(scope)
-        return {n[len(prefix) :]: s for n, s in self._shapes.items() if n.startswith(prefix)}
+        with self.lock:
+            self._adopt_variables()
+            shapes = self._state.shapes.items()
+            return {name.removeprefix(prefix): s for name, s in shapes if name.startswith(prefix)}
 
     def read(self, scope: Scope | None = None) -> dict[str, np.ndarray]:
         """A copy of the state that `shapes` lists."""
-        return {name: self._backend.read(_prefix(scope) + name) for name in self.shapes(scope)}
+        with self.lock:
+            return {name: self._state.read(_prefix(scope) + name) for name in self.shapes(scope)}
 
     def write(self, values: Mapping[str, Any], scope: Scope | None = None) -> None:
         """Replace all the state that `shapes` lists. After an error, nothing has changed."""
@@ -149,61 +170,72 @@ class Engine:
                     f"The weights do not fit the model: '{_prefix(scope)}{name}' is {given} "
                     f"in the weights and {shapes.get(name, 'missing')} in the model."
                 )
-        for name, value in values.items():
-            full = _prefix(scope) + name
-            is_count = full.startswith(("health/", "solver/counts/"))
-            self._backend.write(full, np.asarray(value, np.int32 if is_count else np.float32))
+        with self.lock:
+            for name, value in values.items():
+                full = _prefix(scope) + name
+                is_count = full.startswith(("health/", "solver/counts/"))
+                self._state.write(full, np.asarray(value, np.int32 if is_count else np.float32))
 
-    def scopes(self) -> list[Scope]:
-        return list(self._scopes)
+    def mark(self) -> None:
+        """Make the present state the one that `roll_back` returns to. It costs almost nothing."""
+        with self.lock:
+            # Repeating a step would need all the other processes to repeat it too.
+            self._state.mark(may_repeat_steps=self.cluster.processes == 1)
+
+    def roll_back(self) -> bool:
+        """Return to the state of the last `mark`, bit for bit, and say whether that was possible.
+
+        It is not if there is no mark, or if several processes have run a step since.
+        """
+        with self.lock:
+            return self._state.roll_back()
 
     def health(self) -> dict[str, Health]:
-        """For each step with a loss, by name."""
-        read = self._backend.read
-        return {name: Health(*read(p.health).tolist()) for name, p in self._training.items()}
+        """The counts of runs and skips of each step with a loss, by name."""
+        training = self._compiler.training
+        return {name: Health(*self._state.read(p.health).tolist()) for name, p in training.items()}
 
     def loss_scales(self) -> dict[str, float]:
-        """In float16, for each step with a loss, by name."""
-        scales = {name: p.loss_scale for name, p in self._training.items() if p.loss_scale}
-        return {name: float(self._backend.read(state)[0]) for name, state in scales.items()}
+        """In float16, the loss scale of each step with a loss, by name."""
+        names = {name: p.loss_scale for name, p in self._compiler.training.items() if p.loss_scale}
+        return {name: float(self._state.read(state)[0]) for name, state in names.items()}
 
     def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
         """Every process sends 32-bit numbers. The result waits for a row from each device."""
         return self._backend.gather(numbers)
 
     def wait(self) -> None:
-        """Calls may return before their work is done. This returns after it."""
+        """Wait for the steps that were started. Calls may return before their work is done."""
         self._backend.wait()
 
     def _adopt_variables(self) -> None:
         for scope in self._scopes:
             for local, variable in scope.variables().items():
                 name = f"{scope.name}/{local}"
-                if name not in self._shapes:
-                    self._names[variable], self._shapes[name] = name, variable.shape
-                    self._backend.adopt(name, variable)
+                if name not in self._state.shapes:
+                    self._state.adopt(name, variable)
 
-    def _add_training_state(self, step: Step, program: Program) -> None:
-        update = program.update
-        if update is None or step.solver is None:
-            return
-        if self._solvers.setdefault(update.scope, step.solver) is not step.solver:
-            raise GraphError(f"{step.solver.scope} has two solvers. Let its steps share one.")
-        self._training[step.name] = program
-        self._create(program.health, np.zeros(len(Health._fields), np.int32))
-        self._create(update.counts, np.zeros(len(update.parameters), np.int32))
-        if program.loss_scale:
-            self._create(program.loss_scale, np.array([_FIRST_LOSS_SCALE, 0], np.float32))
-        for parameter in update.parameters:
-            for name in update.slots(parameter).values():
-                self._create(name, np.zeros(self._shapes[parameter], np.float32))
+    def _read_unscoped(self) -> dict[str, np.ndarray]:
+        return {name: self._state.read(name) for name in self._state.unscoped}
 
-    def _create(self, name: str, first: np.ndarray) -> None:
-        if name not in self._shapes:
-            self._shapes[name] = first.shape
-            self._backend.write(name, first)
-        elif self._shapes[name] != first.shape:
-            raise GraphError(f"'{name}' changed: build all of a solver's networks, then compile.")
+
+class _ScopeOwner:
+    """The engine as its scopes see it. It holds no scope, so that an engine is freed promptly."""
+
+    def __init__(self, state: State, seed: int) -> None:
+        self._state = state
+        self._initializers = InitializerStream(seed)
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """See `Engine.building`."""
+        state = self._state
+        with state.lock, BUILDING, self._initializers.active(), state.backend.building():
+            yield
+
+    def refresh(self, variables: Iterable[nn.Variable]) -> None:
+        """Make sure that these variables hold the engine's present numbers."""
+        self._state.refresh(variables)
 
 
 def _prefix(scope: Scope | None) -> str:

@@ -1,60 +1,99 @@
-"""The reference backend: nnabla's own forward, backward, solvers and assigns."""
+"""The reference backend: nnabla's own forward, backward and assigns."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Callable
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Callable
 
 import nnabla as nn
+import nnabla.function
 import nnabla.functions as F
-import nnabla.solvers as S
 import numpy as np
 
+from nnabla_core.engine.arrays import read_array, write_array
 from nnabla_core.engine.backend import Runner
-from nnabla_core.engine.program import Program, Update
+from nnabla_core.engine.native_solver import NativeSolver
+from nnabla_core.engine.program import Program
+from nnabla_core.graph.randomness import function_seed
 from nnabla_core.graph.scope import assign_all
 from nnabla_core.graph.step import Step
 from nnabla_core.seeds import derived_seed
 
+# nnabla's forward pass releases the GIL, and its generator and clearing flags are global.
+_RUNNING = threading.RLock()
+
 
 class NativeBackend:
-    name = "nnabla"
+    """Runs steps on nnabla. The scopes' own variables are the state."""
 
-    def __init__(self, device: str, seed: int) -> None:
-        self.device, self.seed = device, seed
+    name = "nnabla"
+    copies_variables = False
+
+    def __init__(self, device: str, context: nn.Context, seed: int) -> None:
+        self.device = device
+        self.seed = seed
         self.variables: dict[str, nn.Variable] = {}
         self.counters: dict[str, np.ndarray] = {}
+        self._context = context
+
+    def building(self) -> AbstractContextManager[Any]:
+        """Functions built inside are for this backend's device."""
+        # nn.set_default_context fails inside a context_scope, so there is none unless needed.
+        if nn.get_current_context().backend[0] == self._context.backend[0]:
+            return nullcontext()
+        return nn.context_scope(self._context)
 
     def adopt(self, name: str, variable: nn.Variable) -> None:
+        """Take a variable as state."""
         self.variables[name] = variable
 
     def read(self, name: str) -> np.ndarray:
-        return self.counters[name].copy() if name in self.counters else _get(self.variables[name])
+        """A copy of one piece of state."""
+        if name in self.counters:
+            return self.counters[name].copy()
+        return read_array(self.variables[name])
 
     def write(self, name: str, value: np.ndarray) -> None:
+        """Set one piece of state, creating it if it is new."""
         if value.dtype == np.int32:
             self.counters[name] = value.copy()
         else:
-            _set(self.variables.setdefault(name, nn.Variable(value.shape)), value)
+            write_array(self.variables.setdefault(name, nn.Variable(value.shape)), value)
+
+    def snapshot(self, names: Iterable[str]) -> Callable[[], None]:
+        """Copy this state. The result puts it back."""
+        values = {name: self.read(name) for name in names}
+
+        def restore() -> None:
+            for name, value in values.items():
+                self.write(name, value)
+
+        return restore
 
     def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
-        prepared = [_NativeStep(self, *both) for both in zip(steps, programs)]
+        """Prepare the steps' own graphs to be run."""
+        with _RUNNING, self.building():
+            prepared = [_NativeStep(self, step, program) for step, program in zip(steps, programs)]
 
         def run(
             first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray
         ) -> list[dict[str, np.ndarray]]:
             outputs: list[dict[str, np.ndarray]] = [{} for _ in steps]
-            for offset, iteration in enumerate(range(first, first + repeat)):
-                now = {name: value[offset] for name, value in inputs.items()}
-                for index, step in enumerate(steps):
-                    if iteration % step.every == 0:
-                        nn.seed(derived_seed(self.seed, step.name, iteration))
-                        outputs[index] = prepared[index].run(now, float(rates[offset, index]))
+            with _RUNNING, self.building():
+                for offset, iteration in enumerate(range(first, first + repeat)):
+                    now = {name: value[offset] for name, value in inputs.items()}
+                    for index, step in enumerate(steps):
+                        if iteration % step.every == 0:
+                            rate = float(rates[offset, index])
+                            outputs[index] = prepared[index].run(iteration, now, rate)
             return outputs
 
         return run
 
     def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+        """This process is the only one, so there is one row."""
         return lambda: np.array([numbers])
 
     def wait(self) -> None:
@@ -62,131 +101,95 @@ class NativeBackend:
 
 
 class _NativeStep:
+    """One step's graphs: the forward pass, the solver and the assigns."""
+
     def __init__(self, backend: NativeBackend, step: Step, program: Program) -> None:
-        self.backend, self.step, self.program = backend, step, program
+        self.backend = backend
+        self.step = step
+        self.program = program
+        has_python = not all(hasattr(nnabla.function, node.function) for node in program.nodes)
+        self.may_draw = program.draws() or has_python
         # Copies, so that a value which is itself state survives the update and the assigns.
         self.outputs = {name: _kept(variable) for name, variable in step.outputs.items()}
         assignments = [(old, _kept(new)) for old, new in step.assignments()]
         self.loss = None if step.loss is None else _kept(step.loss)
         roots = [*self.outputs.values(), *(new for _, new in assignments)]
         self.forward = F.sink(*(roots if self.loss is None else [self.loss, *roots]))
-        self.solver = _NativeSolver(backend, program.update) if program.update else None
+        self.solver = None
+        if step.solver is not None and program.update is not None:
+            self.solver = NativeSolver(step.solver, program.update, backend.variables)
         self.overwritten = [backend.variables[name] for name in program.overwritten()]
         self.new_values = [*(new for _, new in assignments), *self.overwritten]
         # Unlinked, or running the assigns would repeat the forward pass and its random draws.
         unlinked = [(old, new.get_unlinked_variable()) for old, new in assignments]
         self.assigns = assign_all(unlinked) if unlinked else None
 
-    def run(self, inputs: Mapping[str, np.ndarray], rate: float) -> dict[str, np.ndarray]:
-        if self.solver is None:
-            outputs, finite = self._forward(inputs), True
-        else:
-            before = [_get(variable) for variable in self.overwritten]
-            self.solver.zero_gradients()
-            outputs, loss = self._accumulate(inputs, before)
-            finite = self.solver.minimise(loss, rate)
-            health = self.backend.counters[self.program.health]
-            health[:] = health[0] + 1, health[1] + (not finite), 0 if finite else health[2] + 1
-            if not finite:
-                _set_all(self.overwritten, before)
+    def run(
+        self, iteration: int, inputs: Mapping[str, np.ndarray], rate: float
+    ) -> dict[str, np.ndarray]:
+        """Run the step once, and give its outputs."""
+        seeding: AbstractContextManager[Any] = nullcontext()
+        if self.may_draw:
+            stream = self.program.stream or self.program.name
+            seeding = function_seed(derived_seed(self.backend.seed, stream, iteration))
+        with seeding:
+            if self.solver is None:
+                outputs = self._forward(inputs)
+                finite = True
+            else:
+                outputs, finite = self._train(self.solver, inputs, rate)
         if finite and self.assigns is not None:
             self.assigns.forward()
         return outputs
 
+    def _train(
+        self, solver: NativeSolver, inputs: Mapping[str, np.ndarray], rate: float
+    ) -> tuple[dict[str, np.ndarray], bool]:
+        """(the outputs, whether the loss and its gradient were finite)."""
+        assert self.program.update is not None
+        before = [read_array(variable) for variable in self.overwritten]
+        solver.zero_gradients()
+        outputs, loss = self._accumulate(inputs, before)
+        finite = bool(np.isfinite(loss) and np.isfinite(solver.gradient_norm()))
+        health = self.backend.counters[self.program.health]
+        runs, skipped, in_a_row = health
+        if finite:
+            solver.apply(rate, self.backend.counters[self.program.update.counts])
+            health[:] = [runs + 1, skipped, 0]
+        else:
+            _write_all(self.overwritten, before)
+            health[:] = [runs + 1, skipped + 1, in_a_row + 1]
+        return outputs, finite
+
     def _forward(self, inputs: Mapping[str, np.ndarray], part: int = 0) -> dict[str, np.ndarray]:
         for name, variable in self.step.inputs.items():
-            _set(variable, inputs[name][part :: self.step.parts] if variable.ndim else inputs[name])
-        self.forward.forward(clear_no_need_grad=self.loss is not None, clear_buffer=not self.loss)
-        return {name: _get(variable) for name, variable in self.outputs.items()}
+            rows = inputs[name][part :: self.step.parts] if variable.ndim else inputs[name]
+            write_array(variable, rows)
+        has_loss = self.loss is not None
+        self.forward.forward(clear_no_need_grad=has_loss, clear_buffer=not has_loss)
+        return {name: read_array(variable) for name, variable in self.outputs.items()}
 
     def _accumulate(
         self, inputs: Mapping[str, np.ndarray], before: list[np.ndarray]
     ) -> tuple[dict[str, np.ndarray], float]:
         """Forward and backward on each part. Returns the mean outputs and the mean loss."""
         assert self.loss is not None
-        parts, outputs, values = self.step.parts, [], []
-        for part in range(parts):
-            _set_all(self.overwritten, before)
+        outputs = []
+        values = []
+        for part in range(self.step.parts):
+            _write_all(self.overwritten, before)
             outputs.append(self._forward(inputs, part))
-            values.append([_get(variable) for variable in (self.loss, *self.new_values)])
-            self.loss.backward(1 / parts, clear_buffer=True)
+            values.append([read_array(variable) for variable in (self.loss, *self.new_values)])
+            self.loss.backward(1 / self.step.parts, clear_buffer=True)
         loss, *new_values = (np.mean(each, axis=0) for each in zip(*values))
-        _set_all(self.new_values, new_values)
+        _write_all(self.new_values, new_values)
         return {name: np.mean([o[name] for o in outputs], axis=0) for name in self.outputs}, loss
-
-
-class _NativeSolver:
-    """An nnabla solver that works on the backend's state, so that steps can share that state."""
-
-    def __init__(self, backend: NativeBackend, update: Update) -> None:
-        self.backend, self.update = backend, update
-        self.parameters = {name: backend.variables[name] for name in update.trained}
-        self.positions = [update.parameters.index(name) for name in update.trained]
-        self.solver = {"adam": S.Adam, "momentum": S.Momentum}[update.kind](**update.settings)
-        self.solver.set_parameters(self.parameters)
-        self.states = self.solver.get_states()
-        for name, state in self.states.items():
-            state.pstate = {slot: backend.variables[n] for slot, n in update.slots(name).items()}
-
-    def zero_gradients(self) -> None:
-        for parameter in self.parameters.values():
-            parameter.grad.fill(0)  # unlike zero_grad, this never makes the solver pass it over
-
-    def minimise(self, loss: float, rate: float) -> bool:
-        """Update the parameters, unless the loss or the gradient is not finite."""
-        if not np.isfinite(loss) or not np.isfinite(self._gradient_norm()):
-            return False
-        unused = self._unused_rows() if self.update.sparse else []
-        self._clip()
-        self.solver.weight_decay(self.update.weight_decay)
-        counts = self.backend.counters[self.update.counts]
-        for name, position in zip(self.parameters, self.positions):
-            self.states[name].t = int(counts[position])
-        self.solver.set_states(self.states)
-        self.solver.set_learning_rate(rate)
-        self.solver.update()
-        counts[self.positions] += 1
-        for variable, rows, before in unused:
-            _set(variable, np.where(rows, before, _get(variable)))
-        return True
-
-    def _unused_rows(self) -> list[tuple[nn.Variable, np.ndarray, np.ndarray]]:
-        """(a parameter or a slot, the rows that no gradient reached, its contents)."""
-        found = []
-        for name, parameter in self.parameters.items():
-            gradient = parameter.grad.get_data("r")
-            rows = ~gradient.any(tuple(range(1, gradient.ndim)), keepdims=True)
-            if rows.any():
-                names = [name, *self.update.slots(name).values()]
-                found += [
-                    (v, rows, _get(v)) for v in map(self.backend.variables.__getitem__, names)
-                ]
-        return found
-
-    def _gradient_norm(self) -> float:
-        squares = [F.sum(F.reshape(p.grad, (-1,)) ** 2) for p in self.parameters.values()]
-        return float(np.sqrt(F.sum(F.stack(*squares)).data))
-
-    def _clip(self) -> None:
-        if (limit := self.update.clip_value) is not None:
-            for p in self.parameters.values():
-                p.grad.copy_from(F.minimum_scalar(F.maximum_scalar(p.grad, -limit), limit))
-        if (limit := self.update.clip_norm) is not None:  # nnabla's own clips tensor by tensor
-            self.solver.scale_grad(limit / max(self._gradient_norm(), limit))
 
 
 def _kept(variable: nn.Variable) -> nn.Variable:
     return F.identity(variable).apply(persistent=True)
 
 
-def _get(variable: nn.Variable) -> np.ndarray:
-    return np.array(variable.data.get_data("r"), np.float32)
-
-
-def _set(variable: nn.Variable, value: np.ndarray) -> None:
-    variable.data.get_data("w", np.float32)[...] = value
-
-
-def _set_all(variables: Sequence[nn.Variable], values: Sequence[np.ndarray]) -> None:
+def _write_all(variables: Sequence[nn.Variable], values: Sequence[np.ndarray]) -> None:
     for variable, value in zip(variables, values):
-        _set(variable, value)
+        write_array(variable, value)

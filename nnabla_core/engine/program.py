@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nnabla_core.engine.in_place import overwritten_inputs
+
 Shape = tuple[int, ...]
 
-SOLVER_SLOTS = {"adam": ("mean", "var"), "momentum": ("m",)}
+SLOT = "slot/"
+"""In an optimiser's program, the names of the optimiser's own state start with this."""
+
+_RANDOM = ("Rand", "Dropout", "ImageAugmentation", "INQ")  # how such functions' names start
 
 
 @dataclass(frozen=True)
@@ -23,44 +28,56 @@ class Node:
     """For each input, whether the gradient stops there."""
     outputs: tuple[int, ...]
     shapes: tuple[Shape, ...]
+    origin: str = field(default="", compare=False)
+    """The 'file:line' that built the function, if it is known. It is not saved."""
+
+    def __str__(self) -> str:
+        return f"{self.function} (built at {self.origin})" if self.origin else self.function
 
     def overwritten(self) -> tuple[int, ...]:
         """The inputs that nnabla changes in place during the forward pass."""
-        if self.function == "Assign":
-            return self.inputs[:1]
-        if self.function == "BatchNormalization" and self.args["batch_stat"]:
-            return self.inputs[-2:]
-        if self.function == "FusedBatchNormalization" and self.args["batch_stat"]:
-            return self.inputs[3:5]
-        return ()
+        positions = overwritten_inputs(self.function, self.args, len(self.inputs))
+        return tuple(self.inputs[position] for position in positions)
 
 
 @dataclass(frozen=True)
 class Update:
-    """A solver, and which of its parameters one loss reaches."""
+    """A captured solver, for the parameters that one loss reaches."""
 
-    kind: str
-    settings: dict[str, float]
-    weight_decay: float
     clip_value: float | None
     clip_norm: float | None
     scope: str
     parameters: tuple[str, ...]
     """All that the solver owns, sorted: the order of its vector of update counts."""
-    trained: tuple[str, ...]
+    trained: dict[str, int]
+    """Each parameter that the loss reaches, and which of `programs` updates it."""
+    programs: tuple[Program, ...]
+    """The optimiser, once for each shape. Its inputs are rate and count, and its state is
+    parameter, gradient and the slots. It assigns the parameter and the slots."""
     sparse: bool
 
     @property
     def counts(self) -> str:
+        """The name of the state that holds how often each parameter was updated."""
         return f"solver/counts/{self.scope}/all"
 
-    def slots(self, parameter: str) -> dict[str, str]:
-        """The names of the solver's state for one parameter."""
-        return {slot: f"solver/{slot}/{parameter}" for slot in SOLVER_SLOTS[self.kind]}
+    def assigned(self, parameter: str) -> dict[str, str]:
+        """From the names that a parameter's program assigns to the engine's names for them."""
+        program = self.programs[self.trained[parameter]]
+        slots = [name for name in program.assigns if name.startswith(SLOT)]
+        names = {name: slot_name(name.removeprefix(SLOT), parameter) for name in slots}
+        return {"parameter": parameter, **names}
+
+
+def slot_name(slot: str, parameter: str) -> str:
+    """The engine's name for one array that an optimiser keeps for a parameter."""
+    return f"solver/{slot}/{parameter}"
 
 
 @dataclass(frozen=True)
 class Program:
+    """A captured step. `inputs`, `state`, `outputs` and `assigns` give each name's value."""
+
     name: str
     every: int
     nodes: tuple[Node, ...]
@@ -76,6 +93,8 @@ class Program:
     update: Update | None
     parts: int
     precision: str
+    stream: str = ""
+    """Names the step's random numbers, if an earlier step already draws under `name`."""
 
     @property
     def health(self) -> str:
@@ -87,6 +106,15 @@ class Program:
         """In float16, the state that holds (the loss's scale, finite steps since it changed)."""
         return f"solver/loss_scale/{self.name}" if self.precision == "float16" else None
 
+    def all_nodes(self) -> list[Node]:
+        """The step's nodes, and those of its optimiser."""
+        programs = [self] if self.update is None else [self, *self.update.programs]
+        return [node for program in programs for node in program.nodes]
+
+    def draws(self) -> bool:
+        """Whether the step draws random numbers."""
+        return any(node.function.startswith(_RANDOM) for node in self.all_nodes())
+
     def overwritten(self) -> list[str]:
         """State that the forward pass itself changes, such as batch-norm statistics."""
         values = {value for node in self.nodes for value in node.overwritten()}
@@ -96,6 +124,9 @@ class Program:
         """All the state that the step may change."""
         names = {*self.assigns, *self.overwritten()}
         if self.update is not None:
-            names |= {self.health, self.update.counts, *self.update.trained}
-            names |= {n for p in self.update.trained for n in self.update.slots(p).values()}
-        return names | {self.loss_scale} if self.loss_scale else names
+            names.update([self.health, self.update.counts])
+            for parameter in self.update.trained:
+                names.update(self.update.assigned(parameter).values())
+        if self.loss_scale:
+            names.add(self.loss_scale)
+        return names

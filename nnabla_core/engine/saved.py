@@ -11,15 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnabla_core import saved_format_1
 from nnabla_core.engine.compiled import Compiled, Schedule
 from nnabla_core.engine.serial import from_plain, to_plain
 from nnabla_core.errors import UserError
 from nnabla_core.files import save_arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Call(NamedTuple):
+    """One call of compiled steps, with what it was given."""
+
     compiled: Compiled
     iteration: int
     inputs: Mapping[str, np.ndarray]
@@ -28,26 +31,33 @@ class Call(NamedTuple):
 def save_program(
     path: Path, calls: Sequence[Call], state: Mapping[str, np.ndarray], seed: int
 ) -> None:
-    arrays, described = {f"state/{name}": value for name, value in state.items()}, []
+    """Write the calls, and the state before the first of them, to an .npz file."""
+    arrays = {f"state/{name}": value for name, value in state.items()}
+    described_calls = []
     for number, (compiled, iteration, inputs) in enumerate(calls):
         arrays.update({f"input/{number}/{name}": value for name, value in inputs.items()})
-        programs = [to_plain(program) for program in compiled.programs]
-        for index, (_, constants) in enumerate(programs):
-            arrays.update({f"constant/{number}/{index}/{k}": v for k, v in constants.items()})
-        described.append(
+        descriptions = []
+        for index, program in enumerate(compiled.programs):
+            description, constants = to_plain(program, f"constant/{number}/{index}/")
+            descriptions.append(description)
+            arrays.update(constants)
+        described_calls.append(
             {
                 "iteration": iteration,
                 "repeat": compiled.repeat,
                 "rates": compiled.rates(iteration),
-                "programs": [description for description, _ in programs],
+                "programs": descriptions,
             }
         )
-    header = {"format_version": FORMAT_VERSION, "seed": seed, "calls": described}
+    header = {"format_version": FORMAT_VERSION, "seed": seed, "calls": described_calls}
     save_arrays({"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}, path)
 
 
 class SavedProgram:
-    """Each `advance` repeats the saved calls, an iteration later, at the saved learning rates."""
+    """A saved training iteration, which runs on XLA without nnabla.
+
+    Each `advance` repeats the saved calls, an iteration later, at the saved learning rates.
+    """
 
     def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
         from nnabla_core.engine.xla.backend import XlaBackend  # saving must not load JAX
@@ -55,7 +65,7 @@ class SavedProgram:
         try:
             header, arrays = _read(Path(path).expanduser())
             self._backend = XlaBackend(device, header["seed"])
-            self._names = [key[6:] for key in arrays if key.startswith("state/")]
+            self._names = [key.removeprefix("state/") for key in arrays if key.startswith("state/")]
             for name in self._names:
                 self._backend.write(name, arrays[f"state/{name}"])
             self._calls = [self._call(n, call, arrays) for n, call in enumerate(header["calls"])]
@@ -63,12 +73,14 @@ class SavedProgram:
             raise
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise UserError(f"{path} is damaged or is no saved program ({error!r}).") from error
-        self.device, self._done = self._backend.device, 0
+        self.device = self._backend.device
+        self._done = 0
 
     def advance(self, **inputs: Any) -> dict[str, Any]:
-        """The outputs of one iteration. Inputs that are not given are the saved ones."""
+        """Run one iteration and give its outputs. Inputs that are not given are the saved ones."""
         known = {name for call in self._calls for name in call.inputs}
-        if unknown := inputs.keys() - known:
+        unknown = inputs.keys() - known
+        if unknown:
             raise UserError(f"There is no input '{min(unknown)}'. Choose from {sorted(known)}.")
         outputs = {}
         for compiled, iteration, saved in self._calls:
@@ -82,12 +94,13 @@ class SavedProgram:
         return {name: self._backend.read(name) for name in self._names}
 
     def wait(self) -> None:
+        """Return once the iterations that were started have finished."""
         self._backend.wait()
 
     def _call(self, number: int, call: Any, arrays: Mapping[str, np.ndarray]) -> Call:
         programs = [
-            from_plain(p, {k: arrays[f"constant/{number}/{index}/{k}"] for k in p["constants"]})
-            for index, p in enumerate(call["programs"])
+            from_plain(description, arrays, f"constant/{number}/{index}/")
+            for index, description in enumerate(call["programs"])
         ]
         runner = self._backend.compile((), programs, call["repeat"] or 1)
         compiled = Compiled(programs, list(map(_constant, call["rates"])), call["repeat"], runner)
@@ -103,8 +116,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with np.load(path, allow_pickle=False) as file:
         arrays = dict(file)
     header = json.loads(arrays["header"].tobytes())
-    if header["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {header['format_version']}. Upgrade nnabla-lab."
-        )
+    version = header["format_version"]
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format version {version}. Upgrade nnabla-lab.")
+    if version == 1:
+        saved_format_1.upgrade(header, arrays)
     return header, arrays

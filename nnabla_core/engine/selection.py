@@ -16,6 +16,7 @@ from nnabla_core.errors import UserError
 def select_backend(
     engine: str, device: str, seed: int, precision: str = "float32", cluster: Cluster = ALONE
 ) -> Backend:
+    """The backend for these settings, with each `auto` decided."""
     if engine not in ("auto", "xla", "nnabla"):
         raise UserError(f"There is no engine '{engine}'. Choose auto, xla or nnabla.")
     if device not in ("auto", "cpu", "cuda"):
@@ -27,11 +28,16 @@ def select_backend(
     if engine == "auto":
         engine = "nnabla" if device != "cpu" and _only_nnabla_has_a_gpu() else "xla"
     if engine == "nnabla":
-        if cluster.size > 1 or precision != "float32":
-            wish = f"share a run among {cluster.size} processes or devices"
-            wish = wish if cluster.size > 1 else f"train in {precision}"
-            raise UserError(f"The nnabla engine cannot {wish}. Choose run.engine=xla.")
-        return NativeBackend(_use_nnabla_device(device), seed)
+        if cluster.size > 1:
+            raise UserError(
+                f"The nnabla engine cannot share a run among {cluster.size} processes or devices. "
+                "Choose run.engine=xla."
+            )
+        if precision != "float32":
+            raise UserError(
+                f"The nnabla engine cannot train in {precision}. Choose run.engine=xla."
+            )
+        return NativeBackend(*_nnabla_device(device), seed)
 
     from nnabla_core.engine.xla.backend import XlaBackend  # the nnabla engine never loads JAX
 
@@ -46,11 +52,10 @@ def _has_cudnn_extension() -> bool:
     return importlib.util.find_spec("nnabla_ext.cudnn") is not None
 
 
-def _use_nnabla_device(device: str) -> str:
+def _nnabla_device(device: str) -> tuple[str, nn.Context]:
+    """(cpu or cuda, the context that builds functions for it)."""
     if device == "cpu" or (device == "auto" and not _has_cudnn_extension()):
-        if nn.get_current_context().backend[0].startswith("cud"):  # left by an earlier engine
-            nn.set_default_context(get_extension_context("cpu"))
-        return "cpu"
+        return "cpu", get_extension_context("cpu")
     try:
         context = get_extension_context("cudnn", device_id="0", type_config="float")
         if importlib.import_module("nnabla_ext.cuda").get_device_count() == 0:
@@ -60,5 +65,4 @@ def _use_nnabla_device(device: str) -> str:
             f"The nnabla engine cannot use a GPU ({error}). It needs an NVIDIA GPU, CUDA 12.0, "
             "cuDNN 8 and nnabla-ext-cuda120 (pip install '.[cuda]'). Or choose the device cpu."
         ) from error
-    nn.set_default_context(context)
-    return "cuda"
+    return "cuda", context

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, TypeVar
-
-import nnabla.function
-from nnabla.function import PythonFunction
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from nnabla_core.errors import GraphError
+
+if TYPE_CHECKING:
+    from nnabla.function import PythonFunction
 
 USER_RULES: dict[str, Callable[..., Any]] = {}
 
@@ -37,6 +37,9 @@ def has_user_rule(name: str) -> bool:
 
 
 def _name_in_graphs(function: Any) -> str:
+    import nnabla.function  # not at the top: a SavedProgram runs without nnabla
+    from nnabla.function import PythonFunction
+
     if isinstance(function, str):
         if not (function[:1].isupper() and hasattr(nnabla.function, function)):
             raise GraphError(

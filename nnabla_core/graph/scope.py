@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Protocol
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
 from nnabla_core.errors import GraphError
+
+BUILDING = threading.RLock()
+"""nnabla has one current scope for the whole process, so threads take turns to build."""
+
+
+class Owner(Protocol):
+    """What a scope needs from the engine that it was added to."""
+
+    def building(self) -> AbstractContextManager[Any]:
+        """Inside, initial weights come from the engine's seed, and functions suit its device."""
+
+    def refresh(self, variables: Iterable[nn.Variable]) -> None:
+        """Make sure that these variables hold the engine's present numbers."""
 
 
 class Scope:
@@ -23,14 +37,19 @@ class Scope:
     def __init__(self, name: str) -> None:
         self.name = name
         self._store: dict[str, Any] = {}
-        self._entered: list[AbstractContextManager[Any]] = []
+        self._entered: list[ExitStack] = []
+        self._parent: Scope | None = None
+        self._owner: Owner | None = None
 
     def __repr__(self) -> str:
         return f"Scope({self.name!r})"
 
     def __enter__(self) -> Scope:
-        self._entered.append(nn.parameter_scope("", self._store))
-        self._entered[-1].__enter__()
+        owner = self._find_owner()
+        with ExitStack() as stack:
+            stack.enter_context(BUILDING if owner is None else owner.building())
+            stack.enter_context(nn.parameter_scope("", self._store))
+            self._entered.append(stack.pop_all())
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -39,6 +58,7 @@ class Scope:
     def __truediv__(self, name: str) -> Scope:
         """The part of this scope under `name`."""
         child = Scope(f"{self.name}/{name}")
+        child._parent = self
         with self, nn.parameter_scope(name) as store:
             child._store = store
         return child
@@ -52,6 +72,7 @@ class Scope:
         return {name: v for name, v in self.variables().items() if v.need_grad}
 
     def parameter_count(self) -> int:
+        """How many numbers a solver may train."""
         return sum(variable.size for variable in self.parameters().values())
 
     def buffer(self, name: str, value: Any) -> nn.Variable:
@@ -61,14 +82,29 @@ class Scope:
             return nn.parameter.get_parameter_or_create(name, initial.shape, initial, False)
 
     def clone(self, name: str) -> Scope:
-        """A new scope with a copy of this one's variables, as they were initialised."""
-        if not self.variables():
+        """A new scope with a copy of this one's variables, as they are now."""
+        variables = self.variables()
+        if not variables:
             raise GraphError(f"{self} is empty: build its network before cloning it.")
-        twin = Scope(name)
-        with twin:
-            for local, v in self.variables().items():
-                nn.parameter.get_parameter_or_create(local, v.shape, v.d.copy(), v.need_grad)
-        return twin
+        owner = self._find_owner()
+        if owner is not None:
+            owner.refresh(variables.values())
+        copy = Scope(name)
+        with copy:
+            for local, v in variables.items():
+                contents = np.array(v.data.get_data("r"))
+                nn.parameter.get_parameter_or_create(local, v.shape, contents, v.need_grad)
+        return copy
+
+    def _find_owner(self) -> Owner | None:
+        if self._owner is None and self._parent is not None:
+            return self._parent._find_owner()
+        return self._owner
+
+
+def set_owner(scope: Scope, owner: Owner) -> None:
+    """Tell a scope which engine it was added to."""
+    scope._owner = owner
 
 
 def _walk(store: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, nn.Variable]]:
@@ -80,8 +116,9 @@ def _walk(store: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, nn.Varia
 
 
 def pair(first: Scope, second: Scope) -> list[tuple[nn.Variable, nn.Variable]]:
-    """The variables of two scopes matched by local name. Names and shapes must all agree."""
-    left, right = first.variables(), second.variables()
+    """The variables of two scopes, matched by local name. Names and shapes must all agree."""
+    left = first.variables()
+    right = second.variables()
     if not left and not right:
         raise GraphError(f"{first} and {second} are empty: build their networks first.")
     for name in sorted(left.keys() | right.keys()):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import nnabla as nn
+import nnabla.functions as F
 
 from nnabla_core.errors import GraphError
-from nnabla_core.graph.solvers import Solver
+
+if TYPE_CHECKING:
+    from nnabla_core.optimizers import Solver
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,20 @@ class Step:
         found = []
         for root in self.assigns:
             members = root.parent.inputs if _made_by(root, "Sink") else [root]
-            assigns = [tuple(v.parent.inputs) for v in members if _made_by(v, "Assign")]
+            assigns = [
+                _through_reshapes(*v.parent.inputs) for v in members if _made_by(v, "Assign")
+            ]
             if not assigns:
                 raise GraphError(f"An entry in the assigns of step '{self.name}' has no F.assign.")
             found += assigns
         return found
+
+
+def _through_reshapes(old: nn.Variable, new: nn.Variable) -> tuple[nn.Variable, nn.Variable]:
+    """A reshape shares its input's memory, so an assign to it is an assign to that input."""
+    while _made_by(old, "Reshape") and old.parent.info.args["inplace"]:
+        old = old.parent.inputs[0]
+    return old, new if new.shape == old.shape else F.reshape(new, old.shape)
 
 
 def _made_by(variable: nn.Variable, function: str) -> bool:

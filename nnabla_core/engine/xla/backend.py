@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Callable
 
@@ -13,26 +12,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnabla_core.cache import cache_folder
 from nnabla_core.engine.backend import Runner
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.compiled import input_shapes
 from nnabla_core.engine.program import Program
 from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import Arrays, check_supported
 from nnabla_core.engine.xla.steps import run_iterations
 from nnabla_core.engine.xla.target import CAN_REUSE_ARGUMENTS, compiler_options, tracing_for
 from nnabla_core.engine.xla.traces import traced
 from nnabla_core.engine.xla.value import state_order
 from nnabla_core.errors import RunError
-from nnabla_core.memory import release_freed_memory
+from nnabla_core.memory import map_large_blocks, release_freed_memory
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
 _LARGE_SCRATCH = 2**31  # bytes
 
 
 class XlaBackend:
+    """Runs captured steps as XLA executables, on state that it keeps on the device."""
+
     name = "xla"
+    copies_variables = True
 
     def __init__(self, device: str, seed: int, cluster: Cluster = ALONE) -> None:
         self._devices = Devices(device, cluster)
@@ -41,21 +43,38 @@ class XlaBackend:
         self.state: Arrays = {}
         self._running: jax.Array | None = None
         self._in_use: Any = None
-        if not jax.config.values["jax_compilation_cache_dir"]:
-            jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        use_compile_cache()
+
+    def building(self) -> AbstractContextManager[Any]:
+        """Graphs are only captured, so any nnabla context will do."""
+        return nullcontext()
 
     def adopt(self, name: str, variable: Any) -> None:
+        """Copy a variable to the device."""
         self.write(name, np.asarray(variable.data.get_data("r"), np.float32))
 
     def read(self, name: str) -> np.ndarray:
+        """A copy of one piece of state, with its axes as the graph has them."""
         stored = self._fetch(self.state[name])
         return stored.transpose(np.argsort(state_order(stored.ndim)).tolist()).copy()
 
     def write(self, name: str, value: np.ndarray) -> None:
+        """Set one piece of state, creating it if it is new."""
         self.state[name] = self._devices.put(value.transpose(state_order(value.ndim)).copy())
 
+    def snapshot(self, names: Iterable[str]) -> Callable[[], None]:
+        """Copy this state to the host. The result puts it back."""
+        copies = {name: self._fetch(self.state[name]).copy() for name in names}
+
+        def restore() -> None:
+            self._running = None  # it may have failed
+            for name, stored in copies.items():
+                self.state[name] = self._devices.put(stored.copy())
+
+        return restore
+
     def compile(self, steps: Any, programs: Sequence[Program], repeat: int) -> Runner:
+        """Trace the programs, and start to compile them. The first call waits for that."""
         for program in programs:
             check_supported(program)
         devices = self._devices
@@ -71,8 +90,9 @@ class XlaBackend:
             return (*states, inputs, devices.put(rates), devices.put(clock))
 
         def function(changing: Any, constant: Any, *rest: Any) -> tuple[Any, ...]:
-            states = dict(zip(written, changing)), dict(zip(fixed, constant))
-            state, outputs = run_iterations(programs, *states, *rest)
+            changing = dict(zip(written, changing))
+            constant = dict(zip(fixed, constant))
+            state, outputs = run_iterations(programs, changing, constant, *rest)
             return [state[name] for name in written], outputs, jnp.zeros(())
 
         blank = {n: np.zeros((repeat, *s), np.float32) for n, s in input_shapes(programs).items()}
@@ -96,7 +116,8 @@ class XlaBackend:
             # meanwhile, and a signal never waits behind a queue of steps.
             self.wait()
             # Dropping a call's arguments blocks until it ends, so they are kept until the next.
-            self._running, self._in_use = done, given
+            self._in_use = given
+            self._running = done
             return outputs
 
         return run
@@ -106,22 +127,24 @@ class XlaBackend:
         scratch = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
         if self.device != "cpu" or scratch < _LARGE_SCRATCH:
             return executable
+        # A call frees its scratch block just after it has reported its end, when the next may
+        # already have asked for its own. In the heap, both would stay in memory.
+        map_large_blocks(_LARGE_SCRATCH)
 
         def alone_in_memory(*arguments: Any) -> Any:
-            """Or the heap would come to hold a block of this size for each of a run's steps."""
             self.wait()
-            time.sleep(0.1)  # a call frees its block just after it has reported its end
-            results = executable(*arguments)
-            release_freed_memory()
-            return results
+            release_freed_memory()  # the blocks of the run's smaller steps
+            return executable(*arguments)
 
         return alone_in_memory
 
     def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+        """Send these numbers. The result waits for a row from each device of the run."""
         with self._explained():
             return partial(self._fetch, self._devices.gather(numbers))
 
     def wait(self) -> None:
+        """Return once the last call has finished."""
         if self._running is not None:
             with self._explained():
                 self._running.block_until_ready()
@@ -132,7 +155,7 @@ class XlaBackend:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        """The two failures that are no fault of the program."""
+        """Explain running out of memory, and losing another process."""
         try:
             yield
         except (RuntimeError, ValueError) as error:

@@ -6,14 +6,14 @@ import itertools
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Callable
+from typing import Any, Callable
 
 import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
-from nnabla_core.engine.xla.precision import cast_inputs, cast_result
-from nnabla_core.engine.xla.rules import RULES, Call
+from nnabla_core.engine.xla.precision import cast_inputs, cast_result, head_outputs
+from nnabla_core.engine.xla.rules import Call, find_rule, refusal
 from nnabla_core.engine.xla.target import among_devices
 from nnabla_core.engine.xla.value import Value, plain_order, state_order
 from nnabla_core.errors import GraphError
@@ -25,9 +25,16 @@ _BATCHED = ("Convolution", "Deconvolution", "Affine")
 
 
 def check_supported(program: Program) -> None:
-    if missing := sorted({node.function for node in program.nodes} - RULES.keys()):
+    """Raise one error that names everything in the program that XLA cannot run."""
+    origins: dict[str, str] = {}
+    for node in program.all_nodes():
+        reason = refusal(node)
+        if reason is not None:
+            origins.setdefault(reason, f", built at {node.origin}" if node.origin else "")
+    if origins:
+        reasons = "; and ".join(reason + origin for reason, origin in origins.items())
         raise GraphError(
-            f"The XLA engine has no rule for {', '.join(missing)}, used in '{program.name}'. "
+            f"Step '{program.name}': the XLA engine has {reasons}. "
             "Use the nnabla engine for this graph."
         )
 
@@ -45,9 +52,17 @@ def forward(
     for number, known in program.constants.items():
         values[number] = Value(jnp.asarray(known), plain_order(known.ndim), known)
 
-    keys = _keys(program.name, clock)
+    shared_keys = _keys(program.stream or program.name, clock)
+    heads = set() if program.precision == "float32" else head_outputs(program)
     for node in program.nodes:
-        values.update(_run_node(node, values, lambda: next(keys), program.precision))
+        keys = shared_keys
+        if "seed" in node.args:  # as in nnabla, functions with one seed draw the same numbers
+            keys = _keys("seeded", clock.at[0].set(jnp.uint32(node.args["seed"] % 2**32)))
+        if heads.intersection(node.outputs):
+            widened = {number: values[number].cast(jnp.float32) for number in node.inputs}
+            values.update(run_node(node, widened, keys.__next__, "float32"))
+        else:
+            values.update(run_node(node, values, keys.__next__, program.precision))
 
     def fetch(number: int, order: Callable[[int], tuple[int, ...]] = plain_order) -> jax.Array:
         return values[number].stored_as(order(values[number].rank)).astype(jnp.float32)
@@ -59,34 +74,66 @@ def forward(
     return loss, (changed, outputs)
 
 
-def _keys(step: str, clock: jax.Array) -> Iterator[jax.Array]:
+def _keys(stream_name: str, clock: jax.Array) -> Iterator[jax.Array]:
     """A Philox state for each draw: the key is (seed, draw), the counter starts at the iteration.
 
     Philox needs no hashing to make streams independent, and compiles to no loop.
     """
     for draw in itertools.count():
-        stream = jnp.uint32(zlib.crc32(f"{step} {draw}".encode())) + clock[2]
+        stream = jnp.uint32(zlib.crc32(f"{stream_name} {draw}".encode())) + clock[2]
         state = jnp.stack([clock[0], stream, jnp.uint32(0), clock[1]])
         yield jax.random.wrap_key_data(state, impl="rbg")
 
 
-def _run_node(
+def run_node(
     node: Node, values: Mapping[int, Value], new_key: Callable[[], jax.Array], precision: str
 ) -> dict[int, Value]:
+    """Apply a node's rule. Gives its outputs, and the inputs that it overwrites, by number."""
     call = Call(node.function, node.shapes, new_key)
     inputs = [
         values[n].stopped() if stop else values[n] for n, stop in zip(node.inputs, node.stopped)
     ]
     if precision != "float32":
         inputs = cast_inputs(node, inputs, jnp.dtype(precision))
-    with jax.named_scope(node.function):
-        result = RULES[node.function](call, *inputs, **node.args)
+    args = {name: value for name, value in node.args.items() if name != "seed"}
+    try:
+        with jax.named_scope(node.function):
+            result = find_rule(node.function)(call, *inputs, **args)
+    except GraphError as error:
+        if not node.origin:
+            raise
+        raise GraphError(f"{error} It was built at {node.origin}.") from error
     results = [cast_result(node, v) for v in (result if isinstance(result, list) else [result])]
-    if (shapes := tuple(value.shape for value in results)) != node.shapes:
+    shapes = tuple(value.shape for value in results)
+    if shapes != node.shapes:
         raise GraphError(
-            f"The XLA rule for {node.function} with {node.args} gives {shapes} where nnabla "
-            f"gives {node.shapes}. Use the nnabla engine for this graph."
+            f"The XLA rule for {node} with {node.args} gives {shapes} where nnabla gives "
+            f"{node.shapes}. If a variable got its shape after the graph was built, build the "
+            "graph again. Otherwise use the nnabla engine for it."
         )
     if node.function.removesuffix("DataGrad") in _BATCHED:
         results = [replace(v, data=among_devices(v.data, v.position(0))) for v in results]
-    return {**dict(zip(node.outputs, results)), **dict(zip(node.overwritten(), call.overwrites))}
+
+    overwritten = dict(zip(node.overwritten(), call.overwrites))
+    if node.function == "Assign":
+        overwritten = {n: _assigned(values[n], new) for n, new in overwritten.items()}
+    return {**dict(zip(node.outputs, results)), **overwritten}
+
+
+_run_node = run_node
+
+
+def _assigned(old: Value, new: Value) -> Value:
+    """A variable after an assign. It is still that variable, so its gradient is its own."""
+    contents = new.stored_as(old.order).astype(old.data.dtype)
+    return old.holding(_with_gradient_of(old.data, contents))
+
+
+@jax.custom_jvp
+def _with_gradient_of(old: jax.Array, contents: jax.Array) -> jax.Array:
+    return contents
+
+
+@_with_gradient_of.defjvp
+def _tangent_of_old(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return primals[1], tangents[0]

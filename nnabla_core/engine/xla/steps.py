@@ -27,7 +27,8 @@ def run_iterations(
     called_only_when_due = len(programs) == len(rates) == 1
 
     def one_iteration(carry: Any, given: Any) -> tuple[Any, None]:
-        (state, outputs), (iteration, inputs, rates) = carry, given
+        state, outputs = carry
+        iteration, inputs, rates = given
         now = jnp.stack([clock[0], iteration, jnp.uint32(0)])
         latest = []
         for program, rate, previous in zip(programs, rates, outputs):
@@ -35,7 +36,7 @@ def run_iterations(
             if program.every == 1 or called_only_when_due:
                 changed, result = run()
             else:
-                idle = {name: state[name] for name in program.written()}, previous
+                idle = ({name: state[name] for name in program.written()}, previous)
                 due = iteration % program.every == 0
                 changed, result = jax.lax.cond(due, run, partial(tuple, idle))
             state = {**state, **changed}
@@ -43,7 +44,7 @@ def run_iterations(
         return (state, latest), None
 
     blank = [{n: jnp.zeros(s) for n, s in p.output_shapes.items()} for p in programs]
-    timeline = clock[1] + jnp.arange(len(rates), dtype=jnp.uint32), inputs, rates
+    timeline = (clock[1] + jnp.arange(len(rates), dtype=jnp.uint32), inputs, rates)
     if len(rates) == 1:
         return one_iteration((changing, blank), jax.tree.map(lambda x: x[0], timeline))[0]
     return jax.lax.scan(one_iteration, (changing, blank), timeline)[0]
@@ -68,11 +69,13 @@ def _run_program(
         gradients = {name: gradient / scale for name, gradient in gradients.items()}
 
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm(gradients))
-    changed.update(apply_update(program.update, state, gradients, rate))
-    changed = {name: jnp.where(finite, new, state[name]) for name, new in changed.items()}
+    # As in nnabla, a parameter that the forward pass assigned is trained on from its new value.
+    changed.update(apply_update(program.update, {**state, **changed}, gradients, rate, clock))
+    changed = {name: jax.lax.select(finite, new, state[name]) for name, new in changed.items()}
     runs, skipped, in_a_row = state[program.health]
-    health = [runs + 1, skipped + ~finite, jnp.where(finite, 0, in_a_row + 1)]
-    changed[program.health] = jnp.stack(health)
+    if_finite = jnp.stack([runs + 1, skipped, 0])
+    if_skipped = jnp.stack([runs + 1, skipped + 1, in_a_row + 1])
+    changed[program.health] = jnp.where(finite, if_finite, if_skipped)
     if program.loss_scale:
         changed[program.loss_scale] = next_loss_scale(state[program.loss_scale], finite)
     return changed, outputs

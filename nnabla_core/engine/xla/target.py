@@ -17,10 +17,12 @@ HAS_BARRIERS = not OLD_JAX
 CAN_REUSE_ARGUMENTS = not OLD_JAX
 
 _DEVICES: ContextVar[Devices] = ContextVar("devices")
+_BARRIERS_WANTED = ContextVar("barriers_wanted", default=True)
 
 
 @contextmanager
 def tracing_for(devices: Devices) -> Iterator[None]:
+    """Programs traced inside are meant for these devices."""
     token = _DEVICES.set(devices)
     try:
         with jax.default_device(devices.first):
@@ -35,6 +37,7 @@ def on_cpu() -> bool:
 
 
 def on_one_device() -> bool:
+    """Whether the program being traced runs on a single device."""
     return _DEVICES.get().mesh is None
 
 
@@ -46,6 +49,7 @@ def among_devices(x: jax.Array, axis: int) -> jax.Array:
 
 
 def compiler_options(platform: str, training: bool) -> dict[str, Any]:
+    """XLA's options for a program on this platform. `training` says that it has a loss."""
     if not HAS_BARRIERS:
         return {}
     # Folding a `where` over a transposed constant puts the elements in the wrong places.
@@ -72,8 +76,20 @@ def stored(x: jax.Array) -> jax.Array:
     return _barrier(x)
 
 
+@contextmanager
+def without_barriers() -> Iterator[None]:
+    """Inside, `stored` does nothing, and XLA fuses as it sees fit."""
+    token = _BARRIERS_WANTED.set(False)
+    try:
+        yield
+    finally:
+        _BARRIERS_WANTED.reset(token)
+
+
 def _barrier(x: jax.Array) -> jax.Array:
-    return jax.lax.optimization_barrier(x) if HAS_BARRIERS and on_cpu() else x
+    if HAS_BARRIERS and on_cpu() and _BARRIERS_WANTED.get():
+        return jax.lax.optimization_barrier(x)
+    return x
 
 
 stored.defvjp(lambda x: (stored(x), None), lambda _, dx: (stored(dx),))

@@ -15,34 +15,30 @@ import jax
 from nnabla_core.cache import cache_folder
 from nnabla_core.engine.program import Program
 from nnabla_core.engine.serial import to_plain
-from nnabla_core.files import atomically
+from nnabla_core.engine.user_rules import has_user_rule
+from nnabla_core.engine.xla.disk_cache import DiskCache
 
 _WORTH_KEEPING = 300  # nodes
-_DIGEST = hashlib.sha256().digest_size
 
 
 def traced(
     function: Callable[..., Any], arguments: Any, programs: Sequence[Program], platform: str
 ) -> Callable[..., Any]:
-    """`function`, which must depend on nothing but the programs and its arguments."""
+    """`function`, traced once for all starts. It may depend only on the programs and arguments."""
     if sum(len(program.nodes) for program in programs) < _WORTH_KEEPING:
+        return function
+    # A user's rule may change without a change to anything that names the trace.
+    if any(has_user_rule(node.function) for program in programs for node in program.all_nodes()):
         return function
     export = importlib.import_module("jax.export")
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    path = cache_folder("traces") / _identity(programs, f"{platform} {shapes}")
-    content = _read(path)
+    traces = DiskCache(cache_folder("traces"))
+    key = _identity(programs, f"{platform} {shapes}")
+    content = traces.get(key)
     if content is None:
         content = bytes(export.export(jax.jit(function))(*shapes).serialize())
-        with atomically(path) as partial:
-            partial.write_bytes(hashlib.sha256(content).digest() + content)
+        traces.put(key, content)
     return export.deserialize(bytearray(content)).call  # a first start too, so that all are alike
-
-
-def _read(path: Path) -> bytes | None:
-    """None if it is missing or damaged."""
-    kept = path.read_bytes() if path.exists() else b""
-    content = kept[_DIGEST:]
-    return content if hashlib.sha256(content).digest() == kept[:_DIGEST] else None
 
 
 def _identity(programs: Sequence[Program], context: str) -> str:

@@ -228,7 +228,6 @@ def test_mistakes_in_a_step_are_named(engine):
         "missing from its inputs": Step("s", outputs={"y": x * 2}),
         "'stray' is in none": Step("s", outputs={"y": stray * 2}),
         "reaches no parameter": Step("s", {"x": x}, loss=F.sum(x), solver=solver),
-        "own seed": Step("s", outputs={"y": F.rand(shape=(1,), seed=1)}),
         "trains and assigns": Step("s", loss=F.sum(w), solver=solver, assigns=[F.assign(w, w * 2)]),
         "no parameter under 'v'": Step("s", loss=F.sum(w), solver=Adam(scope, 1, frozen=("v",))),
     }

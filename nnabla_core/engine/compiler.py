@@ -1,0 +1,169 @@
+"""From steps to a runner: capture them, create the state that they need, and compile."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import nnabla as nn
+import numpy as np
+
+from nnabla_core.engine.backend import Runner
+from nnabla_core.engine.capture import Recording, record
+from nnabla_core.engine.program import Program, slot_name
+from nnabla_core.engine.recorder import described
+from nnabla_core.engine.state import State
+from nnabla_core.engine.update_graph import initial_slots
+from nnabla_core.engine.watched import Watched
+from nnabla_core.errors import GraphError
+from nnabla_core.graph.step import Step
+from nnabla_core.optimizers import Solver
+from nnabla_core.progress import warn
+
+_FIRST_LOSS_SCALE = 2.0**10
+
+
+class Health(NamedTuple):
+    """How often a training step ran, and how often it was skipped as not finite."""
+
+    runs: int
+    skipped: int
+    skipped_in_a_row: int
+
+
+class Compiler:
+    """Compiles one engine's steps, and checks them against those that came before."""
+
+    def __init__(self, state: State, precision: str) -> None:
+        self.state = state
+        self.training: dict[str, Program] = {}
+        """The steps that have a loss, by name."""
+        self._precision = precision
+        self._solvers: dict[str, Solver] = {}
+        self._drawing: dict[str, list[weakref.ref[Step]]] = {}
+        self._computed: dict[nn.Variable, nn.Variable] = {}
+        self._constants: set[nn.Variable] = set()
+
+    def compile(self, steps: Sequence[Step], repeat: int) -> tuple[Runner, list[Recording]]:
+        """(what runs the steps, their recordings)."""
+        recordings = [self._record(step) for step in steps]
+        programs = [recording.program for recording in recordings]
+        for step, program in zip(steps, programs):
+            self._add_training_state(step, program)
+        runner = self.state.backend.compile(steps, programs, repeat)
+        return self.state.connected(runner, programs), recordings
+
+    def _record(self, step: Step) -> Recording:
+        recording = record(step, self.state.names, self._precision)
+        nodes = recording.program.nodes
+        writers = {number: node for node in nodes for number in node.overwritten()}
+        changing = {v: writers[n] for v, n in recording.constants.items() if n in writers}
+        for variable, writer in changing.items():
+            self.state.adopt_unscoped(variable)
+            warn(
+                f"Step '{step.name}': {writer} changes a variable of shape {variable.shape} that "
+                "is in no scope, so no checkpoint will hold it. Make it with scope.buffer."
+            )
+        if changing:
+            recording = record(step, self.state.names, self._precision)
+        for message in recording.warnings:
+            warn(message)
+        if self.state.backend.copies_variables:
+            self._check_no_result_is_taken_for_a_constant(step, recording)
+        else:
+            _warn_of_own_seeds(recording.program)
+        return recording._replace(program=self._with_own_stream(step, recording.program))
+
+    def _check_no_result_is_taken_for_a_constant(self, step: Step, recording: Recording) -> None:
+        self._computed.update((variable, variable) for variable in recording.computed)
+        linked = (self._computed.get(v) for v in [*self._constants, *recording.constants])
+        for variable in linked:
+            if variable is not None and variable.parent is not None:
+                raise GraphError(
+                    f"Step '{step.name}': one step computes {described(variable.parent)}, and "
+                    "another reads an unlinked copy of it, which XLA would not keep up to date. "
+                    "Assign it to a scope.buffer and read that, or use detach(h) to compute it "
+                    "again."
+                )
+        self._constants.update(recording.constants)
+
+    def _with_own_stream(self, step: Step, program: Program) -> Program:
+        """Steps of one name get different random numbers, in the order of their compiling."""
+        if not program.draws():
+            return program
+        earlier = self._drawing.setdefault(step.name, [])
+        if not any(reference() is step for reference in earlier):
+            earlier.append(weakref.ref(step))
+        position = [reference() is step for reference in earlier].index(True)
+        if position == 0:
+            return program
+        stream = f"{step.name} #{position + 1}"
+        update = program.update
+        if update is not None:
+            inner = tuple(replace(p, stream=f"{stream}/optimizer") for p in update.programs)
+            update = replace(update, programs=inner)
+        return replace(program, stream=stream, update=update)
+
+    def _add_training_state(self, step: Step, program: Program) -> None:
+        update = program.update
+        if update is None or step.solver is None:
+            return
+        if self._solvers.setdefault(update.scope, step.solver) is not step.solver:
+            raise GraphError(f"{step.solver.scope} has two solvers. Let its steps share one.")
+        self.training[step.name] = program
+        self.state.create(program.health, np.zeros(len(Health._fields), np.int32))
+        self.state.create(update.counts, np.zeros(len(update.parameters), np.int32))
+        if program.loss_scale:
+            self.state.create(program.loss_scale, np.array([_FIRST_LOSS_SCALE, 0], np.float32))
+        for parameter in update.parameters:
+            for slot, first in initial_slots(step.solver, self.state.shapes[parameter]).items():
+                self.state.create(slot_name(slot, parameter), first)
+
+
+def _warn_of_own_seeds(program: Program) -> None:
+    seeded = [node for node in program.nodes if "seed" in node.args]
+    if seeded:
+        warn(
+            f"Step '{program.name}': {seeded[0]} has its own seed, so on the nnabla engine it "
+            "starts again when a run resumes. Remove it: the engine seeds every draw."
+        )
+
+
+class CurrentRunner:
+    """Runs steps, and compiles them again if the user has changed what was captured.
+
+    That is the contents of a constant, which is state from then on, or a leaf's need_grad.
+    """
+
+    def __init__(self, compiler: Compiler, steps: Sequence[Step], repeat: int) -> None:
+        self.programs: list[Program] = []
+        self._compiler = compiler
+        self._state = compiler.state
+        self._steps = steps
+        self._repeat = repeat
+        self._compile()
+
+    def __call__(self, first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
+        with self._state.lock:
+            if self._state.follows_variables and self._is_out_of_date():
+                self._compile()
+            return self._runner(first, inputs, rates)
+
+    def _compile(self) -> None:
+        self._runner, recordings = self._compiler.compile(self._steps, self._repeat)
+        self.programs[:] = [recording.program for recording in recordings]
+        self._constants = [
+            Watched(variable, recording.program.constants[number])
+            for recording in recordings
+            for variable, number in recording.constants.items()
+        ]
+        self._leaves = [v for r in recordings if r.program.update for v in r.leaves]
+        self._flags = [variable.need_grad for variable in self._leaves]
+
+    def _is_out_of_date(self) -> bool:
+        changed = [c.variable for c in self._constants if c.new_contents() is not None]
+        for variable in changed:
+            self._state.adopt_unscoped(variable)
+        return bool(changed) or self._flags != [variable.need_grad for variable in self._leaves]

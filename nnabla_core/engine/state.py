@@ -1,0 +1,142 @@
+"""An engine's state: named arrays in a backend, kept equal to the user's nnabla variables."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import nnabla as nn
+import numpy as np
+
+from nnabla_core.engine.arrays import write_array
+from nnabla_core.engine.backend import Backend, Runner
+from nnabla_core.engine.journal import Journal
+from nnabla_core.engine.program import Program, Shape
+from nnabla_core.engine.watched import Watched
+from nnabla_core.errors import GraphError
+
+
+class State:
+    """Every read and change of a backend's state goes through here."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.lock = threading.RLock()
+        self.names: dict[nn.Variable, str] = {}
+        self.shapes: dict[str, Shape] = {}
+        """Of all that belongs in a checkpoint."""
+        self.unscoped: list[str] = []
+        """State whose variable is in no scope."""
+        self.follows_variables = True
+        self._watched: dict[str, Watched] = {}
+        self._journal = Journal()
+
+    def adopt(self, name: str, variable: nn.Variable) -> None:
+        """Take a scope's variable as state."""
+        self.shapes[name] = variable.shape
+        self._adopt(name, variable, watch=self.follows_variables)
+
+    def adopt_unscoped(self, variable: nn.Variable) -> None:
+        """Take as state a variable that is in no scope, but changes."""
+        if variable not in self.names:
+            name = f"unscoped:{len(self.unscoped)}"
+            self.unscoped.append(name)
+            self._adopt(name, variable, watch=True)
+
+    def create(self, name: str, first: np.ndarray) -> None:
+        """Add state that has no variable, unless it exists."""
+        if name not in self.shapes:
+            self.shapes[name] = first.shape
+            self.write(name, first)
+        elif self.shapes[name] != first.shape:
+            raise GraphError(
+                f"'{name}' changed: build all of a solver's networks and set their need_grad, "
+                "then compile."
+            )
+
+    def stop_following_variables(self) -> None:
+        """From now on, leave the scopes' variables as they are, and ignore changes to them."""
+        self._take_users_changes(list(self._watched))
+        self._watched = {name: w for name, w in self._watched.items() if name in self.unscoped}
+        self.follows_variables = False
+
+    def refresh(self, variables: Iterable[nn.Variable]) -> None:
+        """Make sure that these variables hold the state, even if they are not followed."""
+        if self.backend.copies_variables and not self.follows_variables:
+            for variable in variables:
+                if variable in self.names:
+                    write_array(variable, self.read(self.names[variable]))
+
+    def read(self, name: str) -> np.ndarray:
+        """A copy of one piece of state."""
+        with self.lock:
+            self._take_users_changes([name])
+            return self.backend.read(name)
+
+    def write(self, name: str, value: np.ndarray) -> None:
+        """Set one piece of state."""
+        with self.lock:
+            self._write(name, value)
+            if name in self._watched:
+                self._watched[name].write(value)
+
+    def connected(self, runner: Runner, programs: Sequence[Program]) -> Runner:
+        """The runner, made to see the user's variables and to show its results in them."""
+        written = {name for program in programs for name in program.written()}
+        used = {name for program in programs for name in program.state}
+        watched = sorted(used & self._watched.keys())
+        shown = sorted(written & self._watched.keys())
+
+        def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
+            self._take_users_changes(watched)
+            if written:
+                size = sum(array.nbytes for array in inputs.values())
+                self._journal.note(partial(runner, first, inputs, rates), size)
+            outputs = runner(first, inputs, rates)
+            self._show(shown)
+            return outputs
+
+        return run
+
+    def mark(self, may_repeat_steps: bool) -> None:
+        """Make this the moment that `roll_back` returns to."""
+        self._take_users_changes(self._watched)
+        # Where the variables themselves are the state, a user's change to one leaves no record.
+        misses_changes = self.follows_variables and not self.backend.copies_variables
+        if may_repeat_steps and (misses_changes or self._journal.wants_copy()):
+            self.backend.wait()
+            names = [*self.shapes, *self.unscoped]
+            self._journal.start_again(partial(self.backend.snapshot, names))
+        self._journal.mark(assume_changes=misses_changes)
+
+    def roll_back(self) -> bool:
+        """Return to the mark, and say whether that was possible."""
+        if not self._journal.roll_back():
+            return False
+        self._show(self._watched)
+        return True
+
+    def _adopt(self, name: str, variable: nn.Variable, watch: bool) -> None:
+        self.names[variable] = name
+        self.backend.adopt(name, variable)
+        self._journal.ask_for_copy()
+        if watch and self.backend.copies_variables:
+            self._watched[name] = Watched(variable)
+
+    def _write(self, name: str, value: np.ndarray) -> None:
+        change = partial(self.backend.write, name, value.copy())
+        self._journal.note(change, value.nbytes)
+        change()
+
+    def _take_users_changes(self, names: Iterable[str]) -> None:
+        for name in names:
+            contents = self._watched[name].new_contents() if name in self._watched else None
+            if contents is not None:
+                self._write(name, contents)
+
+    def _show(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._watched:
+                self._watched[name].write(self.backend.read(name))

@@ -1,0 +1,59 @@
+"""Adam: Kingma and Ba (2015), in the form that ends their section 2, which is nnabla's."""
+
+from __future__ import annotations
+
+import math
+from typing import ClassVar
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+
+from nnabla_core.config import Decay, NonNegative, VariantConfig
+from nnabla_core.optimizers.optimizer import Optimizer, State
+
+
+class AdamOptimizer(Optimizer):
+    """Adam: w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * mean / (sqrt(var) + eps)."""
+
+    class Config(VariantConfig):
+        """Adam's settings."""
+
+        beta1: Decay = 0.9
+        """Decay of the mean gradient."""
+        beta2: Decay = 0.999
+        """Decay of the mean squared gradient."""
+        eps: NonNegative = 1e-8
+        """Added to the root of the mean squared gradient."""
+
+    config: Config
+    decays: ClassVar[tuple[str, ...]] = ("beta1", "beta2")
+
+    def initial_state(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """The two moments of the gradient."""
+        return {"mean": np.zeros(shape), "var": np.zeros(shape)}
+
+    def update(
+        self,
+        parameter: nn.Variable,
+        gradient: nn.Variable,
+        state: State,
+        rate: nn.Variable,
+        count: nn.Variable,
+    ) -> tuple[nn.Variable, State]:
+        """One Adam update, with the bias correction folded into the rate."""
+        beta1 = self.config.beta1
+        beta2 = self.config.beta2
+        mean = beta1 * state["mean"] + (1 - beta1) * gradient
+        var = beta2 * state["var"] + (1 - beta2) * gradient * gradient
+        correction = _total_weight(beta2, count) ** 0.5 / _total_weight(beta1, count)
+        move = (rate * correction) * mean / (var**0.5 + self.config.eps)
+        return parameter - move, {"mean": mean, "var": var}
+
+
+def _total_weight(beta: float, count: nn.Variable) -> nn.Variable | float:
+    """1 - beta^count. Written with tanh, it keeps its digits when beta is near 1."""
+    if beta == 0:
+        return 1.0
+    half = F.tanh(count * (-math.log(beta) / 2))
+    return 2 * half / (half + 1)
