@@ -32,6 +32,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.run.fit import fit
     from nnabla_core.run.results import Table
     from nnabla_core.run.task import Evaluation, Task
+    from nnabla_core.run.trained import Run, Trained
 
 __all__ = [
     "Adam",
@@ -46,6 +47,7 @@ __all__ = [
     "ImageSet",
     "Momentum",
     "Prefetcher",
+    "Run",
     "RunConfig",
     "RunError",
     "SavedProgram",
@@ -53,6 +55,7 @@ __all__ = [
     "Step",
     "Table",
     "Task",
+    "Trained",
     "UserError",
     "accelerate",
     "aligned",

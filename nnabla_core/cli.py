@@ -18,6 +18,7 @@ from nnabla_core.engine.cluster import abandon_others
 from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.memory import keep_freed_memory
 from nnabla_core.outputs import note_input, note_settings, recording_inputs
+from nnabla_core.progress import complain
 
 _HELP = ("-h", "--help")
 _TRUST = "trust="
@@ -86,10 +87,10 @@ def exit_status(work: Callable[[], Any]) -> int:
             return _fail("There is not enough memory. Lower the batch size or the model's size.", 1)
         return _fail(str(error), 1)
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        complain(str(stop))
         return 128 + stop.signal_number
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        complain("Interrupted.")
         abandon_others(130)
         return 130
     return 0
@@ -126,7 +127,7 @@ def _split(command: Command, arguments: list[str]) -> tuple[str | None, list[str
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    complain(f"error: {message}")
     abandon_others(status)
     return status
 

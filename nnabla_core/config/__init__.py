@@ -2,6 +2,7 @@
 
 from nnabla_core.config.base import flattened
 from nnabla_core.config.building import from_arguments
+from nnabla_core.config.comparison import differences
 from nnabla_core.config.experiment import BatchConfig, EngineConfig
 from nnabla_core.config.importing import import_user_module
 from nnabla_core.config.loading import dump_config
@@ -13,6 +14,7 @@ from nnabla_core.config.types import (
     FullPath,
     Natural,
     NonNegative,
+    OnResume,
     Positive,
     Seed,
     Tunable,
@@ -30,12 +32,14 @@ __all__ = [
     "FullPath",
     "Natural",
     "NonNegative",
+    "OnResume",
     "Positive",
     "Registry",
     "Seed",
     "Tunable",
     "Variant",
     "VariantConfig",
+    "differences",
     "dump_config",
     "flattened",
     "from_arguments",

@@ -1,5 +1,6 @@
 """The training loop, and access to what it writes in a run's folder."""
 
+from nnabla_core.config.loading import Overrides
 from nnabla_core.run.averaging import EmaConfig, WeightAverage
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
 from nnabla_core.run.comparison import write_comparison
@@ -9,11 +10,14 @@ from nnabla_core.run.inference import Inference, row_batches
 from nnabla_core.run.report import publish_tables
 from nnabla_core.run.signals import STOP_SIGNALS
 from nnabla_core.run.stored import sliceable, under
+from nnabla_core.run.trained import ConfigSource, train_model
 
 __all__ = [
     "STOP_SIGNALS",
+    "ConfigSource",
     "EmaConfig",
     "Inference",
+    "Overrides",
     "WeightAverage",
     "begun_run",
     "checkpoint_path",
@@ -24,6 +28,7 @@ __all__ = [
     "read_records",
     "row_batches",
     "sliceable",
+    "train_model",
     "under",
     "write_comparison",
 ]
