@@ -18,6 +18,7 @@ from nnabla_core.pictures import (
     to_unit_range,
 )
 from nnabla_core.progress import progress, say, warn
+from nnabla_core.to_onnx.saving import save_onnx
 
 __all__ = [
     "CacheInfo",
@@ -42,6 +43,7 @@ __all__ = [
     "rendered",
     "save_arrays",
     "save_nnp",
+    "save_onnx",
     "save_picture",
     "save_samples",
     "say",

@@ -1,0 +1,1 @@
+"""Write a captured graph as an ONNX file with a free batch axis."""
