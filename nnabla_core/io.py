@@ -17,8 +17,9 @@ from nnabla_core.pictures import (
     to_pixels,
     to_unit_range,
 )
-from nnabla_core.progress import progress, say, warn
+from nnabla_core.progress import progress, say, waiting, warn
 from nnabla_core.to_onnx.saving import save_onnx
+from nnabla_core.video import check_video
 
 __all__ = [
     "CacheInfo",
@@ -29,6 +30,7 @@ __all__ = [
     "atomically",
     "cache_limit",
     "check_output",
+    "check_video",
     "check_writable",
     "clear_caches",
     "convert_images",
@@ -49,6 +51,7 @@ __all__ = [
     "say",
     "to_pixels",
     "to_unit_range",
+    "waiting",
     "warn",
     "write_text",
 ]

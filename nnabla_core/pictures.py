@@ -15,6 +15,7 @@ from nnabla_core.errors import UserError
 from nnabla_core.files import atomically, save_arrays
 from nnabla_core.outputs import check_output, check_replaceable
 from nnabla_core.progress import progress, say
+from nnabla_core.video import write_mp4
 
 Picture = np.ndarray
 """uint8, (H, W, C) with 1, 3 or 4 channels."""
@@ -40,6 +41,14 @@ class ImageList(list):
         with io.BytesIO() as file:
             shown.save(file, "png")
             return file.getvalue()
+
+
+def on_white(pixels: np.ndarray) -> np.ndarray:
+    """uint8 pixels (..., C) without transparency: four channels are laid on white."""
+    if pixels.shape[-1] != 4:
+        return pixels
+    opacity = pixels[..., 3:] / np.float32(255)
+    return np.rint(pixels[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8)
 
 
 def convert_images(images: np.ndarray, output: ImageFormat) -> Any:
@@ -91,10 +100,12 @@ def _as_image(picture: Picture) -> Image.Image:
 def save_picture(
     picture: np.ndarray, path: Path, frames_per_second: float = 20, protect: bool = True
 ) -> None:
-    """Write (H, W, C) as a PNG, or (frames, H, W, C) as a GIF, as `atomically` does."""
+    """Write (H, W, C) as a PNG, or (frames, H, W, C) as a GIF, or as an MP4 if `path` says so."""
     with atomically(path, protect) as partial:
         if picture.ndim == 3:
             _as_image(picture).save(partial, "png")
+        elif path.suffix.lower() == ".mp4":
+            write_mp4(on_white(picture), partial, frames_per_second)
         else:
             first, *rest = map(_as_image, picture)
             pause = 1000 / frames_per_second

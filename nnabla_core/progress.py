@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from html import escape
 from typing import Any, Callable, TypeVar
@@ -16,6 +17,9 @@ from tqdm import tqdm
 _T = TypeVar("_T")
 _SILENT = ContextVar("silent", default=False)
 _LINE = "{desc}: {n}/{total} ({percentage:.0f}%), {rate_fmt}, {remaining} left{postfix}"
+_FIRST_SILENCE = 5.0  # seconds
+_LATER_SILENCE = 30.0
+_output_count = 0  # of lines and bar updates, so that `waiting` speaks only when nothing else does
 
 
 @contextmanager
@@ -45,7 +49,36 @@ def complain(message: str) -> None:
     _print(message, sys.stderr)
 
 
+@contextmanager
+def waiting(label: str) -> Iterator[None]:
+    """Name the work inside if it prints nothing for 5 seconds, and after that for each 30."""
+    began = time.monotonic()
+    finished = threading.Event()
+
+    def watch() -> None:
+        seen = _output_count
+        patience = _FIRST_SILENCE
+        while not finished.wait(patience):
+            if _output_count == seen:
+                complain(f"{label}: {time.monotonic() - began:.0f} s so far")
+            seen = _output_count
+            patience = _LATER_SILENCE
+
+    if not _SILENT.get():
+        threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+
+
+def _count_output() -> None:
+    global _output_count
+    _output_count += 1
+
+
 def _print(message: str, stream: Any) -> None:
+    _count_output()
     try:
         tqdm.write(message, file=stream)
         stream.flush()
@@ -68,10 +101,9 @@ def progress(
     if _SILENT.get():
         yield from items
         return
-    display = _NotebookBar() if _is_notebook() else _Bar() if sys.stderr.isatty() else _Lines()
     began = 0.0
     next_update = 0.0
-    try:
+    with closing(_display()) as display, waiting(label):
         for done, item in enumerate(items, start + 1):
             yield item
             now = time.monotonic()
@@ -81,9 +113,14 @@ def progress(
             elif now >= next_update:
                 meter = {"n": done, "total": total, "elapsed": now - began, "initial": start + 1}
                 display.show({**meter, "prefix": label, "postfix": status()})
+                _count_output()
                 next_update = now + display.interval
-    finally:
-        display.close()
+
+
+def _display() -> _Lines:
+    if _is_notebook():
+        return _NotebookBar()
+    return _Bar() if sys.stderr.isatty() else _Lines()
 
 
 class _Lines:

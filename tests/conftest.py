@@ -8,6 +8,7 @@ import nnabla as nn
 import pytest
 
 from nnabla_core.engine.xla import backend
+from tests.support import quick_runs
 
 # Most tests run a few steps, and would spend their time in LLVM's optimiser. These keep it on.
 OPTIMISED = ("nnabla_core/engine/", "nnabla_core/features/", "test_exchange.py")
@@ -18,6 +19,12 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NNABLA_LAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def runs_are_quick():
+    with quick_runs():
         yield
 
 

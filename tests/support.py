@@ -12,6 +12,7 @@ import nnabla.functions as F
 import numpy as np
 
 from nnabla_core import constant, open_checkpoint
+from nnabla_core.run.charts import plot_run
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -47,10 +48,21 @@ def handling(number, handler):
 
 
 @contextmanager
-def without_charts():
-    """Reports written inside have an empty chart. Drawing one is most of a tiny run's time."""
-    with mock.patch("nnabla_core.run.report.plot_run", lambda *_: b""):
+def quick_runs():
+    """Runs inside draw no chart and never wait for the disk, which is most of a tiny run's time.
+
+    Every test has this, in its own process.
+    """
+    with (
+        mock.patch("nnabla_core.run.report.plot_run", lambda *_: b""),
+        mock.patch("os.fsync", lambda _: None),
+    ):
         yield
+
+
+def with_charts():
+    """Reports written inside have their chart after all."""
+    return mock.patch("nnabla_core.run.report.plot_run", plot_run)
 
 
 @contextmanager

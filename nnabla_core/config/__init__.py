@@ -6,6 +6,7 @@ from nnabla_core.config.comparison import differences
 from nnabla_core.config.experiment import BatchConfig, EngineConfig
 from nnabla_core.config.importing import import_user_module
 from nnabla_core.config.loading import dump_config
+from nnabla_core.config.seed_lists import Seeds
 from nnabla_core.config.types import (
     Count,
     Decay,
@@ -36,6 +37,7 @@ __all__ = [
     "Positive",
     "Registry",
     "Seed",
+    "Seeds",
     "Tunable",
     "Variant",
     "VariantConfig",

@@ -79,7 +79,6 @@ class Experiment(Config):
     stage: ClassVar[str] = ""
     """Which of `stages` this experiment is."""
     free_on_resume: ClassVar[tuple[str, ...]] = (
-        *(f"run.{key}" for key in RunConfig.model_fields if key not in ("seed", "precision")),
         "data.path",  # a run's facts hold the images' fingerprint, so they may move
         "data.skip_unreadable",
         "eval",

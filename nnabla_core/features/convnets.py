@@ -25,7 +25,8 @@ def resnet_maps(weights: Weights, x: nn.Variable) -> list[nn.Variable]:
 
 def _basic_block(weights: Weights, name: str, x: nn.Variable) -> nn.Variable:
     shrinks = f"{name}.downsample.0.weight" in weights
-    h = F.relu(weights.convolution(f"{name}.conv1", x, 1 + shrinks, norm=f"{name}.bn1"))
+    stride = 2 if shrinks else 1
+    h = F.relu(weights.convolution(f"{name}.conv1", x, stride, norm=f"{name}.bn1"))
     h = weights.convolution(f"{name}.conv2", h, norm=f"{name}.bn2")
     if shrinks:
         x = weights.convolution(f"{name}.downsample.0", x, 2, norm=f"{name}.downsample.1")

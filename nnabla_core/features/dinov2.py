@@ -48,7 +48,8 @@ def _positions(stored: np.ndarray, side: int) -> np.ndarray:
     old = math.isqrt(len(stored) - 1)
     source = (np.arange(side) + 0.5) * old / side - 0.5
     taps = np.floor(source)[:, None] + np.arange(-1, 3)
-    d, a = np.abs(source[:, None] - taps), -0.75
+    d = np.abs(source[:, None] - taps)
+    a = -0.75  # the parameter of Keys' cubic kernel
     cubic = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
     matrix = np.einsum("nt,nto->no", cubic, np.eye(old)[taps.clip(0, old - 1).astype(int)])
     grid = stored[1:].reshape(old, old, -1)

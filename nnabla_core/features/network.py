@@ -27,13 +27,15 @@ _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 class FeatureNetwork:
-    """`model` is a Hugging Face name, or a folder with config.json and model.safetensors.
+    """A pretrained image network, with its weights in `scope`.
 
+    `model` is a Hugging Face name, or a folder with config.json and model.safetensors.
     Images are (N, 1 or 3 or 4, H, W) in [-1, 1], and are resized to `size` in the graph.
     """
 
     def __init__(self, model: str, size: int, scope: Scope) -> None:
-        self.model, self.size = model, size
+        self.model = model
+        self.size = size
         self.config = read_json(model_file(model, "config.json"))
         self.family = self.config.get("model_type") or self.config.get("architecture")
         self._check()
@@ -48,6 +50,7 @@ class FeatureNetwork:
         return F.mean(self.maps(image)[-1], axis=(2, 3))
 
     def maps(self, image: nn.Variable) -> list[nn.Variable]:
+        """A convolutional network's activations at each size, largest first."""
         if self.family not in _CONVNETS:
             raise UserError(f"A perceptual distance needs a ResNet or a VGG, not {self.model}.")
         return _CONVNETS[self.family](self.weights, self._prepared(image))
@@ -63,7 +66,8 @@ class FeatureNetwork:
             matrix = constant(_resize_matrix(image.shape[3], self.size))
             image = F.transpose(F.affine(image, matrix, base_axis=3), (0, 1, 3, 2))
         statistics: dict[str, Any] = {**_IMAGENET, **self.config.get("pretrained_cfg", {})}
-        mean, std = (constant(np.reshape(statistics[key], (1, 3, 1, 1))) for key in _IMAGENET)
+        mean = constant(np.reshape(statistics["mean"], (1, 3, 1, 1)))
+        std = constant(np.reshape(statistics["std"], (1, 3, 1, 1)))
         return ((image + 1) / 2 - mean) / std
 
     def _check(self) -> None:
@@ -83,7 +87,7 @@ class FeatureNetwork:
 
 
 def perceptual_distance(first: list[nn.Variable], second: list[nn.Variable]) -> nn.Variable:
-    """(N,) from two images' `directions`. This is LPIPS without its learned channel weights."""
+    """LPIPS without its learned channel weights, (N,), between two batches' `directions`."""
     return F.add_n(*(mean_per_example((a - b) ** 2) * a.shape[1] for a, b in zip(first, second)))
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import linalg
 
 NEIGHBOURS = 3
 _ROWS = 1024  # pairwise tables are made this many rows at a time
 
 
 def compare(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
-    real, fake = real.astype(np.float64), fake.astype(np.float64)
+    """Every score of `fake` against `real`, by name."""
+    real = real.astype(np.float64)
+    fake = fake.astype(np.float64)
     return {
         "frechet": frechet_distance(real, fake),
         "kernel": kernel_distance(real, fake),
@@ -23,11 +24,12 @@ def compare(real: np.ndarray, fake: np.ndarray) -> dict[str, float]:
 
 
 def frechet_distance(x: np.ndarray, y: np.ndarray) -> float:
-    """Between the Gaussians fitted to each set (Heusel et al. 2017)."""
+    """The squared Fréchet distance between Gaussians fitted to each set (Heusel et al. 2017)."""
     # With covariances AᵀA and BᵀB, the trace of the root of their product is the nuclear
     # norm of ABᵀ. That holds with fewer samples than features too.
-    a, b = (linalg.qr((s - s.mean(0)) / np.sqrt(len(s) - 1), mode="economic")[1] for s in (x, y))
-    spread = (a**2).sum() + (b**2).sum() - 2 * linalg.svdvals(a @ b.T).sum()
+    a = _covariance_root(x)
+    b = _covariance_root(y)
+    spread = (a**2).sum() + (b**2).sum() - 2 * np.linalg.norm(a @ b.T, "nuc")
     return float(((x.mean(0) - y.mean(0)) ** 2).sum() + spread)
 
 
@@ -53,6 +55,10 @@ def coverage(x: np.ndarray, by: np.ndarray) -> float:
 def diversity(x: np.ndarray) -> float:
     """The mean distance between two different members."""
     return float(sum(d.sum() for d in _distances(x, x)) / (len(x) * (len(x) - 1)))
+
+
+def _covariance_root(x: np.ndarray) -> np.ndarray:
+    return np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r")
 
 
 def _blocks(x: np.ndarray) -> list[np.ndarray]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import convolve1d
 
 from nnabla_core.seeds import random_stream
 
@@ -33,21 +32,26 @@ def sliced_wasserstein(real: list[np.ndarray], fake: list[np.ndarray]) -> float:
         directions = random_stream(0, "swd directions").normal(size=(_DIRECTIONS, ours[0].size))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         spread = np.maximum(ours.std((0, 2, 3), keepdims=True), 1e-2)  # alpha may be constant
-        first, second = (
-            np.sort(directions.astype(np.float32) @ (x / spread).reshape(len(x), -1).T)
-            for x in (ours, theirs)
-        )
+        first = _sorted_projections(ours / spread, directions)
+        second = _sorted_projections(theirs / spread, directions)
         distances.append(np.abs(first - second).mean())
     return 1000 * float(np.mean(distances))
 
 
+def _sorted_projections(patches: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    return np.sort(directions.astype(np.float32) @ patches.reshape(len(patches), -1).T)
+
+
 def _smooth(images: np.ndarray) -> np.ndarray:
+    from scipy.ndimage import convolve1d  # slow to import, and small images need none
+
     taps = np.array([1, 4, 6, 4, 1]) / 16
     return convolve1d(convolve1d(images, taps, 2, mode="mirror"), taps, 3, mode="mirror")
 
 
 def _pyramid(images: np.ndarray) -> list[np.ndarray]:
-    levels, images = [], np.asarray(images, np.float32)
+    levels = []
+    images = np.asarray(images, np.float32)
     while min(images.shape[2:]) >= 2 * _SMALLEST_LEVEL:
         smaller = _smooth(images)[:, :, ::2, ::2]
         spread = np.zeros_like(images)
@@ -61,5 +65,6 @@ def _patches(images: np.ndarray, random: np.random.Generator) -> np.ndarray:
     side = min(_PATCH, *images.shape[2:])
     windows = sliding_window_view(sliding_window_view(images, side, 2), side, 3)
     owners = np.arange(len(images)).repeat(_PATCHES_PER_IMAGE)
-    rows, columns = (random.integers(n, size=len(owners)) for n in windows.shape[2:4])
+    rows = random.integers(windows.shape[2], size=len(owners))
+    columns = random.integers(windows.shape[3], size=len(owners))
     return windows[owners, :, rows, columns]

@@ -94,7 +94,8 @@ def _prepare(
     engine = Engine(run.engine, run.device, run.seed, run.precision, cluster)
     say(f"Engine: {engine.description}. Run: {folder_of(config)}")
     say("Preparing the steps. A new model may take a minute or two.")
-    task = make_task(config, engine)
+    with engine.building():
+        task = make_task(config, engine)
     if not isinstance(getattr(task, "engine", None), Engine):
         raise UserError(
             f"The task {type(task).__name__} has no engine. Its constructor is given the settings "

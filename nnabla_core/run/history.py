@@ -1,22 +1,15 @@
-"""metrics.jsonl, the TensorBoard events, and a bounded copy of the curves for the report."""
+"""metrics.jsonl, and a bounded copy of the curves for the report."""
 
 from __future__ import annotations
 
 import json
 import math
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import image, scalar
-
 from nnabla_core.files import atomically
-from nnabla_core.pictures import Picture
 
 _MOST_POINTS = 1000
 
@@ -88,10 +81,6 @@ class History:
         self.last_seconds = 0.0
         self._path = folder / "metrics.jsonl"
         self._rewind(step)
-        (folder / "tensorboard").mkdir(exist_ok=True)
-        number = len(list((folder / "tensorboard").iterdir()))  # two starts in one second differ
-        self._events = EventsWriter(str(folder / "tensorboard" / "events"), f".{number}")
-        self._write_event(step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def extend_curves(self, step: int, values: Mapping[str, float]) -> None:
         """Add the values to the curves in memory."""
@@ -100,26 +89,11 @@ class History:
             self.curves.setdefault(name, Curve()).add(step, point)
 
     def write(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
-        """Add the values to metrics.jsonl and to TensorBoard's file."""
+        """Add the values to metrics.jsonl."""
         finite = {name: v if math.isfinite(v) else None for name, v in values.items()}
         record = {"step": step, "seconds": round(seconds, 3), **finite}
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
-        for name, value in values.items():
-            self._write_event(step, summary=scalar(name, value))
-        self._events.flush()
-
-    def write_picture(self, step: int, name: str, picture: Picture) -> None:
-        """Add a picture to TensorBoard's file."""
-        self._write_event(step, summary=image(name, picture, dataformats="HWC"))
-
-    def close(self) -> None:
-        """Close TensorBoard's file."""
-        with suppress(OSError):  # a full disk, which the write that met it has reported
-            self._events.close()
-
-    def _write_event(self, step: int, **content: object) -> None:
-        self._events.write_event(Event(step=step, wall_time=time.time(), **content))
 
     def _rewind(self, step: int) -> None:
         is_clean = True

@@ -43,6 +43,8 @@ class Records:
     """The writer of a run's folder. Only process 0 has one."""
 
     def __init__(self, folder: Path, config: Experiment, task: Task, start: Start) -> None:
+        from nnabla_core.run.events import EventFile  # slow to import, and only training needs it
+
         self._folder = folder
         self._config = config
         self._task = task
@@ -53,6 +55,7 @@ class Records:
 
         set_aside_damaged(folder, start.step)
         self._history = History(folder, start.step)
+        self._events = EventFile(folder / "tensorboard", start.step)
         for path, _, step in sample_files(folder):
             if step in self._history.dropped_steps:
                 path.unlink()
@@ -95,6 +98,7 @@ class Records:
         if evaluation is not None:
             self._report(step, evaluation)
         self._history.write(step, self.seconds, values)
+        self._events.write_metrics(step, values)
         self._logged_step = step
         self._logged_seconds = self.seconds
 
@@ -116,7 +120,7 @@ class Records:
 
     def close(self) -> None:
         """Close the files that are still open."""
-        self._history.close()
+        self._events.close()
 
     def _report(self, step: int, evaluation: Evaluation) -> None:
         engine = self._task.engine
@@ -143,7 +147,7 @@ class Records:
             path = self._folder / "samples" / f"{name}-{step:08d}.{suffix}"
             save_picture(picture, path, protect=False)
             if suffix == "png":
-                self._history.write_picture(step, name, picture)
+                self._events.write_picture(step, name, picture)
         scores = {name: float(value) for name, value in evaluation.scores.items()}
         if scores:
             say(f"Step {step}: " + ", ".join(f"{name} {readable(v)}" for name, v in scores.items()))

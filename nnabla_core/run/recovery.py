@@ -20,7 +20,7 @@ class RestorePoint:
 
     def mark(self) -> None:
         """Call this before each iteration."""
-        getattr(self._task.engine, "mark", int)()
+        self._task.engine.mark()
         if self._is_copying:
             saved = {name: np.asarray(value) for name, value in self._task.save().items()}
             self._is_copying = sum(array.nbytes for array in saved.values()) <= _MOST_BYTES
@@ -30,6 +30,6 @@ class RestorePoint:
         """Return the engine to the mark, and give the task's own state then. None if it cannot."""
         if self._rolls_back_itself:
             return self._task.save() if self._task.roll_back() else None
-        if self._saved is None or not getattr(self._task.engine, "roll_back", bool)():
+        if self._saved is None or not self._task.engine.roll_back():
             return None
         return self._saved

@@ -3,6 +3,7 @@
 import io
 import itertools
 import sys
+import threading
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,7 +12,7 @@ import pytest
 from PIL import Image
 
 from nnabla_core import UserError
-from nnabla_core.io import convert_images, progress
+from nnabla_core.io import convert_images, progress, waiting
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -32,9 +33,22 @@ def test_images_come_back_as_pixels_or_as_pil(channels):
 @pytest.fixture
 def work(monkeypatch):
     """Three items, 20 seconds apart."""
-    clock = SimpleNamespace(monotonic=itertools.count(0, 20).__next__)
+    clock = SimpleNamespace(monotonic=itertools.count(-20, 20).__next__)
     monkeypatch.setattr(sys.modules["nnabla_core.progress"], "time", clock)
     return lambda: "".join(progress("abc", "Training", 10, start=2, status=lambda: "<score> 7"))
+
+
+def test_a_silent_wait_is_named_and_a_short_one_is_not(monkeypatch):
+    said = []
+    heard = threading.Event()
+    module = sys.modules["nnabla_core.progress"]
+    monkeypatch.setattr(module, "complain", lambda line: (said.append(line), heard.set()))
+    with waiting("Quick"):
+        pass
+    monkeypatch.setattr(module, "_FIRST_SILENCE", 0.01)
+    for _ in progress([1], "Compiling", 1):
+        assert heard.wait(30)
+    assert len(said) == 1 and said[0].startswith("Compiling: ")
 
 
 def test_a_log_gets_plain_lines(work, capsys):
