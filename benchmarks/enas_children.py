@@ -17,30 +17,27 @@ from nnabla_core import Command, Engine, Scope, constant, run_command
 import nnabla.solvers as S
 import numpy as np
 
-from enas import SearchConfig, recipe
-from enas.architectures import Macro
-from enas.networks import layers, macro, micro
+from enas import SearchConfig, training
+from enas.networks import layers
 from enas.searching import SearchTask
-from enas.spaces import random_decisions
 from enas.splits import open_splits
 
-ROUNDS, CHILDREN = 3, 8
+ROUNDS = 3
+CHILDREN = 8
 
 
 def direct(task: SearchTask) -> Callable[[list[int]], None]:
     """Build each child's own graph, and let nnabla run it. Only the chosen operations run."""
-    solver, batch = S.Momentum(0.01), task.batches(0)
-    mode, model = layers.Mode(constant(0)), task.config.model
+    solver = S.Momentum(0.01)
+    batch = task.batches(0)
+    mode = layers.Mode(constant(0))
 
     def train(decisions: list[int]) -> None:
-        child, image = task.space.decode(decisions), constant(batch["image"])
+        child = task.space.decode(decisions)
         with Scope("child") as scope:  # fresh weights take as long as shared ones
-            if isinstance(child, Macro):
-                maps = macro.standalone(image, child, model, mode)
-            else:
-                maps = micro.standalone(image, child, model, mode)
+            maps = child.network(constant(batch["image"]), task.config.model, mode)
             logits = layers.classify(maps[-1], len(task.splits.classes))
-        loss = recipe.cross_entropy(logits, constant(batch["label"]))
+        loss = training.cross_entropy(logits, constant(batch["label"]))
         solver.set_parameters(scope.parameters(), reset=True, retain_state=False)
         solver.zero_grad()
         loss.forward(clear_no_need_grad=True)
@@ -51,9 +48,11 @@ def direct(task: SearchTask) -> Callable[[list[int]], None]:
 
 
 def compare(config: SearchConfig) -> None:
+    """Time both ways in turns, on the same children, and print the medians."""
     splits = open_splits(config.data, config.split)
-    task = SearchTask(splits, recipe.resolved(config, splits), Engine("xla", "cpu"))
-    batch, random = task.batches(0), np.random.default_rng(0)
+    task = SearchTask(splits, training.completed(config, splits), Engine("xla", "cpu"))
+    batch = task.batches(0)
+    random = np.random.default_rng(0)
 
     def one_graph(decisions: list[int]) -> None:
         task.train_child(0, decisions=decisions, **batch)
@@ -62,7 +61,7 @@ def compare(config: SearchConfig) -> None:
     ways = {"one graph, on XLA": one_graph, "each child directly, on nnabla": direct(task)}
     times: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(ROUNDS):
-        children = [random_decisions(task.space, random) for _ in range(CHILDREN)]
+        children = [task.space.random_decisions(random) for _ in range(CHILDREN)]
         for name, train in ways.items():
             for child in children:
                 began = time.perf_counter()

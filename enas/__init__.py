@@ -4,9 +4,26 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 # isort: split
 
-from enas.classifier import Classifier, load
+from enas.commands import retrain, search
 from enas.config import RetrainConfig, SearchConfig
-from enas.retraining import retrain
-from enas.searching import search
+from enas.model import Classifier, load
+from enas.networks.layers import Mode, NetworkConfig, shared_norm
+from enas.networks.rollout import Rollout
+from enas.searchers.searcher import Searcher
+from enas.spaces.space import Architecture, Space
 
-__all__ = ["Classifier", "RetrainConfig", "SearchConfig", "load", "retrain", "search"]
+__all__ = [
+    "Architecture",
+    "Classifier",
+    "Mode",
+    "NetworkConfig",
+    "RetrainConfig",
+    "Rollout",
+    "SearchConfig",
+    "Searcher",
+    "Space",
+    "load",
+    "retrain",
+    "search",
+    "shared_norm",
+]

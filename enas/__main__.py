@@ -1,6 +1,8 @@
+"""`python -m enas`."""
+
 import sys
 
 from enas.commands import COMMANDS
-from nnabla_core.cli import main
+from nnabla_core import run_commands
 
-sys.exit(main("python -m enas", COMMANDS))
+sys.exit(run_commands("python -m enas", COMMANDS))

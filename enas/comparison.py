@@ -7,13 +7,13 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scipy import stats
-
-from enas.architectures import Provenance
-from nnabla_core.run.results import Table
+from enas.spaces.space import Provenance
+from nnabla_core import Table
 
 
 class Outcome(NamedTuple):
+    """The size and the accuracies of one retrained architecture."""
+
     parameters: int
     validation: float
     test: float
@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
 def comparison(
     found: Outcome, baseline: Sequence[Outcome], search: Provenance | None, test_images: int
 ) -> list[Table]:
+    """The report's tables: the found architecture beside the random ones, with a verdict."""
     outcomes = {"searched" if search else "given": found}
     outcomes.update({f"random {number}": rival for number, rival in enumerate(baseline, 1)})
     rows = [
@@ -43,17 +44,23 @@ def comparison(
 
 
 def verdict(found: float, random: Sequence[float], error: float) -> str:
-    """`error` is that of one accuracy. A few runs may agree more closely than that by luck."""
+    """A sentence on whether the accuracy `found` beats those of the random architectures.
+
+    `error` is the standard error of one accuracy. A few runs may agree more closely by luck.
+    """
     if not random:
         return "No random architecture was retrained: set baseline.count to compare with chance."
-    mean, count = statistics.mean(random), len(random)
-    beaten = sum(found > other for other in random)
+    mean = statistics.mean(random)
+    count = len(random)
+    beaten = len([other for other in random if found > other])
     summary = (
         f"It beat {beaten} of {count} random architectures, and is {100 * abs(found - mean):.2f} "
         f"points {'above' if found > mean else 'below'} their mean."
     )
     if count < 2:
         return f"{summary} One is too few to tell that from chance."
+    from scipy import stats  # slow to import
+
     # The interval in which one more random architecture would fall.
     spread = max(statistics.stdev(random), error)
     margin = stats.t.ppf(0.95, count - 1) * spread * math.sqrt(1 + 1 / count)

@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
-from typing import Annotated, ClassVar, Literal, Optional
+from pathlib import Path
+from typing import Annotated, ClassVar, Optional
 
 from pydantic import Field, model_validator
 
-from enas.architectures import MOST_LAYERS, MOST_NODES
+from enas.networks.layers import NetworkConfig
+from enas.searchers import SEARCHERS
+from enas.spaces import SPACES
 from nnabla_core import Config, DataConfig, Experiment, RunConfig
-from nnabla_core.config.models import Count, Decay, FullPath, Natural, NonNegative, Positive
+from nnabla_core.config import (
+    Count,
+    Decay,
+    Free,
+    FullPath,
+    Natural,
+    NonNegative,
+    Positive,
+    Tunable,
+    VariantConfig,
+)
+from nnabla_core.optimizers import OPTIMIZERS
+from nnabla_core.run import newest_whole
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class SplitConfig(Config):
+    """The `split` section: which images are held out."""
+
     validation: Share = 0.1
     """The share of each class that rewards the controller and is never trained on."""
     test: Share = 0.1
     """The share of each class that only the end of retraining sees, if there is no test_path."""
-    test_path: Optional[FullPath] = None
+    test_path: Free[Optional[FullPath]] = None  # the run's facts hold what it leads to
     """Test images of their own, in any format that data.path takes."""
 
     @model_validator(mode="after")
@@ -28,82 +45,62 @@ class SplitConfig(Config):
         return self
 
 
-class NetworkConfig(Config):
-    channels: Annotated[int, Field(ge=2, le=1024, multiple_of=2)] = 16
-    """Feature maps at first. They double each time that the size halves."""
-    cells: Annotated[int, Field(ge=3, le=MOST_LAYERS)] = 3
-    """Micro space: cells in the network, the two reduction cells included."""
-    stem_stride: Literal[1, 2, 4] = 2
-    """The first convolution shrinks the image by this factor."""
+class SharedNetworkConfig(NetworkConfig):
+    """The `model` section of a search."""
 
-
-class SpaceConfig(NetworkConfig):
-    space: Literal["macro", "micro"] = "macro"
+    space: VariantConfig = SPACES.field("macro")
     """macro chooses every layer and its skips; micro chooses two cells, which are stacked."""
-    layers: Annotated[int, Field(ge=2, le=MOST_LAYERS)] = 6
-    """Macro space: layers in the network."""
-    nodes: Annotated[int, Field(ge=1, le=MOST_NODES)] = 3
-    """Micro space: nodes in each cell, besides its two inputs."""
 
 
 class TrainConfig(Config):
+    """The `train` keys that a search and retraining share."""
+
+    former_names = {"momentum": "optimizer.momentum"}
+
     batch_size: Annotated[int, Field(ge=2, lt=2**31)] = 64
     """Images in each iteration."""
-    learning_rate: Positive = 0.1
+    optimizer: VariantConfig = OPTIMIZERS.field("momentum")
+    """The optimiser. The default learning rate suits momentum alone."""
+    learning_rate: Tunable[Positive] = 0.1
     """The rate at the top of the cosine."""
-    final_rate: NonNegative = 0.0005
-    """The rate at its foot."""
-    schedule_steps: Optional[Count] = None
+    final_rate: Tunable[NonNegative] = 0.0005
+    """The rate at the end of the cosine."""
+    schedule_steps: Tunable[Optional[Count]] = None
     """The length of the cosine. By default, run.steps as it was when the run began."""
-    warm_restarts: bool = False
-    """At the foot of the cosine, start another that is twice as long."""
-    momentum: Decay = 0.9
-    """The solver's momentum."""
-    weight_decay: NonNegative = 3e-4
+    warm_restarts: Tunable[bool] = False
+    """At the end of the cosine, start another that is twice as long."""
+    weight_decay: Tunable[NonNegative] = 3e-4
     """This times each weight is added to its gradient."""
-    clip_norm: Positive = 5.0
+    clip_norm: Tunable[Positive] = 5.0
     """The largest norm of the whole gradient."""
-    mirror: bool = True
+    mirror: Tunable[bool] = True
     """Flip half of the images left to right. Switch it off for digits or letters."""
-    shift: Natural = 0
+    shift: Tunable[Natural] = 0
     """Move each image by up to this many pixels along each axis."""
-    cutout: Natural = 0
+    cutout: Tunable[Natural] = 0
     """Blank out a square of this many pixels in each image."""
 
 
-class RegularisedConfig(TrainConfig):
-    drop_path: Decay = 0.1
+class SharedTrainConfig(TrainConfig):
+    """The `train` section of a search."""
+
+    uniform_steps: Natural = 0
+    """Iterations that train uniformly random children, before the controller starts to learn.
+    Operations without weights look best while the shared weights are young."""
+
+
+class RegularisedTrainConfig(TrainConfig):
+    """The `train` section of retraining."""
+
+    drop_path: Tunable[Decay] = 0.1
     """Probability of dropping a path. It rises from 0 to this over schedule_steps."""
-    auxiliary_weight: NonNegative = 0.4
+    auxiliary_weight: Tunable[NonNegative] = 0.4
     """Weight of a second classifier, two thirds of the way up; 0 leaves it out."""
 
 
-class ControllerConfig(Config):
-    width: Count = 64
-    """Units in the LSTM."""
-    temperature: Positive = 5.0
-    """Logits are divided by this."""
-    logit_bound: Positive = 2.5
-    """Then a tanh keeps them within this of 0, so that no choice dies out."""
-    learning_rate: Positive = 0.0035
-    """Adam's learning rate."""
-    entropy_weight: NonNegative = 1e-4
-    """Weight of the bonus for a sample's entropy, in nats."""
-    baseline_decay: Decay = 0.9
-    """Decay of the moving mean reward, at each update."""
-    skip_rate: Share = 0.4
-    """Macro space: the probability that each skip is pulled toward."""
-    skip_weight: NonNegative = 0.1
-    """Macro space: the weight of that pull, a mean KL divergence."""
-    batch_size: Count = 8
-    """Architectures in each update. They are scored on one batch of validation images."""
-    updates: Count = 10
-    """Updates in each round."""
-    every: Count = 100
-    """Iterations of the shared weights before each round."""
-
-
 class EvalConfig(Config):
+    """The `eval` section of a search."""
+
     candidates: Count = 10
     """Architectures sampled at each evaluation, and as many at random. The best sample is kept."""
     images: Count = 1000
@@ -111,41 +108,51 @@ class EvalConfig(Config):
 
 
 class BaselineConfig(Config):
+    """The `baseline` section of retraining."""
+
     count: Natural = 0
     """Also retrain this many random architectures of the same space, on the same budget."""
 
 
 class _Stage(Experiment):
+    """What a search and retraining share: their config files, their images and their split."""
+
     stages: ClassVar[tuple[str, ...]] = ("search", "retrain")
-    free_on_resume: ClassVar[tuple[str, ...]] = (
-        *Experiment.free_on_resume,
-        "split.test_path",  # the run's facts hold what these two paths lead to
-        "architecture",
-        "baseline",
-    )
 
     data: DataConfig = DataConfig(size=28)
     split: SplitConfig = SplitConfig()
 
 
 class SearchConfig(_Stage):
+    """The settings of a search."""
+
     kind: ClassVar[str] = "enas-search"
     stage: ClassVar[str] = "search"
 
     run: RunConfig = RunConfig(steps=3000, log_every=100, eval_every=1000, checkpoint_every=500)
-    model: SpaceConfig = SpaceConfig()
-    train: TrainConfig = TrainConfig()
-    controller: ControllerConfig = ControllerConfig()
-    eval: EvalConfig = EvalConfig()
+    model: SharedNetworkConfig = SharedNetworkConfig()
+    train: SharedTrainConfig = SharedTrainConfig()
+    controller: VariantConfig = SEARCHERS.field("lstm")
+    """What proposes architectures: ENAS's LSTM, or random search with shared weights."""
+    eval: Free[EvalConfig] = EvalConfig()
 
 
 class RetrainConfig(_Stage):
+    """The settings of training one architecture from scratch."""
+
     kind: ClassVar[str] = "enas-retrain"
     stage: ClassVar[str] = "retrain"
 
     run: RunConfig = RunConfig(steps=4000, log_every=100, eval_every=1000, checkpoint_every=1000)
-    architecture: Optional[FullPath] = None
+    architecture: Free[Optional[FullPath]] = None  # the run's facts hold what it leads to
     """An architecture file, or a search's folder. By default, the search in run.dir."""
     model: NetworkConfig = NetworkConfig(channels=24)
-    train: RegularisedConfig = RegularisedConfig(cutout=6)
-    baseline: BaselineConfig = BaselineConfig()
+    train: RegularisedTrainConfig = RegularisedTrainConfig(cutout=6)
+    baseline: Free[BaselineConfig] = BaselineConfig()
+
+    @classmethod
+    def run_folder(cls, named: Path) -> Path:
+        """In a search's folder, retraining goes in the sub-folder `retrain`."""
+        newest = newest_whole(named, header_only=True)
+        holds_search = newest is not None and newest.kind == SearchConfig.kind
+        return named / "retrain" if holds_search else named

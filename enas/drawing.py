@@ -1,14 +1,16 @@
-"""A picture of an architecture."""
+"""Pictures of layers and cells."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Callable
 
 import numpy as np
 
-from enas.architectures import Architecture, Cell, Macro
 from enas.networks.layers import reductions
-from nnabla_core.pictures import rendered
+from enas.networks.macro import Layer
+from enas.networks.micro import Cell
+from nnabla_core.io import rendered
 
 _COLOURS = {
     "conv": "#bcd7f5",
@@ -17,32 +19,28 @@ _COLOURS = {
     "avg": "#fbe3b5",
     "max": "#f8cbbd",
 }
-_PLAIN, _INK = "#e9ecf0", "#46505c"
+_PLAIN = "#e9ecf0"
+_INK = "#46505c"
 
 
-def draw(architecture: Architecture) -> np.ndarray:
-    """uint8 (H, W, 3)."""
+def picture_of(draw: Callable[[Any], None]) -> np.ndarray:
+    """What `draw` puts on a Matplotlib figure, as uint8 (H, W, 3)."""
     from matplotlib.figure import Figure  # slow to import
 
     figure = Figure(dpi=110)
-    if isinstance(architecture, Macro):
-        figure.set_size_inches(1.25 * (len(architecture.layers) + 2), 3.2)
-        _draw_layers(figure.add_axes((0, 0, 1, 1)), architecture)
-    else:
-        cells = {"normal cell": architecture.normal, "reduction cell": architecture.reduction}
-        nodes = max(len(cell.nodes) for cell in cells.values())
-        figure.set_size_inches(11, 1.6 + 1.1 * nodes)
-        for side, (title, cell) in enumerate(cells.items()):
-            _draw_cell(figure.add_axes((side / 2, 0, 0.5, 1)), title, cell)
+    draw(figure)
     rendered(figure)  # arrows end at the edges of boxes, which have none until they are drawn
     return rendered(figure)
 
 
-def _draw_layers(axes: Any, macro: Macro) -> None:
-    depth = len(macro.layers)
+def draw_layers(figure: Any, layers: Sequence[Layer]) -> None:
+    """Draw layers from left to right, with their skips as arcs."""
+    depth = len(layers)
+    figure.set_size_inches(1.25 * (depth + 2), 3.2)
+    axes = figure.add_axes((0, 0, 1, 1))
     axes.set(xlim=(-1.5, depth + 0.5), ylim=(-1, 1))
     boxes = [_box(axes, -1, 0, "stem")]
-    for index, layer in enumerate(macro.layers):
+    for index, layer in enumerate(layers):
         name = "\n".join(layer.operation.rsplit("_", 1))
         boxes.append(_box(axes, index, 0, f"{index}: {name}", layer.operation))
         if index and index in reductions(depth):
@@ -53,6 +51,15 @@ def _draw_layers(axes: Any, macro: Macro) -> None:
     boxes.append(_box(axes, depth, 0, "classes"))
     for start, end in zip(boxes, boxes[1:]):
         _arrow(axes, start, end)
+
+
+def draw_cells(figure: Any, cells: Mapping[str, Cell]) -> None:
+    """Draw cells side by side, under their titles."""
+    most_nodes = max(len(cell.nodes) for cell in cells.values())
+    figure.set_size_inches(5.5 * len(cells), 1.6 + 1.1 * most_nodes)
+    share = 1 / len(cells)
+    for position, (title, cell) in enumerate(cells.items()):
+        _draw_cell(figure.add_axes((position * share, 0, share, 1)), title, cell)
 
 
 def _draw_cell(axes: Any, title: str, cell: Cell) -> None:

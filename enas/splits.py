@@ -8,32 +8,37 @@ import numpy as np
 
 from enas.config import SplitConfig
 from nnabla_core import DataConfig, ImageSet, UserError
-from nnabla_core.data.images import open_data
-from nnabla_core.pictures import to_unit_range
-from nnabla_core.progress import say
-from nnabla_core.seeds import random_stream
+from nnabla_core.data import open_data, random_stream
+from nnabla_core.io import say, to_unit_range
 
 
 class Part(NamedTuple):
+    """The images of one split, with their labels."""
+
     images: ImageSet
     labels: np.ndarray
     """Positions in the classes of the whole data set."""
 
     @property
     def size(self) -> int:
+        """The number of images."""
         return len(self.images)
 
     def batch(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """These rows as the inputs of a step."""
         return {"image": to_unit_range(self.images[rows]), "label": self.labels[rows]}
 
 
 class Splits(NamedTuple):
+    """The three splits of a data set."""
+
     train: Part
     validation: Part
     test: Part
     classes: tuple[str, ...]
 
     def facts(self) -> dict[str, object]:
+        """What must stay the same for a run to resume."""
         return {
             "data.path": self.train.images.fingerprint,
             "split.test_path": self.test.images.fingerprint,
@@ -42,7 +47,7 @@ class Splits(NamedTuple):
 
 
 def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
-    """Each class is split by itself. run.seed plays no part, so all runs agree on the parts."""
+    """Open the images, and split each class. run.seed plays no part, so all runs agree."""
     images = open_data(data)
     labels = _labels(images, "data.path")
     if len(images.classes) < 2:
@@ -53,8 +58,10 @@ def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
     rows = [random_stream(0, "part").permutation(np.concatenate(part)) for part in zip(*by_class)]
     parts = [Part(images.subset(chosen), labels[chosen]) for chosen in rows]
     if split.test_path:
-        changes = {"path": split.test_path, "channels": images.channels, "limit": None}
-        parts.append(_test_part(open_data(data.changed(changes)), images.classes))
+        reading = {"legacy_reading": True} if data.legacy_reading else {"split": "test"}
+        changes = {"channels": images.channels, "limit": None, **reading}
+        test_data = data.for_path(split.test_path).changed(changes)
+        parts.append(_test_part(open_data(test_data), images.classes))
     train, validation, test = parts
     say(f"Split: {train.size:,} to train, {validation.size:,} to validate, {test.size:,} to test.")
     return Splits(train, validation, test, images.classes)
@@ -85,6 +92,7 @@ def _split_class(
 
 def _test_part(images: ImageSet, classes: tuple[str, ...]) -> Part:
     labels = _labels(images, "split.test_path")
-    if unknown := [name for name in images.classes if name not in classes]:
+    unknown = [name for name in images.classes if name not in classes]
+    if unknown:
         raise UserError(f"split.test_path has the class '{unknown[0]}', which data.path lacks.")
     return Part(images, np.array([classes.index(name) for name in images.classes])[labels])

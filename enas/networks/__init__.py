@@ -1,1 +1,1 @@
-"""Each space as two networks: one with every child's weights, and one child alone."""
+"""Graph builders: the networks of each space, with shared weights and alone, and the LSTM."""

@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Callable
+from collections.abc import Sequence
+from typing import Callable, Literal
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from enas.architectures import Macro
-from enas.config import NetworkConfig
 from enas.networks import layers as L
-from nnabla_core import constant
+from enas.networks.layers import Gates, NetworkConfig
+from nnabla_core import Config, constant
 
-Gates = Mapping[str, nn.Variable]
-"""1 for the chosen operation, and 0 for each of the others."""
+Operation = Literal[
+    "conv_3x3", "conv_5x5", "sep_conv_3x3", "sep_conv_5x5", "avg_pool_3x3", "max_pool_3x3"
+]
+
+
+class Layer(Config):
+    """One layer of a macro architecture."""
+
+    operation: Operation
+    skips: tuple[L.Index, ...] = ()
+    """Earlier layers, counted from 0, whose outputs are added to this one's."""
 
 
 def standalone(
-    image: nn.Variable, architecture: Macro, model: NetworkConfig, mode: L.Mode
+    image: nn.Variable, layers: Sequence[Layer], model: NetworkConfig, mode: L.Mode
 ) -> list[nn.Variable]:
-    """The output of each layer."""
+    """One architecture with weights of its own. Returns the output of each layer."""
 
     def layer(index: int, x: nn.Variable, earlier: list[nn.Variable]) -> list[nn.Variable]:
-        choice = architecture.layers[index]
+        choice = layers[index]
         x = F.relu(L.project("project", x, x.shape[1], mode.norm))
         skips = [mode.drop_path(earlier[source]) for source in choice.skips]
         return [_operation(choice.operation, x), *skips]
 
-    return _stack(image, len(architecture.layers), layer, model, mode.norm)
+    return _stack(image, len(layers), layer, model, mode.norm)
 
 
 def shared(
     image: nn.Variable, choices: Sequence[tuple[Gates, list[nn.Variable]]], model: NetworkConfig
 ) -> nn.Variable:
-    """`choices` has each layer's operation, and a gate for each skip."""
+    """The network of all children. `choices` has each layer's gates: of operations, of skips."""
 
     def layer(index: int, x: nn.Variable, earlier: list[nn.Variable]) -> list[nn.Variable]:
         gates, skips = choices[index]
@@ -51,8 +59,9 @@ def _stack(
     model: NetworkConfig,
     norm: L.Norm,
 ) -> list[nn.Variable]:
-    """`layer` gives the terms of its sum."""
-    x, outputs = L.stem(image, model.channels, model.stem_stride, norm), []
+    """The stem and the layers. `layer` gives the terms that a layer sums."""
+    x = L.stem(image, model.channels, model.stem_stride, norm)
+    outputs = []
     earlier: list[nn.Variable] = []
     for index in range(depth):
         if index and index in L.reductions(depth):
@@ -91,6 +100,7 @@ def _any_operation(gates: Gates, x: nn.Variable) -> nn.Variable:
 
 
 def _as_5x5(name: str, width: int) -> nn.Variable:
+    """The 5x5 filters that do what a linear operation does."""
     kernel = int(name[-1])
     if name == "avg_pool_3x3":
         w = constant(np.eye(width)[:, :, None, None] * np.full((3, 3), 1 / 9))

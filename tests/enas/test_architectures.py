@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 
 from enas.architectures import read_architecture, write_architecture
 from enas.comparison import verdict
-from enas.drawing import draw
-from enas.spaces import MacroSpace, MicroSpace, random_decisions
+from enas.drawing import picture_of
 from nnabla_core import UserError
+from tests.enas.spaces import macro_space, micro_space
 from tests.support import ROOT
 
 SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
-SPACES = st.builds(MacroSpace, st.integers(1, 8)) | st.builds(MicroSpace, st.integers(1, 6))
+SPACES = st.builds(macro_space, st.integers(1, 8)) | st.builds(micro_space, st.integers(1, 6))
 EDGE = "{input: 0, operation: skip_connect}"
 
 
@@ -22,7 +22,7 @@ def micro(cell):
 @SEEDED
 @given(SPACES, st.integers(0, 1000))
 def test_a_file_reads_back_as_it_was_written(tmp_path_factory, space, seed):
-    architecture = space.decode(random_decisions(space, np.random.default_rng(seed)))
+    architecture = space.decode(space.random_decisions(np.random.default_rng(seed)))
     path = tmp_path_factory.getbasetemp() / "round-trip.yaml"
     write_architecture(architecture, path)
     assert read_architecture(path) == architecture
@@ -47,7 +47,7 @@ def test_a_mangled_file_is_valid_or_gets_a_message(tmp_path_factory, start, leng
     ("text", "complaint"),
     [
         ("", "space: macro"),
-        ("space: nano", "space: macro"),
+        ("space: nano", "nano.*macro, micro"),
         ("space: macro", "'layers' is required"),
         ("space: macro\nlayers: []", "at least 1"),
         ("space: macro\nlayers: [{operation: conv_9x9}]", "layers.0.operation.*conv_3x3"),
@@ -65,10 +65,12 @@ def test_a_malformed_file_gets_a_message_that_names_the_fault(tmp_path, text, co
         read_architecture(tmp_path / "bad.yaml")
 
 
-@pytest.mark.parametrize("space", [MacroSpace(5), MicroSpace(4)])
+@pytest.mark.parametrize("space", [macro_space(5), micro_space(4)])
 def test_other_architectures_give_other_pictures(space):
     random = np.random.default_rng(0)
-    first, second = (draw(space.decode(random_decisions(space, random))) for _ in range(2))
+    first, second = (
+        picture_of(space.decode(space.random_decisions(random)).draw) for _ in range(2)
+    )
     assert first.dtype == np.uint8 and first.shape == second.shape and (first != second).any()
 
 

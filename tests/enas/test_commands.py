@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import enas
@@ -8,7 +9,7 @@ from enas.architectures import read_architecture
 from enas.commands import COMMANDS
 from enas.splits import open_splits
 from nnabla_core import load_config, open_checkpoint, run_command
-from nnabla_core.config.loading import preset_names
+from nnabla_core.config.files import preset_names
 from tests.support import ROOT, assert_same_run, python
 
 NATIVE = "run.engine=nnabla"
@@ -91,11 +92,35 @@ def test_an_interrupted_search_resumes_bit_for_bit_in_a_new_process(tmp_path, en
     assert first == second and first.space == space
 
 
+def test_the_exported_network_gives_the_logits_of_the_model(searched, tmp_path):
+    out = tmp_path / "classifier.onnx"
+    assert run_command("export", COMMANDS["export"], [str(searched), f"out={out}"]) == 0
+    classifier = enas.load(searched / "retrain", engine="nnabla")
+    session = onnxruntime.InferenceSession(out)
+    for count in (1, 7):
+        pixels = np.random.default_rng(0).integers(256, size=(count, 1, 8, 8), dtype=np.uint8)
+        (logits,) = session.run(["logits"], {"image": np.float32(pixels / 127.5 - 1)})
+        np.testing.assert_allclose(logits, classifier.logits(pixels), atol=1e-4)
+    classes = session.get_modelmeta().custom_metadata_map["classes"]
+    assert json.loads(classes) == list(classifier.classes)
+
+
+def test_python_takes_a_preset_and_overrides_and_returns_the_classifier(tmp_path):
+    keys = {"run": {"engine": "nnabla", "dir": tmp_path}, "run.steps": 2}
+    search = enas.search("enas/tiny", {**keys, "controller": "random"})
+    assert search.folder == tmp_path and search.metrics[-1]["step"] == 2
+    assert not any(name.startswith("controller") for name in open_checkpoint(search).state)
+    classifier = enas.retrain("enas/tiny", {**keys, "train.optimizer": "adamw"})
+    assert classifier.folder == tmp_path / "retrain" and len(classifier.classes) == 10
+    assert "accuracy/test" in classifier.metrics[-1]
+    assert "<iframe" in classifier._repr_html_()
+
+
 def test_the_schedule_keeps_its_length_when_a_run_goes_on(tmp_path, capsys):
     keys = NATIVE, f"run.dir={tmp_path}", f"architecture={ROOT}/examples/darts_v2.yaml"
     for steps in (2, 3):
         assert run("retrain", *keys, "train.schedule_steps=null", f"run.steps={steps}") == 0
-    assert "cosine ended at step 2" in capsys.readouterr().out
+    assert "cosine ends at step 2" in capsys.readouterr().out
     assert open_checkpoint(tmp_path).step == 3
 
 

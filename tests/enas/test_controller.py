@@ -3,16 +3,16 @@ import itertools
 import numpy as np
 import pytest
 
-from enas.config import ControllerConfig
-from enas.controller import Controller
-from enas.spaces import MacroSpace, MicroSpace, random_decisions
+from enas.searchers.lstm import LstmController
 from nnabla_core import Engine
+from tests.enas.spaces import macro_space, micro_space
 from tests.support import assert_close
 
 
 def make(space, engine_name="nnabla", **settings):
     engine = Engine(engine_name)
-    return Controller(space, ControllerConfig(**{"width": 16, **settings}), engine), engine
+    config = LstmController.Config(name="lstm", **{"width": 16, **settings})
+    return LstmController(config, space, engine), engine
 
 
 def everything(space):
@@ -26,10 +26,10 @@ def sharpen(engine, factor=3):
     )
 
 
-@pytest.mark.parametrize("space", [MacroSpace(4), MicroSpace(1)], ids=["macro", "micro"])
+@pytest.mark.parametrize("space", [macro_space(4), micro_space(1)], ids=["macro", "micro"])
 def test_it_finds_a_known_best_architecture_sooner_than_random_sampling(space):
     random = np.random.default_rng(0)
-    best = np.array(random_decisions(space, random))
+    best = np.array(space.random_decisions(random))
     controller, _ = make(space, batch_size=8, learning_rate=0.01, skip_weight=0, width=32)
     tried = []
     for _ in range(200):
@@ -44,7 +44,7 @@ def test_it_finds_a_known_best_architecture_sooner_than_random_sampling(space):
 
 
 def test_probabilities_sum_to_one_and_match_how_often_each_child_is_drawn(engine_name):
-    children = everything(space := MacroSpace(2))
+    children = everything(space := macro_space(2))
     controller, engine = make(space, engine_name, batch_size=len(children))
     sharpen(engine)
     probability = np.exp(controller.log_probability(children))
@@ -57,14 +57,14 @@ def test_probabilities_sum_to_one_and_match_how_often_each_child_is_drawn(engine
 
 
 def test_no_choice_dies_out():
-    children = everything(space := MacroSpace(1))
+    children = everything(space := macro_space(1))
     controller, engine = make(space, batch_size=6, logit_bound=1.0)
     engine.write({**engine.read(), "controller/operation/b": np.float32([1e4, -1e4, 0, 0, 0, 0])})
     assert np.ptp(controller.log_probability(children)) == pytest.approx(2, abs=1e-4)
 
 
 def test_the_better_rewarded_child_becomes_more_likely(engine_name):
-    controller, _ = make(MacroSpace(2), engine_name, batch_size=2, skip_weight=0)
+    controller, _ = make(macro_space(2), engine_name, batch_size=2, skip_weight=0)
     pair = np.array([[0, 1, 0], [2, 3, 1]])
     before = controller.log_probability(pair)
     controller.update(pair, [0.9, 0.8])
@@ -74,10 +74,10 @@ def test_the_better_rewarded_child_becomes_more_likely(engine_name):
 
 def test_the_baseline_is_a_moving_mean_that_lives_in_the_state(engine_name):
     settings = {"batch_size": 2, "baseline_decay": 0.75, "skip_weight": 0, "entropy_weight": 0}
-    controller, engine = make(MacroSpace(2), engine_name, **settings)
+    controller, engine = make(macro_space(2), engine_name, **settings)
     same = np.array([[0, 1, 0]] * 2)
     used = [float(controller.update(same, [r, r])["reward/baseline"]) for r in (0.8, 0.8)]
-    other, restored = make(MacroSpace(2), engine_name, **settings)
+    other, restored = make(macro_space(2), engine_name, **settings)
     restored.write(engine.read())
     before = other.log_probability(same)[0]
     used += [float(other.update(same, [r, r])["reward/baseline"]) for r in (0.4, 0.4, 0.4)]
@@ -87,7 +87,7 @@ def test_the_baseline_is_a_moving_mean_that_lives_in_the_state(engine_name):
 
 
 def test_the_skip_penalty_pulls_the_rate_of_skips_to_its_target():
-    space, random = MacroSpace(3), np.random.default_rng(0)
+    space, random = macro_space(3), np.random.default_rng(0)
     controller, _ = make(space, batch_size=64, skip_rate=0.15, skip_weight=1, learning_rate=0.02)
     for _ in range(100):
         outputs = controller.update(controller.sample(random), np.zeros(64))
@@ -99,7 +99,7 @@ def test_the_skip_penalty_pulls_the_rate_of_skips_to_its_target():
 def test_the_entropy_bonus_leads_to_the_softmax_of_the_rewards():
     """max E[r] + w H has the closed form p ∝ exp(r / w)."""
     rewards, random = np.array([0, 0, 0.1, 0.1, 0.2, 0.3]), np.random.default_rng(0)
-    controller, _ = make(MacroSpace(1), batch_size=96, entropy_weight=0.2, learning_rate=0.01)
+    controller, _ = make(macro_space(1), batch_size=96, entropy_weight=0.2, learning_rate=0.01)
     for _ in range(300):
         samples = controller.sample(random)
         controller.update(samples, rewards[samples[:, 0]])

@@ -3,13 +3,16 @@ import nnabla.functions as F
 import numpy as np
 import pytest
 
-from enas.architectures import Cell, Micro, read_architecture
+from enas.architectures import read_architecture
+from enas.batches import cut_out, shifted
 from enas.config import NetworkConfig, TrainConfig
 from enas.networks import layers as L
-from enas.networks import macro, micro
-from enas.recipe import cross_entropy, cut_out, shifted, solver
-from enas.spaces import MacroSpace, MicroSpace, random_decisions
+from enas.networks import micro
+from enas.networks.cost import multiply_adds
+from enas.spaces.micro import Micro
+from enas.training import cross_entropy, make_solver
 from nnabla_core import Engine, Scope, Step, constant
+from tests.enas.spaces import macro_space, micro_space
 from tests.support import ROOT, assert_close, fixed_draws
 
 MODEL = NetworkConfig(channels=4, stem_stride=1)
@@ -28,13 +31,13 @@ def value(variable):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_shared_macro_network_is_the_child_that_its_input_names(seed):
-    space, shared, own = MacroSpace(4), Scope("shared"), Scope("own")
-    decisions = random_decisions(space, np.random.default_rng(seed))
+    space, shared, own = macro_space(4), Scope("shared"), Scope("own")
+    decisions = space.random_decisions(np.random.default_rng(seed))
     decisions[0] = seed  # so that every operation occurs
     with shared:
-        together = space.features(constant(IMAGES), constant(decisions), MODEL)
+        together = space.shared_network(constant(IMAGES), constant(decisions), MODEL)
     with own:
-        alone = macro.standalone(constant(IMAGES), space.decode(decisions), MODEL, LikeTheSearch())
+        alone = space.decode(decisions).network(constant(IMAGES), MODEL, LikeTheSearch())
     rows = [d for d, count in zip(decisions, space.options) if count == 6]
     for name, variable in own.variables().items():
         weights = shared.variables()[name].d
@@ -69,8 +72,8 @@ def trained_children(space, engine_name, children):
     """The state after each child."""
     engine, decisions = Engine(engine_name), nn.Variable((len(space.options),))
     with engine.scope("shared") as scope:
-        logits = L.classify(space.features(constant(IMAGES), decisions, MODEL), 3)
-    update = solver(scope, TrainConfig(weight_decay=0.1, schedule_steps=100), sparse=True)
+        logits = L.classify(space.shared_network(constant(IMAGES), decisions, MODEL), 3)
+    update = make_solver(scope, TrainConfig(weight_decay=0.1, schedule_steps=100), sparse=True)
     loss = cross_entropy(logits, constant(LABELS))
     step = engine.compile(Step("child", {"decisions": decisions}, {}, loss, update))
     return [(step(i, decisions=child), engine.read())[1] for i, child in enumerate(children)]
@@ -79,9 +82,9 @@ def trained_children(space, engine_name, children):
 @pytest.mark.parametrize(
     ("space", "children", "name", "row_of_first", "row_of_second"),
     [
-        (MacroSpace(3), [[0, 1, 0, 2, 1, 1], [3, 4, 1, 5, 0, 1]], "layer0/project/W", 0, 3),
+        (macro_space(3), [[0, 1, 0, 2, 1, 1], [3, 4, 1, 5, 0, 1]], "layer0/project/W", 0, 3),
         (
-            MicroSpace(1),
+            micro_space(1),
             [[0, 1, 0, 2, 0, 1, 3, 1], [1, 1, 1, 4, 1, 0, 0, 0]],
             "cell0/node2/edge0/first/pointwise/W",
             0,
@@ -111,27 +114,34 @@ def test_the_darts_network_has_the_size_that_its_paper_gives():
     darts = read_architecture(ROOT / "examples" / "darts_v2.yaml")
     model = NetworkConfig(channels=36, cells=20, stem_stride=1)
     with Scope("darts") as scope:
-        maps = micro.standalone(nn.Variable((2, 3, 32, 32)), darts, model, L.Mode())
+        maps = darts.network(nn.Variable((2, 3, 32, 32)), model, L.Mode())
         L.classify(maps[-1], 10)
     assert maps[-1].shape == (2, 576, 8, 8)
     assert 3.3e6 < scope.parameter_count() < 3.4e6
 
 
+def test_multiply_adds_are_those_of_one_example():
+    with Scope("counted"):
+        maps = L.separable("layer", nn.Variable((5, 4, 8, 8)), 3, stride=2)
+        logits = L.classify(maps, 10)
+    assert multiply_adds(logits) == 4 * 4 * (4 * 3 * 3 + 4 * 4) + 4 * 10
+
+
 def test_every_operation_of_a_cell_and_its_batch_statistics_agree_on_both_engines():
     names = ["sep_conv_3x3", "dil_conv_3x3", "skip_connect", "max_pool_3x3"]
     edges = [{"input": i % 2, "operation": name} for i, name in enumerate(names)]
-    reduction = Cell(nodes=[edges[:2], edges[2:]])
-    normal = Cell(nodes=[[edges[2], {"input": 1, "operation": "avg_pool_3x3"}]])
+    reduction = micro.Cell(nodes=[edges[:2], edges[2:]])
+    normal = micro.Cell(nodes=[[edges[2], {"input": 1, "operation": "avg_pool_3x3"}]])
     results = []
     for engine_name in ("nnabla", "xla"):
         engine, architecture = Engine(engine_name), Micro(normal=normal, reduction=reduction)
         with engine.scope("net") as scope, fixed_draws():
             training, testing = (
-                L.classify(micro.standalone(constant(IMAGES), architecture, MODEL, mode)[-1], 3)
+                L.classify(architecture.network(constant(IMAGES), MODEL, mode)[-1], 3)
                 for mode in (L.Mode(constant(0.3)), L.Mode())
             )
         loss = cross_entropy(training, constant(LABELS))
-        engine.compile(Step("train", loss=loss, solver=solver(scope, TrainConfig())))()
+        engine.compile(Step("train", loss=loss, solver=make_solver(scope, TrainConfig())))()
         state = engine.read(scope)
         results.append({**state, **engine.compile(Step("test", outputs={"y": testing}))()})
         assert all((state[k] == v).all() for k, v in engine.read(scope).items())
@@ -167,5 +177,5 @@ def test_cutout_blanks_one_square_and_shifts_move_whole_images():
 
 def test_the_cosine_restarts_with_twice_the_length():
     train = TrainConfig(learning_rate=1, final_rate=0, schedule_steps=10, warm_restarts=True)
-    rates = [solver(Scope("s"), train).rate_at(i) for i in (0, 5, 10, 20, 30, 50)]
+    rates = [make_solver(Scope("s"), train).rate_at(i) for i in (0, 5, 10, 20, 30, 50)]
     assert rates == pytest.approx([1, 0.5, 1, 0.5, 1, 0.5])

@@ -1,0 +1,65 @@
+"""What training shared weights and retraining have in common: the schedule, solver and loss."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import nnabla as nn
+import nnabla.functions as F
+
+from enas.config import RetrainConfig, SearchConfig, TrainConfig
+from enas.splits import Splits
+from nnabla_core import Scope, UserError, cosine_decay
+from nnabla_core.io import say
+from nnabla_core.optimizers import Solver
+from nnabla_core.run import begun_run
+
+_Stage = TypeVar("_Stage", SearchConfig, RetrainConfig)
+
+
+def completed(config: _Stage, splits: Splits) -> _Stage:
+    """The config with the keys that the data and the run's start decide."""
+    if config.data.size < 4 * config.model.stem_stride:
+        raise UserError(
+            f"The network halves its images twice after the stem: data.size must be at least "
+            f"{4 * config.model.stem_stride}, or model.stem_stride lower."
+        )
+    steps = config.train.schedule_steps
+    begun = begun_run(config)
+    if steps is None and begun is not None:  # or a larger run.steps would rewrite the past
+        steps = begun.settings(type(config)).train.schedule_steps
+    steps = steps or config.run.steps
+    if steps < config.run.steps and not config.train.warm_restarts:
+        say(f"The cosine ends at step {steps}; after it, the run goes on at train.final_rate.")
+    channels = splits.train.images.channels
+    return config.changed({"train.schedule_steps": steps, "data.channels": channels})
+
+
+def make_solver(scope: Scope, train: TrainConfig, sparse: bool = False) -> Solver:
+    """The optimiser on a cosine schedule, with or without restarts (Loshchilov and Hutter 2017)."""
+
+    def rate(iteration: int) -> float:
+        length = train.schedule_steps or 1
+        while train.warm_restarts and iteration >= length:
+            iteration -= length
+            length *= 2
+        return cosine_decay(train.learning_rate, length, train.final_rate)(iteration)
+
+    return Solver(
+        scope,
+        rate,
+        weight_decay=train.weight_decay,
+        clip_norm=train.clip_norm,
+        sparse=sparse,
+        optimizer=train.optimizer,
+    )
+
+
+def cross_entropy(logits: nn.Variable, label: nn.Variable) -> nn.Variable:
+    """The mean loss of logits (N, classes) for labels (N,)."""
+    return F.mean(F.softmax_cross_entropy(logits, F.reshape(label, (-1, 1))))
+
+
+def hits(logits: nn.Variable, label: nn.Variable) -> nn.Variable:
+    """1 for each example that is classified rightly. A tie is a miss."""
+    return 1 - F.top_n_error(logits, F.reshape(label, (-1, 1)))[:, 0]
