@@ -7,7 +7,7 @@ import numpy as np
 
 
 def read_array(variable: nn.Variable) -> np.ndarray:
-    """A float32 copy of the contents. Unlike `.d`, this does not count as a modification."""
+    """A float32 copy of the contents."""
     return np.array(variable.data.get_data("r"), np.float32)
 
 

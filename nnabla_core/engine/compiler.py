@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from nnabla_core.engine.backend import Runner
 from nnabla_core.engine.capture import Recording, record
-from nnabla_core.engine.program import Program, slot_name
+from nnabla_core.engine.program import Program, Update, slot_name
 from nnabla_core.engine.recorder import described
 from nnabla_core.engine.state import State
 from nnabla_core.engine.update_graph import initial_slots
@@ -54,6 +54,13 @@ class Compiler:
             self._add_training_state(step, program)
         runner = self.state.backend.compile(steps, programs, repeat)
         return self.state.connected(runner, programs), recordings
+
+    def reset_solvers(self) -> None:
+        """Give each solver the state that it had before its first update."""
+        updates = {p.update.scope: p.update for p in self.training.values() if p.update}
+        for update in updates.values():
+            for name, first in self._first_state(update):
+                self.state.write(name, first)
 
     def _record(self, step: Step) -> Recording:
         recording = record(step, self.state.names, self._precision)
@@ -114,12 +121,18 @@ class Compiler:
             raise GraphError(f"{step.solver.scope} has two solvers. Let its steps share one.")
         self.training[step.name] = program
         self.state.create(program.health, np.zeros(len(Health._fields), np.int32))
-        self.state.create(update.counts, np.zeros(len(update.parameters), np.int32))
         if program.loss_scale:
             self.state.create(program.loss_scale, np.array([_FIRST_LOSS_SCALE, 0], np.float32))
+        for name, first in self._first_state(update):
+            self.state.create(name, first)
+
+    def _first_state(self, update: Update) -> Iterator[tuple[str, np.ndarray]]:
+        """The update counts and the optimiser's state, as they are before any update."""
+        yield update.counts, np.zeros(len(update.parameters), np.int32)
+        solver = self._solvers[update.scope]
         for parameter in update.parameters:
-            for slot, first in initial_slots(step.solver, self.state.shapes[parameter]).items():
-                self.state.create(slot_name(slot, parameter), first)
+            for slot, first in initial_slots(solver, self.state.shapes[parameter]).items():
+                yield slot_name(slot, parameter), first
 
 
 def _warn_of_own_seeds(program: Program) -> None:
@@ -154,11 +167,8 @@ class CurrentRunner:
     def _compile(self) -> None:
         self._runner, recordings = self._compiler.compile(self._steps, self._repeat)
         self.programs[:] = [recording.program for recording in recordings]
-        self._constants = [
-            Watched(variable, recording.program.constants[number])
-            for recording in recordings
-            for variable, number in recording.constants.items()
-        ]
+        constants = [variable for recording in recordings for variable in recording.constants]
+        self._constants = list(map(Watched, constants)) if self._state.follows_variables else []
         self._leaves = [v for r in recordings if r.program.update for v in r.leaves]
         self._flags = [variable.need_grad for variable in self._leaves]
 

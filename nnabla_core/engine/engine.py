@@ -81,7 +81,10 @@ class Engine:
 
     def another(self) -> Engine:
         """An empty engine of this kind on one device, for state that belongs in no checkpoint."""
-        return Engine(self.name, self.device)
+        engine = Engine(self.name, self.device)
+        if not self._state.follows_variables:
+            engine.detach_variables()
+        return engine
 
     def building(self) -> AbstractContextManager[None]:
         """Inside, initializers draw from this engine's seed, and functions are for its device.
@@ -110,8 +113,8 @@ class Engine:
     def detach_variables(self) -> None:
         """Stop keeping the variables' `.d` current, for speed. Use `read` and `write` from now on.
 
-        By default, XLA copies what a call changed back into nnabla's variables, and so must wait
-        for each call to end.
+        By default, each call on XLA compares the variables that it reads with the engine's copy,
+        waits for its own end, and copies what it changed back into the variables.
         """
         self._state.stop_following_variables()
 
@@ -175,6 +178,11 @@ class Engine:
                 full = _prefix(scope) + name
                 is_count = full.startswith(("health/", "solver/counts/"))
                 self._state.write(full, np.asarray(value, np.int32 if is_count else np.float32))
+
+    def reset_solvers(self) -> None:
+        """Put each optimiser's state and update counts back to their initial values."""
+        with self.lock:
+            self._compiler.reset_solvers()
 
     def mark(self) -> None:
         """Make the present state the one that `roll_back` returns to. It costs almost nothing."""

@@ -109,6 +109,8 @@ class _NativeStep:
         self.program = program
         has_python = not all(hasattr(nnabla.function, node.function) for node in program.nodes)
         self.may_draw = program.draws() or has_python
+        # After `y[...] = v`, nnabla's backward pass would read buffers that it has cleared.
+        self.may_clear = not any(node.function == "ScatterNd" for node in program.nodes)
         # Copies, so that a value which is itself state survives the update and the assigns.
         self.outputs = {name: _kept(variable) for name, variable in step.outputs.items()}
         assignments = [(old, _kept(new)) for old, new in step.assignments()]
@@ -180,7 +182,7 @@ class _NativeStep:
             _write_all(self.overwritten, before)
             outputs.append(self._forward(inputs, part))
             values.append([read_array(variable) for variable in (self.loss, *self.new_values)])
-            self.loss.backward(1 / self.step.parts, clear_buffer=True)
+            self.loss.backward(1 / self.step.parts, clear_buffer=self.may_clear)
         loss, *new_values = (np.mean(each, axis=0) for each in zip(*values))
         _write_all(self.new_values, new_values)
         return {name: np.mean([o[name] for o in outputs], axis=0) for name in self.outputs}, loss

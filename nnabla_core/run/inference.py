@@ -87,10 +87,15 @@ class Inference:
         return rows[0]
 
     def _compiled_for(self, size: int) -> Callable[..., Mapping[str, Any]]:
-        if size not in self._compiled:
-            variables = {name: nn.Variable((size, *shape)) for name, shape in self._inputs.items()}
-            variables.update({name: nn.Variable(shape) for name, shape in self._shared.items()})
-            outputs = self._build(**variables)
-            self._output_shapes = {name: output.shape[1:] for name, output in outputs.items()}
-            self._compiled[size] = self._engine.compile(Step(self._name, variables, outputs))
+        with self._engine.lock:
+            if size not in self._compiled:
+                self._compiled[size] = self._compile(size)
         return self._compiled[size]
+
+    def _compile(self, size: int) -> Callable[..., Mapping[str, Any]]:
+        variables = {name: nn.Variable((size, *shape)) for name, shape in self._inputs.items()}
+        variables.update({name: nn.Variable(shape) for name, shape in self._shared.items()})
+        with self._engine.building():
+            outputs = self._build(**variables)
+        self._output_shapes = {name: output.shape[1:] for name, output in outputs.items()}
+        return self._engine.compile(Step(self._name, variables, outputs))

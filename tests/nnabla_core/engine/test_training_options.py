@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from nnabla_core import Adam, Engine, Momentum, Prefetcher, SavedProgram, Step, UserError
+from nnabla_core.cache import list_caches
 from nnabla_core.engine.xla import backend, precision, traces
 from nnabla_core.memory import release_freed_memory
 from tests.support import assert_close, assert_same_state, python
@@ -64,6 +65,21 @@ def test_16_bits_round_the_gradient_and_keep_the_state_in_32(kind, tolerance):
         assert_close(rounded[name], exact[name], tolerance, name)
     name = "solver/m/net/first/conv/W"
     assert np.abs(rounded[name] - exact[name]).max() > 1e-4 * np.abs(exact[name]).max()
+
+
+def test_a_head_of_many_channels_keeps_32_bits():
+    """As a diffusion model's that gives a mean and a variance for each of three colours."""
+    x = nn.Variable(IMAGES.shape)
+    engine = Engine("xla", precision="bfloat16")
+    with engine.scope("net") as scope:
+        hidden = PF.convolution(x, 8, (3, 3), name="hidden")
+        head = PF.convolution(hidden, 6, (3, 3), name="head")
+    outputs = {"hidden": hidden, "head": head}
+    step = Step("train", {"x": x}, outputs, F.mean(head**2), Momentum(scope, 0.1))
+    results = engine.compile(step)(x=IMAGES)
+    low_bits = {name: np.asarray(y).view(np.uint32) & 0xFFFF for name, y in results.items()}
+    assert np.mean(low_bits["hidden"] != 0) == 0
+    assert np.mean(low_bits["head"] != 0) > 0.99
 
 
 def test_an_overflow_in_float16_skips_the_step_and_lowers_the_scale_which_then_recovers():
@@ -124,6 +140,27 @@ def test_a_trace_is_reused_only_for_the_same_program_and_only_if_whole(tmp_path,
         assert_same_state(one_step(Engine("xla"), noise=1.0), first)
         assert tracing.call_count == 2
         assert one_step(Engine("xla"), noise=2.0)["loss"] != first["loss"]
+
+
+def test_a_damaged_compiled_program_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNABLA_LAB_CACHE", str(tmp_path))
+    script = (
+        "import jax, nnabla_core as core\n"
+        "engine = core.Engine('xla')\n"
+        "jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)\n"
+        "events = []; jax.monitoring.register_event_listener(lambda e, **_: events.append(e))\n"
+        "import nnabla as nn, pathlib\n"
+        "def run():\n"
+        "    events.clear(); jax.clear_caches(); x = nn.Variable(())\n"
+        "    y = engine.compile(core.Step('s', {'x': x}, {'y': x * 2}))(x=21)['y']\n"
+        "    print(float(y), any('cache_hits' in event for event in events))\n"
+        "run(); run()\n"
+        "for path in pathlib.Path('xla').iterdir():\n"
+        "    path.write_bytes(path.read_bytes()[:-9])\n"
+        "run(); run()\n"
+    )
+    assert python("-c", script, cwd=tmp_path) == ("42.0 False\n42.0 True\n" * 2, "")
+    assert {cache.name: cache.size for cache in list_caches()}["xla"] > 0  # so the limit counts it
 
 
 def test_only_a_large_step_gives_freed_memory_back_and_its_result_is_the_same(monkeypatch):

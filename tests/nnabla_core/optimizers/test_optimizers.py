@@ -11,7 +11,7 @@ import pytest
 
 from nnabla_core import Adam, Engine, GraphError, Momentum, Step
 from nnabla_core.optimizers import OPTIMIZERS, Optimizer, Solver, time_scaled
-from tests.support import assert_close
+from tests.support import assert_close, assert_same_state
 
 SHAPES = {"scalar": (), "gain": (1, 3, 1, 1), "tall": (5, 3), "filter": (3, 2, 2, 4)}
 RANDOM = np.random.default_rng(0)
@@ -156,3 +156,19 @@ def test_adam_and_momentum_take_their_settings_by_position_and_can_be_copied():
     momentum = dataclasses.replace(Momentum(scope, 1, 0, None, None, (), 0.5, True), clip_norm=2)
     assert momentum.optimizer == settings("momentum", momentum=0.5)
     assert (momentum.sparse, momentum.clip_norm, momentum.momentum) == (True, 2, 0.5)
+
+
+def test_resetting_restores_the_first_state_and_leaves_the_weights(engine_name):
+    engine = trained(engine_name, Noisy.Config(), [{"tall": GRADIENTS[0]["tall"]}])
+    before = engine.read()
+    engine.mark()
+    engine.reset_solvers()
+    first = {
+        "solver/counts/model/all": np.int32([0]),
+        "solver/counts_seen/model/tall": np.float32([[100]]),
+        "solver/noise/model/tall": np.zeros((5, 3), np.float32),
+    }
+    assert all(np.all(before[name] != value) for name, value in first.items())
+    assert_same_state(engine.read(), {**before, **first})
+    assert engine.roll_back()
+    assert_same_state(engine.read(), before)

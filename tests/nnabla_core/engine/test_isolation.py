@@ -1,0 +1,109 @@
+"""Engines, steps and threads leave each other alone, and the user's random numbers too."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.initializer as I
+import nnabla.parametric_functions as PF
+import numpy as np
+import pytest
+
+import nnabla_gan
+from nnabla_core import Engine, Scope, Step
+from tests.support import ROOT, assert_close
+
+GAN = ROOT / "tests" / "format_1" / "stylegan2"
+
+
+def initial_weights(engine, name="model"):
+    with engine.scope(name) as scope:
+        PF.affine(nn.Variable((1, 3)), 4)
+    return engine.read(scope)["affine/W"].tolist()
+
+
+def users_draws(meanwhile):
+    """From NumPy, nnabla's initializers and nnabla's functions, before and after `meanwhile`."""
+
+    def draw():
+        noise = F.rand(shape=(1,))
+        noise.forward()
+        return [np.random.rand(), I.NormalInitializer()((1,)).item(), noise.d.item()]
+
+    np.random.seed(5)
+    nn.seed(5)
+    before = draw()
+    meanwhile()
+    return before + draw()
+
+
+def test_building_and_loading_leave_the_users_generators_as_they_were(engine_name):
+    def build_and_load():
+        initial_weights(Engine(engine_name, seed=1))
+        nnabla_gan.load(GAN, engine_name)
+
+    assert users_draws(build_and_load) == users_draws(lambda: None)
+
+
+def test_after_a_step_that_draws_the_users_numbers_do_not_follow_the_engines_seed():
+    def run(seed):
+        Engine("nnabla", seed=seed).compile(Step("s", outputs={"z": F.randn(shape=(2,))}))()
+
+    assert users_draws(lambda: run(1)) == users_draws(lambda: run(2))
+
+
+def test_initial_weights_follow_the_engines_seed_whatever_else_is_built():
+    alone = Engine("nnabla", seed=1)
+    expected = [initial_weights(alone, "first"), initial_weights(alone, "second")]
+    engine = Engine("nnabla", seed=1)
+    first = initial_weights(engine, "first")
+    other = initial_weights(Engine("nnabla", seed=2))
+    with Scope("nobodys"):
+        PF.affine(nn.Variable((1, 3)), 4)
+    assert [first, initial_weights(engine, "second")] == expected
+    assert other not in expected and expected[0] != expected[1]
+
+
+def test_two_steps_of_one_name_draw_different_noise_and_do_so_again(engine_name):
+    def draws():
+        engine = Engine(engine_name)
+        steps = [Step("noise", outputs={"z": F.randn(shape=(3,))}) for _ in range(2)]
+        return [np.asarray(engine.compile(step)(4)["z"]).tolist() for step in (*steps, steps[0])]
+
+    first, second, first_again = draws()
+    assert first == first_again != second
+    assert draws() == [first, second, first_again]
+
+
+@pytest.fixture
+def quick_switching():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)
+
+
+def test_a_loaded_model_serves_several_threads(engine_name, quick_switching):
+    latents = np.random.default_rng(0).normal(size=(24, 2, 4))
+
+    def generate(model, z):
+        return model.generate(z, labels=[0, 1])
+
+    shared = nnabla_gan.load(GAN, engine_name)
+    with ThreadPoolExecutor(4) as threads:  # the first calls also build the graph
+        together = list(threads.map(generate, [shared] * len(latents), latents))
+    assert_close(together, [generate(shared, z) for z in latents], 1e-6)
+
+
+def test_engines_in_different_threads_keep_their_own_weights_and_noise(quick_switching):
+    def run(seed):
+        engine = Engine("nnabla", seed=seed)
+        with engine.scope("model"):
+            y = PF.affine(F.randn(shape=(8, 64)), 64)
+        step = engine.compile(Step("s", outputs={"y": y}))
+        return [step(iteration)["y"] for iteration in range(10)]
+
+    with ThreadPoolExecutor(4) as threads:
+        together = list(threads.map(run, range(8)))
+    assert np.array_equal(together, [run(seed) for seed in range(8)])
