@@ -8,7 +8,7 @@ from pathlib import Path
 import nnabla as nn
 import numpy as np
 
-from nnabla_core.engine.capture import has_data
+from nnabla_core.engine.arrays import has_data
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import GraphError, UserError
 from nnabla_core.files import atomically, check_writable

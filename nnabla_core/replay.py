@@ -14,6 +14,7 @@ from nnabla_core.memory import keep_freed_memory
 
 
 def replay(path: str, steps: int, device: str) -> None:
+    """Print the first iteration's outputs, and the time that `steps` more take."""
     began = time.perf_counter()
     program = SavedProgram(path, device)
     outputs = program.advance()
@@ -30,6 +31,7 @@ def replay(path: str, steps: int, device: str) -> None:
 
 
 def main() -> int:
+    """The command line. Returns its exit status."""
     parser = argparse.ArgumentParser("python -m nnabla_core.replay", description=__doc__)
     parser.add_argument("file", help="what run.save_program wrote")
     parser.add_argument("--steps", type=int, default=16, help="iterations to time")

@@ -60,9 +60,7 @@ def _program(shape: Shape, kind: str, settings: dict[str, float], weight_decay: 
     gradient = state["gradient"]
     if weight_decay:
         gradient = graph("Add2", gradient, graph.scaled(state["parameter"], weight_decay))
-    optimiser, slot_names = {"adam": (_adam, ("mean", "var")), "momentum": (_momentum, ("m",))}[
-        kind
-    ]
+    optimiser, slot_names = _OPTIMISERS[kind]
     slots = {SLOT + name: graph.value(shape) for name in slot_names}
     move, *new_slots = optimiser(graph, settings, gradient, *inputs.values(), *slots.values())
     moved = graph("Sub2", state["parameter"], move)
@@ -111,3 +109,6 @@ def _momentum(graph: _Graph, settings: dict[str, float], *values: int) -> list[i
     kept = graph.scaled(velocity, settings["momentum"])
     velocity = graph("Add2", kept, graph("Mul2", rate, gradient))
     return [velocity, velocity]
+
+
+_OPTIMISERS = {"adam": (_adam, ("mean", "var")), "momentum": (_momentum, ("m",))}

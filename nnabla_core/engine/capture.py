@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import nnabla as nn
 
-from nnabla_core.engine.arrays import has_data
 from nnabla_core.engine.program import Node, Program, Shape, Update
 from nnabla_core.engine.recorder import Recorder
 from nnabla_core.engine.update_graph import UpdateGraph
@@ -15,8 +14,6 @@ from nnabla_core.errors import GraphError
 from nnabla_core.graph.ops import functions_of
 from nnabla_core.graph.step import Step
 from nnabla_core.optimizers import Solver
-
-__all__ = ["Recording", "capture", "has_data", "record"]
 
 
 class Recording(NamedTuple):

@@ -9,7 +9,8 @@ from typing import Any, Callable
 import nnabla as nn
 import numpy as np
 
-from nnabla_core.engine.capture import capture, has_data
+from nnabla_core.engine.arrays import has_data
+from nnabla_core.engine.capture import capture
 from nnabla_core.engine.compiled import Compiled
 from nnabla_core.engine.selection import select_backend
 from nnabla_core.graph.ops import functions_of

@@ -49,14 +49,16 @@ def grads(y: nn.Variable, xs: list[nn.Variable]) -> list[nn.Variable]:
 
 def _path_from(xs: list[nn.Variable], functions: list[Any], total: nn.Variable) -> list[Any]:
     """The functions through which the gradient flows back to the xs."""
-    reached, path = set(xs), []
+    reached = set(xs)
+    path = []
     for function in functions:
         if any(v in reached and v.need_grad for v in function.inputs):
             if not function.need_grad:
                 raise GraphError("grad: set x.need_grad before building on x, or use watch(x).")
             reached.update(function.outputs)
             path.append(function)
-    needed, kept = {total}, []
+    needed = {total}
+    kept = []
     for function in reversed(path):
         if needed.intersection(function.outputs):
             needed.update(v for v in function.inputs if v.need_grad)
@@ -73,7 +75,8 @@ def _check_links(functions: list[Any]) -> None:
 
 
 def _check_function(function: Any) -> None:
-    name, args = function.info.type_name, function.info.args
+    name = function.info.type_name
+    args = function.info.args
     if name in _REPLACEMENTS:
         raise GraphError(f"grad cannot differentiate {name}. Use {_REPLACEMENTS[name]}.")
     if name == "Pad" and args["mode"] != "constant":

@@ -11,11 +11,12 @@ import numpy as np
 
 
 def constant(value: Any) -> nn.Variable:
+    """A float32 variable that holds a copy of `value` and needs no gradient."""
     return nn.Variable.from_numpy_array(np.array(value, np.float32), need_grad=False)
 
 
 def detach(x: nn.Variable) -> nn.Variable:
-    """Stop the gradient. An unlinked variable would compare equal to `x` and confuse nn.grad."""
+    """A copy of `x` that stops the gradient. An unlinked variable would confuse nn.grad."""
     return F.identity(x).apply(need_grad=False)
 
 
@@ -35,10 +36,12 @@ def joined(parts: Sequence[nn.Variable]) -> nn.Variable:
 
 
 def sum_per_example(x: nn.Variable) -> nn.Variable:
+    """The sum over all axes but the first."""
     return F.sum(x, axis=tuple(range(1, x.ndim)))
 
 
 def mean_per_example(x: nn.Variable) -> nn.Variable:
+    """The mean over all axes but the first."""
     return F.mean(x, axis=tuple(range(1, x.ndim)))
 
 

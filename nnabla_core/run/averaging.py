@@ -8,8 +8,8 @@ from nnabla_core.config.base import Config
 from nnabla_core.config.types import NonNegative, Positive, Tunable
 from nnabla_core.engine.engine import Engine
 from nnabla_core.graph.scope import Scope, move_toward
-from nnabla_core.graph.solvers import ema_rate
 from nnabla_core.graph.step import Step
+from nnabla_core.optimizers.schedules import ema_rate
 
 
 class EmaConfig(Config):

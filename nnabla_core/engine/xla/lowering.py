@@ -120,9 +120,6 @@ def run_node(
     return {**dict(zip(node.outputs, results)), **overwritten}
 
 
-_run_node = run_node
-
-
 def _assigned(old: Value, new: Value) -> Value:
     """A variable after an assign. It is still that variable, so its gradient is its own."""
     contents = new.stored_as(old.order).astype(old.data.dtype)

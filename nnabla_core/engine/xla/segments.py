@@ -16,7 +16,7 @@ from nnabla_core.engine.packing import Packing
 from nnabla_core.engine.program import Node, Shape
 from nnabla_core.engine.segment import Backward, Segment
 from nnabla_core.engine.xla.devices import Devices
-from nnabla_core.engine.xla.lowering import _run_node as run_node
+from nnabla_core.engine.xla.lowering import run_node
 from nnabla_core.engine.xla.rules import refusal
 from nnabla_core.engine.xla.target import compiler_options, tracing_for
 from nnabla_core.engine.xla.value import Order, Value
