@@ -25,6 +25,8 @@ PYTORCH = ("eager", "channels-last", "compiled")
 
 
 class Workload(NamedTuple):
+    """How long a workload is timed, and for whom."""
+
     iterations: int
     """In each turn."""
     turns: int
@@ -43,14 +45,15 @@ WORKLOADS = {
 
 
 class WorkerFailed(Exception):
-    pass
+    """A contender's process ended. The message is the end of its log."""
 
 
 class Worker:
     """A contender's process, after its first iteration."""
 
     def __init__(self, command: list[str], cache: str, stack: ExitStack) -> None:
-        began, pipe = time.perf_counter(), subprocess.PIPE
+        began = time.perf_counter()
+        pipe = subprocess.PIPE
         caches = {"NNABLA_LAB_CACHE": f"{cache}/ours", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch"}
         self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         options: dict[str, Any] = {"cwd": ROOT, "env": {**os.environ, **caches}, "text": True}
@@ -60,6 +63,7 @@ class Worker:
         self.start_seconds = time.perf_counter() - began
 
     def run(self, iterations: int) -> dict[str, Any]:
+        """Have it run iterations, and return its reply."""
         assert self._process.stdin and self._process.stdout
         print(iterations, file=self._process.stdin, flush=True)
         if not (reply := self._process.stdout.readline()):
@@ -69,6 +73,7 @@ class Worker:
 
 
 def measure(name: str, options: argparse.Namespace, cache: str) -> dict[str, Any]:
+    """Start every contender of one workload, and time them in turns."""
     workload = WORKLOADS[name]
     commands = {e: [sys.executable, "-m", "benchmarks.ours", name, e] for e in workload.engines}
     if options.peers and (options.checkout or not name.startswith("stylegan2")):
@@ -100,19 +105,22 @@ def measure(name: str, options: argparse.Namespace, cache: str) -> dict[str, Any
             rates.append(matrix_rate())
             for contender, worker in workers.items():
                 time.sleep(0.2)  # the last contender's threads spin for a moment
-                results[contender].update(reply := worker.run(workload.iterations))
+                reply = worker.run(workload.iterations)
+                results[contender].update(reply)
                 results[contender]["times"].append(reply["seconds"] / workload.iterations)
     return {"cold_start_seconds": cold, "matrix_rate": np.median(rates), "contenders": results}
 
 
 def matrix_rate(size: int = 2048) -> float:
     """FLOP/s of a large float32 product in NumPy's BLAS."""
-    a, began = np.ones((size, size), np.float32), time.perf_counter()
+    a = np.ones((size, size), np.float32)
+    began = time.perf_counter()
     a @ a
     return 2 * size**3 / (time.perf_counter() - began)
 
 
 def main() -> None:
+    """Time the workloads that the arguments name, then print the tables and draw the chart."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; by default all"

@@ -13,10 +13,13 @@ import torch
 
 from benchmarks.worker import Subject, serve
 
-BATCH, LATENT, SIZE = 16, 128, 32
+BATCH = 16
+LATENT = 128
+SIZE = 32
 
 
 def stylegan2(variant: str, lazy: bool) -> Subject:
+    """NVIDIA's networks and loss. `lazy` adds both regularisers."""
     sys.path.insert(0, sys.argv[3])
     networks = importlib.import_module("training.networks")
     widths = {"channel_base": 4096, "channel_max": 128}
@@ -34,7 +37,8 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
         second_order = losses(G.synthesis, D, r1_gamma=1, pl_weight=2)
         phases += [("Greg", G, second_order, 4), ("Dreg", D, second_order, 16)]
     solvers = {net: torch.optim.Adam(net.parameters(), 0.0025, (0.0, 0.99)) for net in (G, D)}
-    real, labels = torch.randn(BATCH, 3, SIZE, SIZE), torch.zeros(BATCH, 0)
+    real = torch.randn(BATCH, 3, SIZE, SIZE)
+    labels = torch.zeros(BATCH, 0)
     iterations = itertools.count()
 
     def run(count: int) -> None:
@@ -53,6 +57,7 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
 
 
 def unet(variant: str) -> Subject:
+    """Training diffusers' U-Net, with a weight average."""
     import diffusers
 
     network = diffusers.UNet2DModel(
@@ -63,14 +68,16 @@ def unet(variant: str) -> Subject:
         up_block_types=("UpBlock2D",) * 3,
         add_attention=False,
     )
-    forward, scheduler = _prepared(network, variant), diffusers.DDPMScheduler()
+    forward = _prepared(network, variant)
+    scheduler = diffusers.DDPMScheduler()
     average = [parameter.detach().clone() for parameter in network.parameters()]
     solver = torch.optim.Adam(network.parameters(), 2e-4, fused=True)
     real = torch.randn(BATCH, 3, SIZE, SIZE)
 
     def run(count: int) -> None:
         for _ in range(count):
-            noise, t = torch.randn_like(real), torch.randint(1000, (BATCH,))
+            noise = torch.randn_like(real)
+            t = torch.randint(1000, (BATCH,))
             prediction = forward(_laid_out(scheduler.add_noise(real, noise, t), variant), t).sample
             solver.zero_grad()
             torch.nn.functional.mse_loss(prediction, noise).backward()
@@ -81,10 +88,12 @@ def unet(variant: str) -> Subject:
 
 
 def sampling(variant: str, batch: int) -> Subject:
+    """DDIM steps of a pretrained model, in diffusers."""
     import diffusers
 
     network = diffusers.UNet2DModel.from_pretrained("google/ddpm-cifar10-32").eval()
-    forward, scheduler = _prepared(network, variant), diffusers.DDIMScheduler()
+    forward = _prepared(network, variant)
+    scheduler = diffusers.DDIMScheduler()
 
     def run(steps: int) -> None:
         scheduler.set_timesteps(steps)
@@ -97,6 +106,7 @@ def sampling(variant: str, batch: int) -> Subject:
 
 
 def sac(variant: str) -> Subject:
+    """SAC in Stable-Baselines3 or SBX."""
     library = importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[variant])
     settings = {"learning_starts": 100, "batch_size": 256, "device": "cpu", "seed": 0}
     model = library.SAC(

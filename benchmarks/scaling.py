@@ -16,11 +16,14 @@ from statistics import median
 
 import numpy as np
 
-IMAGES, STEPS = 50_000, 1000
+IMAGES = 50_000
+STEPS = 1000
 
 
 def train(folder: Path, images: int, steps: int) -> str:
-    data, run = folder / f"{images}.npy", Path(tempfile.mkdtemp(dir=folder))
+    """Train once, and return a row of the table."""
+    data = folder / f"{images}.npy"
+    run = Path(tempfile.mkdtemp(dir=folder))
     if not data.exists():
         np.save(
             data, np.random.default_rng(0).integers(256, size=(images, 8, 8, 3), dtype=np.uint8)

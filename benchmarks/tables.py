@@ -2,61 +2,60 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from matplotlib.figure import Figure
 
+_SPEED = "Workload | Contender | Parameters | Median ms | Range | Over ours | Peak GiB | Start, s"
+_WORK = "Workload | GFLOP | GFLOP/s | Matrix product, GFLOP/s | Share"
+
 
 def tables(results: dict[str, Any]) -> str:
-    speed = [
-        [
-            "Workload",
-            "Contender",
-            "Parameters",
-            "Median ms",
-            "Range",
-            "Over ours",
-            "Peak GiB",
-            "Start, s",
-        ]
-    ]
-    work = [["Workload", "GFLOP", "GFLOP/s", "Matrix product, GFLOP/s", "Share"]]
+    """The table of times, and that of arithmetic rates."""
+    speed = [_SPEED.split(" | ")]
+    work = [_WORK.split(" | ")]
     for name, result in results.items():
+        speed += [_speed_row(name, result, contender) for contender in result["contenders"]]
         ours = result["contenders"]["xla"]
-        for contender, c in result["contenders"].items():
-            ms, start = [1000 * seconds for seconds in c["times"]], f"{c['start_seconds']:.0f}"
-            speed.append(
-                [
-                    name * (c is ours),
-                    contender,
-                    f"{c['parameters']:,}",
-                    _digits(median(ms)),
-                    f"{_digits(min(ms))} to {_digits(max(ms))}",
-                    f"{ratio(c, ours):.2f}",
-                    f"{c['peak_bytes'] / 2**30:.1f}",
-                    f"{result['cold_start_seconds']:.0f} cold, {start} cached"
-                    if c is ours
-                    else start,
-                ]
-            )
         if ours["flops"]:
-            rate, best = ours["flops"] / median(ours["times"]), result["matrix_rate"]
+            rate = ours["flops"] / median(ours["times"])
+            best = result["matrix_rate"]
             figures = [_digits(value / 1e9) for value in (ours["flops"], rate, best)]
             work.append([name, *figures, f"{rate / best:.0%}"])
     return "\n\n".join(map(_markdown, (speed, work)))
 
 
+def _speed_row(workload: str, result: dict[str, Any], contender: str) -> list[str]:
+    figures = result["contenders"][contender]
+    is_ours = contender == "xla"
+    ms = [1000 * seconds for seconds in figures["times"]]
+    start = f"{figures['start_seconds']:.0f}"
+    return [
+        workload if is_ours else "",
+        contender,
+        f"{figures['parameters']:,}",
+        _digits(median(ms)),
+        f"{_digits(min(ms))} to {_digits(max(ms))}",
+        f"{ratio(figures, result['contenders']['xla']):.2f}",
+        f"{figures['peak_bytes'] / 2**30:.1f}",
+        f"{result['cold_start_seconds']:.0f} cold, {start} cached" if is_ours else start,
+    ]
+
+
 def ratio(other: dict[str, Any], ours: dict[str, Any]) -> float:
-    """Turn by turn, since a machine's speed drifts."""
+    """Another contender's time over ours. It is taken turn by turn, since a machine's speed drifts."""
     return float(median(theirs / own for theirs, own in zip(other["times"], ours["times"])))
 
 
 def chart(results: dict[str, Any], path: Path) -> None:
-    figure = Figure(figsize=(11, 2 * -(-len(results) // 3) + 0.2), layout="tight")
+    """Draw a panel of bars for each workload."""
+    panel_rows = math.ceil(len(results) / 3)
+    figure = Figure(figsize=(11, 2 * panel_rows + 0.2), layout="tight")
     for index, (name, result) in enumerate(results.items(), 1):
-        axes = figure.add_subplot(-(-len(results) // 3), 3, index)
+        axes = figure.add_subplot(panel_rows, 3, index)
         shown = {k: c["times"] for k, c in result["contenders"].items() if k != "nnabla"}
         labels = ["nnabla-lab" if contender == "xla" else contender for contender in shown]
         colours = ["#2563b0" if contender == "xla" else "#b4bcc6" for contender in shown]

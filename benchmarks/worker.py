@@ -13,8 +13,13 @@ import sys
 import time
 from typing import Any, Callable, NamedTuple
 
+# From malloc.h, with the values that this project's commands set.
+_ALLOCATOR = {"M_TRIM_THRESHOLD": (-1, -1), "M_MMAP_MAX": (-4, 0), "M_ARENA_MAX": (-8, 1)}
+
 
 class Subject(NamedTuple):
+    """What is timed."""
+
     run: Callable[[int], Any]
     """Run this many more iterations, to their end."""
     parameters: int
@@ -22,10 +27,11 @@ class Subject(NamedTuple):
 
 
 def serve(make: Callable[[], Subject]) -> None:
+    """For each number on the standard input, run that many iterations and reply in JSON."""
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what a library prints is no reply
     if sys.platform == "linux":
-        for setting, value in (-1, -1), (-4, 0), (-8, 1):  # the allocator settings of our commands
+        for setting, value in _ALLOCATOR.values():
             ctypes.CDLL(None).mallopt(setting, value)
     subject = make()
     for line in sys.stdin:

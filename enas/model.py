@@ -85,4 +85,5 @@ def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto"
     weights = checkpoint.weights(SCOPE)
     used = {name: value for name, value in weights.items() if not name.startswith("auxiliary/")}
     classifier.engine.write(used, classifier.scope)
+    classifier.engine.detach_variables()
     return classifier
