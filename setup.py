@@ -46,6 +46,7 @@ setup(
     extras_require={
         "cuda": ["nnabla-ext-cuda120"],
         "xla-cuda": ["jax[cuda12]"],
+        "minari": ["minari[hdf5]"],
         "mujoco": ["gymnasium[mujoco]"],
         "parquet": PARQUET,
         "heic": HEIC,

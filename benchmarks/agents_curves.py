@@ -11,12 +11,14 @@ from matplotlib.figure import Figure
 
 
 def curve(run: str, name: str) -> tuple[list[int], list[float]]:
+    """The steps at which a run logged this metric, and its values."""
     lines = Path(run, "metrics.jsonl").read_text().splitlines()
     records = [record for record in map(json.loads, lines) if name in record]
     return [record["step"] for record in records], [record[name] for record in records]
 
 
 def plot(out: str, runs: dict[str, str]) -> None:
+    """Draw the runs, given by label, into the picture `out`."""
     figure = Figure(figsize=(7, 3.6), layout="tight")
     axes = figure.add_subplot()
     for label, run in runs.items():

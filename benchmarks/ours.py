@@ -19,8 +19,7 @@ from nnabla_core.engine.program import Program
 from nnabla_gan import GanConfig
 from nnabla_gan.training import GanTask
 from rl_agents import AgentConfig
-from rl_agents.environments import make_env, make_vector_env
-from rl_agents.training import AgentTask
+from rl_agents.training import AgentTask, open_environments
 
 
 def stylegan2(engine: Engine, lazy: bool) -> Subject:
@@ -46,8 +45,8 @@ def sampling(engine: Engine, batch: int) -> Subject:
 
 def sac(engine: Engine) -> Subject:
     config = load_config(AgentConfig, "sac/bench", ["env.id=HalfCheetah-v5"])
-    task = AgentTask(make_vector_env(config.env), make_env(config.env), config, engine)
-    return _training(task, ["actor", "critic"], [task.update], config.train.warm_up)
+    task = AgentTask(open_environments(config), config, engine)
+    return _training(task, ["actor", "critic"], [task.updates.compiled], config.train.random_steps)
 
 
 def _training(task: Task, scopes: list[str], steps: Iterable[Compiled], idle: int = 0) -> Subject:

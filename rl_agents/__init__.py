@@ -1,8 +1,35 @@
-"""DDPG, TD3 and SAC as nnabla graphs, for Gymnasium environments with continuous actions."""
+"""Off-policy agents as nnabla graphs, for Gymnasium environments."""
 
 import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
+from rl_agents.algorithms.base import Algorithm
+from rl_agents.algorithms.learner import Batch, Learner
+from rl_agents.algorithms.networks import Networks
+from rl_agents.algorithms.temperature import Temperature
+from rl_agents.commands.train import train
 from rl_agents.config import AgentConfig
-from rl_agents.policy import Policy, load
-from rl_agents.training import train
+from rl_agents.encoders.base import Encoder
+from rl_agents.environments.observations import Part
+from rl_agents.hooks import Progress
+from rl_agents.model import Policy, load
+from rl_agents.networks.actors import Actor, GaussianActor
+from rl_agents.networks.critics import Critics
+from rl_agents.noise.base import Noise
 
-__all__ = ["AgentConfig", "Policy", "load", "train"]
+__all__ = [
+    "Actor",
+    "AgentConfig",
+    "Algorithm",
+    "Batch",
+    "Critics",
+    "Encoder",
+    "GaussianActor",
+    "Learner",
+    "Networks",
+    "Noise",
+    "Part",
+    "Policy",
+    "Progress",
+    "Temperature",
+    "load",
+    "train",
+]

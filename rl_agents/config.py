@@ -2,104 +2,153 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Literal, Optional
+from typing import Annotated, Any, ClassVar, Literal, Optional, Union
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from nnabla_core import Config, Experiment, RunConfig
-from nnabla_core.config.models import Count, Fraction, Natural, NonNegative, Positive, Seed
+from nnabla_core.config import (
+    Count,
+    Fraction,
+    Free,
+    FullPath,
+    Natural,
+    Positive,
+    Seed,
+    Tunable,
+    VariantConfig,
+)
+from nnabla_core.optimizers import OPTIMIZERS
+from rl_agents.algorithms import ALGORITHMS
+from rl_agents.encoders import ENCODERS
+from rl_agents.environments.arguments import packed
+from rl_agents.noise import NOISES
 
 Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
+WrapperEntry = Union[str, Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=1)]]
+
+_FORMER_IDS = {"rl_agents.made_up:MadeUp-v0": "rl_agents.environments.synthetic:Synthetic-v0"}
 
 
 class EnvConfig(Config):
-    id: str = "Pendulum-v1"
-    """A Gymnasium id. module:Id imports the module first, from the current folder if need be."""
+    """The environment, and how many copies of it run."""
+
+    id: Optional[str] = "Pendulum-v1"
+    """A Gymnasium id, module:Id or module:Class. The module may be in the current folder."""
     kwargs: dict[str, Any] = Field(default={})
-    """Keyword arguments for the environment, as in env.kwargs.g=9.81."""
+    """Keyword arguments for the environment, as in env.kwargs.g=9.81. They may be nested."""
     time_limit: Optional[Count] = None
     """Truncate episodes after this many steps; by default the registered limit, if any."""
+    wrappers: tuple[WrapperEntry, ...] = ()
+    """Classes of gymnasium.wrappers or module:Class, innermost first; or {Class: {key: value}}."""
+    frames: Annotated[int, Field(ge=1, le=64)] = 1
+    """Observe a stack of this many of the latest observations. The buffer holds each once."""
     count: Annotated[int, Field(ge=1, le=4096)] = 1
     """Copies of the environment. An iteration is one step in each."""
-    processes: bool = False
-    """Give each copy a process of its own. Worth it only if the environment is slow."""
+    processes: Free[bool] = False
+    """Give each copy a process of its own: for a slow environment, or one with global state."""
+    real_time: Free[bool] = False
+    """For a real machine: use one instance, never replay actions, and learn between episodes."""
+
+    @field_validator("kwargs", "wrappers")
+    @classmethod
+    def _pack_arrays(cls, arguments: Any) -> Any:
+        return packed(arguments)
+
+    @field_validator("id")
+    @classmethod
+    def _current_id(cls, env_id: str | None) -> str | None:
+        return _FORMER_IDS.get(env_id or "", env_id)
 
 
 class ModelConfig(Config):
-    hidden: Widths = (256, 256)
+    """The networks."""
+
+    former_names = {"hidden": "widths", "critic_hidden": "critic_widths"}
+
+    widths: Widths = (256, 256)
     """Widths of the hidden layers."""
-    critic_hidden: Optional[Widths] = None
+    critic_widths: Optional[Widths] = None
     """Other widths for the critics and the value network."""
     normalise: bool = False
     """Standardise observations by their running mean and variance, and clip them to ±10."""
+    encoder: VariantConfig = ENCODERS.field("flat")
+    """What turns an observation into the features that the actor and the critics share."""
 
 
 class TrainConfig(Config):
+    """The updates, and the replay buffer that feeds them."""
+
+    former_names = {
+        "actor_rate": "actor_learning_rate",
+        "critic_rate": "critic_learning_rate",
+        "warm_up": "random_steps",
+    }
+
     batch_size: Count = 256
     """Transitions in each update."""
-    actor_rate: Positive = 0.001
-    """Adam's learning rate for the actor and the temperature."""
-    critic_rate: Positive = 0.001
-    """Adam's learning rate for the critics and the value network."""
+    optimizer: VariantConfig = OPTIMIZERS.field("adam")
+    """The optimiser of the actor and the critics. A temperature always has Adam."""
+    actor_learning_rate: Tunable[Positive] = 0.001
+    """The learning rate of the actor and the temperature."""
+    critic_learning_rate: Tunable[Positive] = 0.001
+    """The learning rate of the critics, the value network and the encoder."""
     gamma: Fraction = 0.99
     """The discount."""
-    tau: Annotated[float, Field(gt=0, le=1)] = 0.005
+    tau: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.005
     """How far the target networks move in each of their updates."""
     n_step: Count = 1
     """Rewards summed before a target bootstraps."""
     buffer_size: Count = 1_000_000
     """Transitions that the replay buffer holds, over all copies of the environment."""
-    warm_up: Natural = 500
+    random_steps: Natural = 500
     """Iterations of uniformly random actions, before the first update."""
     updates: Count = 1
     """Updates in each round. A round is one call to the engine."""
     update_every: Count = 1
     """Iterations between rounds of updates."""
+    stop_at_return: Free[Optional[float]] = None
+    """End at the first evaluation with this mean return; without any, at this rolling return."""
 
 
-class NoiseConfig(Config):
-    kind: Literal["auto", "none", "gaussian", "ou"] = "auto"
-    """Added to actions in training. auto is gaussian for ddpg and td3, and none for the SACs."""
-    sigma: NonNegative = 0.1
-    """Scale of the noise, for actions in [-1, 1]."""
-    theta: NonNegative = 0.15
-    """Ornstein-Uhlenbeck (ou) noise: the pull toward zero."""
-    dt: Positive = 0.01
-    """Ornstein-Uhlenbeck (ou) noise: the time that one step takes."""
+class HindsightConfig(Config):
+    """Hindsight experience replay, for goal environments."""
+
+    strategy: Literal["none", "future", "final"] = "none"
+    """Replay steps with a goal that their episode achieved: at a random later step, or its last."""
+    share: Tunable[Fraction] = 0.8
+    """The share of sampled steps whose goal is replaced."""
+
+
+class DemonstrationsConfig(Config):
+    """Recorded episodes to learn from."""
+
+    path: Free[Optional[FullPath]] = None  # a run's facts hold their fingerprint, so they may move
+    """An .npz file of transitions, or the folder of a Minari data set."""
+    share: Tunable[Fraction] = 0.5
+    """The share of each batch that they supply, beside the agent's own experience."""
+    offline: bool = False
+    """Learn from them alone. The environment is then only evaluated in."""
 
     @model_validator(mode="after")
-    def _check_stable(self) -> NoiseConfig:
-        if self.theta * self.dt > 1:
-            raise ValueError("noise.theta times noise.dt must be at most 1")
+    def _check_path(self) -> DemonstrationsConfig:
+        if self.offline and self.path is None:
+            raise ValueError("demonstrations.offline needs demonstrations.path")
         return self
 
 
-class Td3Config(Config):
-    delay: Count = 2
-    """Critic updates for each update of the actor and the targets."""
-    target_noise: NonNegative = 0.2
-    """Standard deviation of the noise on the target action."""
-    noise_clip: NonNegative = 0.5
-    """That noise is clipped to this magnitude."""
+class WatchConfig(Config):
+    """What is recorded of the training's episodes."""
 
-
-class SacConfig(Config):
-    temperature: Positive = 1.0
-    """The weight of the entropy: its first value if it is learned."""
-    learn_temperature: bool = True
-    """Move the temperature so as to hold the entropy at its target."""
-    target_entropy: Optional[float] = None
-    """By default minus the number of action dimensions."""
-
-
-class SacVConfig(Config):
-    reward_scale: Positive = 5.0
-    """Multiplies rewards; the inverse of a temperature."""
-    policy_penalty: NonNegative = 0.001
-    """Weight of the L2 penalty on the policy's mean and log standard deviation."""
+    episodes: Count = 20
+    """The rolling means cover this many of the latest episodes."""
+    info: Optional[tuple[str, ...]] = None
+    """Keys of info to record, and to show in the progress line. By default all are recorded."""
 
 
 class EpisodesConfig(Config):
+    """The episodes of one evaluation."""
+
     episodes: Count = 10
     """Episodes in an evaluation, played without noise."""
     seed: Seed = 0
@@ -109,28 +158,40 @@ class EpisodesConfig(Config):
 
 
 class EvalConfig(EpisodesConfig):
+    """The evaluations during training."""
+
     gif: bool = True
     """Film the start of each evaluation's first episode, if the environment can be drawn."""
+    instance: Literal["auto", "separate", "training", "none"] = "auto"
+    """The instance to evaluate in, if any. auto is a separate one, where that is possible."""
 
 
 class AgentConfig(Experiment):
-    kind: ClassVar[str] = "agent"
-    free_on_resume: ClassVar[tuple[str, ...]] = (*Experiment.free_on_resume, "env.processes")
+    """The settings of an agent's training."""
 
-    algorithm: Literal["sac", "sac_v", "td3", "ddpg"] = "sac"
-    """sac_v is SAC with a value network. The sections td3, sac and sac_v apply to one each."""
+    kind: ClassVar[str] = "agent"
+
+    algorithm: VariantConfig = ALGORITHMS.field("sac")
+    """The algorithm. sac_discrete is for Discrete actions, and td3_bc for learning offline."""
+    auto: Free[bool] = False
+    """Suit a new run's algorithm, encoder, hindsight, buffer and updates to the environment."""
     run: RunConfig = RunConfig(steps=12_000, log_every=200, eval_every=2000, checkpoint_every=4000)
     env: EnvConfig = EnvConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
-    noise: NoiseConfig = NoiseConfig()
-    td3: Td3Config = Td3Config()
-    sac: SacConfig = SacConfig()
-    sac_v: SacVConfig = SacVConfig()
+    noise: VariantConfig = NOISES.field("auto")
+    """Added to actions in training. auto is gaussian for a deterministic actor, or else none."""
+    her: HindsightConfig = HindsightConfig()
+    demonstrations: DemonstrationsConfig = DemonstrationsConfig()
+    watch: Free[WatchConfig] = WatchConfig()
     eval: EvalConfig = EvalConfig()
 
     @model_validator(mode="after")
-    def _check_buffer(self) -> AgentConfig:
+    def _check_combinations(self) -> AgentConfig:
         if self.train.buffer_size < 2 * self.env.count:
             raise ValueError(f"train.buffer_size must be at least {2 * self.env.count}")
+        if self.env.real_time and (self.env.count > 1 or self.eval.instance == "separate"):
+            raise ValueError("env.real_time has one instance: set env.count=1 eval.instance=auto")
+        if self.her.strategy != "none" and (self.train.n_step > 1 or self.env.frames > 1):
+            raise ValueError("her.strategy needs train.n_step=1 and env.frames=1")
         return self

@@ -2,68 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Callable, Literal
 
 import numpy as np
 
-from nnabla_core.progress import progress, warn
-from rl_agents.collector import not_finite
+from nnabla_core.io import progress, warn
 from rl_agents.config import EpisodesConfig
-from rl_agents.environments import FlatEnv
-from rl_agents.policy import Policy
-
-Ending = Literal["ended", "capped", "not finite"]
-
-
-class Episode(NamedTuple):
-    total_reward: float
-    length: int
-    ending: Ending
+from rl_agents.environments.instance import Instance
+from rl_agents.environments.spaces import is_finite
+from rl_agents.experience.statistics import EpisodeSummary, success_rate
+from rl_agents.model import Policy
 
 
-def play(policy: Policy, env: FlatEnv, seed: int, max_steps: int) -> Iterator[Episode]:
-    """Yields the episode so far, after the reset and after each step.
+@dataclass
+class Episode:
+    """One episode played without noise, and how it stopped."""
 
-    Until it has really ended, its ending is "capped".
-    """
-    observation, _ = env.reset(seed=seed)
-    total, reward, ended = 0.0, 0.0, False
-    for length in range(max_steps + 1):
-        if length:
-            observation, reward, terminated, truncated, _ = env.step(policy.act_flat(observation))
-            ended = terminated or truncated
-        if not_finite(observation=observation, reward=reward):
-            yield Episode(total, length, "not finite")
-            return
-        total += reward
-        yield Episode(total, length, "ended" if ended else "capped")
-        if ended:
-            return
+    seed: int
+    summary: EpisodeSummary = field(default_factory=EpisodeSummary)
+    ending: Literal["ended", "capped", "not finite"] = "not finite"
+
+
+def play(
+    policy: Policy,
+    env: Instance,
+    seed: int,
+    max_steps: int,
+    watch: Callable[[int], None] = lambda _: None,
+) -> Episode:
+    """Play one episode. `watch` is called with the steps so far, after the reset and each step."""
+    episode = Episode(seed)
+    observation = env.reset(seed)
+    if not is_finite(*observation.values()):
+        return episode
+    watch(0)
+    for length in range(1, max_steps + 1):
+        outcome = env.step(policy.act_flat(env.spaces.join(observation)))
+        observation = outcome.observation
+        if not is_finite(outcome.reward, *observation.values()):
+            return episode
+        episode.summary.add(outcome)
+        watch(length)
+        if outcome.ended:
+            episode.ending = "ended"
+            return episode
+    episode.ending = "capped"
+    return episode
 
 
 def evaluate(
-    policy: Policy, env: FlatEnv, config: EpisodesConfig, key_prefix: str = ""
+    policy: Policy, env: Instance, config: EpisodesConfig, key_prefix: str = ""
 ) -> list[Episode]:
-    """`key_prefix` is where the user finds these settings, for the messages."""
-    seeds, episodes = range(config.seed, config.seed + config.episodes), []
-    for seed in progress(seeds, "Evaluating", len(seeds)):
-        *_, episode = play(policy, env, seed, config.max_steps)
-        episodes.append(episode)
-    if capped := sum(episode.ending == "capped" for episode in episodes):
+    """Play the episodes. `key_prefix` is where the user finds these settings, for messages."""
+    seeds = range(config.seed, config.seed + config.episodes)
+    episodes = [
+        play(policy, env, seed, config.max_steps)
+        for seed in progress(seeds, "Evaluating", len(seeds))
+    ]
+    capped = [episode for episode in episodes if episode.ending == "capped"]
+    if capped:
         warn(
-            f"{capped} of {len(episodes)} evaluation episodes had not ended, and were stopped at "
-            f"the cap of {key_prefix}max_steps={config.max_steps}."
+            f"{len(capped)} of {len(episodes)} evaluation episodes had not ended, and were "
+            f"stopped at the cap of {key_prefix}max_steps={config.max_steps}."
         )
-    if broken := [(s, e) for s, e in zip(seeds, episodes) if e.ending == "not finite"]:
+    broken = [episode for episode in episodes if episode.ending == "not finite"]
+    if broken:
         warn(
             f"{len(broken)} of {len(episodes)} evaluation episodes were stopped by a NaN or "
-            f"infinity from the environment, first at step {broken[0][1].length} with seed "
-            f"{broken[0][0]}. Their returns count up to there."
+            f"infinity from the environment, first with seed {broken[0].seed} after "
+            f"{broken[0].summary.length} good steps. Their returns count up to there."
         )
     return episodes
 
 
-def mean_and_spread(episodes: list[Episode]) -> tuple[float, float]:
-    returns = [episode.total_reward for episode in episodes]
-    return float(np.mean(returns)), float(np.std(returns))
+def scores_of(episodes: list[Episode]) -> dict[str, float]:
+    """The mean and standard deviation of the return, the mean length, and any success rate."""
+    summaries = [episode.summary for episode in episodes]
+    returns = [summary.total_reward for summary in summaries]
+    scores = {
+        "return/evaluation": float(np.mean(returns)),
+        "return_spread": float(np.std(returns)),
+        "length/evaluation": float(np.mean([summary.length for summary in summaries])),
+    }
+    rate = success_rate([summary.success for summary in summaries])
+    return scores if rate is None else {**scores, "success/evaluation": rate}

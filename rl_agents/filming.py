@@ -2,58 +2,68 @@
 
 from __future__ import annotations
 
-import ctypes.util
-import os
-import sys
 from contextlib import closing
+from operator import methodcaller
 
 import numpy as np
 from PIL import Image
 
 from nnabla_core import UserError
-from rl_agents.config import EnvConfig
-from rl_agents.environments import FlatEnv, make_env
+from rl_agents.environments.instance import Instance, LocalInstance
+from rl_agents.environments.making import EnvMaker
+from rl_agents.environments.pool import evaluation_seed
 from rl_agents.evaluation import play
-from rl_agents.policy import Policy
+from rl_agents.model import Policy
 
 FRAMES_PER_SECOND = 20
 
 
-def check_can_draw(env: FlatEnv) -> None:
-    if "rgb_array" not in env.metadata.get("render_modes", ()):
+def check_can_draw(env: Instance) -> None:
+    """Refuse an environment that offers no frames."""
+    if "rgb_array" not in env.attribute("metadata").get("render_modes", ()):
         raise UserError("The environment cannot be drawn: it has no render mode 'rgb_array'.")
 
 
 def film(
-    policy: Policy, config: EnvConfig, seed: int, max_steps: int, seconds: int, side: int
+    policy: Policy, env: Instance, seed: int, max_steps: int, seconds: int, side: int
 ) -> np.ndarray:
     """uint8 (frames, H, W, 3) of the episode's first `seconds`, at most `side` pixels a side."""
-    with closing(make_env(config, render_mode="rgb_array")) as env:
-        _draw_without_display(env)
-        stride = max(round((env.metadata.get("render_fps") or 0) / FRAMES_PER_SECOND), 1)
-        steps = min(max_steps, seconds * FRAMES_PER_SECOND * stride)
-        moments = play(policy, env, seed, steps)
-        return np.stack([_frame(env, side) for now in moments if now.length % stride == 0])
-
-
-def _frame(env: FlatEnv, side: int) -> np.ndarray:
-    try:
-        picture = Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
-    except Exception as error:  # each graphics library has errors of its own
+    if env.attribute("render_mode") != "rgb_array":
         raise UserError(
-            f"The environment cannot be drawn ({type(error).__name__}: {error})."
-        ) from error
+            "The environment cannot be drawn in its one instance, unless that is made with "
+            "render_mode=rgb_array."
+        )
+    steps_per_second = env.attribute("metadata").get("render_fps") or 0
+    stride = max(round(steps_per_second / FRAMES_PER_SECOND), 1)
+    frames = []
+
+    def watch(length: int) -> None:
+        if length % stride == 0:
+            frames.append(_frame(env, side))
+
+    play(policy, env, seed, min(max_steps, seconds * FRAMES_PER_SECOND * stride), watch)
+    if not frames:
+        raise UserError("The environment cannot be drawn: its first observation is not finite.")
+    return np.stack(frames)
+
+
+def open_for_filming(maker: EnvMaker, run_seed: int) -> closing[LocalInstance]:
+    """A new instance that draws its frames."""
+    try:
+        return closing(LocalInstance(maker, evaluation_seed(run_seed), render_mode="rgb_array"))
+    except Exception as error:  # each simulator has errors of its own
+        raise _cannot_draw(error) from error
+
+
+def _frame(env: Instance, side: int) -> np.ndarray:
+    try:
+        drawn = env.apply(methodcaller("render"))
+        picture = Image.fromarray(np.asarray(drawn, np.uint8)).convert("RGB")
+    except Exception as error:  # each graphics library has errors of its own
+        raise _cannot_draw(error) from error
     picture.thumbnail((side, side), Image.Resampling.BOX)
     return np.asarray(picture)
 
 
-def _draw_without_display(env: FlatEnv) -> None:
-    """On a server, pygame's default prints errors, and MuJoCo's may abort the whole process."""
-    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
-        return
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    if hasattr(env.unwrapped, "mujoco_renderer") and "MUJOCO_GL" not in os.environ:
-        found = [name for name in ("EGL", "OSMesa") if ctypes.util.find_library(name)]
-        if not found:
-            raise UserError("MuJoCo cannot draw without a display. Install libegl1 or libosmesa6.")
-        os.environ["MUJOCO_GL"] = found[0].lower()
+def _cannot_draw(error: Exception) -> UserError:
+    return UserError(f"The environment cannot be drawn ({type(error).__name__}: {error}).")

@@ -87,8 +87,8 @@ def home(tmp_path, monkeypatch):
     (tmp_path / "vgg").mkdir()
     write_vgg(tmp_path / "vgg")
     (tmp_path / "my_robot.py").write_text(
-        "import gymnasium\nfrom rl_agents.made_up import MadeUp\n"
-        "gymnasium.register('Robot-v0', lambda mass: MadeUp(), max_episode_steps=5)"
+        "import gymnasium\nfrom rl_agents.environments.synthetic import Synthetic\n"
+        "gymnasium.register('Robot-v0', lambda mass: Synthetic(), max_episode_steps=5)"
     )
 
 

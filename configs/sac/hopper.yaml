@@ -1,3 +1,4 @@
+# SAC on Hopper-v5. Needs the mujoco extra.
 extends: sac/halfcheetah
 env: {id: Hopper-v5}
-train: {actor_rate: 0.0003, critic_rate: 0.0003}
+train: {actor_learning_rate: 0.0003, critic_learning_rate: 0.0003}

@@ -1,2 +1,2 @@
-# The defaults are this preset: `train --help` lists them.
+# SAC on Pendulum-v1. These are the defaults, which `train --help` lists.
 algorithm: sac

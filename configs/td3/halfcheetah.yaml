@@ -1,2 +1,3 @@
+# TD3 on HalfCheetah-v5. Needs the mujoco extra.
 extends: sac/halfcheetah
 algorithm: td3

@@ -1,2 +1,3 @@
+# TD3 on Hopper-v5. Needs the mujoco extra.
 extends: sac/hopper
 algorithm: td3

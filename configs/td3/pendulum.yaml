@@ -1,2 +1,3 @@
+# TD3 on Pendulum-v1.
 extends: ddpg/pendulum
 algorithm: td3

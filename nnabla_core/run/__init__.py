@@ -1,6 +1,7 @@
 """The training loop, and access to what it writes in a run's folder."""
 
 from nnabla_core.config.loading import Overrides
+from nnabla_core.memory import memory_limit
 from nnabla_core.run.averaging import EmaConfig, WeightAverage
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
 from nnabla_core.run.comparison import write_comparison
@@ -23,6 +24,7 @@ __all__ = [
     "checkpoint_path",
     "folder_of",
     "last_record",
+    "memory_limit",
     "newest_whole",
     "publish_tables",
     "read_records",

@@ -1,4 +1,4 @@
-"""DDPG (Lillicrap et al. 2016)."""
+"""DDPG (Lillicrap et al. 2016, algorithm 1)."""
 
 from __future__ import annotations
 
@@ -6,28 +6,24 @@ import nnabla.functions as F
 
 from nnabla_core import Step
 from rl_agents.algorithms.base import Algorithm
+from rl_agents.algorithms.learner import Learner
 
 
 class Ddpg(Algorithm):
-    def build(self) -> None:
-        self.critic = self.new_critics("critic", 1)
-        self.target_critic = self.new_critics("target_critic", 1)
-        self.target_actor = self.new_actor("target_actor")
-        self.targets = [
-            (self.target_critic.scope, self.critic.scope),
-            (self.target_actor.scope, self.actor.scope),
+    """Deep deterministic policy gradient: one critic, and an actor that climbs it."""
+
+    def steps(self, learner: Learner) -> list[Step]:
+        """The critic, the actor, then the targets."""
+        b = learner.batch
+        critic = self.networks.critics("critic", 1)
+        target_critic = self.networks.target_of(critic)
+        target_actor = self.networks.target_of(self.actor)
+
+        (next_q,) = target_critic(b.next_s, target_actor(b.next_s))
+        y = b.r + b.discount * next_q
+        (q,) = critic(b.s, self.actor(b.s))
+        return [
+            learner.regression(critic.scope, critic(b.s, b.a), y),
+            learner.actor_step(self.actor.scope, -F.mean(q)),
+            learner.move_targets(),
         ]
-
-    def steps(self) -> list[Step]:
-        return [self.critic_step(), self.actor_step(), self.move_targets(self.config.train.tau)]
-
-    def critic_step(self) -> Step:
-        b = self.batch
-        (next_q,) = self.target_critic(b.next_s, self.target_actor(b.next_s))
-        return self.regression(self.critic, (b.s, b.a), y=b.r + b.discount * next_q)
-
-    def actor_step(self) -> Step:
-        b = self.batch
-        (q,) = self.critic(b.s, self.actor(b.s))
-        loss = -F.mean(q)
-        return Step("actor", b.inputs, {"actor_loss": loss}, loss, self.actor_solver())

@@ -1,60 +1,76 @@
-"""Soft actor-critic with a learned or fixed temperature (Haarnoja et al. 2018, second paper)."""
+"""Soft actor-critic (Haarnoja et al. 2018, second paper, algorithm 1)."""
 
 from __future__ import annotations
 
-import math
+from typing import Optional
 
 import nnabla as nn
 import nnabla.functions as F
-import numpy as np
 
-from nnabla_core import Adam, Step, detach
+from nnabla_core import Step
+from nnabla_core.config import Count, Positive, Tunable, VariantConfig
 from rl_agents.algorithms.base import Algorithm
-from rl_agents.networks import GaussianActor, smallest
+from rl_agents.algorithms.learner import Learner
+from rl_agents.algorithms.temperature import Temperature
+from rl_agents.networks.actors import GaussianActor
 
 
 class Sac(Algorithm):
+    """Twin critics, and a stochastic actor that is also rewarded for its entropy."""
+
+    class Config(VariantConfig):
+        """The settings of SAC."""
+
+        former_keys = {
+            "sac.temperature": "temperature",
+            "sac.learn_temperature": "learn_temperature",
+            "sac.target_entropy": "target_entropy",
+        }
+
+        temperature: Positive = 1.0
+        """The weight of the entropy: its first value if it is learned."""
+        learn_temperature: bool = True
+        """Move the temperature so as to hold the entropy at its target."""
+        target_entropy: Tunable[Optional[float]] = None
+        """By default minus the number of action dimensions."""
+        delay: Count = 1
+        """Critic updates for each update of the actor."""
+
+    config: Config
     actor_type = GaussianActor
     actor: GaussianActor
+    entropy_per_dimension = -1.0
 
-    def build(self) -> None:
-        self.critics = self.new_critics("critic", 2)
-        self.target_critics = self.new_critics("target_critic", 2)
-        self.targets = [(self.target_critics.scope, self.critics.scope)]
-        first = np.full((1, 1), math.log(self.config.sac.temperature), np.float32)
-        with self.new_scope("temperature") as self.temperature:
-            self.log_alpha = nn.parameter.get_parameter_or_create("log_alpha", (1, 1), first)
-        # The actor's step leaves its estimate here, which saves the temperature a forward pass.
-        self.entropy = self.temperature.buffer("entropy", [[0]])
+    def steps(self, learner: Learner) -> list[Step]:
+        """The critics, the actor, the temperature, then the targets."""
+        b = learner.batch
+        critics = self.networks.critics("critic", 2)
+        target_critics = self.networks.target_of(critics)
+        alpha = Temperature(self.networks.scope("temperature"), self.config.temperature)
 
-    def steps(self) -> list[Step]:
-        steps = [self.critic_step(), self.actor_step()]
-        if self.config.sac.learn_temperature:
-            steps.append(self.temperature_step())
-        return [*steps, self.move_targets(self.config.train.tau)]
+        next_a, next_log_prob, _, _ = self.actor.sample(b.next_s)
+        next_v = F.minimum2(*target_critics(b.next_s, next_a)) - alpha() * next_log_prob
+        y = b.r + b.discount * next_v
 
-    def alpha(self) -> nn.Variable:
-        return detach(F.exp(self.log_alpha))
-
-    def critic_step(self) -> Step:
-        b = self.batch
-        next_a, log_prob, _, _ = self.actor.sample(b.next_s)
-        next_v = smallest(self.target_critics(b.next_s, next_a)) - self.alpha() * log_prob
-        return self.regression(self.critics, (b.s, b.a), y=b.r + b.discount * next_v)
-
-    def actor_step(self) -> Step:
-        b = self.batch
         a, log_prob, _, _ = self.actor.sample(b.s)
-        loss = F.mean(self.alpha() * log_prob - smallest(self.critics(b.s, a)))
-        entropy = -F.mean(log_prob, axis=0, keepdims=True)
-        outputs = {"actor_loss": loss, "entropy": F.mean(entropy)}
-        remember = F.assign(self.entropy, entropy)
-        return Step("actor", b.inputs, outputs, loss, self.actor_solver(), [remember])
+        actor_loss = F.mean(alpha() * log_prob - F.minimum2(*critics(b.s, a)))
+        return [
+            learner.regression(critics.scope, critics(b.s, b.a), y),
+            *self.policy_steps(learner, actor_loss, -F.mean(log_prob), alpha),
+            learner.move_targets(),
+        ]
 
-    def temperature_step(self) -> Step:
-        target = self.config.sac.target_entropy
-        excess = self.entropy - (-self.actions if target is None else target)
-        loss = F.mean(self.log_alpha * excess)
-        outputs = {"temperature_loss": loss, "temperature": F.mean(self.alpha())}
-        solver = Adam(self.temperature, self.config.train.actor_rate)
-        return Step("temperature", {}, outputs, loss, solver)
+    def policy_steps(
+        self, learner: Learner, loss: nn.Variable, entropy: nn.Variable, alpha: Temperature
+    ) -> list[Step]:
+        """The actor's step, and the temperature's if it is learned."""
+        outputs = {"entropy": entropy}
+        assigns = [alpha.remember(entropy)]
+        delay = self.config.delay
+        steps = [learner.actor_step(self.actor.scope, loss, outputs, assigns, every=delay)]
+        if self.config.learn_temperature:
+            target_entropy = self.config.target_entropy
+            if target_entropy is None:
+                target_entropy = self.entropy_per_dimension * self.networks.action_size
+            steps.append(alpha.step(target_entropy, learner.actor_learning_rate, every=delay))
+        return steps

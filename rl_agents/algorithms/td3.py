@@ -1,37 +1,58 @@
-"""TD3 (Fujimoto et al. 2018): twin critics, a smoothed target action, and a delayed actor."""
+"""TD3 (Fujimoto et al. 2018, algorithm 1)."""
 
 from __future__ import annotations
 
+import nnabla as nn
 import nnabla.functions as F
 
 from nnabla_core import Step
+from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
 from rl_agents.algorithms.base import Algorithm
-from rl_agents.networks import clip, smallest
+from rl_agents.algorithms.learner import Batch, Learner
+from rl_agents.networks.critics import Critics
+from rl_agents.networks.layers import clip
 
 
 class Td3(Algorithm):
-    def build(self) -> None:
-        self.critics = self.new_critics("critic", 2)
-        self.target_critics = self.new_critics("target_critic", 2)
-        self.target_actor = self.new_actor("target_actor")
-        self.targets = [
-            (self.target_critics.scope, self.critics.scope),
-            (self.target_actor.scope, self.actor.scope),
+    """DDPG with twin critics, a smoothed target action, and a delayed actor."""
+
+    class Config(VariantConfig):
+        """The settings of TD3."""
+
+        former_keys = {
+            "td3.delay": "delay",
+            "td3.target_noise": "target_noise",
+            "td3.noise_clip": "noise_clip",
+        }
+
+        delay: Count = 2
+        """Critic updates for each update of the actor and the targets."""
+        target_noise: Tunable[NonNegative] = 0.2
+        """Standard deviation of the noise on the target action."""
+        noise_clip: Tunable[NonNegative] = 0.5
+        """That noise is clipped to this magnitude."""
+
+    config: Config
+
+    def steps(self, learner: Learner) -> list[Step]:
+        """The critics; and in one update of `delay`, the actor and the targets."""
+        b = learner.batch
+        critics = self.networks.critics("critic", 2)
+        target_critics = self.networks.target_of(critics)
+        target_actor = self.networks.target_of(self.actor)
+
+        limit = self.config.noise_clip
+        noise = clip(self.config.target_noise * F.randn(shape=b.a.shape), -limit, limit)
+        next_a = clip(target_actor(b.next_s) + noise, -1, 1)
+        y = b.r + b.discount * F.minimum2(*target_critics(b.next_s, next_a))
+        delay = self.config.delay
+        return [
+            learner.regression(critics.scope, critics(b.s, b.a), y),
+            learner.actor_step(self.actor.scope, self.actor_loss(b, critics), every=delay),
+            learner.move_targets(every=delay),
         ]
 
-    def steps(self) -> list[Step]:
-        delay, tau = self.config.td3.delay, self.config.train.tau
-        return [self.critic_step(), self.actor_step(every=delay), self.move_targets(tau, delay)]
-
-    def critic_step(self) -> Step:
-        b, sigma, limit = self.batch, self.config.td3.target_noise, self.config.td3.noise_clip
-        noise = clip(sigma * F.randn(shape=b.a.shape), -limit, limit)
-        next_a = clip(self.target_actor(b.next_s) + noise, -1, 1)
-        y = b.r + b.discount * smallest(self.target_critics(b.next_s, next_a))
-        return self.regression(self.critics, (b.s, b.a), y)
-
-    def actor_step(self, every: int) -> Step:
-        b = self.batch
-        first_q, _ = self.critics(b.s, self.actor(b.s))
-        loss = -F.mean(first_q)
-        return Step("actor", b.inputs, {"actor_loss": loss}, loss, self.actor_solver(), every=every)
+    def actor_loss(self, b: Batch, critics: Critics) -> nn.Variable:
+        """-Q₁(s, π(s))"""
+        first_q, _ = critics(b.s, self.actor(b.s))
+        return -F.mean(first_q)

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nnabla_core.cli import main
-from rl_agents import load
-from rl_agents.commands import COMMANDS
-from tests.rl_agents.toys import toy_id
+from nnabla_core import load_config
+from rl_agents import AgentConfig, load
+from tests.rl_agents.toys import command, toy_id
 from tests.support import ROOT, python
 
 SHAPED = f"env.id={toy_id('Shaped')}"
@@ -21,21 +20,14 @@ gym.register("Mine-v0", lambda strength: PendulumEnv(g=strength), max_episode_st
 """
 
 
-@pytest.fixture(autouse=True)
-def allocator_left_alone(monkeypatch):
-    monkeypatch.setattr("nnabla_core.cli.keep_freed_memory", lambda: None)
-
-
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
-    _, errors = python(ROOT / "examples" / "train_sac.py", "sac/tiny", cwd=folder)
+    _, errors = python(
+        ROOT / "examples" / "train_sac.py", "sac/tiny", "run.engine=nnabla", cwd=folder
+    )
     assert "error" not in errors and "warning" not in errors.lower()
     return folder / "runs" / "sac" / "tiny"
-
-
-def command(*arguments):
-    return main("rl_agents", COMMANDS, list(map(str, arguments)))
 
 
 def test_the_example_leaves_a_curve_and_a_gif(tiny):
@@ -78,7 +70,8 @@ def test_evaluate_and_export_write_their_files(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("env.id=CartPole-v1", "Discrete.*not continuous.*MountainCarContinuous"),
+        ("env.id=CartPole-v1", "Discrete.*algorithm=sac_discrete"),
+        ("algorithm=sac_discrete", "continuous.*algorithm=sac"),
         (f"{SHAPED} env.kwargs.action=integer", "not continuous"),
         (f"{SHAPED} env.kwargs.action=unbounded", "unbounded.*finite low and high"),
         (f"{SHAPED} env.kwargs.action=huge", "unbounded"),
@@ -90,17 +83,33 @@ def test_evaluate_and_export_write_their_files(tiny, tmp_path):
         ("env.id=no_such_module:Thing-v0", "no_such_module.*Install it"),
         ("env.id=a:b:c", "module:Name-v0"),
         ("env.id=:Thing-v0", "module:Name-v0"),
+        ("env.id=subprocess:run", "no subclass of gymnasium.Env"),
+        ("algorithm=sac algorithm.noise_clip=3", "algorithm.noise_clip"),
         ("env.kwargs.gravity=3", "gravity.*Check env.kwargs"),
         ("env.count=8 train.buffer_size=8", "train.buffer_size must be at least 16"),
-        ("noise.theta=3 noise.dt=1", "noise.theta"),
-        ("model.hidden=[]", "model.hidden"),
-        ("algorithm=ppo", "'sac', 'sac_v', 'td3' or 'ddpg'"),
+        ("noise=ou noise.theta=3 noise.dt=1", "noise.theta"),
+        ("model.widths=[]", "model.widths"),
+        ("algorithm=ppo", "sac, sac_v, td3, ddpg"),
     ],
 )
 def test_training_is_refused_before_the_first_step(settings, message, tmp_path, capsys):
     assert command("train", f"run.dir={tmp_path / 'run'}", *settings.split()) == 2
     assert re.search(message, capsys.readouterr().err)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_key_of_another_algorithm_is_warned_of(capsys):
+    config = load_config(AgentConfig, "sac/tiny", ["algorithm=sac", "td3.delay=7"])
+    assert config.algorithm == "sac" and "td3.delay" in capsys.readouterr().err
+
+
+def test_no_output_replaces_a_checkpoint(tiny, tmp_path):
+    before = (tiny / "best.h5").read_bytes()
+    for name in ("link.nnp", "link.gif"):
+        (tmp_path / name).symlink_to(tiny / "best.h5")
+    assert command("export", tiny, f"out={tmp_path / 'link.nnp'}") == 2
+    assert command("evaluate", tiny, "engine=nnabla", f"gif={tmp_path / 'link.gif'}") == 2
+    assert (tiny / "best.h5").read_bytes() == before
 
 
 def test_a_missing_extra_is_named(monkeypatch, tmp_path, capsys):
@@ -116,7 +125,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path, capsys):
     [
         ("evaluate gif=true", "gif=episode.gif"),
         ("evaluate env.id=MountainCarContinuous-v0 engine=nnabla", "same spaces"),
-        ("export out=policy.onnx", "must end in .nnp"),
+        ("export out=policy.pt", "must end in .nnp or .onnx"),
     ],
 )
 def test_bad_requests_write_nothing(tiny, arguments, message, tmp_path, monkeypatch, capsys):

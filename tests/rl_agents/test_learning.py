@@ -5,8 +5,9 @@ import pytest
 from nnabla_core import load_config
 from rl_agents import AgentConfig, load, train
 from rl_agents.config import EpisodesConfig
-from rl_agents.environments import make_env
-from rl_agents.evaluation import evaluate, mean_and_spread
+from rl_agents.environments.instance import LocalInstance
+from rl_agents.environments.making import EnvMaker
+from rl_agents.evaluation import evaluate, scores_of
 
 pytestmark = pytest.mark.learning
 
@@ -16,8 +17,9 @@ def final_return(preset, seed, folder, most_steps, episodes):
     overrides = [f"run.dir={folder}", f"run.seed={seed}", "eval.gif=false", "eval.episodes=2"]
     config = load_config(AgentConfig, preset, overrides)
     assert config.run.steps <= most_steps
-    played = evaluate(load(train(config)), make_env(config.env), EpisodesConfig(episodes=episodes))
-    mean, spread = mean_and_spread(played)
+    env = LocalInstance(EnvMaker(config.env), seed)
+    scores = scores_of(evaluate(load(train(config)), env, EpisodesConfig(episodes=episodes)))
+    mean, spread = scores["return/evaluation"], scores["return_spread"]
     print(f"{preset}, seed {seed}: {mean:.1f} ± {spread:.1f}")
     return mean
 

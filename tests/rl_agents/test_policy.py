@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -50,6 +51,14 @@ def test_acting_normalises_squashes_and_scales(runs, name, engine_name):
     np.testing.assert_allclose(policy.act(OBSERVATIONS), expected, 1e-4, 1e-6)
     np.testing.assert_array_equal(policy.act(list(OBSERVATIONS[0])), policy.act(OBSERVATIONS)[0])
     assert policy.act(OBSERVATIONS[:0]).shape == (0, 3)
+
+
+def test_threads_may_share_a_policy(runs, engine_name):
+    policy = load(runs["sac"], engine=engine_name)
+    observations = np.random.default_rng(0).normal(size=(200, 2))
+    with ThreadPoolExecutor(4) as threads:
+        actions = list(threads.map(policy.act, observations))
+    np.testing.assert_array_equal(actions, policy.act(observations))
 
 
 def test_plain_nnabla_runs_the_export(runs, tmp_path):

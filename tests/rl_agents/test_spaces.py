@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from nnabla_core import UserError
-from rl_agents.spaces import Spaces
+from rl_agents.environments.spaces import Spaces
 from tests.rl_agents.toys import ACTIONS, OBSERVATIONS
 
 
 def spaces_of(observation="vector", action="unit"):
     """As a checkpoint gives them back."""
     made = Spaces.of(OBSERVATIONS[observation](), ACTIONS[action]())
-    return Spaces(**json.loads(json.dumps(made.layouts)))
+    return Spaces.from_facts(json.loads(json.dumps(made.facts())))
 
 
 @pytest.mark.parametrize("name", ["vector", "matrix", "scalar", "discrete", "nested"])
@@ -23,6 +23,17 @@ def test_flattening_matches_gymnasium(name):
     for observation in (space.sample() for _ in range(20)):
         expected = np.float32(gym.spaces.flatten(space, observation))
         np.testing.assert_array_equal(spaces.flatten(observation), expected, strict=True)
+
+
+def test_parts_keep_their_shapes_and_dtypes():
+    observation = {"z": (2, [[0, 9], [255, 3]]), "a": [2, 7], "m": [1, 0, 1]}
+    parts = spaces_of("nested").split(observation)
+    assert {name: (array.dtype.name, array.tolist()) for name, array in parts.items()} == {
+        "observation/z/0": ("int64", [2]),
+        "observation/z/1": ("uint8", [[0, 9], [255, 3]]),
+        "observation/a": ("int64", [2, 7]),
+        "observation/m": ("int8", [1, 0, 1]),
+    }
 
 
 @pytest.mark.parametrize("name", ["uneven", "matrix"])

@@ -1,39 +1,30 @@
-import json
-
 import numpy as np
 import pytest
 
 from nnabla_core import UserError, load_config, open_checkpoint
-from nnabla_core.config.loading import preset_names
-from rl_agents import AgentConfig, load, train
+from nnabla_core.config.files import preset_names
+from rl_agents import AgentConfig, load
 from rl_agents.algorithms import ALGORITHMS
 from rl_agents.training import AgentTask
-from tests.rl_agents.toys import settings, started, stored
+from tests.rl_agents.toys import kwargs_for, metrics, run, settings, started, stored
 from tests.support import assert_close, assert_same_run, assert_same_state
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
+NAMES = list(ALGORITHMS.built_in)
 EVERYTHING = (
     "env.count=3 model.normalise=true noise.kind=ou train.n_step=3 train.updates=3 "
     "train.update_every=2 train.buffer_size=40"
 )
 
 
-def run(config, folder, **changes):
-    return train(config.changed({"run.dir": folder, **{f"run.{k}": v for k, v in changes.items()}}))
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
 @pytest.mark.parametrize(
-    ("algorithm", "engine"), [*((name, "nnabla") for name in ALGORITHMS), ("sac", "xla")]
+    ("algorithm", "engine"), [*((name, "nnabla") for name in NAMES), ("sac", "xla")]
 )
 def test_a_resumed_run_ends_bit_for_bit_like_a_straight_one(algorithm, engine, tmp_path, capsys):
     """Its extra evaluations also move neither the normaliser nor any random stream."""
     overrides = f"algorithm={algorithm}", f"run.engine={engine}", *EVERYTHING.split()
-    config = settings(*overrides, hazard=0.2)
+    config = settings(*overrides, hazard=0.2, **kwargs_for(algorithm))
     straight = run(config, tmp_path / "straight")
     for steps in (18, 30) if engine == "xla" else (6, 18, 30):
         resumed = run(config, tmp_path / "resumed", steps=steps, eval_every=4)
@@ -68,9 +59,9 @@ def test_a_run_moves_between_engines(tmp_path):
 
 
 def test_the_normaliser_matches_numpy(engine_name):
-    overrides = "model.normalise=true", "env.count=3", "train.warm_up=99", "algorithm=ddpg"
+    overrides = "model.normalise=true", "env.count=3", "train.random_steps=99", "algorithm=ddpg"
     with started(settings(f"run.engine={engine_name}", *overrides), 50) as task:
-        seen, state = stored(task.replay)["observation"], task.engine.read()
+        seen, state = stored(task.buffer)["observation"], task.engine.read()
     assert_close(state["normaliser/mean"][0], seen.mean(0, np.float64), 1e-5)
     np.testing.assert_allclose(state["normaliser/variance"][0], seen.var(0, np.float64), 1e-4)
 
@@ -81,13 +72,13 @@ def test_updates_follow_the_schedule():
     assert runs == {"critic": 9, "actor": 5}  # rounds at iterations 5, 9 and 13
 
 
-def test_a_run_that_is_all_warm_up_says_so(tmp_path, capsys):
+def test_a_run_that_is_all_random_steps_says_so(tmp_path, capsys):
     run(settings(), tmp_path, steps=5)
-    assert "train.warm_up=5: nothing is learned" in capsys.readouterr().err
+    assert "train.random_steps=5: nothing is learned" in capsys.readouterr().err
 
 
-def test_no_warm_up_waits_for_the_first_transition():
-    with started(settings("train.warm_up=0"), 3) as task:
+def test_without_random_steps_an_update_waits_for_the_first_transition():
+    with started(settings("train.random_steps=0"), 3) as task:
         assert task.engine.health()["critic"][:2] == (2, 0)
 
 
@@ -98,13 +89,13 @@ def test_any_supported_spaces_train_and_act(observation, action, tmp_path):
     config = settings("env.count=2", env="Shaped", observation=observation, action=action)
     policy = load(run(config, tmp_path), engine="nnabla")
     with started(config) as task:
-        env = task.eval_env.unwrapped
+        env = task.environments.evaluation.env
     assert policy.act(env.observation_space.sample()) in env.action_space
     assert np.abs(open_checkpoint(tmp_path).task["replay/action"]).max() <= 1
 
 
 def test_the_best_policy_is_kept_beside_the_last(tmp_path):
-    config = settings("model.normalise=true", "train.actor_rate=0.3", env="Shaped")
+    config = settings("model.normalise=true", "train.actor_learning_rate=0.3", env="Shaped")
     folder = run(config, tmp_path / "all", eval_every=3)
     scores = {m["step"]: m["return/evaluation"] for m in metrics(folder) if "return_spread" in m}
     best = max(scores, key=scores.get)
@@ -114,10 +105,12 @@ def test_the_best_policy_is_kept_beside_the_last(tmp_path):
 
 
 def test_an_evaluation_cut_by_a_nan_is_reported_and_never_best(capsys):
-    with started(settings(nan="observation", nan_at=[3])) as task:
+    with started(settings(nan="observation")) as task:
+        env = task.environments.evaluation.env.unwrapped
+        env.nan_at = [env.steps + 3]
         evaluation = task.evaluate(0)
     assert evaluation.merit is None and evaluation.scores["return/evaluation"] == 2
-    assert "first at step 3 with seed 0" in capsys.readouterr().err
+    assert "first with seed 0 after 2 good steps" in capsys.readouterr().err
 
 
 def test_evaluation_of_an_endless_episode_stops_at_the_cap(capsys):
@@ -148,13 +141,27 @@ def test_a_resume_with_other_keyword_arguments_is_refused(tmp_path):
         run(settings(hazard=0.2), tmp_path)
 
 
-@pytest.mark.parametrize("name", [n for n in preset_names() if n.split("/")[0] in ALGORITHMS])
+def test_learning_rates_may_change_on_a_resume(tmp_path):
+    before = open_checkpoint(run(settings(), tmp_path, steps=10)).state
+    after = open_checkpoint(run(settings("train.actor_learning_rate=1e-30"), tmp_path)).state
+    np.testing.assert_array_equal(after["actor/output/affine/W"], before["actor/output/affine/W"])
+    assert (after["critic/output/W"] != before["critic/output/W"]).any()
+
+
+def test_the_optimiser_is_that_of_the_actor_and_the_critics():
+    with started(settings("train.optimizer=momentum"), 7) as task:
+        slots = {tuple(name.split("/")[1:3]) for name in task.engine.shapes()}
+    assert {("m", "actor"), ("m", "critic"), ("mean", "temperature")} <= slots
+    assert not {("mean", "actor"), ("mean", "critic")} & slots
+
+
+@pytest.mark.parametrize("name", [n for n in preset_names() if n.split("/")[0] in NAMES])
 def test_each_preset_takes_an_update(name):
     config = load_config(AgentConfig, name)
     assert config.algorithm == name.split("/")[0]
     if config.env.id.endswith("-v5"):
         pytest.importorskip("mujoco")
-    small = {"run.engine": "nnabla", "train.warm_up": 2, "train.buffer_size": 10}
+    small = {"run.engine": "nnabla", "train.random_steps": 2, "train.buffer_size": 10}
     with started(config.changed(small), 3) as task:
         assert task.engine.health()["critic"] == (1, 0, 0)
 

@@ -1,15 +1,16 @@
 """Small environments, as a user would register them, and helpers that train on them."""
 
+import json
 from contextlib import closing, contextmanager
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from nnabla_core import Engine, load_config
-from rl_agents import AgentConfig
-from rl_agents.environments import make_env, make_vector_env
-from rl_agents.training import AgentTask
+from nnabla_core import Engine, load_config, run_command
+from rl_agents import AgentConfig, train
+from rl_agents.commands import COMMANDS
+from rl_agents.training import AgentTask, open_environments
 
 OBSERVATIONS = {
     "vector": lambda: spaces.Box(-1, 1, (2,)),
@@ -57,7 +58,9 @@ class Clock(gym.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, ends_at=None, hazard=0.0, seeded=True, nan=None, nan_at=()):
+    def __init__(self, ends_at=None, hazard=0.0, seeded=True, nan=None, nan_at=(), choices=None):
+        if choices:
+            self.action_space = spaces.Discrete(choices, start=-1)
         self.ends_at, self.hazard, self.seeded = ends_at, hazard, seeded
         self.nan, self.nan_at, self.steps, self.resets = nan, nan_at, 0, 0
 
@@ -70,11 +73,13 @@ class Clock(gym.Env):
 
     def step(self, action):
         self.time, self.steps = self.time + 1, self.steps + 1
-        self.position += 0.1 * action[0] + 0.01 * self.np_random.normal()
+        self.position += 0.1 * np.ravel(action)[0] + 0.01 * self.np_random.normal()
         broken = self.nan if self.steps in self.nan_at else None
         seen = np.float32([self.time, np.nan if broken == "observation" else self.position])
         terminated = self.time == self.ends_at or self.np_random.uniform() < self.hazard
-        return seen, {"reward": np.inf, "huge": 1e300}.get(broken, 1.0), terminated, False, {}
+        reward = {"reward": np.inf, "huge": 1e300}.get(broken, 1.0)
+        info = {"time": self.time, "motor": {"heat": np.float32([2 * self.time])}, "note": "text"}
+        return seen, reward, terminated, False, info
 
 
 class Constant(gym.Env):
@@ -91,12 +96,66 @@ class Constant(gym.Env):
         return np.zeros(1, np.float32), 1.0, self.terminates, False, {}
 
 
+class Reach(gym.Env):
+    """Move a point to a goal. The reward is 0 within 0.1 of it, and -1 anywhere else."""
+
+    def __init__(self, size=4):
+        self.action_space = box = spaces.Box(-1, 1, (size,))
+        self.observation_space = spaces.Dict(observation=box, achieved_goal=box, desired_goal=box)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.point, self.goal = np.float32(self.np_random.uniform(-0.8, 0.8, (2, self.size)))
+        return self.seen(), {}
+
+    def step(self, action):
+        self.point = np.clip(self.point + np.float32(0.2) * action, -1, 1)
+        reward = self.compute_reward(self.point, self.goal, {})
+        return self.seen(), reward, False, False, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.float32(np.linalg.norm(achieved - desired, axis=-1) > 0.1)
+
+    def seen(self):
+        return {"observation": self.point, "achieved_goal": self.point, "desired_goal": self.goal}
+
+    @property
+    def size(self):
+        return self.action_space.shape[0]
+
+
+class Spot(gym.Env):
+    """Steer a spot to the middle of a picture. The reward is minus its distance from there."""
+
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, side=16, in_dict=False):
+        self.axis, self.in_dict = np.linspace(-1.2, 1.2, side), in_dict
+        self.observation_space = camera = spaces.Box(0, 255, (side, side, 3), np.uint8)
+        if in_dict:
+            self.observation_space = spaces.Dict(camera=camera, gear=spaces.Discrete(2))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.point = self.np_random.uniform(-1, 1, 2)
+        return self.seen(), {}
+
+    def step(self, action):
+        self.point = np.clip(self.point + 0.25 * action, -1, 1)
+        return self.seen(), -np.linalg.norm(self.point), False, False, {}
+
+    def seen(self):
+        rows, columns = np.exp(-(((self.axis - self.point[:, None]) / 0.3) ** 2))
+        picture = np.uint8(np.outer(rows, columns)[..., None] * [255, 128, 0] + [0, 0, 40])
+        return {"camera": picture, "gear": int(self.point[0] > 0)} if self.in_dict else picture
+
+
 class OldGym(Constant):
     def step(self, action):
         return np.zeros(1, np.float32), 1.0, False, {}
 
 
-for toy in (Shaped, Clock, Constant, OldGym):
+for toy in (Shaped, Clock, Constant, Reach, Spot, OldGym):
     if f"{toy.__name__}-v0" not in gym.registry:
         gym.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
 
@@ -109,23 +168,46 @@ def settings(*overrides, env="Clock", **kwargs):
     """A very small run. `kwargs` go to the environment."""
     small = (
         f"env.id={toy_id(env)} env.time_limit=7 run.engine=nnabla run.steps=30 run.log_every=10 "
-        "model.hidden=8 train.batch_size=4 train.warm_up=5 train.buffer_size=1000 "
+        "model.widths=8 train.batch_size=4 train.random_steps=5 train.buffer_size=1000 "
         "eval.episodes=1 eval.gif=false"
     )
     config = load_config(AgentConfig, "sac/tiny", [*small.split(), *overrides])
     return config.changed({"env.kwargs": kwargs})
 
 
+def kwargs_for(algorithm):
+    """What makes Clock suit this algorithm."""
+    return {"choices": 3} if algorithm == "sac_discrete" else {}
+
+
 @contextmanager
 def started(config, steps=0):
     """The task after `steps` iterations, without a run's folder."""
-    with closing(make_env(config.env)) as env, closing(make_vector_env(config.env)) as envs:
-        task = AgentTask(envs, env, config, Engine(config.run.engine, seed=config.run.seed))
+    with closing(open_environments(config)) as environments:
+        task = AgentTask(environments, config, Engine(config.run.engine, seed=config.run.seed))
         task.start(None)
         for iteration in range(steps):
             task.advance(iteration)
         yield task
 
 
-def stored(replay):
-    return {name: column[: len(replay)] for name, column in replay.columns.items()}
+def stored(buffer):
+    """The buffer's filled rows, with the next observation of each."""
+    following = buffer.next_observation(np.arange(len(buffer)))
+    columns = {name: column[: len(buffer)] for name, column in buffer.columns.items()}
+    return {**columns, **{f"next_{name}": array for name, array in following.items()}}
+
+
+def run(config, folder, **changes):
+    """Train in this folder. `changes` are keys of the section `run`."""
+    return train(config.changed({"run": {"dir": folder, **changes}}))
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def command(*arguments):
+    """The exit status of a command, run in this process."""
+    name, *rest = map(str, arguments)
+    return run_command(name, COMMANDS[name], rest)

@@ -1,0 +1,106 @@
+"""The evaluate command: play a run's policy on fixed seeds."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any, Optional
+
+from pydantic import Field
+
+from nnabla_core import Command, Config, UserError
+from nnabla_core.config import Count, EngineConfig, FullPath
+from nnabla_core.io import check_output, save_picture, say
+from rl_agents.config import EnvConfig, EpisodesConfig
+from rl_agents.environments.instance import LocalInstance
+from rl_agents.environments.making import EnvMaker, own_modules
+from rl_agents.environments.pool import evaluation_seed
+from rl_agents.evaluation import Episode, evaluate, scores_of
+from rl_agents.filming import FRAMES_PER_SECOND, check_can_draw, film, open_for_filming
+from rl_agents.model import load
+
+
+class OtherEnvConfig(Config):
+    """Changes to the run's own environment."""
+
+    id: Optional[str] = None
+    """Another environment with the same spaces, inside the run's wrappers; by default its own."""
+    kwargs: dict[str, Any] = Field(default={})
+    """Keyword arguments. On the run's own environment, they are added to the run's."""
+    time_limit: Optional[Count] = None
+    """Truncate episodes after this many steps; by default as in training."""
+
+    def applied_to(self, own: EnvConfig) -> EnvConfig:
+        """The environment to evaluate in."""
+        base = own
+        if self.id not in (None, own.id):
+            base = EnvConfig(id=self.id, wrappers=own.wrappers, frames=own.frames)
+        kwargs = _merged(base.kwargs, self.kwargs)
+        return base.changed({"kwargs": kwargs, "time_limit": self.time_limit or base.time_limit})
+
+
+class EvaluateConfig(EngineConfig, EpisodesConfig):
+    """The settings of the evaluate command."""
+
+    episodes: Count = 100
+    """Episodes to play, without noise."""
+    gif: Optional[FullPath] = None
+    """Film the first episode, up to 30 seconds of it, into this .gif file."""
+    env: OtherEnvConfig = OtherEnvConfig()
+
+
+def evaluate_run(run: str, config: EvaluateConfig) -> None:
+    """Print the scores of the run's policy, and film it if asked."""
+    if config.gif is not None and config.gif.suffix.lower() != ".gif":
+        raise UserError(f"gif={config.gif} is no GIF's name. Write, say, gif=episode.gif.")
+    policy = load(run, config.engine, config.device)
+    if config.gif is not None:
+        check_output(config.gif, is_file=True, key="gif")
+    env_config = config.env.applied_to(policy.config.env)
+    if modules := own_modules(env_config):
+        say(f"Importing {', '.join(modules)} for the environment.")
+    maker = EnvMaker(env_config)
+    run_seed = policy.config.run.seed
+
+    with closing(LocalInstance(maker, evaluation_seed(run_seed))) as env:
+        if env.spaces.layouts != policy.spaces.layouts:
+            raise UserError(
+                f"env.id={env_config.id} has the spaces {env.spaces.layouts!r:.300}, but {run} was "
+                f"trained on {policy.spaces.layouts!r:.300}. Choose one with the same spaces."
+            )
+        if config.gif is not None:
+            check_can_draw(env)
+        say(f"Engine: {policy.engine.description}.")
+        episodes = evaluate(policy, env, config)
+    say(f"{env_config.id}: {_summary(episodes)}")
+
+    if config.gif is not None:  # only now, because the environment may allow one instance
+        with open_for_filming(maker, run_seed) as env:
+            frames = film(policy, env, config.seed, config.max_steps, seconds=30, side=500)
+        save_picture(frames, config.gif, FRAMES_PER_SECOND)
+        say(f"Wrote {config.gif}")
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    """Nested keyword arguments change one leaf at a time."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
+
+
+def _summary(episodes: list[Episode]) -> str:
+    scores = scores_of(episodes)
+    returns = [episode.summary.total_reward for episode in episodes]
+    text = (
+        f"return {scores['return/evaluation']:.1f} ± {scores['return_spread']:.1f} (mean ± "
+        f"standard deviation) over {len(episodes)} episodes, seeds {episodes[0].seed} to "
+        f"{episodes[-1].seed}.\nWorst {min(returns):.1f}, best {max(returns):.1f}, mean length "
+        f"{scores['length/evaluation']:.0f}."
+    )
+    if "success/evaluation" in scores:
+        text += f" Success rate {scores['success/evaluation']:.0%}."
+    return text
+
+
+EVALUATE = Command(
+    evaluate_run, EvaluateConfig, "Play a run's policy on fixed seeds.", target="RUN"
+)

@@ -1,0 +1,1 @@
+"""Gymnasium environments: making them, running them, and converting what they give and take."""

@@ -1,0 +1,115 @@
+"""Between an environment's own actions and the flat vectors of the networks."""
+
+from __future__ import annotations
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+from gymnasium import spaces
+
+from nnabla_core import UserError, constant
+from rl_agents.environments.observations import Layout
+
+_LARGEST_BOUND = 1e30  # some environments write "no bound" as the largest float
+
+
+class BoxActions:
+    """Continuous actions. A network gives each dimension in [-1, 1]."""
+
+    is_discrete = False
+
+    def __init__(self, layout: Layout) -> None:
+        self.low = np.array(layout["low"])
+        self.high = np.array(layout["high"])
+        self.centre = (self.high + self.low) / 2
+        self.radius = (self.high - self.low) / 2
+        self.size = len(self.low)
+        self.shape = tuple(layout["shape"])
+        self.dtype = np.dtype(layout["dtype"])
+
+    def to_environment(self, action: np.ndarray) -> np.ndarray:
+        """(..., size) in [-1, 1] -> the action space's own bounds, shape and type."""
+        scaled = np.clip(self.centre + self.radius * action, self.low, self.high)
+        return scaled.astype(self.dtype).reshape((*action.shape[:-1], *self.shape))
+
+    def from_environment(self, actions: np.ndarray) -> np.ndarray:
+        """(rows, *shape) in the environment's units -> (rows, size) in [-1, 1]."""
+        offsets = actions.reshape(len(actions), -1) - self.centre
+        if (np.abs(offsets) > 1.001 * self.radius + 1e-6).any():
+            raise ValueError(f"some actions lie outside the bounds, {self.low} to {self.high}.")
+        return self.legal(offsets / np.where(self.radius > 0, self.radius, 1))
+
+    def legal(self, actions: np.ndarray) -> np.ndarray:
+        """Flat actions as they are taken and stored: clipped."""
+        return np.clip(actions, -1, 1)
+
+    def in_graph(self, action: nn.Variable) -> nn.Variable:
+        """`to_environment` as a graph, whose rows stay flat."""
+        scaled = constant([self.centre]) + constant([self.radius]) * action
+        # Rounding could leave the bounds by one bit.
+        return F.minimum2(F.maximum2(scaled, constant([self.low])), constant([self.high]))
+
+
+class DiscreteActions:
+    """A choice among several actions. A network scores each, and the highest is taken."""
+
+    is_discrete = True
+    shape = ()
+
+    def __init__(self, layout: Layout) -> None:
+        self.size: int = layout["choices"]
+        self.start: int = layout["start"]
+
+    def to_environment(self, action: np.ndarray) -> np.ndarray:
+        """(..., size) scores -> the chosen integers."""
+        return self.start + action.argmax(axis=-1)
+
+    def from_environment(self, actions: np.ndarray) -> np.ndarray:
+        """(rows,) integers -> (rows, size), one-hot."""
+        one_hot = actions[:, None] == self.start + np.arange(self.size)
+        if not one_hot.any(axis=1).all():
+            last = self.start + self.size - 1
+            raise ValueError(f"some actions are not among {self.start} to {last}.")
+        return one_hot.astype(np.float32)
+
+    def legal(self, actions: np.ndarray) -> np.ndarray:
+        """Scores as they are taken and stored: one-hot."""
+        return self.from_environment(self.to_environment(actions))
+
+    def in_graph(self, action: nn.Variable) -> nn.Variable:
+        """`to_environment` as a graph, which gives (batch, 1)."""
+        return F.max(action, axis=1, keepdims=True, only_index=True) + self.start
+
+
+def actions_of(layout: Layout) -> BoxActions | DiscreteActions:
+    """The conversions for the action space that a layout describes."""
+    return DiscreteActions(layout) if "choices" in layout else BoxActions(layout)
+
+
+def action_layout(space: spaces.Space) -> Layout:
+    """An action space as plain JSON."""
+    if isinstance(space, spaces.Discrete):
+        return {"choices": int(space.n), "start": int(space.start)}
+    if isinstance(space, (spaces.Dict, spaces.Tuple)):
+        raise UserError(
+            f"its actions are {space}, and these agents need one Box or Discrete. Join the parts "
+            "with gymnasium.wrappers.TransformAction."
+        )
+    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
+        raise UserError(
+            f"its actions, {space}, are not continuous, nor one Discrete. Make them a Box of "
+            "floats or a Discrete, with gymnasium.wrappers.TransformAction."
+        )
+    low = space.low.astype(np.float64).ravel()
+    high = space.high.astype(np.float64).ravel()
+    if not np.all(np.abs([low, high]) < _LARGEST_BOUND):
+        raise UserError(
+            f"its actions, {space}, are unbounded. Give the action space a finite low and high "
+            "in every dimension."
+        )
+    return {
+        "low": low.tolist(),
+        "high": high.tolist(),
+        "shape": list(space.shape),
+        "dtype": str(space.dtype),
+    }

@@ -1,0 +1,158 @@
+"""Make the Gymnasium environment that the settings name, or say why that cannot be done."""
+
+from __future__ import annotations
+
+import ctypes.util
+import importlib
+import os
+import sys
+from functools import partial
+from typing import Any, Callable, Union
+
+import gymnasium as gym
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+
+from nnabla_core import UserError
+from rl_agents.config import EnvConfig
+from rl_agents.environments.arguments import unpacked
+from rl_agents.environments.wrappers import find_wrapper, wrapped, wrapper_module
+
+GivenEnv = Union[gym.Env, Callable[..., gym.Env]]
+
+_MISTAKES = (gym.error.Error, ImportError, TypeError, ValueError, AssertionError)
+
+
+class EnvMaker:
+    """Makes instances of one environment.
+
+    The id is looked up once, here, so a worker process needs no registration of its own.
+    """
+
+    def __init__(self, config: EnvConfig, given: GivenEnv | None = None) -> None:
+        """`given` is an environment or a factory from Python, which takes the place of env.id."""
+        self.config = config
+        self.name = f"env.id={config.id}" if given is None else "the environment that was given"
+        self.has_one_instance = isinstance(given, gym.Env)
+        self._wrappers = [find_wrapper(entry) for entry in config.wrappers]
+        if given is not None:
+            self._create = partial(_with_time_limit, _factory(given, config), config.time_limit)
+            return
+        if config.id is None:
+            raise UserError(
+                "env.id is empty, as in a run that was given its environment from Python. Set "
+                "env.id, or call train(env=...) again."
+            )
+        try:
+            self._create = _creator(config.id, config.time_limit)
+        except _MISTAKES as error:
+            raise self._refusal(error) from error
+
+    def make(self, **more_kwargs: Any) -> gym.Env:
+        """A new instance, inside its wrappers."""
+        kwargs = unpacked(self.config.kwargs)
+        try:
+            env = self._create(**{**kwargs, **more_kwargs})
+        except _MISTAKES as error:
+            raise self._refusal(error) from error
+        try:
+            if env.render_mode == "rgb_array":
+                _draw_without_display(env)
+            return wrapped(env, self._wrappers, self.config.frames)
+        except BaseException:
+            self.release(env)
+            raise
+
+    def release(self, env: gym.Env) -> None:
+        """Close an instance, unless it is the user's own object."""
+        if not self.has_one_instance:
+            env.close()
+
+    def _refusal(self, error: Exception) -> UserError:
+        return UserError(f"Cannot make {self.name}. {_explain(error, self.config)}")
+
+
+def own_modules(config: EnvConfig) -> list[str]:
+    """The modules that making this environment imports, other than Gymnasium's."""
+    modules = [(config.id or "").rpartition(":")[0], *map(wrapper_module, config.wrappers)]
+    return [module for module in dict.fromkeys(modules) if module]
+
+
+def _creator(env_id: str, time_limit: int | None) -> Callable[..., gym.Env]:
+    """What makes the environment from its keyword arguments. A registered id comes first."""
+    module_name, colon, name = env_id.rpartition(":")
+    if colon and (not module_name or ":" in module_name):
+        raise ValueError(f"'{module_name}' is no module's name")
+    module = _import(module_name) if colon else None
+    namespace, bare_name, version = parse_env_id(name)
+    if version is None:
+        version = find_highest_version(namespace, bare_name)
+    full_id = get_env_id(namespace, bare_name, version)
+    if module is None or full_id in gym.registry or not hasattr(module, name):
+        return partial(gym.make, gym.spec(full_id), max_episode_steps=time_limit)
+
+    env_type = getattr(module, name)
+    # A checkpoint supplies this name and the arguments, so it must not reach just any function.
+    if not (isinstance(env_type, type) and issubclass(env_type, gym.Env)):
+        raise gym.error.Error(
+            f"{name} is no subclass of gymnasium.Env. Make it one, or register it"
+        )
+    return partial(_with_time_limit, env_type, time_limit)
+
+
+def _factory(given: GivenEnv, config: EnvConfig) -> Callable[..., gym.Env]:
+    if isinstance(given, gym.Env):
+        if config.count > 1 or config.processes or config.kwargs:
+            raise UserError(
+                "env.count, env.processes and env.kwargs cannot apply to one environment object. "
+                "Give env= a function that makes one."
+            )
+        return lambda: given
+    if not callable(given):
+        raise UserError(
+            f"env= takes a gymnasium.Env or a function that makes one, not {given!r:.80}. An id "
+            "goes in the key env.id."
+        )
+    return given
+
+
+def _with_time_limit(
+    create: Callable[..., gym.Env], time_limit: int | None, /, **kwargs: Any
+) -> gym.Env:
+    env = create(**kwargs)
+    if not isinstance(env, gym.Env):
+        raise gym.error.Error(f"It gave {env!r:.80}, which is no gymnasium.Env")
+    return env if time_limit is None else gym.wrappers.TimeLimit(env, time_limit)
+
+
+def _import(module_name: str) -> Any:
+    # The folder stays on the path: entry points are imported later, and by the workers too.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return importlib.import_module(module_name)
+
+
+def _draw_without_display(env: gym.Env) -> None:
+    """On a server, pygame's default prints errors, and MuJoCo's may abort the whole process."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if hasattr(env.unwrapped, "mujoco_renderer") and "MUJOCO_GL" not in os.environ:
+        found = [name for name in ("EGL", "OSMesa") if ctypes.util.find_library(name)]
+        if not found:
+            raise UserError("MuJoCo cannot draw without a display. Install libegl1 or libosmesa6.")
+        os.environ["MUJOCO_GL"] = found[0].lower()
+
+
+def _explain(error: Exception, config: EnvConfig) -> str:
+    reason = str(error).split(" was raised from the environment creator")[0].rstrip(". ")
+    if isinstance(error, gym.error.DependencyNotInstalled) and "mujoco" in reason.lower():
+        return "It needs MuJoCo: pip install '.[mujoco]', or pip install 'gymnasium[mujoco]'."
+    if isinstance(error, gym.error.UnregisteredEnv):
+        return f"{reason}. For an environment of your own, write env.id=module:Id or module:Class."
+    if isinstance(error, ModuleNotFoundError):
+        return f"{reason.split('. ')[0]}. Install it, or run from the folder that holds it."
+    if isinstance(error, (gym.error.Error, ImportError)) or config.id is None:
+        return f"{reason}."
+    if config.kwargs:
+        return f"{reason}. Check env.kwargs, which is {config.kwargs}."
+    return f"{reason}. Check the id (Name-v0 or module:Name-v0), and whether it needs env.kwargs."

@@ -1,0 +1,126 @@
+"""The instances that one training run uses: its copies, and the one that it evaluates in."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from nnabla_core import UserError
+from nnabla_core.data import derived_seed
+from nnabla_core.io import say
+from rl_agents.environments.instance import Instance, LocalInstance
+from rl_agents.environments.making import EnvMaker
+from rl_agents.environments.worker import WorkerInstance
+
+
+class Environments:
+    """Opens the training copies and the evaluation's instance. `close` closes them all."""
+
+    def __init__(self, maker: EnvMaker, seed: int, eval_instance: str) -> None:
+        """`eval_instance` is the setting eval.instance."""
+        self.maker = maker
+        self.seed = seed
+        self._opened = ExitStack()
+        try:
+            self.copies = self._open_copies()
+            self.spaces = self.copies[0].spaces
+            self.evaluation = self._open_evaluation(eval_instance)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def evaluates_in_training(self) -> bool:
+        """Whether an evaluation takes over the first copy, and so interrupts its episode."""
+        return self.evaluation is self.copies[0]
+
+    def close(self) -> None:
+        """Close every instance."""
+        self._opened.close()
+
+    def _open_copies(self) -> list[Instance]:
+        config = self.maker.config
+        copies: list[Instance] = []
+        try:
+            for index in range(config.count):
+                make = partial(LocalInstance, self.maker, derived_seed(self.seed, "copy", index))
+                copies.append(WorkerInstance(make) if config.processes else make())
+                self._opened.callback(copies[-1].close)
+        except Exception as error:
+            if not copies:
+                raise
+            raise self._too_many_copies(f"a second one cannot be made ({error})") from error
+        # Workers start together, and this waits for each.
+        if any(copy.spaces.layouts != copies[0].spaces.layouts for copy in copies):
+            raise self._too_many_copies("its instances have different spaces")
+        return copies
+
+    def _open_evaluation(self, eval_instance: str) -> Instance | None:
+        first, *others = self.copies
+        in_training = None if eval_instance == "none" else first
+        if self.maker.config.real_time:  # a machine is never moved just to check it
+            return in_training
+        problem = None
+        if self.maker.has_one_instance:
+            first.check_api()
+            problem = "it is one object"
+        elif eval_instance in ("training", "none"):
+            first.check_api()
+        else:
+            separate, problem = self._open_separate()
+            if problem is None:
+                return separate
+        if others and _share_a_simulator(others[0], first):
+            raise self._too_many_copies("its instances share one simulator")
+        if eval_instance == "separate":
+            raise UserError(f"{self.maker.name}: {problem}. Set eval.instance=training.")
+        if eval_instance == "auto":
+            say(f"Evaluating in the training's own instance (eval.instance=training): {problem}.")
+        return in_training
+
+    def _open_separate(self) -> tuple[Instance, str | None]:
+        """(an instance to evaluate in; why it cannot be a separate one, if so)."""
+        first = self.copies[0]
+        try:
+            separate = LocalInstance(self.maker, evaluation_seed(self.seed))
+        except Exception as error:  # noqa: BLE001  (each simulator refuses in its own way)
+            first.check_api()
+            return first, f"a second instance cannot be made ({type(error).__name__}: {error})"
+        # It stays open even if it is not used: closing it might stop a shared simulator.
+        self._opened.callback(separate.close)
+        separate.check_api()
+        if _share_a_simulator(separate, first):
+            return first, "two instances share one simulator"
+        return separate, None
+
+    def _too_many_copies(self, reason: str) -> UserError:
+        config = self.maker.config
+        remedy = "Set env.count=1" if config.processes else "Set env.processes=true or env.count=1"
+        return UserError(f"Cannot run env.count={config.count} copies: {reason}. {remedy}.")
+
+
+def evaluation_seed(run_seed: int) -> int:
+    """The seed under which an instance for evaluation is made: that of the first copy."""
+    return derived_seed(run_seed, "copy", 0)
+
+
+def _share_a_simulator(watched: Instance, other: Instance) -> bool:
+    """Whether using `other` changes what `watched` does.
+
+    This cannot be told for an environment that does not repeat under a seed.
+    """
+    spaces = watched.spaces
+    push = np.full(spaces.action_size, 0.5, np.float32)  # zero might leave a system at rest
+
+    def second_step(disturbed: bool) -> bytes:
+        watched.reset(seed=0)
+        if watched.step(push).ended:
+            watched.reset(seed=0)
+        if disturbed:
+            other.reset(seed=1)
+        return spaces.join(watched.step(push).observation).tobytes()
+
+    alone = second_step(disturbed=False)
+    return second_step(disturbed=True) != alone and second_step(disturbed=False) == alone

@@ -1,0 +1,1 @@
+"""Experience: collecting it, storing it, and summing it up for the records."""

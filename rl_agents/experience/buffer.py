@@ -1,0 +1,253 @@
+"""The replay buffer: a ring of preallocated arrays, read as n-step transitions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnabla_core import UserError
+from nnabla_core.io import warn
+from nnabla_core.run import memory_limit, sliceable
+from rl_agents.environments.observations import Observation, Part
+from rl_agents.environments.spaces import Spaces
+
+NO_ROW = -1
+_BYTES_AT_A_TIME = 2**20
+
+
+class Transitions(NamedTuple):
+    """A sample of the buffer. Each array starts with the axes of the rows that were asked for."""
+
+    observation: Observation
+    action: np.ndarray
+    reward: np.ndarray
+    """(..., 1), the discounted sum of up to n rewards."""
+    next_observation: Observation
+    discount: np.ndarray
+    """(..., 1), γⁿ, or 0 if the episode terminated."""
+
+
+class ReplayBuffer:
+    """Holds each observation once, with its own structure and dtype.
+
+    Each row links to the next of its episode, so that several streams can share the ring. That
+    successor holds the row's next observation. Where there is none, it is kept aside. Of a
+    stack of `frames`, a row holds only the newest, and its predecessors hold the others.
+    """
+
+    def __init__(self, capacity: int, spaces: Spaces, streams: int = 1, frames: int = 1) -> None:
+        self.capacity = capacity
+        self.spaces = spaces
+        self.frames = frames
+        self.added = 0
+        self.columns = _allocate(
+            capacity,
+            {
+                **{part.name: (part.frame_shape(frames), part.dtype) for part in spaces.parts},
+                "action": ((spaces.action_size,), np.dtype(np.float32)),
+                "reward": ((), np.dtype(np.float32)),
+                "terminated": ((), np.dtype(bool)),
+                "successor": ((), np.dtype(np.int32)),
+            },
+        )
+        self.predecessors = np.zeros(capacity, np.int32)
+        self._latest = np.full(streams, NO_ROW)
+        self._last_frames: dict[int, Observation] = {}
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(
+        self,
+        stream: int,
+        observation: Observation,
+        action: np.ndarray,
+        reward: float,
+        next_observation: Observation,
+        terminated: bool,
+    ) -> None:
+        """Append a step to the stream's episode, in place of the oldest once the ring is full."""
+        columns = self.columns
+        row = self.added % self.capacity
+        if self.added >= self.capacity and columns["successor"][row] != NO_ROW:
+            self.predecessors[columns["successor"][row]] = NO_ROW
+        next_frame = self._newest_frame(next_observation)
+        for name, array in self._newest_frame(observation).items():
+            self._widen_for(name, array)
+            self._widen_for(name, next_frame[name])
+            columns[name][row] = array
+        columns["action"][row] = action
+        columns["reward"][row] = reward
+        columns["terminated"][row] = terminated
+        columns["successor"][row] = NO_ROW
+        self._last_frames[row] = next_frame
+
+        previous = int(self._latest[stream])
+        self.predecessors[row] = previous
+        if previous != NO_ROW:
+            columns["successor"][previous] = row
+            del self._last_frames[previous]
+        self._latest[stream] = row
+        self.added += 1
+
+    def end_episode(self, stream: int) -> None:
+        """No return will reach past the stream's latest row. That does not make it terminal."""
+        self._latest[stream] = NO_ROW
+
+    def observation(self, rows: np.ndarray, parts: Sequence[Part] = ()) -> Observation:
+        """What was seen before the steps in these rows: the given parts, or all."""
+        history = self._history(rows)
+        return {
+            part.name: self.columns[part.name].take(history, 0).reshape(rows.shape + part.shape)
+            for part in parts or self.spaces.parts
+        }
+
+    def next_observation(self, rows: np.ndarray, parts: Sequence[Part] = ()) -> Observation:
+        """What was seen after the steps in these rows: the given parts, or all."""
+        successors = self.columns["successor"][rows]
+        is_last = successors == NO_ROW
+        newest = np.where(is_last, rows, successors)
+        history = np.concatenate([self._history(rows)[..., 1:], newest[..., None]], axis=-1)
+        last = [self._last_frames[row] for row in rows[is_last].tolist()]
+        found = {}
+        for part in parts or self.spaces.parts:
+            frames = self.columns[part.name].take(history, 0)
+            if last:
+                frames[is_last, -1] = [frame[part.name] for frame in last]
+            found[part.name] = frames.reshape(rows.shape + part.shape)
+        return found
+
+    def transitions(self, rows: np.ndarray, gamma: float, n_step: int) -> Transitions:
+        """Up to `n_step` steps from each row, with `discount` = γ^steps · (1 - terminated)."""
+        columns = self.columns
+        last = rows
+        reward = columns["reward"][rows]
+        discount = np.full(rows.shape, gamma, np.float32)
+        for _ in range(n_step - 1):
+            successor = columns["successor"][last]
+            goes_on = successor != NO_ROW
+            if not goes_on.any():
+                break
+            last = np.where(goes_on, successor, last)
+            reward = np.where(goes_on, reward + discount * columns["reward"][last], reward)
+            discount = np.where(goes_on, discount * gamma, discount)
+        discount[columns["terminated"][last]] = 0
+        return Transitions(
+            observation=self.observation(rows),
+            action=columns["action"].take(rows, 0),
+            reward=reward[..., None],
+            next_observation=self.next_observation(last),
+            discount=discount[..., None],
+        )
+
+    def save(self) -> dict[str, np.ndarray]:
+        """The filled rows, as views. `last_...` has an entry for each row without a successor."""
+        saved = {name: column[: len(self)] for name, column in self.columns.items()}
+        last = [self._last_frames[row] for row in self._rows_without_successor().tolist()]
+        for part in self.spaces.parts:
+            column = self.columns[part.name]
+            frames = np.array([frame[part.name] for frame in last], column.dtype)
+            saved[f"last_{part.name}"] = frames.reshape(-1, *column.shape[1:])
+        return {**saved, "added": np.array(self.added), "latest": self._latest}
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        """Take back what `save` gave, a slice at a time, so that memory holds it only once."""
+        self.added = int(saved["added"])
+        self._latest = np.array(saved["latest"])
+        for name in ("action", "reward", "terminated", "successor"):
+            self._copy_column(name, sliceable(saved, name))
+        successors = self.columns["successor"][: len(self)]
+        self.predecessors[: len(self)] = NO_ROW
+        self.predecessors[successors[successors != NO_ROW]] = np.flatnonzero(successors != NO_ROW)
+        if "next_observation" in saved:
+            self._restore_flat(
+                sliceable(saved, "observation"), sliceable(saved, "next_observation")
+            )
+            return
+        names = [part.name for part in self.spaces.parts]
+        for name in names:
+            self._copy_column(name, sliceable(saved, name))
+            self._widen_for(name, saved[f"last_{name}"])
+        last = {name: saved[f"last_{name}"] for name in names}
+        for index, row in enumerate(self._rows_without_successor().tolist()):
+            self._last_frames[row] = {name: last[name][index] for name in names}
+
+    def _newest_frame(self, observation: Observation) -> Observation:
+        if self.frames == 1:
+            return observation
+        return {
+            name: stack.reshape(self.frames, *self.columns[name].shape[1:])[-1, ...].copy()
+            for name, stack in observation.items()
+        }
+
+    def _history(self, rows: np.ndarray) -> np.ndarray:
+        """(..., frames): the rows of each stack, oldest first. An episode's first row repeats."""
+        history = rows[..., None]
+        for _ in range(self.frames - 1):
+            oldest = history[..., :1]
+            earlier = self.predecessors[oldest]
+            history = np.concatenate([np.where(earlier == NO_ROW, oldest, earlier), history], -1)
+        return history
+
+    def _restore_flat(self, observations: np.ndarray, next_observations: np.ndarray) -> None:
+        """Older checkpoints hold both observations of every step, flattened to float32."""
+        for rows in _slices(observations):
+            for name, array in self._from_flat(observations[rows]).items():
+                self._widen_for(name, array)
+                self.columns[name][rows] = array
+            is_last = self.columns["successor"][rows] == NO_ROW
+            last = self._from_flat(next_observations[rows][is_last])
+            for name, array in last.items():
+                self._widen_for(name, array)
+            for index, row in enumerate((rows.start + np.flatnonzero(is_last)).tolist()):
+                self._last_frames[row] = {name: last[name][index] for name in last}
+
+    def _from_flat(self, flat: np.ndarray) -> Observation:
+        pieces = self.spaces.unflatten(flat)
+        return {part.name: part.from_network(pieces[part.name]) for part in self.spaces.parts}
+
+    def _copy_column(self, name: str, saved: np.ndarray) -> None:
+        self._widen_for(name, saved)
+        for rows in _slices(saved):
+            self.columns[name][rows] = saved[rows]
+
+    def _rows_without_successor(self) -> np.ndarray:
+        return np.flatnonzero(self.columns["successor"][: len(self)] == NO_ROW)
+
+    def _widen_for(self, name: str, array: np.ndarray) -> None:
+        """An environment may declare integers and give fractions, which must not be rounded."""
+        column = self.columns[name]
+        if array.dtype.kind == "f" and column.dtype.kind != "f":
+            warn(f"The space of '{name}' is {column.dtype}, but not its values. Storing float32.")
+            wider = _allocate(self.capacity, {name: (column.shape[1:], np.dtype(np.float32))})
+            wider[name][: len(self)] = column[: len(self)]
+            self.columns.update(wider)
+
+
+def _allocate(
+    capacity: int, rows: Mapping[str, tuple[tuple[int, ...], np.dtype]]
+) -> dict[str, np.ndarray]:
+    """A column of zeros for each (shape of a row, dtype)."""
+    needed = capacity * sum(math.prod(shape) * dtype.itemsize for shape, dtype in rows.values())
+    too_large = UserError(
+        f"train.buffer_size={capacity} needs {needed / 1e9:,.1f} GB, which is more than "
+        "this process may have. Choose a smaller one."
+    )
+    # The system hands out pages lazily, so too large a buffer would fail only hours later.
+    limit = memory_limit()
+    if limit is not None and needed > limit:
+        raise too_large
+    try:
+        return {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in rows.items()}
+    except MemoryError:
+        raise too_large from None
+
+
+def _slices(array: np.ndarray) -> Iterator[slice]:
+    length, *row_shape = array.shape
+    count = max(_BYTES_AT_A_TIME // (math.prod(row_shape) * array.dtype.itemsize), 1)
+    for start in range(0, length, count):
+        yield slice(start, min(start + count, length))

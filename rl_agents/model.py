@@ -1,0 +1,98 @@
+"""A trained actor, ready to act in its environment's own units."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnabla_core import Engine, Trained, UserError, open_checkpoint
+from nnabla_core.io import check_output, say
+from nnabla_core.run import Inference
+from rl_agents.algorithms import ALGORITHMS
+from rl_agents.algorithms.networks import Networks
+from rl_agents.config import AgentConfig
+from rl_agents.encoders import Encoder
+from rl_agents.environments.spaces import Spaces, is_finite
+from rl_agents.exporting import Exporter
+from rl_agents.networks.actors import Actor
+
+
+class Policy(Trained):
+    """A trained agent, as `load` returns it. Acting is deterministic, and changes nothing."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        actor: Actor,
+        normaliser: Encoder,
+        spaces: Spaces,
+        config: AgentConfig,
+    ) -> None:
+        """`normaliser` is the encoder, which holds the statistics of the observations."""
+        self.engine = engine
+        self.spaces = spaces
+        self.config = config
+        self._actor = actor
+        self._encoder = normaliser
+        self._act = Inference(
+            engine,
+            "act",
+            lambda **observation: {"action": actor(normaliser(observation))},
+            inputs={part.name: part.network_shape for part in spaces.parts},
+            batch_size=1,
+        )
+
+    def act(self, observation: Any) -> np.ndarray:
+        """The action for one observation, as the environment gives and takes them.
+
+        An array of several observations from a Box gives an array of actions.
+        """
+        is_batch = self.spaces.is_batch(observation)
+        rows = [self.spaces.split(one) for one in (observation if is_batch else [observation])]
+        if not all(is_finite(*row.values()) for row in rows):
+            raise UserError(f"The observation {observation!r:.120} holds NaN or infinity.")
+        flat_actions = [self.act_flat(self.spaces.join(row)) for row in rows]
+        actions = np.reshape(flat_actions, (-1, self.spaces.action_size))
+        return self.spaces.to_environment(actions if is_batch else actions[0])
+
+    def act_flat(self, observation: np.ndarray) -> np.ndarray:
+        """A flattened observation -> a flat action in [-1, 1], or the score of each choice."""
+        return self._act(**self.spaces.unflatten(np.asarray(observation)[None]))["action"][0]
+
+    def export(self, path: str | os.PathLike[str], flat: bool = False) -> None:
+        """Write an .onnx or an .nnp file, from observations to actions in the environment's units.
+
+        With `flat`, an ONNX file takes flattened observations, as an .nnp does.
+        """
+        path = Path(path)
+        if path.suffix not in (".onnx", ".nnp"):
+            raise UserError(f"out={path} must end in .nnp or .onnx.")
+        check_output(path, is_file=True)
+        exporter = Exporter(self.engine, self._actor, self._encoder, self.spaces)
+        is_onnx = path.suffix == ".onnx"
+        description = exporter.write_onnx(path, flat) if is_onnx else exporter.write_nnp(path)
+        say(f"Wrote {path}: the network 'policy', {description}.")
+
+
+def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto") -> Policy:
+    """The last policy of a run's folder, or that of one file, such as RUN/best.h5.
+
+    The environment is not made, so its code need not be installed. For an algorithm or an
+    encoder of your own, import its module first.
+    """
+    checkpoint = open_checkpoint(run, AgentConfig.kind)
+    config = checkpoint.settings(AgentConfig)
+    spaces = Spaces.from_facts(checkpoint.facts)
+    runner = Engine(engine, device)
+    runner.detach_variables()
+    networks = Networks(runner, spaces, config.model)
+    actor = ALGORITHMS.build(config.algorithm, networks).actor
+    for scope in runner.scopes():
+        # Of the critics' scope, only the encoder has been built.
+        needed = runner.shapes(scope)
+        weights = checkpoint.weights(scope.name)
+        runner.write({name: weights[name] for name in weights if name in needed}, scope)
+    return Policy(runner, actor, networks.encoder, spaces, config)

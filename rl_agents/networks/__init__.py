@@ -1,0 +1,1 @@
+"""Graph builders: actors, critics, and the layers that they share."""
