@@ -36,4 +36,4 @@ bench: setup
 	$(BIN)/python -m benchmarks.compare $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))
 
 docs: setup
-	$(BIN)/python scripts/write_config_docs.py
+	set -e; for script in scripts/write_*.py; do $(BIN)/python $$script; done
