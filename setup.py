@@ -6,6 +6,7 @@ PRESETS = "nnabla_core.config.presets"
 PARQUET = ["pyarrow>=15"]
 HEIC = ["pillow-heif>=1.0"]
 ONNX = ["onnx>=1.16", "onnxruntime>=1.18"]
+VIDEO = ["imageio-ffmpeg>=0.5"]
 
 setup(
     name="nnabla-lab",
@@ -51,10 +52,12 @@ setup(
         "parquet": PARQUET,
         "heic": HEIC,
         "onnx": ONNX,
+        "video": VIDEO,
         "dev": [
             *PARQUET,
             *HEIC,
             *ONNX,
+            *VIDEO,
             "hypothesis",
             "ipykernel",
             "mypy",

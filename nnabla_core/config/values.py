@@ -31,7 +31,8 @@ def typed(value: Any, annotation: Any = Any) -> Any:
     item_kinds = [get_args(kind)[0] for kind in kinds if get_origin(kind) in (tuple, list)]
     if isinstance(value, dict):
         return {typed_key(key): typed(item) for key, item in value.items()}
-    if isinstance(value, Text) and item_kinds:  # 64,128 for [64, 128]
+    if isinstance(value, Text) and item_kinds and ("," in value or int not in kinds):
+        # 64,128 stands for [64, 128]
         value = [Text(part.strip(), value.place) for part in value.split(",")]
     if isinstance(value, list):
         return [typed(item, item_kinds[0] if item_kinds else Any) for item in value]

@@ -1,13 +1,18 @@
 """Images, labels and batches, and the random streams that choose them."""
 
 from nnabla_core.data.batches import map_batches, mirrored, padded
+from nnabla_core.data.config import Fit, Size
+from nnabla_core.data.decoding import has_picture_suffix
 from nnabla_core.data.images import open_data, read_picture
 from nnabla_core.data.labels import class_positions, is_conditional
 from nnabla_core.seeds import derived_seed, random_stream
 
 __all__ = [
+    "Fit",
+    "Size",
     "class_positions",
     "derived_seed",
+    "has_picture_suffix",
     "is_conditional",
     "map_batches",
     "mirrored",

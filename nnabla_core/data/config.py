@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal, Optional
+from typing import Annotated, Any, Literal, Optional, Union
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from nnabla_core.config.base import Config
 from nnabla_core.config.types import Count, Free, FullPath
 from nnabla_core.data.in_memory import stored_if_images
 
+_MAX_SIDE = 4096
+_Side = Annotated[int, Field(ge=1, le=_MAX_SIDE)]
+
+
+def _checked_size(value: Any, validate: Any) -> Any:
+    """One message in place of one for each form, and one spelling of a square."""
+    try:
+        size = validate(value)
+    except ValidationError:
+        raise ValueError(f"give one number from 1 to {_MAX_SIDE}, or [height, width]") from None
+    is_square_pair = isinstance(size, tuple) and size[0] == size[1]
+    return size[0] if is_square_pair else size
+
+
+Size = Annotated[Union[_Side, tuple[_Side, _Side]], WrapValidator(_checked_size)]
+"""The side of a square image, or (height, width) if they differ."""
 Fit = Literal["crop", "pad", "stretch"]
-"""How an image that is not square becomes square."""
+"""How an image of another shape gets the wanted one."""
 DataPath = Annotated[FullPath, BeforeValidator(stored_if_images)]
 """The path of images. Images given in its place are stored in the cache, and it names them."""
 
@@ -25,12 +41,12 @@ class DataConfig(Config):
 
     path: Free[Optional[DataPath]] = None
     """A folder, an archive or a data file; by default the bundled Fashion-MNIST images."""
-    size: Annotated[int, Field(ge=1, le=4096)] = 32
-    """Images are resized to this many pixels square."""
+    size: Size = 32
+    """Images are resized to this many pixels square, or to [height, width]."""
     channels: Optional[Literal[1, 3, 4]] = None
     """1 is grey, 3 colour, 4 colour with transparency. By default 1 if all is grey, else 3."""
     fit: Fit = "crop"
-    """How an image that is not square becomes square."""
+    """How an image of another shape gets that of data.size."""
     skip_unreadable: Free[bool] = False
     """Leave out files that cannot be decoded, instead of stopping."""
     classes: tuple[str, ...] = ()
@@ -57,6 +73,23 @@ class DataConfig(Config):
         if self.value_range is not None and self.value_range[0] >= self.value_range[1]:
             raise ValueError("data.value_range must rise from black to white, as in [0, 4095]")
         return self
+
+    @property
+    def height(self) -> int:
+        """The images' height in pixels."""
+        return self.size if isinstance(self.size, int) else self.size[0]
+
+    @property
+    def width(self) -> int:
+        """The images' width in pixels."""
+        return self.size if isinstance(self.size, int) else self.size[1]
+
+    @property
+    def size_text(self) -> str:
+        """The size, for a message."""
+        if self.height == self.width:
+            return f"{self.size} px"
+        return f"{self.height} px high by {self.width} wide"
 
     def for_path(self, path: Path | str) -> DataConfig:
         """These settings for other files, without the keys that describe the present ones."""

@@ -1,4 +1,4 @@
-"""One image of any format, mode, depth and shape -> uint8 (channels, size, size)."""
+"""One image of any format, mode, depth and shape -> uint8 (channels, height, width)."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _UPRIGHT = {  # by EXIF orientation
 
 
 class Decoded(NamedTuple):
-    """An image's pixels, its former (width, height), and whether it lost any transparency."""
+    """An image's pixels, its former upright (width, height), and whether it lost transparency."""
 
     pixels: np.ndarray
     former_size: tuple[int, int]
@@ -53,14 +53,19 @@ def decode(content: Content, config: DataConfig, scale: Scale) -> Decoded:
         image = Image.fromarray(content if content.dtype == np.uint8 else scale.eight_bit(content))
         return _conformed(image, config, image.size)
     with content() as file, _opened(file, config.legacy_reading) as picture:
-        former_size = picture.size
-        picture.draft(None, (4 * config.size, 4 * config.size))  # JPEG decodes small, faster
+        full_size = picture.size
+        draft_side = 4 * max(config.height, config.width)
+        picture.draft(None, (draft_side, draft_side))  # JPEG decodes small, faster
         if config.legacy_reading:  # a photo whose EXIF failed here was skipped, and must be again
             with suppress(TypeError, AttributeError, struct.error):
                 ImageOps.exif_transpose(picture)
         image = _eight_bit(picture, file, config, scale)
         turn = _turn_upright(picture)
-        return _conformed(image if turn is None else image.transpose(turn), config, former_size)
+        if turn is not None:
+            image = image.transpose(turn)
+        shorter, longer = sorted(full_size)
+        is_wide = image.width > image.height
+        return _conformed(image, config, (longer, shorter) if is_wide else (shorter, longer))
 
 
 def all_deep_values(items: Iterable[Item]) -> Iterator[np.ndarray]:
@@ -165,18 +170,24 @@ def _conformed(image: Image.Image, config: DataConfig, former_size: tuple[int, i
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     if channels < 4:
         image = image.convert("RGB").convert("L" if channels == 1 else "RGB")
-    pixels = np.atleast_3d(np.asarray(_squared(image, config.size, config.fit)))
+    pixels = np.atleast_3d(np.asarray(_fitted(image, config)))
     return Decoded(pixels.transpose(2, 0, 1), former_size, lost_transparency)
 
 
-def _squared(image: Image.Image, size: int, fit: str) -> Image.Image:
+def _fitted(image: Image.Image, config: DataConfig) -> Image.Image:
+    size = (config.width, config.height)
     lanczos = Image.Resampling.LANCZOS
-    if fit == "crop":
-        return ImageOps.fit(image, (size, size), lanczos)
-    if fit == "stretch":
-        return image.resize((size, size), lanczos)
-    width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
-    canvas = Image.new(image.mode, (size, size))
-    corner = ((size - width) // 2, (size - height) // 2)
+    if config.fit == "crop":
+        return ImageOps.fit(image, size, lanczos)
+    if config.fit == "stretch":
+        return image.resize(size, lanczos)
+    # ImageOps.pad fails on an image so thin that a side rounds to 0.
+    width, height = size
+    if image.width * height > image.height * width:
+        height = max(1, round(image.height * width / image.width))
+    else:
+        width = max(1, round(image.width * height / image.height))
+    canvas = Image.new(image.mode, size)
+    corner = ((config.width - width) // 2, (config.height - height) // 2)
     canvas.paste(image.resize((width, height), lanczos), corner)
     return canvas

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +17,7 @@ from nnabla_core.data.decoding import DECODING_ERRORS, all_deep_values, decode
 from nnabla_core.data.depth import Scale
 from nnabla_core.data.in_memory import is_stored_copy
 from nnabla_core.data.pixel_cache import cached_pixels
-from nnabla_core.data.pixel_file import Index
+from nnabla_core.data.pixel_file import Index, image_shape
 from nnabla_core.data.source import Item, Reading
 from nnabla_core.errors import UserError
 from nnabla_core.outputs import note_input
@@ -27,7 +25,6 @@ from nnabla_core.progress import say, warn
 from nnabla_core.seeds import random_stream
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
-_FINGERPRINTS: ContextVar[list[str] | None] = ContextVar("fingerprints", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +79,7 @@ class ImageSet:
 
 def open_images(
     path: Any = None,
-    size: int = 32,
+    size: int | tuple[int, int] = 32,
     channels: int | None = 3,
     fit: str = "crop",
     skip_unreadable: bool = False,
@@ -95,9 +92,9 @@ def open_images(
 ) -> ImageSet:
     """Open a folder, an archive, a data file or images in memory; by default, the bundled ones.
 
-    The arguments are those of a config's data section. In place of a path, give an array or a
-    list of PIL images, or a pair of that and the labels. With channels=None, a set that is all
-    grey has one channel and any other has three.
+    The arguments are those of a config's data section: `size` is a side or (height, width).
+    In place of a path, give an array or a list of PIL images, or a pair of that and the labels.
+    With channels=None, a set that is all grey has one channel and any other has three.
     """
     given = {
         "path": path,
@@ -121,7 +118,7 @@ def open_data(data: DataConfig) -> ImageSet:
     """Open the images that a config's data section asks for, and say what was found."""
     notices: list[str] = []
     if data.synthetic:
-        shape = (data.synthetic, data.channels or 3, data.size, data.size)
+        shape = (data.synthetic, *image_shape(data))
         noise = random_stream(0, "synthetic images").integers(256, size=shape, dtype=np.uint8)
         images = ImageSet(noise, None, (), "synthetic")
     else:
@@ -134,13 +131,15 @@ def open_data(data: DataConfig) -> ImageSet:
         images = images.subset(np.sort(shuffled[: data.limit]))
     colour = {1: "grey", 3: "colour", 4: "colour with transparency"}[images.channels]
     classes = f", {len(images.classes)} classes" if len(images.classes) > 1 else ""
-    say(f"Data: {len(images):,} images, {data.size} px, {colour}{classes}.")
+    say(f"Data: {len(images):,} images, {data.size_text}, {colour}{classes}.")
     for notice in notices:
         say(f"  {notice}")
     return images
 
 
-def read_picture(path: Path, size: int, channels: int, fit: str = "crop") -> np.ndarray:
+def read_picture(
+    path: Path, size: int | tuple[int, int], channels: int, fit: str = "crop"
+) -> np.ndarray:
     """The one picture file that a command's `image` key names, as uint8 (C, H, W)."""
     note_input(path, "a given image")
     given = {"path": path, "size": size, "channels": channels, "fit": fit}
@@ -151,17 +150,6 @@ def read_picture(path: Path, size: int, channels: int, fit: str = "crop") -> np.
         return decode(item.content, config, scale).pixels
     except DECODING_ERRORS as error:
         raise UserError(f"Cannot read image={path}: {str(error).rstrip('.')}.") from error
-
-
-@contextmanager
-def recording_fingerprints() -> Iterator[list[str]]:
-    """Yields a list that receives the fingerprint of each set that is opened inside the block."""
-    fingerprints: list[str] = []
-    token = _FINGERPRINTS.set(fingerprints)
-    try:
-        yield fingerprints
-    finally:
-        _FINGERPRINTS.reset(token)
 
 
 def _open(data: DataConfig) -> tuple[ImageSet, list[str]]:
@@ -182,9 +170,7 @@ def _open(data: DataConfig) -> tuple[ImageSet, list[str]]:
     if data.channels is None and index.is_grey:
         pixels = pixels[:, :1]
     fingerprint = index.grey_fingerprint if pixels.shape[1] == 1 else index.fingerprint
-    recorded = _FINGERPRINTS.get()
-    if recorded is not None:
-        recorded.append(fingerprint)
+
     labels = None if index.labels is None else np.array(index.labels, np.int32)
     notices = index.notices
     if data.legacy_reading and data.path is not None:

@@ -44,35 +44,40 @@ class _Losses:
     def __init__(self, config: DataConfig) -> None:
         self._config = config
         self._shrunk = 0
-        self._not_square = 0
+        self._other_shape = 0
         self._transparent = 0
         self._largest = (0, 0)
 
     def add(self, image: Decoded) -> None:
+        """Count one image."""
+        config = self._config
         width, height = image.former_size
-        kept_side = min(width, height) if self._config.fit == "crop" else max(width, height)
-        if kept_side > self._config.size:
+        ratios = (width / config.width, height / config.height)
+        reduction = min(ratios) if config.fit == "crop" else max(ratios)
+        if reduction > 1:
             self._shrunk += 1
             self._largest = max(self._largest, image.former_size, key=math.prod)
-        if width != height:
-            self._not_square += 1
+        if width * config.height != height * config.width:
+            self._other_shape += 1
         if image.lost_transparency:
             self._transparent += 1
 
     def notices(self, total: int) -> list[str]:
-        width, height = self._largest
+        """A sentence for each kind of loss, with the key that avoids it."""
+        config = self._config
+        largest = f"{self._largest[0]}x{self._largest[1]}"
+        shape = "not square" if config.height == config.width else "of another shape"
         changes = [
-            (self._shrunk, f"shrunk to {self._config.size} px, from up to {width}x{height} "
-                           "(data.size)"),
-            (self._not_square, f"not square, and are {_FIT_VERBS[self._config.fit]} (data.fit)"),
+            (self._shrunk, f"shrunk to {config.size_text}, from up to {largest} (data.size)"),
+            (self._other_shape, f"{shape}, and are {_FIT_VERBS[config.fit]} (data.fit)"),
             (self._transparent, "put on white, and lose their transparency (data.channels=4)"),
-        ]  # fmt: skip
+        ]
         return [f"{count:,} of {total:,} images are {what}." for count, what in changes if count]
 
 
 def image_shape(config: DataConfig) -> tuple[int, int, int]:
     """(C, H, W) of an image in the file. Whether a set is grey is known only afterwards."""
-    return config.channels or 3, config.size, config.size
+    return config.channels or 3, config.height, config.width
 
 
 def write_pixels(source: Source, reading: Reading, path: Path) -> Index:

@@ -15,13 +15,15 @@ from typing import IO, Any
 import numpy as np
 
 from nnabla_core.data.decoding import MAX_PIXELS
-from nnabla_core.data.source import Item, Labels, Opener, Source
+from nnabla_core.data.formats.splits import chosen_by_split, split_named
+from nnabla_core.data.source import Item, Labels, Opener, Reading, Source
 from nnabla_core.errors import UserError
 
 MAX_WHOLE_BYTES = 2**30
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _IMAGE_NAMES = ("images", "x", "x_train", "train_images", "imgs", "data", "arr_0")
 _LABEL_NAMES = ("labels", "y", "y_train", "train_labels", "targets", "arr_1")
+_SPLIT_ARRAY = re.compile(r"x_(train|val\w*|test)|(train|val\w*|test)_images")  # Keras, MedMNIST
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class _Stored:
     fortran: bool = False
 
     def rows(self) -> Iterator[np.ndarray]:
+        """Its parts along the first axis."""
         if self.fortran:  # its rows are not contiguous
             yield from self.whole()
             return
@@ -45,6 +48,7 @@ class _Stored:
                 yield self._read(file, self.shape[1:])
 
     def whole(self) -> np.ndarray:
+        """All of it, in memory."""
         with self.open() as file:
             file.seek(self.offset)
             return self._read(file, self.shape)
@@ -64,7 +68,7 @@ def npy_source(path: Path) -> Source:
     return _source(_npy(str(path), lambda: path.open("rb")))
 
 
-def npz_source(path: Path, archive: zipfile.ZipFile) -> Source:
+def npz_source(path: Path, archive: zipfile.ZipFile, reading: Reading) -> Source:
     """The images of an .npz file, with its labels and their names."""
     members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
@@ -72,10 +76,29 @@ def npz_source(path: Path, archive: zipfile.ZipFile) -> Source:
         name = next((members[name] for name in names if name in members), None)
         return _npy(f"{name} in {path}", lambda: archive.open(name)) if name else None
 
-    images = first_of(*(members if len(members) == 1 else _IMAGE_NAMES))
+    image_names = list(members) if len(members) == 1 else list(_IMAGE_NAMES)
+    label_names = list(_LABEL_NAMES)
+    of_split = _array_of_split(list(members), reading)
+    if of_split is not None:
+        image_names = [of_split]
+        label_names = [of_split.replace("x_", "y_").replace("_images", "_labels")]
+    images = first_of(*image_names)
     if images is None:
         raise UserError(f"{path} holds {', '.join(members)}. Name the image array 'images'.")
-    return _source(images, first_of(*_LABEL_NAMES), first_of("classes"))
+    return _source(images, first_of(*label_names), first_of("classes"))
+
+
+def _array_of_split(names: list[str], reading: Reading) -> str | None:
+    """The wanted one among arrays such as x_train and x_test; None if there are no splits."""
+    arrays = [name for name in names if _SPLIT_ARRAY.fullmatch(name)]
+    if len(arrays) < 2 or (reading.config.legacy_reading and reading.config.split is None):
+        return None
+    chosen = chosen_by_split([split_named(name) for name in arrays], reading)
+    if len(chosen) > 1:
+        raise UserError(
+            f"{reading.config.path} holds {', '.join(arrays)}. Set data.split to one of them."
+        )
+    return arrays[chosen[0]]
 
 
 def idx_source(path: Path) -> Source:
@@ -142,7 +165,8 @@ def _labels(labels: _Stored, names: _Stored | None, count: int) -> Labels:
     values, indices = np.unique(labels.whole(), return_inverse=True)
     if values.dtype.kind == "f" and not np.array_equal(values, np.rint(values)):
         raise UserError(f"{labels.name} must hold whole numbers or names.")
-    values = values.astype(int) if values.dtype.kind == "f" else values
+    if values.dtype.kind == "f":
+        values = values.astype(int)
     if names is not None:
         if values.dtype.kind not in "iu" or not 0 <= values[0] <= values[-1] < len(names.whole()):
             raise UserError(f"{labels.name} must hold positions in {names.name}.")
@@ -153,13 +177,17 @@ def _labels(labels: _Stored, names: _Stored | None, count: int) -> Labels:
 def _has_channels_first(images: _Stored) -> bool:
     """Whether the channels come before height and width. Any other layout is refused."""
     shape = images.shape
-    last = len(shape) == 3 or (len(shape) == 4 and shape[3] <= 4)
-    first = len(shape) == 4 and shape[1] <= 4
-    if not (last or first) or min(shape) < 1 or images.dtype.kind not in "buif":
+    channels_last = len(shape) == 3 or (len(shape) == 4 and shape[3] <= 4)
+    channels_first = len(shape) == 4 and shape[1] <= 4
+    if not (channels_last or channels_first) or min(shape) < 1 or images.dtype.kind not in "buif":
         raise UserError(
             f"{images.name} is {images.dtype} of shape {shape}. Images must be numbers of shape "
             "(N, H, W), (N, H, W, C) or (N, C, H, W), with 1 to 4 channels."
         )
+    if len(shape) == 3 and shape[2] == 3 and shape[1] > 4:
+        raise UserError(
+            f"{images.name} has shape {shape}, like one colour image. A set is (N, H, W, 3)."
+        )
     if math.prod(shape[1:]) > MAX_PIXELS:
         raise UserError(f"Each image in {images.name} has more than {MAX_PIXELS:,} values.")
-    return not last
+    return not channels_last

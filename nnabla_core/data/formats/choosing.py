@@ -82,7 +82,7 @@ def _source_of_one_file(path: Path, reading: Reading, stack: ExitStack) -> Sourc
         archive = stack.enter_context(zipfile.ZipFile(path))
         names = archive.namelist()
         if suffix == ".npz" or (names and all(name.endswith(".npy") for name in names)):
-            return arrays.npz_source(path, archive)
+            return arrays.npz_source(path, archive, reading)
         return _source_of_files(zip_files(archive), path.parent, reading, stack)
     if _TABLE_NAME.fullmatch(path.name) or start.startswith(_TABLE_SIGNATURES):
         return table_source([file], path.parent, reading)

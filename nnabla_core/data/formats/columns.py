@@ -12,7 +12,7 @@ from nnabla_core.data.source import Labels, Reading
 from nnabla_core.errors import UserError
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "cls", "category")
-_WHOLE_NUMBER = re.compile(r"-?\d+(\.0*)?")
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0*)?")  # 007 is a name, as it is for a folder
 
 
 def column_named(columns: Iterable[str], usual: Sequence[str]) -> str | None:

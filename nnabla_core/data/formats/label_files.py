@@ -26,7 +26,7 @@ def listed_labels(lists: Sequence[File], reading: Reading) -> dict[str, Any] | N
     for file in lists:
         try:
             is_nvidia = file.path.name.lower() == "dataset.json"
-            pairs = _nvidia_pairs(file) if is_nvidia else _metadata_pairs(file, reading)
+            pairs = _nvidia_pairs(file, reading) if is_nvidia else _metadata_pairs(file, reading)
         except UserError:
             raise
         except (ValueError, csv.Error) as error:
@@ -43,14 +43,21 @@ def listed_labels(lists: Sequence[File], reading: Reading) -> dict[str, Any] | N
     return labels if has_list else None
 
 
-def _nvidia_pairs(file: File) -> list[Any] | None:
+def _nvidia_pairs(file: File, reading: Reading) -> list[Any] | None:
     """StyleGAN's dataset_tool.py writes {"labels": [[name, label], ...]}, or null for none."""
     content = json.loads(file.read())
-    if not isinstance(content, dict) or "labels" not in content:
-        return None
-    pairs = content["labels"] or []
-    is_pairs = isinstance(pairs, list) and all(isinstance(p, list) and len(p) == 2 for p in pairs)
-    return pairs if is_pairs else None
+    if isinstance(content, dict) and "labels" in content:
+        pairs = content["labels"] or []
+        if isinstance(pairs, list) and all(map(_is_pair, pairs)):
+            return pairs
+    reading.warnings.append(
+        f'{file.name} is passed over: it is not {{"labels": [[file name, label], ...]}}.'
+    )
+    return None
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2
 
 
 def _metadata_pairs(file: File, reading: Reading) -> list[Any] | None:

@@ -11,16 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nnabla_core import DataConfig, UserError, batch_indices, open_images
-from nnabla_core.data.images import open_data
-
-PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
-NCHW = PIXELS.transpose(0, 3, 1, 2)
-
-
-def save(folder, name, image, **options):
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
-    image.save(folder / name, **options)
+from nnabla_core.data import open_data
+from tests.nnabla_core.data.samples import NCHW, PIXELS, save
 
 
 def idx(array, code=8):
@@ -185,6 +177,7 @@ def test_a_corrupted_idx_file_is_read_whole_or_refused(tmp_path_factory, place, 
     ("arrays", "message"),
     [
         ({"x": np.zeros((5, 784))}, r"shape \(5, 784\)"),
+        ({"x": PIXELS[0]}, "like one colour image"),
         ({"x": PIXELS * 3.0}, "run from 0 to 765"),
         ({"x": PIXELS * np.nan}, "nan"),
         ({"x": PIXELS, "y": [1]}, "give 6 labels"),

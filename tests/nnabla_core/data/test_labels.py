@@ -1,0 +1,163 @@
+"""Classes and splits, from folders and from files that list them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from nnabla_core import DataConfig, UserError, open_images
+from tests.nnabla_core.data.samples import (
+    NAMES,
+    NUMBERS,
+    PIXELS,
+    assert_samples,
+    class_names,
+    png,
+    write_files,
+)
+
+FILES = [f"0000{number // 3}/{number}.png" for number in range(6)]
+PICTURES = dict(zip(FILES, map(png, PIXELS)))
+
+
+def table(header="file_name,label", row="{},{}", end="\n", labels=NAMES):
+    return end.join([header, *map(row.format, FILES, labels), ""])
+
+
+def in_folders(root, *folders):
+    files = {f"{name}/{n}.png": png(PIXELS[n]) for n, name in enumerate(folders)}
+    return write_files(root, files)
+
+
+def test_a_stylegan_zip_takes_its_classes_from_dataset_json(tmp_path):
+    labels = [10, 2, 2, 10, 0, 0]
+    listing = json.dumps({"labels": list(zip(FILES, labels))[::-1]})
+    folder = write_files(tmp_path / "set", {**PICTURES, "dataset.json": listing})
+    images = open_images(shutil.make_archive(tmp_path / "set", "zip", folder), 8)
+    assert_samples(images, labels)
+    assert images.classes == ("0", "2", "10")
+    assert open_images(folder, 8, labels="folders").classes == ("00000", "00001")
+
+
+def test_a_stylegan_set_without_labels_has_no_classes(tmp_path):
+    write_files(tmp_path, {**PICTURES, "dataset.json": '{"labels": null}'})
+    assert_samples(open_images(tmp_path, 8), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("metadata.csv", table()),
+        ("metadata.csv", "\ufeff" + table("File Name;Label", "{};{}", "\r\n")),
+        ("metadata.csv", table("n\tfile_name\tclass", '0\t"./{}"\t{} ', "\n\n")),
+        ("Metadata.CSV", table().replace("/", "\\")),
+        ("metadata.jsonl", table("", '{{"file_name": "{}", "label": "{}"}}')),
+    ],
+)
+def test_metadata_files_as_people_save_them(tmp_path, capsys, name, text):
+    assert_samples(open_images(write_files(tmp_path, {**PICTURES, name: text}), 8))
+    assert capsys.readouterr().err == ""
+
+
+def test_another_column_and_an_edit_to_the_list(tmp_path, capsys):
+    write_files(tmp_path, {**PICTURES, "metadata.csv": table("file_name,animal")})
+    assert open_images(tmp_path, 8).classes == ("00000", "00001")
+    assert "data.labels" in capsys.readouterr().err
+    assert_samples(open_images(tmp_path, 8, labels="animal"))
+    codes = ["007", "7", "7", "007", "7", "007"]
+    write_files(tmp_path, {"metadata.csv": table("file_name,animal", labels=codes)})
+    assert_samples(open_images(tmp_path, 8, labels="animal"), codes)
+    with pytest.raises(UserError, match=r"no column 'kind'.*animal"):
+        open_images(tmp_path, 8, labels="kind")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("metadata.csv", table() + f"{FILES[0]},cat\n", "already has 'owl'"),
+        ("metadata.csv", table() + "a.png,big,cat\n", "line 8 has more cells"),
+        ("metadata.csv", table().encode("utf-16"), "not UTF-8"),
+        ("metadata.jsonl", "{}\n[", "line 2 is not"),
+        ("dataset.json", '{"labels": [', "Cannot read dataset.json"),
+    ],
+)
+def test_a_broken_list_is_refused(tmp_path, name, text, message):
+    with pytest.raises(UserError, match=message):
+        open_images(write_files(tmp_path, {**PICTURES, name: text}), 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("metadata.csv", table(labels=NAMES[:4]), "for 2 of the 6 images"),
+        ("metadata.csv", table() + "gone.png,owl\n", "not there, as gone.png"),
+        ("dataset.json", json.dumps({"labels": [[n, [0.5]] for n in FILES]}), "for 6 of the 6"),
+        ("dataset.json", json.dumps({"labels": dict(zip(FILES, NAMES))}), "is passed over"),
+    ],
+)
+def test_a_list_that_does_not_fit_is_mentioned_at_every_start(
+    tmp_path, capsys, name, text, warning
+):
+    write_files(tmp_path, {**PICTURES, name: text})
+    for _ in range(2):
+        open_images(tmp_path, 8)
+        assert warning in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "layout", ["{split}/{name}", "all/{split}/{name}", "{name}/{split}", "seg_{split}/{name}"]
+)
+def test_splits_are_not_classes(tmp_path, capsys, layout):
+    splits = ["train", "train", "val", "val", "test", "test"]
+    in_folders(tmp_path, *(layout.format(split=s, name=n) for s, n in zip(splits, NAMES)))
+    for split, rows in {None: [1, 0], "validation": [2, 3], "test": [4, 5]}.items():
+        images = open_images(tmp_path, 8, split=split)
+        assert np.array_equal(images[:], PIXELS[rows].transpose(0, 3, 1, 2))
+        assert class_names(images) == ["fox", "owl"]
+    assert "Reading the split train, without test, validation" in capsys.readouterr().out
+    everything = open_images(tmp_path, 8, split="all")
+    assert (len(everything), everything.classes) == (6, ("fox", "owl"))
+    with pytest.raises(UserError, match=r"no split 'extra'.*test, train, validation or all"):
+        open_images(tmp_path, 8, split="extra")
+
+
+def test_a_train_can_be_a_class(tmp_path):
+    in_folders(tmp_path, "bus", "test_tube", "train")
+    assert open_images(tmp_path, 8).classes == ("bus", "test_tube", "train")
+
+
+def test_each_split_may_have_a_list_of_its_own(tmp_path):
+    in_folders(tmp_path, "train", "train", "test", "test")
+    lists = {
+        "train/metadata.csv": "file_name,label\n0.png,owl\n1.png,fox",
+        "test/metadata.csv": "file_name,label\n2.png,fox\n3.png,owl",
+    }
+    write_files(tmp_path, lists)
+    assert_samples(open_images(tmp_path, 8), rows=slice(0, 2))
+    assert_samples(open_images(tmp_path, 8, split="test"), rows=slice(2, 4))
+
+
+@pytest.mark.parametrize(("x", "y"), [("x_{}", "y_{}"), ("{}_images", "{}_labels")])
+def test_the_splits_of_an_npz_file(tmp_path, x, y):
+    parts = {"train": slice(0, 4), "test": slice(4, 6)}
+    arrays = {x.format(split): PIXELS[rows] for split, rows in parts.items()}
+    arrays.update({y.format(split): NUMBERS[rows] for split, rows in parts.items()})
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert_samples(open_images(tmp_path / "a.npz", 8), NUMBERS, parts["train"])
+    assert_samples(open_images(tmp_path / "a.npz", 8, split="test"), NUMBERS, parts["test"])
+    with pytest.raises(UserError, match=r"data\.split to one"):
+        open_images(tmp_path / "a.npz", 8, split="all")
+
+
+def test_a_key_without_effect_is_mentioned(tmp_path, capsys):
+    open_images(in_folders(tmp_path, "a", "b"), 8, split="test", value_range=(0, 9))
+    printed = capsys.readouterr()
+    assert "has no splits" in printed.out and "data.value_range has no effect" in printed.err
+
+
+def test_settings_for_other_files_forget_what_described_the_first(tmp_path):
+    config = DataConfig(path=tmp_path, size=8, split="test", labels="kind", legacy_reading=True)
+    assert config.for_path(tmp_path) is config
+    other = DataConfig(path=tmp_path / "other", size=8)
+    assert config.for_path(other.path).model_dump() == other.model_dump()
