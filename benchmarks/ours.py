@@ -10,7 +10,7 @@ from functools import partial
 
 import diffusion
 from benchmarks.worker import Subject, serve
-from diffusion.examples import open_examples
+from diffusion.data import open_examples
 from diffusion.training import DiffusionTask
 from nnabla_core import Engine, Task, load_config
 from nnabla_core.data.images import open_data

@@ -1,13 +1,34 @@
-"""Diffusion models and action matching as nnabla graphs."""
+"""Diffusion models, flow matching and action matching as nnabla graphs."""
 
 import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 # isort: split
 
+from diffusion.commands.train import train
 from diffusion.config import DiffusionConfig
 from diffusion.loading import load
 from diffusion.model import Diffusion
-from diffusion.trace import Trace
-from diffusion.training import train
+from diffusion.networks.network import Network, NetworkConfig
+from diffusion.processes.process import Estimate, NoiseLevel, Process, Schedule, for_each
+from diffusion.samplers.sampler import Sampler, Transition, euler_step
+from diffusion.sampling.denoiser import Denoiser
+from diffusion.sampling.trace import Trace
 
-__all__ = ["Diffusion", "DiffusionConfig", "Trace", "load", "train"]
+__all__ = [
+    "Denoiser",
+    "Diffusion",
+    "DiffusionConfig",
+    "Estimate",
+    "Network",
+    "NetworkConfig",
+    "NoiseLevel",
+    "Process",
+    "Sampler",
+    "Schedule",
+    "Trace",
+    "Transition",
+    "euler_step",
+    "for_each",
+    "load",
+    "train",
+]

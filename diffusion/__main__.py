@@ -1,6 +1,8 @@
+"""The entry point of `python -m diffusion`."""
+
 import sys
 
 from diffusion.commands import COMMANDS
-from nnabla_core.cli import main
+from nnabla_core import run_commands
 
-sys.exit(main("python -m diffusion", COMMANDS))
+sys.exit(run_commands("python -m diffusion", COMMANDS))

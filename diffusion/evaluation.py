@@ -3,95 +3,134 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from diffusion.config import EvalConfig
-from diffusion.drawing import scatter
-from diffusion.examples import Examples
+from diffusion.data import Examples
 from diffusion.model import Diffusion
-from diffusion.processes.settings import SolverConfig
 from diffusion.recipe import Recipe
-from diffusion.scoring import samples_to_score
+from diffusion.sampling.drawing import scatter
+from diffusion.sampling.plan import SamplerOptions, make_plan
 from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
-from nnabla_core.metrics.scorer import Scorer
-from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
-from nnabla_core.pictures import grid, to_pixels
-from nnabla_core.progress import warn
-from nnabla_core.seeds import random_stream
+from nnabla_core.data import random_stream
+from nnabla_core.io import Picture, grid, to_pixels, warn
+from nnabla_core.metrics import ImageEvaluator, sliced_wasserstein
+
+_PIXEL_STEP = 1 / 127.5
 
 
 class Evaluator:
+    """Samples a run's weights, always from the same noise, and compares that with real examples."""
+
     def __init__(
-        self, examples: Examples, recipe: Recipe, config: EvalConfig, trainer: Engine
+        self, examples: Examples, recipe: Recipe, config: EvalConfig, engine: Engine
     ) -> None:
-        self.examples, self.recipe, self.config, self.trainer = examples, recipe, config, trainer
-        self.solver = config.model_dump(include={"sampler", "steps"})
+        self.examples = examples
+        self.recipe = recipe
+        self.config = config
+        self.training_engine = engine
+        self.options: dict[str, Any] = {"sampler": config.sampler, "steps": config.steps}
+
+        # Refuse bad settings now, and not at the first evaluation.
+        process = recipe.make_process()
         try:
-            recipe.make_process().table(SolverConfig(**self.solver))  # fail now, not an hour in
+            make_plan(SamplerOptions(**self.options), recipe, process)
         except UserError as error:
-            raise UserError(f"eval.{error}") from None
-        self.scorer = None
-        if config.features is not None:
-            if not isinstance(images := examples.values, ImageSet):
-                raise UserError("eval.features scores images, and this run trains on points.")
-            size, count = config.feature_size, config.samples
-            self.scorer = Scorer(images, config.features, size, count, seed=0, like=trainer)
+            is_about_a_key = str(error).startswith(("sampler", "steps"))
+            raise UserError(f"eval.{error}" if is_about_a_key else f"eval: {error}") from None
+        if config.likelihood and not process.has_likelihood:
+            raise UserError(
+                "eval.likelihood needs am or dsm on the generation path, or a flow that predicts "
+                "the velocity. Set it to 0."
+            )
+
+        self.image_scores = None
+        if isinstance(examples.values, ImageSet):
+            self.image_scores = ImageEvaluator(examples.values, config, engine, recipe.classes)
+        elif config.features is not None:
+            raise UserError("eval.features scores images, and this run trains on points.")
 
     @cached_property
     def model(self) -> Diffusion:
-        """On an engine of its own, so that the sample loop's state is in no checkpoint."""
-        engine = self.trainer.another()
+        """The model on an engine of its own, so that the loop's state is in no checkpoint."""
+        engine = self.training_engine.another()
         return Diffusion(engine, self.recipe.make_network(engine.scope("network")), self.recipe)
 
     def __call__(self, weights: Mapping[str, np.ndarray]) -> Evaluation:
-        model = self.model
-        model.engine.write(weights, model.network.scope)
-        real, labels = self._real(self.config.samples)
-        images = real if model.process.path.restores else None
-        fake = model.sample(len(real), labels=labels, images=images, **self.solver)
-        if not np.isfinite(fake).all():
-            warn("Some samples are not finite. Try more eval.steps, or a lower learning rate.")
-        if self.examples.are_images:
-            fake = fake.clip(-1, 1)
-            picture = self._picture(real, fake, labels)
-            descriptors = [patch_descriptors([both]) for both in (real, fake)]
+        real, fake, pictures = self._sample(weights, self._chosen(self.config.samples))
+        if self.image_scores is None:
+            distance = sliced_wasserstein([real[:, None, None]], [fake[:, None, None]])
+            evaluation = Evaluation({"swd": distance}, pictures)
         else:
-            picture = scatter(fake, real)
-            descriptors = [[both[:, None, None]] for both in (real, fake)]
-        scores = {"swd": sliced_wasserstein(*descriptors)}
-        if images is not None:
+            evaluation = self.image_scores.evaluate(self._generate, pictures, generated=[fake])
+
+        scores = dict(evaluation.scores)
+        if self.model.process.restoration is not None:
             scores["rmse"] = float(np.sqrt(np.mean((fake - real) ** 2)))
         if self.config.likelihood:
             scores.update(self._likelihood())
-        evaluation = Evaluation(scores, {"generated": picture})
-        if self.scorer is None:
-            return evaluation
-        return self.scorer.evaluation(evaluation, samples_to_score(model, self.scorer, self.solver))
+        return replace(evaluation, scores=scores)
 
-    def _real(self, count: int) -> tuple[np.ndarray, np.ndarray | None]:
-        chosen = batch_indices(len(self.examples), count, seed=0, iteration=0)
-        labels = self.examples.labels if self.recipe.classes else None
-        return self.examples[chosen], None if labels is None else labels[chosen]
+    def preview(self, weights: Mapping[str, np.ndarray]) -> dict[str, Picture]:
+        """The pictures of an evaluation, from no more samples than they show."""
+        chosen = self._chosen(self.config.samples)
+        shown = chosen[: self.config.grid] if self.examples.are_images else chosen
+        _, _, pictures = self._sample(weights, shown)
+        return pictures
 
-    def _picture(self, real: np.ndarray, fake: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-        count, path = min(self.config.grid, len(fake)), self.model.process.path
-        if not path.restores:
+    def _sample(
+        self, weights: Mapping[str, np.ndarray], chosen: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Picture]]:
+        """(the chosen real examples; a sample for each; their pictures)."""
+        self.model.engine.write(weights, self.model.network.scope)
+        real = self.examples[chosen]
+        labels = self._labels(chosen)
+        fake = np.concatenate(list(self._generate(chosen, labels)))
+        if not np.isfinite(fake).all():
+            warn("Some samples are not finite. Try more eval.steps, or a lower learning rate.")
+        if not self.examples.are_images:
+            return real, fake, {"generated": scatter(fake, real)}
+        fake = fake.clip(-1, 1)
+        return real, fake, {"generated": self._picture(real, fake, labels)}
+
+    def _chosen(self, count: int) -> np.ndarray:
+        """The same real examples at each evaluation, and those that `image_scores` compares."""
+        return batch_indices(len(self.examples), count, seed=0, iteration=0)
+
+    def _labels(self, chosen: np.ndarray) -> np.ndarray | None:
+        if not self.recipe.classes or self.examples.labels is None:
+            return None
+        return self.examples.labels[chosen]
+
+    def _generate(self, chosen: np.ndarray, labels: Any) -> Iterator[np.ndarray]:
+        """A sample for each of these real examples, which a restoring model restores."""
+        images = None if self.model.process.restoration is None else self.examples[chosen]
+        for trace in self.model.traces(len(chosen), labels=labels, images=images, **self.options):
+            yield trace.samples
+
+    def _picture(self, real: np.ndarray, fake: np.ndarray, labels: np.ndarray | None) -> Picture:
+        """Samples sorted by class, or triples of a degraded image, its restoration and itself."""
+        count = min(self.config.grid, len(fake))
+        restoration = self.model.process.restoration
+        if restoration is None:
             order = np.arange(count) if labels is None else labels[:count].argsort(kind="stable")
             return grid(to_pixels(fake[order]))
-        given = path.degrade(real)
-        given = given if path.name == "colourisation" else path.enlarge(given[..., ::2, ::2])
-        triples = np.stack([given, fake, real], axis=1)[: math.ceil(count / 3)]
+        triples = np.stack([restoration.shown(real), fake, real], axis=1)[: math.ceil(count / 3)]
         columns = 3 * math.ceil(math.sqrt(len(triples) / 3))
         return grid(to_pixels(np.concatenate(triples)), columns)
 
     def _likelihood(self) -> dict[str, float]:
-        x, labels = self._real(self.config.likelihood)
+        chosen = self._chosen(self.config.likelihood)
+        x = self.examples[chosen]
+        labels = self._labels(chosen)
         if not self.examples.are_images:
             return {"nll": -self.model.log_likelihood(x, labels).mean()}
-        # Pixels are discrete: spread each over its bin, which is 1 / 127.5 wide.
-        x = x + random_stream(0, "dequantise").uniform(-0.5, 0.5, x.shape) / 127.5
-        nats = -self.model.log_likelihood(x, labels).mean() / x[0].size + math.log(127.5)
+        # Pixels are discrete: spread each over its bin.
+        x = x + random_stream(0, "dequantise").uniform(-0.5, 0.5, x.shape) * _PIXEL_STEP
+        nats = -self.model.log_likelihood(x, labels).mean() / x[0].size - math.log(_PIXEL_STEP)
         return {"bits_per_dimension": nats / math.log(2)}

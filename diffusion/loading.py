@@ -1,46 +1,66 @@
-"""Open a model, wherever it comes from."""
+"""Open a model: a run's checkpoint, or a diffusers model."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import yaml
 
 from diffusion.config import DiffusionConfig
 from diffusion.model import Diffusion
 from diffusion.pretrained.files import pretrained_recipe, pretrained_weights
 from diffusion.recipe import Recipe
-from nnabla_core import Engine, UserError, open_checkpoint
-from nnabla_core.hub import is_hub_name
+from nnabla_core import Checkpoint, Engine, UserError, open_checkpoint
+from nnabla_core.io import is_hub_name
 
-LATEST, AVERAGE = "network", "network_ema"
+LATEST = "network"
+AVERAGE = "network_ema"
 
 
 def load(
     model: str | os.PathLike[str], engine: str = "auto", device: str = "auto", ema: bool = True
 ) -> Diffusion:
-    """A run's folder, one checkpoint file, a Hugging Face name or a diffusers folder."""
+    """Load a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder."""
     runner = Engine(engine, device)
     if is_pretrained(model):
         if not ema:
             raise UserError(f"{model} holds only one set of weights. Leave out ema=false.")
-        return assemble(runner, pretrained_recipe(model), pretrained_weights(model))
-    checkpoint = open_checkpoint(model, DiffusionConfig.kind)
-    weights = checkpoint.weights(AVERAGE if ema else LATEST)
-    return assemble(runner, Recipe(**checkpoint.facts["model"]), weights)
-
-
-def assemble(engine: Engine, recipe: Recipe, weights: Mapping[str, np.ndarray]) -> Diffusion:
-    network = recipe.make_network(engine.scope(LATEST))
-    engine.write(weights, network.scope)
-    return Diffusion(engine, network, recipe)
+        recipe = pretrained_recipe(model)
+        weights = pretrained_weights(model)
+    else:
+        checkpoint = open_checkpoint(model, DiffusionConfig.kind)
+        recipe = stored_recipe(checkpoint)
+        weights = checkpoint.weights(AVERAGE if ema else LATEST)
+    network = recipe.make_network(runner.scope(LATEST))
+    runner.write(weights, network.scope)
+    runner.detach_variables()
+    return Diffusion(runner, network, recipe)
 
 
 def is_pretrained(model: str | os.PathLike[str]) -> bool:
+    """Whether this names a diffusers model, and not a run or a checkpoint."""
     if is_hub_name(model):
         return not str(model).endswith(".h5")
     folder = Path(os.path.expanduser(model))
     marks = ("config.json", "unet", "model_index.json")
     return any((folder / mark).exists() for mark in marks) and not (folder / "checkpoints").exists()
+
+
+def stored_recipe(checkpoint: Checkpoint) -> Recipe:
+    """The recipe of the model in a checkpoint."""
+    # Only these keys are read, because the rest may be those of a user's own subclass.
+    stored = yaml.safe_load(checkpoint.config)
+    keys = {key: stored[key] for key in ("model", "process")}
+    keys["data.points"] = stored["data"]["points"]
+    config = replace(checkpoint, config=yaml.safe_dump(keys)).settings(DiffusionConfig)
+    facts = checkpoint.facts["model"]
+    return Recipe(
+        shape=tuple(facts["shape"]),
+        network=config.model,
+        process=config.process,
+        classes=tuple(facts["classes"]),
+        null_class=facts["null_class"],
+        clip=facts["clip"],
+    )

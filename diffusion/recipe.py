@@ -1,49 +1,61 @@
-"""Everything that defines a model, apart from its weights. Each checkpoint carries one."""
+"""Everything that defines a model, apart from its weights."""
 
 from __future__ import annotations
 
-from typing import Optional
+from dataclasses import dataclass
+from typing import Any
 
 import nnabla as nn
 
-from diffusion.networks.architecture import Architecture
+from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
-from diffusion.processes import continuous
-from diffusion.processes.discrete import Discrete
-from diffusion.processes.process import Process
-from diffusion.processes.settings import ProcessConfig, Spacing
-from nnabla_core import Config, Scope
-
-_PROCESSES: dict[str, type[Process]] = {
-    "ddpm": Discrete,
-    "am": continuous.ActionMatching,
-    "sam": continuous.StochasticActionMatching,
-    "ssm": continuous.SlicedScoreMatching,
-    "dsm": continuous.DenoisingScoreMatching,
-}
+from diffusion.processes import PROCESSES
+from diffusion.processes.process import Process, Spacing
+from diffusion.sampling.denoiser import condition_inputs
+from nnabla_core import GraphError, Scope, UserError
 
 
-class Recipe(Config):
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of a network and a process, and what they were fitted to."""
+
     shape: tuple[int, ...]
     """(C, H, W) of an image, or (D,) of a point."""
-    architecture: Architecture
-    process: ProcessConfig
+    network: Any
+    """The Config of a Network."""
+    process: Any
+    """The Config of a Process."""
     classes: tuple[str, ...] = ()
     null_class: bool = False
     """Whether the network also knows the label "any", after the classes. Guidance needs it."""
     clip: bool = False
-    """Whether samplers clip the predicted x0, unless told."""
-    spacing: Optional[Spacing] = None
-    """The times that samplers visit, unless told."""
+    """Whether denoised images are clipped to [-1, 1] by default."""
+    spacing: Spacing | None = None
+    """The default of the `spacing` key."""
+
+    @property
+    def label_count(self) -> int:
+        """How many labels the network knows."""
+        return len(self.classes) + 1 if self.null_class else len(self.classes)
 
     def make_process(self) -> Process:
-        return _PROCESSES[self.process.objective](self.process, self.shape)
+        """The process, for examples of this shape."""
+        return PROCESSES.build(self.process, self.shape)
 
     def make_network(self, scope: Scope) -> Network:
-        """Parameters that `scope` lacks are created."""
-        process, labels = self.make_process(), len(self.classes) + self.null_class
-        outputs = self.shape[0] * (2 if self.process.variance == "learned" else 1)
-        network = Network(scope, self.architecture, outputs, labels, process.time_scale)
-        x, one = nn.Variable((1, *self.shape)), nn.Variable((1,))
-        network(x, one, one, x if process.path.restores else None)
+        """The network, with any parameters that `scope` lacks created."""
+        config: Any = NETWORKS.resolved(self.network)
+        problem = config.problem(self.shape)
+        if problem is not None:
+            raise UserError(f"{problem}.")
+        process = self.make_process()
+        network = NETWORKS.build(
+            config, scope, process.output_channels, self.label_count, process.time_scale
+        )
+
+        x = nn.Variable((1, *self.shape))
+        output = network(x, nn.Variable((1,)), **condition_inputs(process, 1))
+        expected = (1, network.outputs, *self.shape[1:])
+        if output.shape != expected:
+            raise GraphError(f"The network {config} gives shape {output.shape}, not {expected}.")
         return network

@@ -1,7 +1,8 @@
-"""Train any of the objectives, on images or points."""
+"""Train a network by any process, on images or points."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,37 +11,38 @@ import nnabla as nn
 import numpy as np
 
 from diffusion.config import DiffusionConfig, TrainConfig
+from diffusion.data import Examples, open_examples
 from diffusion.evaluation import Evaluator
-from diffusion.examples import Examples, open_examples
-from diffusion.fine_tuning import starting_weights, with_pretrained_settings
 from diffusion.loading import AVERAGE, LATEST
+from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
+from diffusion.pretrained.fine_tuning import starting_weights, with_pretrained_settings
+from diffusion.processes import PROCESSES
 from diffusion.processes.process import Process
 from diffusion.recipe import Recipe
+from diffusion.sampling.denoiser import condition_inputs
 from nnabla_core import (
-    Adam,
     Checkpoint,
+    Config,
     Engine,
     Evaluation,
     Prefetcher,
     Step,
     Task,
-    UserError,
     batch_indices,
-    ema_rate,
     fit,
-    move_toward,
     warm_up,
 )
-from nnabla_core.data.batches import mirrored
-from nnabla_core.data.labels import is_conditional
-from nnabla_core.seeds import random_stream
+from nnabla_core.data import is_conditional, mirrored, random_stream
+from nnabla_core.io import warn
+from nnabla_core.optimizers import Solver
+from nnabla_core.run import WeightAverage
 
 
-def train(config: DiffusionConfig) -> Path:
+def run_training(config: DiffusionConfig) -> Path:
     """Train or resume, and return the run's folder."""
     if config.model.pretrained is not None:
-        config = with_pretrained_settings(config, config.model.pretrained)
+        config = with_pretrained_settings(config)
     examples = open_examples(config.data)
     changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples)}
     if examples.are_images:
@@ -49,56 +51,71 @@ def train(config: DiffusionConfig) -> Path:
 
 
 def training_step(network: Network, process: Process, config: TrainConfig) -> Step:
+    """The step that updates the network on one batch."""
     data = nn.Variable((config.part_size, *process.shape))
-    given = {"label": nn.Variable((config.part_size,))}
-    if process.path.restores:
-        given["degraded"] = nn.Variable(data.shape)
-    losses = process.losses(partial(network, **given, training=True), data, given.get("degraded"))
-    rate = warm_up(config.learning_rate, config.warm_up)
-    solver = Adam(network.scope, rate, clip_value=config.clip_value, clip_norm=config.clip_norm)
-    return Step(
-        "train", {"data": data, **given}, losses, losses["loss"], solver, parts=config.accumulate
+    conditions = condition_inputs(process, config.part_size)
+    losses = process.losses(partial(network, **conditions, training=True), data, conditions)
+    solver = Solver(
+        network.scope,
+        warm_up(config.learning_rate, config.warm_up),
+        clip_value=config.clip_value,
+        clip_norm=config.clip_norm,
+        optimizer=config.optimizer,
     )
+    inputs = {"data": data, **conditions}
+    return Step("train", inputs, losses, losses["loss"], solver, parts=config.accumulate)
 
 
 class DiffusionTask(Task):
+    """A diffusion run. Each iteration updates the network, and then its moving average."""
+
     def __init__(self, examples: Examples, config: DiffusionConfig, engine: Engine) -> None:
-        self.examples, self.config, self.engine = examples, config, engine
+        self.examples = examples
+        self.config = config
+        self.engine = engine
+        engine.detach_variables()
         self.recipe = _recipe(config, examples)
         self.process = self.recipe.make_process()
         self.evaluator = Evaluator(examples, self.recipe, config.eval, engine)
+
         network = self.recipe.make_network(engine.scope(LATEST))
-        self.average, rate = engine.add(network.scope.clone(AVERAGE)), nn.Variable(())
-        self.step = engine.compile(
-            training_step(network, self.process, config.train),
-            Step(
-                "ema", {"ema_rate": rate}, assigns=[move_toward(self.average, network.scope, rate)]
-            ),
-        )
+        self._warn_of_unused_keys(network)
+        train = config.train
+        self.average = WeightAverage(engine, network.scope, AVERAGE, train, train.batch_size)
+        self.step = engine.compile(training_step(network, self.process, train), self.average.step)
         self.batches = Prefetcher(self.batch)
 
     def advance(self, iteration: int) -> dict[str, Any]:
-        train = self.config.train
-        rate = ema_rate(iteration, train.ema_half_life / train.batch_size, train.ema_ramp)
-        return self.step(iteration, **self.batches(iteration), ema_rate=rate)
+        """Run the steps on this iteration's batch."""
+        return self.step(iteration, **self.batches(iteration), **self.average.inputs(iteration))
 
     def batch(self, iteration: int) -> dict[str, np.ndarray]:
-        train, seed, classes = self.config.train, self.config.run.seed, self.recipe.classes
+        """The data of an iteration, and its conditions."""
+        train = self.config.train
+        seed = self.config.run.seed
         chosen = batch_indices(len(self.examples), train.batch_size, seed, iteration)
         random = random_stream(seed, "batch", iteration)
-        data = mirrored(self.examples[chosen], 0.5 * train.mirror, random)
-        batch, hidden = {"data": data, "label": np.zeros(len(chosen))}, random.random(len(chosen))
-        if classes and self.examples.labels is not None:
-            labels = self.examples.labels[chosen]
-            batch["label"] = np.where(hidden < train.label_dropout, len(classes), labels)
-        if self.process.path.restores:
-            batch["degraded"] = self.process.path.degrade(batch["data"])
+        data = mirrored(self.examples[chosen], 0.5 if train.mirror else 0.0, random)
+
+        batch = {"data": data, "label": np.zeros(len(chosen))}
+        if self.recipe.classes and self.examples.labels is not None:
+            is_dropped = random.random(len(chosen)) < train.label_dropout
+            null_label = len(self.recipe.classes)
+            batch["label"] = np.where(is_dropped, null_label, self.examples.labels[chosen])
+        if self.process.restoration is not None:
+            batch["degraded"] = self.process.restoration.degrade(data)
         return batch
 
     def evaluate(self, step: int) -> Evaluation:
-        return self.evaluator(self.engine.read(self.average))
+        """Sample and score the averaged weights."""
+        return self.evaluator(self.engine.read(self.average.scope))
+
+    def preview(self, step: int) -> dict[str, np.ndarray]:
+        """The picture of `evaluate`, without the scores."""
+        return self.evaluator.preview(self.engine.read(self.average.scope))
 
     def start(self, source: Checkpoint | None) -> None:
+        """Take the weights of model.pretrained or run.init_from, if either is set."""
         if self.config.model.pretrained is None:
             super().start(source)
             return
@@ -107,28 +124,55 @@ class DiffusionTask(Task):
             self.engine.write(weights, scope)
 
     def facts(self) -> dict[str, Any]:
-        key = "data.path" if self.examples.are_images else "data.points"
-        return {key: self.examples.fingerprint, "model": self.recipe.model_dump()}
+        """The data's fingerprint, and the parts of the recipe that are not settings."""
+        recipe = self.recipe
+        return {
+            "data.path" if self.examples.are_images else "data.points": self.examples.fingerprint,
+            "train.label_dropout > 0": recipe.null_class,
+            "model": {
+                "shape": recipe.shape,
+                "classes": recipe.classes,
+                "null_class": recipe.null_class,
+                "clip": recipe.clip,
+            },
+        }
+
+    def _warn_of_unused_keys(self, network: Network) -> None:
+        config = self.config
+        _warn_if_set("model", network.config, network.unused_keys())
+        _warn_if_set("process", self.process.config, self.process.unused_keys())
+        if not self.recipe.classes:
+            _warn_if_set("train", config.train, {"label_dropout": "the model is unconditional"})
+        if not self.examples.are_images:
+            _warn_if_set("eval", config.eval, {"grid": "the run trains on points"})
+        if config.eval.features is None:
+            _warn_if_set("eval", config.eval, {"feature_size": "eval.features is not set"})
+
+
+def _warn_if_set(name: str, section: Config, reasons: dict[str, str]) -> None:
+    """Name each of these keys that the user has moved from its default."""
+    changed = section.model_dump(exclude_defaults=True)
+    for key, reason in reasons.items():
+        if key in changed and section.was_given(key):
+            warn(f"{name}.{key} has no effect, because {reason}.")
 
 
 def _is_conditional(config: DiffusionConfig, examples: Examples) -> bool:
-    generates_images = examples.are_images and config.process.path == "generation"
-    if config.model.conditional is None and not generates_images:
-        return False
+    """Unless asked for, labels are used only when generating images from noise."""
+    if config.model.conditional is None:
+        process = PROCESSES.build(config.process, examples.shape)
+        if not examples.are_images or process.restoration is not None:
+            return False
     return is_conditional(config.model.conditional, examples.classes)
 
 
 def _recipe(config: DiffusionConfig, examples: Examples) -> Recipe:
-    if problem := config.model.problem(examples.shape):
-        raise UserError(f"{problem}.")
-    if config.process.path == "colourisation" and examples.shape[0] != 3:
-        raise UserError("process.path=colourisation needs colour images. Set data.path to some.")
-    conditional = bool(config.model.conditional)
-    return Recipe(
+    recipe = Recipe(
         shape=examples.shape,
-        architecture=config.model.architecture(),
+        network=NETWORKS.resolved(config.model),
         process=config.process,
-        classes=examples.classes if conditional else (),
-        null_class=conditional and config.train.label_dropout > 0,
-        clip=examples.are_images and config.process.objective == "ddpm",
+        clip=examples.are_images and PROCESSES[config.process].clips_images,
     )
+    if not config.model.conditional:
+        return recipe
+    return replace(recipe, classes=examples.classes, null_class=config.train.label_dropout > 0)

@@ -1,4 +1,4 @@
-# The reference workload for timing: Adam and the EMA, on made-up images.
+# The reference workload for timing: Adam and the EMA, on synthetic images.
 run: {steps: 30, log_every: 5}
 data: {synthetic: 256, size: 32, channels: 3}
 model: {widths: [64, 128, 128], blocks: 1, middle_attention: false, groups: 32}

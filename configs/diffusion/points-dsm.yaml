@@ -1,3 +1,4 @@
+# Denoising score matching on a ring of eight Gaussians.
 extends: points.yaml
 process: {objective: dsm}
 eval: {likelihood: 1000}

@@ -1,3 +1,4 @@
+# Sliced score matching on a ring of eight Gaussians.
 extends: points.yaml
 run: {steps: 8000, eval_every: 8000}
 process: {objective: ssm}

@@ -1,1 +1,8 @@
-"""The networks: a U-Net for images and an MLP for points."""
+"""Networks: the contract in network.py, and one file for each."""
+
+from diffusion.networks.mlp import Mlp
+from diffusion.networks.network import Network
+from diffusion.networks.unet import UNet
+from nnabla_core.config import Registry
+
+NETWORKS = Registry("network", Network, {"unet": UNet, "mlp": Mlp}, tag="network")

@@ -1,28 +1,41 @@
-"""The layers of both networks. All are smooth, because some losses differentiate them."""
+"""Layers that networks share. All are smooth, because some losses differentiate them."""
 
 from __future__ import annotations
+
+from typing import Literal
 
 import nnabla as nn
 import nnabla.functions as F
 import nnabla.initializer as I
 import nnabla.parametric_functions as PF
 import numpy as np
+from nnabla.parameter import get_parameter_or_create
 
-from diffusion.networks.architecture import Architecture
-from nnabla_core import aligned, constant
+from diffusion.networks.network import NetworkConfig
+from nnabla_core import constant
 
 _LONGEST_PERIOD = 10_000
 
 
-def _initializer(fan_in: int, zero: bool) -> I.BaseInitializer:
-    limit = fan_in**-0.5
-    return I.ConstantInitializer(0) if zero else I.UniformInitializer((-limit, limit))
+class TimeEmbeddingConfig(NetworkConfig):
+    """The keys of a network that uses `time_embedding`."""
+
+    cosines_first: bool = True
+    """The order of the two halves of the time embedding."""
+    frequency_shift: Literal[0, 1] = 0
+    """With 1, the time embedding's lowest frequency is exactly 1/10000; with 0, one step above."""
 
 
 def dense(x: nn.Variable, width: int, name: str, zero: bool = False) -> nn.Variable:
-    """Along the last axis. With `zero`, the output starts at zero."""
+    """A dense layer on (B, C), or on tokens (B, N, C). With `zero`, its output starts at zero."""
     initial = _initializer(x.shape[-1], zero)
-    return PF.affine(x, width, base_axis=x.ndim - 1, w_init=initial, name=name)
+    if x.ndim == 2:
+        return PF.affine(x, width, w_init=initial, name=name)
+    # This is PF.affine with base_axis=2, which nnabla garbles in an .nnp with a free batch size.
+    with nn.parameter_scope(f"{name}/affine"):
+        weight = get_parameter_or_create("W", (x.shape[-1], width), initial)
+        bias = get_parameter_or_create("b", (width,), I.ConstantInitializer(0))
+    return F.batch_matmul(x, F.reshape(weight, (1, *weight.shape))) + F.reshape(bias, (1, 1, width))
 
 
 def conv(
@@ -34,55 +47,46 @@ def conv(
     pad: int = 1,
     zero: bool = False,
 ) -> nn.Variable:
+    """A square convolution. With `zero`, its output starts at zero."""
     initial = _initializer(x.shape[1] * kernel**2, zero)
     return PF.convolution(
         x, width, (kernel, kernel), (pad, pad), (stride, stride), w_init=initial, name=name
     )
 
 
-def norm(x: nn.Variable, design: Architecture, name: str) -> nn.Variable:
-    if design.groups is None:
-        return x
-    return PF.group_normalization(x, design.groups, eps=design.norm_eps, name=name)
-
-
-def time_waves(t: nn.Variable, width: int, design: Architecture) -> nn.Variable:
-    """(B,) -> (B, width): sines and cosines of t."""
+def time_embedding(t: nn.Variable, width: int, config: TimeEmbeddingConfig) -> nn.Variable:
+    """Sines and cosines of t: (B,) -> (B, width)."""
     half = width // 2
-    frequencies = _LONGEST_PERIOD ** (-np.arange(half) / (half - design.frequency_shift))
+    frequencies = _LONGEST_PERIOD ** (-np.arange(half) / (half - config.frequency_shift))
     angles = F.reshape(t, (-1, 1)) * constant(frequencies[None])
-    waves = [F.cos(angles), F.sin(angles)]
-    return F.concatenate(*(waves if design.cosines_first else waves[::-1]), axis=1)
+    if config.cosines_first:
+        return F.concatenate(F.cos(angles), F.sin(angles), axis=1)
+    return F.concatenate(F.sin(angles), F.cos(angles), axis=1)
 
 
 def add_label(embedding: nn.Variable, label: nn.Variable, labels: int) -> nn.Variable:
-    """`labels` is how many there are; 0 for an unconditional network."""
+    """Add a learned vector for each label (B,) to `embedding`, if there are any `labels`."""
     if not labels:
         return embedding
     initial = I.NormalInitializer(0.5)
     return embedding + PF.embed(label, labels, embedding.shape[1], initial, name="label")
 
 
-def residual(
-    x: nn.Variable, embedding: nn.Variable, width: int, design: Architecture, dropout: float
-) -> nn.Variable:
-    h = conv(F.swish(norm(x, design, "norm1")), width, "conv1")
-    h = F.swish(norm(h + aligned(dense(embedding, width, "time"), h), design, "norm2"))
-    h = conv(F.dropout(h, dropout) if dropout else h, width, "conv2", zero=True)
-    return h + (x if x.shape[1] == width else conv(x, width, "shortcut", kernel=1, pad=0))
-
-
-def attention(x: nn.Variable, design: Architecture) -> nn.Variable:
-    batch, width = x.shape[:2]
-    size = design.head_size or width
-    tokens = F.transpose(F.reshape(norm(x, design, "norm"), (batch, width, -1)), (0, 2, 1))
+def self_attention(tokens: nn.Variable, head_size: int) -> nn.Variable:
+    """Multi-head self-attention over tokens (B, N, width). Its output starts at zero."""
+    batch, count, width = tokens.shape
 
     def heads(name: str) -> nn.Variable:
-        """(B, heads, pixels, size)"""
-        split = F.reshape(dense(tokens, width, name), (batch, -1, width // size, size))
+        """(B, heads, N, head_size)"""
+        split = F.reshape(dense(tokens, width, name), (batch, count, width // head_size, head_size))
         return F.transpose(split, (0, 2, 1, 3))
 
-    scores = F.batch_matmul(heads("query") * size**-0.5, heads("key"), transpose_b=True)
+    scores = F.batch_matmul(heads("query") * head_size**-0.5, heads("key"), transpose_b=True)
     mixed = F.batch_matmul(F.softmax(scores, axis=3), heads("value"))
     joined = F.reshape(F.transpose(mixed, (0, 2, 1, 3)), tokens.shape)
-    return x + F.reshape(F.transpose(dense(joined, width, "out", zero=True), (0, 2, 1)), x.shape)
+    return dense(joined, width, "out", zero=True)
+
+
+def _initializer(fan_in: int, zero: bool) -> I.BaseInitializer:
+    limit = fan_in**-0.5
+    return I.ConstantInitializer(0) if zero else I.UniformInitializer((-limit, limit))

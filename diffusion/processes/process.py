@@ -1,69 +1,137 @@
-"""What the trainer and the sampler ask of a process."""
+"""The contract of a diffusion process: a training loss, noise levels and a denoiser."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Callable, ClassVar
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Callable, ClassVar, Literal, NamedTuple
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.processes.paths import Path
-from diffusion.processes.settings import ProcessConfig, SolverConfig
-from diffusion.processes.table import Table
+from diffusion.processes.restoration import Restoration
 from nnabla_core import UserError, constant
+from nnabla_core.config import Variant
 
-Net = Callable[[nn.Variable, nn.Variable], nn.Variable]
-"""A network as a function of x and t, with whatever else it is told already bound."""
+NetworkFunction = Callable[[nn.Variable, nn.Variable], nn.Variable]
+"""The network as a function of x (B, ...) and t (B,), with the batch's conditions bound."""
+
+Spacing = Literal["quadratic", "trailing", "linspace"]
 
 
-class Process:
-    samplers: ClassVar[Mapping[str, int | None]]
-    """Each with its usual number of steps; None is all there are. The first is the default."""
-    options: ClassVar[tuple[str, ...]] = ()
-    """The keys of SolverConfig, beyond sampler and steps, that apply."""
-    time_scale: float
-    """What t is multiplied by before it is embedded."""
-    last_time: float = 1.0
-    """t runs from 0 to this."""
+class NoiseLevel(NamedTuple):
+    """How noisy a batch is: x = alpha * data + sigma * noise.
 
-    def __init__(self, config: ProcessConfig, shape: tuple[int, ...]) -> None:
-        self.config, self.shape, self.path = config, shape, Path(config.path, shape)
+    Both are Variables with one entry and as many axes as x. A denoiser takes any pair, also one
+    that lies between the levels of its schedule, or is scaled otherwise.
+    """
 
+    alpha: nn.Variable
+    sigma: nn.Variable
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The noise levels that sampling visits, always from noise to data. Each array is (moves + 1,).
+
+    `times` only labels the levels in a Trace, in the units that the process's paper uses.
+    """
+
+    times: np.ndarray
+    alpha: np.ndarray
+    sigma: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.times) - 1
+
+
+class Estimate(NamedTuple):
+    """What one evaluation of the network says about a noisy batch. Only `data` is required."""
+
+    data: nn.Variable
+    """The denoised batch, x0."""
+    variance: nn.Variable | float = 0.0
+    """For the ancestral sampler: 0 is the posterior's variance, and 1 the forward step's."""
+    score: nn.Variable | None = None
+    """For the langevin sampler: the gradient of the log-density."""
+    diffusion: nn.Variable | None = None
+    """For the sde sampler: the strength of the noise in the dynamics."""
+    unclipped: nn.Variable | None = None
+    """`data` before it was clipped to [-1, 1]. The Denoiser fills it in."""
+
+
+class Process(Variant):
+    """A way from data to noise and back. Implement `losses`, `schedule` and `denoise`."""
+
+    default_sampler: ClassVar[str] = "heun"
+    supports: ClassVar[tuple[str, ...]] = ("ode", "posterior")
+    """The kinds of sampler that apply: see `Sampler.kind`."""
+    clips_images: ClassVar[bool] = False
+    """Whether denoised images are clipped to [-1, 1] by default."""
+    time_scale: ClassVar[float] = 100.0
+    """The network multiplies t by this. Its embedding has frequencies from 1 down to 1/10000."""
+    export_obstacle: ClassVar[str | None] = None
+    """Why the graph of `predict` cannot be written to a file, if it cannot."""
+
+    time_range: tuple[float, float] = (0.0, 1.0)
+    """The times that `predict` takes."""
+    max_steps: int | None = None
+    """How many noise levels there are, if time is discrete."""
+    restoration: Restoration | None = None
+    """How images are degraded, if the process starts from those and not from noise alone."""
+    has_likelihood: bool = False
+    """Whether `velocity` is implemented, and carries standard normal noise to the data."""
+
+    def __init__(self, config: Any, shape: tuple[int, ...]) -> None:
+        """`shape` is that of one example: (C, H, W) or (D,)."""
+        super().__init__(config)
+        self.shape = shape
+        self.output_channels = shape[0]
+
+    @abstractmethod
     def losses(
-        self, net: Net, data: nn.Variable, degraded: nn.Variable | None = None
+        self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
-        """Means over the batch and the dimensions. "loss" is minimised, the rest only logged."""
+        """Scalars for a batch of data. "loss" is minimised, and the rest are only logged."""
+
+    @abstractmethod
+    def schedule(self, steps: int) -> Schedule:
+        """The noise levels for this many moves of a sampler."""
+
+    @abstractmethod
+    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+        """Estimate the data in x, whatever it is that the network predicts."""
+
+    def predict(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+        """What `Diffusion.predict` returns and `export` writes: by default the network's output."""
+        return network(x, t)
+
+    def velocity(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+        """dx/dt of the ODE that samples follow. Only needed with `has_likelihood`."""
         raise NotImplementedError
 
-    def field(self, net: Net, x: nn.Variable, t: nn.Variable) -> nn.Variable:
-        """What the tables of this process call f."""
-        return net(x, t)
+    def unused_keys(self) -> dict[str, str]:
+        """The keys of its config that have no effect as it is set up, each with the reason."""
+        return {}
 
-    def table(self, solver: SolverConfig) -> Table:
-        objective, default = self.config.objective, next(iter(self.samplers))
-        sampler = solver.sampler or default
-        if sampler not in self.samplers:
-            raise UserError(
-                f"sampler={sampler} does not apply to the objective {objective}. "
-                f"Choose {' or '.join(self.samplers)}."
-            )
-        valid = ["sampler", "steps", *self.options, *(["eta", "raw_noise"] * (sampler == "ddim"))]
-        if stray := list(solver.model_dump(exclude_defaults=True, exclude=set(valid))):
-            raise UserError(
-                f"{stray[0]} does not apply to sampler={sampler} with the objective {objective}. "
-                "Leave it out."
-            )
-        return replace(self._table(sampler, solver), clip=bool(solver.clip))
+    def spaced_schedule(self, steps: int, spacing: Spacing) -> Schedule:
+        """The schedule for the `spacing` key, if the process has a choice of them."""
+        raise UserError("spacing does not apply to this model's process. Leave it out.")
 
-    def _table(self, sampler: str, solver: SolverConfig) -> Table:
-        raise NotImplementedError
+    def schedule_at(self, times: Sequence[int]) -> Schedule:
+        """The schedule for the `times` key, if time is discrete."""
+        raise UserError("times does not apply to this model's process. Leave it out.")
 
 
-def spread_times(count: int) -> nn.Variable:
+def for_each(value: nn.Variable, x: nn.Variable) -> nn.Variable:
+    """Repeat a Variable that has one entry for each example of x: (B,), as a network takes t."""
+    return F.broadcast(F.reshape(value, (1,)), x.shape[:1])
+
+
+def low_discrepancy_times(count: int) -> nn.Variable:
     """frac(u + i √2): each is uniform on [0, 1), and together they cover it evenly."""
     shifted = F.rand(shape=(1,)) + constant(np.arange(count) * math.sqrt(2) % 1)
     return shifted - F.floor(shifted)

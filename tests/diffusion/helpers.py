@@ -7,20 +7,23 @@ import nnabla.functions as F
 import numpy as np
 
 from diffusion import Diffusion, DiffusionConfig
-from diffusion.networks.architecture import Architecture
-from diffusion.processes.settings import ProcessConfig
+from diffusion.commands import COMMANDS
+from diffusion.data import open_examples
 from diffusion.recipe import Recipe
-from nnabla_core import Engine, aligned, constant, load_config
+from diffusion.training import DiffusionTask
+from nnabla_core import Engine, aligned, constant, load_config, run_command
 
 MEAN, SPREAD = 0.4, 0.5
 SMALL = {"widths": (4, 4), "groups": 2, "middle_attention": False}
 
 
 def recipe(shape=(2,), design=None, classes=(), **process):
+    network = {"network": "mlp", "widths": (4, 4)} if len(shape) == 1 else SMALL
+    config = DiffusionConfig(model={**network, **(design or {})}, process=process)
     return Recipe(
         shape=shape,
-        architecture=Architecture(**{**SMALL, **(design or {})}),
-        process=ProcessConfig(**process),
+        network=config.model,
+        process=config.process,
         classes=classes,
         null_class=bool(classes),
     )
@@ -42,8 +45,18 @@ def random_model(plan, engine_name="nnabla"):
 
 
 def tiny(folder, *overrides, preset="diffusion/tiny"):
-    quick = ["run.engine=nnabla", "run.steps=4", "eval.samples=4", "eval.steps=2"]
+    quick = ["run.engine=nnabla", "run.steps=2", "eval.samples=4", "eval.steps=2"]
     return load_config(DiffusionConfig, preset, [f"run.dir={folder}", *quick, *overrides])
+
+
+def command(name, *arguments):
+    """The exit status."""
+    return run_command(name, COMMANDS[name], [str(argument) for argument in arguments])
+
+
+def task(config, engine="nnabla"):
+    """A run's task, for tests that need no folder, report or checkpoint."""
+    return DiffusionTask(open_examples(config.data), config, Engine(engine, seed=config.run.seed))
 
 
 @dataclass
@@ -59,8 +72,8 @@ class Formula:
 
 
 def formula_model(plan, function, engine=None):
-    labels = len(plan.classes) + plan.null_class
-    return Diffusion(engine or Engine("nnabla"), Formula(function, plan.shape[0], labels), plan)
+    network = Formula(function, plan.shape[0], plan.label_count)
+    return Diffusion(engine or Engine("nnabla"), network, plan)
 
 
 def gaussian_output(x, signal, prediction, mean=MEAN):
@@ -103,6 +116,12 @@ def exact_continuous(plan):
             return gaussian_output(x, signal, "epsilon")
         if objective == "ssm":
             return path_score(x, t)
+        if objective == "flow":
+            velocity = MEAN + path_slope(t) * (x - t * MEAN)
+            return velocity if plan.process.prediction == "velocity" else x + (1 - t) * velocity
+        if objective == "edm":  # with sigma_data = SPREAD, F only has to supply the mean
+            sigma = F.exp(4 * t)
+            return 0 * x + MEAN * sigma / (SPREAD * (sigma**2 + SPREAD**2) ** 0.5)
         sigma = plan.process.sigma * (1 - t * plan.process.anneal) if objective == "sam" else 0.0
         return MEAN + path_slope(t, sigma) * (x / 2 - t * MEAN)  # U, with ∇<U, x> the drift
 

@@ -5,10 +5,9 @@ import pytest
 from PIL import Image
 
 import diffusion
-from diffusion.commands import COMMANDS
-from nnabla_core import run_command
-from nnabla_core.pictures import to_pixels
-from tests.diffusion.helpers import tiny
+from nnabla_core import open_checkpoint
+from nnabla_core.io import to_pixels
+from tests.diffusion.helpers import command, tiny
 from tests.support import ROOT, assert_close, python
 
 
@@ -28,11 +27,9 @@ def points_run(tmp_path_factory):
 def sample(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def command(model, keys=""):
-        arguments = [str(model), "engine=nnabla", "steps=4", *keys.split()]
-        return run_command("sample", COMMANDS["sample"], arguments)
-
-    return command
+    return lambda model, keys="": command(
+        "sample", model, "engine=nnabla", "steps=4", *keys.split()
+    )
 
 
 def test_the_examples_train_and_sample_without_jax_or_torch(tmp_path):
@@ -120,6 +117,25 @@ def test_samples_that_are_not_finite_are_an_error(run, sample, tmp_path, capsys)
     assert sample(run, "count=1 guidance=1e38 clip=false") == 1
     assert "not finite" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_no_output_replaces_an_input_or_a_checkpoint(run, sample, tmp_path, capsys):
+    checkpoint = next(run.glob("checkpoints/*.h5"))
+    (tmp_path / "weights.npz").write_bytes(checkpoint.read_bytes())
+    with open("noise.npz", "wb") as file:
+        np.save(file, np.zeros((1, 1, 8, 8)))
+    for keys in ("noise=noise.npz out=noise.npz", "out=weights.npz", "trajectory=weights.npz"):
+        assert sample("weights.npz", keys) == 2
+        assert "Cannot write" in capsys.readouterr().err
+    assert open_checkpoint("weights.npz").step == 2
+    assert np.load("noise.npz").shape == (1, 1, 8, 8)
+
+
+def test_a_key_of_another_sampler_is_named(run, sample, capsys):
+    assert sample(run, "count=1 sampler=heun eta=0.5") == 0
+    assert "eta has no effect" in capsys.readouterr().err
+    assert sample(run, "count=1 sampler=heun sampler.eta=0.5") == 2
+    assert "sampler.eta does not apply" in capsys.readouterr().err
 
 
 def test_a_missing_model_is_named(sample, tmp_path, capsys):

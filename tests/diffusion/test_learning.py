@@ -6,9 +6,9 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import diffusion
-from diffusion.examples import GAUSSIAN_CENTRES, GAUSSIAN_SPREAD
+from diffusion.data import GAUSSIAN_CENTRES, GAUSSIAN_SPREAD
 from nnabla_core import load_config, open_images
-from nnabla_core.pictures import to_unit_range
+from nnabla_core.io import to_unit_range
 from tests.diffusion.helpers import MEAN, SPREAD, path_slope, path_variance
 
 pytestmark = pytest.mark.learning
@@ -26,7 +26,8 @@ def modes(points):
 
 
 @pytest.mark.parametrize(
-    "preset", ["points", "points-am", "points-sam", "points-ssm", "points-dsm"]
+    "preset",
+    ["points", "points-edm", "points-flow", "points-am", "points-sam", "points-ssm", "points-dsm"],
 )
 def test_each_objective_learns_all_eight_gaussians(tmp_path, preset):
     model = trained(tmp_path, f"diffusion/{preset}")
@@ -34,7 +35,7 @@ def test_each_objective_learns_all_eight_gaussians(tmp_path, preset):
     print(f"near a mode: {1 - shares[8]:.3f}; shares {shares[:8].min()} to {shares[:8].max()}")
     assert shares[8] < 0.1
     assert shares[:8].min() > 0.08
-    if preset in ("points-am", "points-dsm"):
+    if preset in ("points-am", "points-dsm", "points-flow"):
         x = np.random.default_rng(1).normal(GAUSSIAN_CENTRES.repeat(125, 0), GAUSSIAN_SPREAD)
         each = norm.logpdf(x[:, None], GAUSSIAN_CENTRES, GAUSSIAN_SPREAD).sum(2)
         gap = np.mean(logsumexp(each, 1) - np.log(8) - model.log_likelihood(x))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from diffusion.processes.process import spread_times
+from diffusion.processes.process import low_discrepancy_times
 from nnabla_core import Engine, Momentum, Step, aligned, compile_graph, constant
 from tests.diffusion.helpers import (
     MEAN,
@@ -31,10 +31,10 @@ def loss_and_gradient(engine_name, plan):
     network = plan.make_network(engine.scope("network"))
     randomise(engine, network.scope)
     data = np.random.default_rng(1).uniform(-1, 1, (4, *plan.shape))
-    degraded = constant(process.path.degrade(data)) if process.path.restores else None
+    degraded = constant(process.restoration.degrade(data)) if process.restoration else None
     net = partial(network, label=constant([0, 1, 2, 0]), degraded=degraded)
     with fixed_draws():
-        loss = process.losses(net, constant(data), degraded)["loss"]
+        loss = process.losses(net, constant(data), {"degraded": degraded})["loss"]
     step = Step("train", {}, {"loss": loss}, loss, Momentum(network.scope, 1.0, momentum=0.0))
     run, before = engine.compile(step), engine.read(network.scope)
     value, after = float(run()["loss"]), engine.read(network.scope)
@@ -50,6 +50,8 @@ PLANS = {
     "sam": recipe(objective="sam"),
     "ssm": recipe(objective="ssm"),
     "dsm": recipe(objective="dsm"),
+    "edm": recipe(objective="edm"),
+    "flow": recipe(objective="flow", prediction="x0"),
     "hybrid v": recipe(classes=("a", "b"), variance="learned"),
 }
 # The gradient of a U-Net is slow to compile, and its higher derivatives more so.
@@ -118,7 +120,7 @@ def test_continuous_losses_match_finite_differences(process):
     else:
         squared = sum(((s(x + e, t) - s(x - e, t)) / (2 * h)) ** 2 for e in h * np.eye(2))
         curvature = (s(x + h * v, t) - 2 * s(x, t) + s(x - h * v, t)) / h**2
-        sigma = config.sigma * (1 - t if config.anneal else 1)
+        sigma = config.sigma * (1 - t if config.anneal else 1) if config == "sam" else 0
         bracket = (s(x, t + h) - s(x, t - h)) / (2 * h) + squared / 2 + sigma**2 * curvature / 2
         slope = -1 if config.weighting == "falling" else 0
         ends = s(start, 0) - (1 + slope) * s(data, 1)
@@ -143,7 +145,7 @@ def test_the_paired_loss_has_the_same_mean_over_time(objective, weighting):
     assert_close(mean(paired=True), mean(paired=False))
 
 
-@pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm"])
+@pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm", "edm", "flow"])
 def test_the_field_that_generates_a_gaussian_minimises_the_loss(objective):
     plan = recipe(objective=objective)
     exact, data = exact_continuous(plan), np.random.default_rng(5).normal(MEAN, SPREAD, (50000, 2))
@@ -151,7 +153,7 @@ def test_the_field_that_generates_a_gaussian_minimises_the_loss(objective):
     def loss(shift, slope):
         with fixed_draws():
             losses = plan.make_process().losses(
-                lambda x, t: exact(x, t) + shift + slope * x, constant(data)
+                lambda x, t: exact(x, t) + shift + slope * x, constant(data), {}
             )
         return value_of(losses["loss"])
 
@@ -172,7 +174,7 @@ def test_the_hybrid_loss_matches_its_definition(prediction, shape):
     share, miss = random.uniform(0, 1, data.shape), random.normal(0, 0.1, data.shape)
     output = nn.Variable((16, 2 * shape[0], *shape[1:]))
     with fixed_draws() as drawn:
-        losses = process.losses(lambda x, t: output, constant(data))
+        losses = process.losses(lambda x, t: output, constant(data), {})
 
     t = np.int32((drawn[0] + np.arange(16) * 2**0.5) % 1 * T).reshape(column)
     signal, before = process.signal, np.append(1, process.signal[:-1])
@@ -204,10 +206,38 @@ def test_the_hybrid_loss_matches_its_definition(prediction, shape):
     assert_close(got["loss"], np.mean(miss**2) + 0.5 * bound, 1e-3)
 
 
+def test_the_edm_loss_is_the_plain_error_of_the_network_against_its_effective_target():
+    """Karras et al. (2022), equation 8 and table 1."""
+    process = recipe(objective="edm", sigma_data=0.7).make_process()
+    data = np.random.default_rng(1).normal(size=(6, 2))
+    with fixed_draws() as drawn:
+        losses = process.losses(lambda x, t: wavy(x, aligned(t, x), F.sin), constant(data), {})
+    sigma = np.exp(-1.2 + 1.2 * drawn[0])[:, None]
+    x = data + sigma * drawn[1]
+    c_in = 1 / np.hypot(sigma, 0.7)
+    c_skip = 0.7**2 * c_in**2
+    c_out = sigma * 0.7 * c_in
+    error = wavy(c_in * x, np.log(sigma) / 4, np.sin) - (data - c_skip * x) / c_out
+    assert_close(value_of(losses["loss"]), np.mean(error**2))
+
+
+@pytest.mark.parametrize("prediction", ["velocity", "x0"])
+def test_the_flow_loss_is_the_error_of_the_velocity(prediction):
+    process = recipe(objective="flow", prediction=prediction, logit_mean=-0.8).make_process()
+    data = np.random.default_rng(1).normal(size=(6, 2))
+    with fixed_draws() as drawn:
+        losses = process.losses(lambda x, t: wavy(x, aligned(t, x), F.sin), constant(data), {})
+    t = 1 / (1 + np.exp(0.8 - drawn[0][:, None]))
+    x = t * data + (1 - t) * drawn[1]
+    output = wavy(x, t, np.sin)
+    velocity = output if prediction == "velocity" else (output - x) / (1 - t)
+    assert_close(value_of(losses["loss"]), np.mean((velocity - (data - drawn[1])) ** 2))
+
+
 def test_the_bound_trains_the_variance_alone():
     output = nn.Variable.from_numpy_array(np.full((8, 4), 0.3, np.float32), need_grad=True)
     process = recipe(variance="learned").make_process()
-    bound = process.losses(lambda x, t: output, constant(np.ones((8, 2))))["loss/vlb"]
+    bound = process.losses(lambda x, t: output, constant(np.ones((8, 2))), {})["loss/vlb"]
     output.grad.zero()
     bound.forward()
     bound.backward()
@@ -216,4 +246,4 @@ def test_the_bound_trains_the_variance_alone():
 
 
 def test_a_batch_covers_the_times_evenly():
-    assert np.diff([0, *np.sort(value_of(spread_times(64))), 1]).max() < 2 / 64
+    assert np.diff([0, *np.sort(value_of(low_discrepancy_times(64))), 1]).max() < 2 / 64

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,19 @@ def test_the_engines_draw_the_same_samples():
         for name in ("nnabla", "xla")
     )
     assert_close(first, second)
+
+
+def test_threads_may_share_a_model_and_build_two_at_once(engine_name):
+    plan = recipe(classes=("a", "b"))
+    x = np.ones((3, 2))
+
+    def work(model, seed):
+        return model.sample(3, sampler="ancestral", steps=30, seed=seed) + model.predict(x, seed)
+
+    models = [random_model(plan, engine_name) for _ in range(2)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(work, models * 4, range(8)))
+    np.testing.assert_array_equal(together, list(map(work, models * 4, range(8))))
 
 
 def test_given_noise_alone_decides_a_deterministic_sample(model):
@@ -97,3 +112,13 @@ def test_super_resolution_starts_from_every_second_pixel_and_noise():
 def test_bad_arguments_are_refused(model, call, message):
     with pytest.raises(UserError, match=message):
         call(model)
+
+
+def test_samples_come_back_as_pixels_or_pil_images_on_request(model):
+    expected = np.rint(model.sample(2, steps=2).clip(-1, 1) * 127.5 + 127.5).transpose(0, 2, 3, 1)
+    pixels = model.sample(2, steps=2, output="uint8")
+    assert pixels.dtype == np.uint8
+    np.testing.assert_array_equal(pixels, expected)
+    np.testing.assert_array_equal(model.sample(2, steps=2, output="pil")[1], expected[1])
+    with pytest.raises(UserError, match="is for images"):
+        random_model(recipe()).sample(1, output="pil")

@@ -11,11 +11,11 @@ from safetensors.numpy import load_file, save_file
 
 import diffusion
 from diffusion.pretrained.files import pretrained_recipe
-from diffusion.processes.schedules import betas
-from diffusion.processes.settings import ProcessConfig
+from diffusion.pretrained.fine_tuning import with_pretrained_settings
+from diffusion.processes.ddpm import Ddpm, betas
 from nnabla_core import UserError, load_config, open_checkpoint
-from nnabla_core.hub import ModelUnavailable
-from tests.diffusion.helpers import tiny
+from nnabla_core.io import ModelUnavailable
+from tests.diffusion.helpers import command, tiny
 
 RECORDED = Path(__file__).parent / "recorded"
 SMALL, CIFAR10 = RECORDED / "small", "google/ddpm-cifar10-32"
@@ -69,7 +69,7 @@ def test_a_small_model_matches_diffusers(engine_name):
 
 def test_the_cosine_schedule_matches_diffusers():
     known = np.load(RECORDED / "small.npz")["cosine_betas"]
-    assert_within(betas(ProcessConfig(timesteps=100)), known, 1e-6)
+    assert_within(betas(Ddpm.Config(timesteps=100)), known, 1e-6)
 
 
 @pytest.mark.parametrize("engine", ["nnabla", pytest.param("xla", marks=pytest.mark.learning)])
@@ -89,7 +89,8 @@ def test_cifar10_matches_diffusers_through_ddim():
 def test_the_cifar10_preset_is_the_published_network():
     published = downloaded(lambda: pretrained_recipe(CIFAR10))
     preset = load_config(diffusion.DiffusionConfig, "diffusion/cifar10")
-    assert preset.model.architecture().changed({"dropout": 0}) == published.architecture
+    ours = preset.model.model_dump(exclude={"dropout", "conditional"})
+    assert ours == published.network.model_dump(exclude={"dropout", "conditional"})
     assert_within(betas(preset.process), betas(published.process), 1e-12)
 
 
@@ -102,6 +103,45 @@ def test_old_attention_names_and_a_flat_folder_load(tmp_path):
     for path in SMALL.glob("*/*.json"):
         shutil.copy(path, tmp_path)
     assert_predicts_as_recorded(diffusion.load(tmp_path, "nnabla"))
+
+
+def test_the_state_of_an_ema_among_the_options_is_ignored(folder):
+    state = {"decay": 0.9999, "min_decay": 0.0, "optimization_step": 7, "update_after_step": 0}
+    edit(folder, "unet", **state, use_ema_warmup=True, inv_gamma=1.0, power=0.75)
+    assert_predicts_as_recorded(diffusion.load(folder, "nnabla"))
+
+
+@pytest.mark.parametrize("variant", ["", ".fp16"])
+@pytest.mark.parametrize("shards", [1, 3])
+def test_half_precision_variants_and_sharded_weights_load(folder, variant, shards):
+    weights = load_file(SMALL / WEIGHTS)
+    weights = {name: np.float16(value) for name, value in weights.items()} if variant else weights
+    (folder / WEIGHTS).unlink()
+    stem = "diffusion_pytorch_model"
+    parts = [f"-{i + 1:05d}-of-{shards:05d}" for i in range(shards)] if shards > 1 else [""]
+    files = [f"{stem}{variant}{part}.safetensors" for part in parts]
+    file_of = {name: files[index % shards] for index, name in enumerate(weights)}
+    for file in files:
+        save_file({n: v for n, v in weights.items() if file_of[n] == file}, folder / "unet" / file)
+    if shards > 1:
+        index = folder / "unet" / f"{stem}.safetensors.index{variant}.json"
+        index.write_text(json.dumps({"metadata": {}, "weight_map": file_of}))
+    assert_predicts_as_recorded(diffusion.load(folder, "nnabla"), limit=0.01 if variant else 1e-4)
+
+    (folder / "unet" / files[-1]).unlink()
+    with pytest.raises(UserError, match=re.escape(files[-1])):
+        diffusion.load(folder, "nnabla")
+
+
+def test_a_latent_pipeline_is_refused_by_name(folder):
+    index = {"_class_name": "LDMPipeline", "vqvae": ["diffusers", "VQModel"]}
+    (folder / "model_index.json").write_text(json.dumps(index))
+    with pytest.raises(UserError, match=r"latent diffusion pipeline \(LDMPipeline\).*'vqvae'"):
+        diffusion.load(folder, "nnabla")
+    (folder / "model_index.json").unlink()
+    (folder / "vae").mkdir()
+    with pytest.raises(UserError, match=r"latent.*'vae'"):
+        diffusion.load(folder, "nnabla")
 
 
 @pytest.mark.parametrize(
@@ -162,10 +202,9 @@ def fine_tuning(folder, tmp_path, *overrides, classes=3):
     return tiny(tmp_path / "run", *given, preset="diffusion/finetune")
 
 
-def test_fine_tuning_starts_from_the_model_and_leaves_a_checkpoint_that_works_alone(
-    folder, tmp_path
-):
-    run = diffusion.train(fine_tuning(folder, tmp_path))
+def test_fine_tuning_starts_from_the_model_and_then_needs_it_no_more(folder, tmp_path, capsys):
+    config = fine_tuning(folder, tmp_path)
+    run = diffusion.train(config)
     x = np.random.default_rng(1).normal(size=(2, 3, 8, 8))
     before = diffusion.load(folder, "nnabla").predict(x, 50, labels=1)
     shutil.rmtree(folder)
@@ -173,6 +212,22 @@ def test_fine_tuning_starts_from_the_model_and_leaves_a_checkpoint_that_works_al
         after = diffusion.load(run, "nnabla", ema=ema).predict(x, 50, labels=1)
         assert 0 < np.abs(after - before).max() < 0.05 * np.abs(before).max()
     assert open_checkpoint(run).settings(diffusion.DiffusionConfig).model.widths == (4, 8)
+
+    diffusion.train(config.changed({"run.steps": 3}))
+    assert command("train", run, "run.steps=4", f"model.pretrained={tmp_path / 'moved'}") == 0
+    assert "moved is not read" in capsys.readouterr().err
+    assert open_checkpoint(run).step == 4
+
+
+def test_fine_tuning_respects_a_key_that_is_given_at_its_default(folder, tmp_path):
+    edit(folder, "unet", dropout=0.2)
+    assert with_pretrained_settings(fine_tuning(folder, tmp_path)).model.dropout == 0.2
+    given = fine_tuning(folder, tmp_path, "model.dropout=0")
+    assert with_pretrained_settings(given).model.dropout == 0
+    for key in ("data.size=32", "model.groups=8", "process.schedule=cosine", "process=edm"):
+        name, value = key.split("=")
+        with pytest.raises(UserError, match=f"{name} is {value}, but"):
+            with_pretrained_settings(fine_tuning(folder, tmp_path, key))
 
 
 def test_fine_tuning_refuses_what_contradicts_the_model(folder, tmp_path):

@@ -1,4 +1,4 @@
-"""The sample loop and its tables, against what is known of Gaussian data."""
+"""The sample loop and its samplers, against what is known of Gaussian data."""
 
 import nnabla.functions as F
 import numpy as np
@@ -7,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from diffusion.processes.schedules import betas, spaced_times
-from diffusion.processes.settings import ProcessConfig, SolverConfig
-from nnabla_core import Engine, UserError, aligned
+from diffusion import NoiseLevel
+from diffusion.commands import COMMANDS
+from diffusion.processes.ddpm import Ddpm, betas, spaced_times
+from examples.own_sampler import Midpoint
+from nnabla_core import Engine, UserError, aligned, compile_graph, constant
 from tests.diffusion.helpers import (
     MEAN,
     SPREAD,
+    exact_continuous,
     exact_discrete,
     exact_model,
     formula_model,
@@ -48,6 +51,13 @@ def assert_recovers_the_gaussian(samples):
         ({"objective": "ssm"}, {}),
         ({"objective": "dsm"}, {}),
         ({"objective": "dsm"}, {"sampler": "dpm-solver"}),
+        ({"objective": "dsm"}, {"sampler": "ancestral", "steps": 200}),
+        ({"prediction": "v"}, {"sampler": "heun"}),
+        ({"objective": "edm"}, {"steps": 30}),
+        ({"objective": "edm"}, {"sampler": "ancestral", "steps": 300}),
+        ({"objective": "flow"}, {}),
+        ({"objective": "flow", "prediction": "x0"}, {"sampler": "dpm-solver", "steps": 40}),
+        ({"objective": "flow"}, {"sampler": "ddim", "eta": 1, "steps": 300}),
     ],
     ids=str,
 )
@@ -94,6 +104,14 @@ def test_the_ancestral_sampler_with_the_best_learned_variance_is_exact_in_few_st
         ({"objective": "am"}, "ode", 1),
         ({"objective": "dsm"}, "ode", 1),
         ({"objective": "dsm"}, "dpm-solver", 2),
+        ({"schedule": "linear"}, "heun", 2),
+        ({"schedule": "cosine"}, "heun", 2),
+        ({"objective": "dsm"}, "heun", 2),
+        ({"objective": "edm"}, "heun", 2),
+        ({"objective": "edm"}, "ode", 1),
+        ({"objective": "flow"}, "heun", 2),
+        ({"objective": "flow"}, "ode", 1),
+        ({"objective": "edm"}, Midpoint, 2),
     ],
     ids=str,
 )
@@ -101,23 +119,63 @@ def test_the_error_of_a_deterministic_sampler_falls_at_its_order(process, sample
     model = exact_model(**process)
 
     def error(steps):
-        # The flow keeps each sample's standard score. ddpm's last step, from t = 0 to the
-        # data, is no part of the ODE and the same for any number of steps, so stop before it.
+        # The flow keeps each sample's standard score. The last step of ddpm and edm, to sigma = 0,
+        # is the same for any number of steps, so stop before it.
         trace = model.trace(2, noise=Z, sampler=sampler, steps=steps)
-        if model.recipe.process.objective == "am":
-            return np.abs(trace.samples - (MEAN + SPREAD * Z)).max()
-        if model.recipe.process.objective == "dsm":
-            x, (first, last) = trace.samples, np.exp([-10.05, -1e-5 - 9.95e-8])
-        else:
-            x, (first, last) = trace.x[-2], model.process.signal[[-1, 0]]
-        spreads = [np.sqrt(signal * SPREAD**2 + 1 - signal) for signal in (first, last)]
-        exact = last**0.5 * MEAN + (Z - first**0.5 * MEAN) / spreads[0] * spreads[1]
-        return np.abs(x - exact).max()
+        end = -2 if model.recipe.process.objective in ("ddpm", "edm") else -1
+        schedule = model.process.schedule(steps)
+        means = schedule.alpha * MEAN
+        spreads = np.hypot(schedule.alpha * SPREAD, schedule.sigma)
+        exact = means[end] + (trace.x[0] - means[0]) / spreads[0] * spreads[end]
+        return np.abs(trace.x[end] - exact).max()
 
     steps = np.array([20, 40, 80, 160])
     slope = -np.polyfit(np.log(steps), np.log([error(int(n)) for n in steps]), 1)[0]
     print(f"order {slope:.2f}")
     assert order - 0.1 < slope < order + 0.5
+
+
+def test_heun_on_edm_is_the_authors_algorithm_1():
+    def slope(x, sigma):
+        denoised = MEAN + (x - MEAN) * SPREAD**2 / (SPREAD**2 + sigma**2)
+        return (x - denoised) / sigma
+
+    trace = exact_model(objective="edm").trace(2, noise=Z, steps=6)
+    top, bottom = 80 ** (1 / 7), 0.002 ** (1 / 7)
+    sigmas = [(top + i / 5 * (bottom - top)) ** 7 for i in range(6)] + [0]
+    assert_close(trace.times, sigmas, 1e-9)
+    assert_close(trace.x[0], 80 * Z)
+    for x, reached, now, then in zip(trace.x, trace.x[1:], sigmas, sigmas[1:]):
+        euler = x + (then - now) * slope(x, now)
+        heun = x + (then - now) * (slope(x, now) + slope(euler, then)) / 2 if then else euler
+        assert_close(reached, heun)
+
+
+@pytest.mark.parametrize("objective", ["ddpm", "edm", "flow", "am", "ssm", "dsm"])
+def test_a_denoiser_takes_a_noise_level_at_any_scale(objective):
+    plan = recipe(objective=objective)
+    exact = exact_discrete(plan) if objective == "ddpm" else exact_continuous(plan)
+    signal = recipe().make_process().signal[400]
+    alpha, sigma = 3 * signal**0.5, 3 * (1 - signal) ** 0.5
+    level = NoiseLevel(constant([[alpha]]), constant([[sigma]]))
+    data = plan.make_process().denoise(exact, constant(3 * Z), level).data
+    assert_close(compile_graph({}, {"y": data}, "nnabla")()["y"], gaussian_output(Z, signal, "x0"))
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "linear"])
+def test_the_network_gets_exactly_the_whole_times_of_a_discrete_schedule(schedule, engine_name):
+    plan = recipe(prediction="x0", schedule=schedule)
+    model = formula_model(plan, lambda x, t: 0 * x + aligned(t, x), Engine(engine_name))
+    trace = model.trace(1, sampler="ode", steps=1000)
+    assert trace.x0[:-1, 0, 0].tolist() == list(range(999, -1, -1))
+
+
+def test_the_plan_has_a_row_for_each_move_and_answers_to_its_former_name():
+    model = exact_model()
+    plan = model.table(COMMANDS["sample"].settings(steps=4, spacing="trailing"))
+    assert (len(plan), len(plan.rows())) == (4, 4)
+    assert plan.times.tolist() == [999, 749, 499, 249, -1]
+    assert len(model.plan({"sampler": "ancestral"})) == 1000
 
 
 def counting_model(engine_name, plan):
@@ -130,16 +188,22 @@ def counting_model(engine_name, plan):
 
 
 def test_each_step_is_exactly_one_evaluation(engine_name):
-    model, calls = counting_model(engine_name, recipe())
+    model, calls = counting_model(engine_name, recipe(timesteps=100))
     for sampler in ("ancestral", "ddim", "dpm-solver"):
-        for steps in (1, 3, 7, 999, 1000):
+        for steps in (1, 3, 7, 99, 100):
             before = calls()
             trace = model.trace(2, every=100, sampler=sampler, steps=steps)
             assert calls() - before == trace.evaluations == steps
             assert np.isfinite(trace.samples).all()
 
 
-@pytest.mark.parametrize("objective, count", [("am", 100), ("sam", 100), ("dsm", 100)])
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_heun_corrects_every_move_but_the_last(steps):
+    model, calls = counting_model("nnabla", recipe())
+    assert model.trace(2, sampler="heun", steps=steps).evaluations == calls() == 2 * steps - 1
+
+
+@pytest.mark.parametrize("objective, count", [("am", 100), ("sam", 100), ("dsm", 100), ("edm", 35)])
 def test_continuous_generators_report_their_evaluations(objective, count):
     assert exact_model(objective=objective).trace(1, every=50).evaluations == count
 
@@ -147,10 +211,11 @@ def test_continuous_generators_report_their_evaluations(objective, count):
 def test_langevin_follows_its_schedule():
     model, calls = counting_model("nnabla", recipe(objective="ssm"))
     assert model.trace(1, every=None).evaluations == calls() == 1100
-    table = model.table(SolverConfig())
+    plan = model.plan({})
     t = np.append(np.arange(100).repeat(10) / 100, [1] * 100)
-    assert_close(table.noise**2 / (6e-5 * ((1 - t + 0.01) / 0.01) ** 2), np.ones(1100))
-    assert_close(table.times[:-1], t)
+    published = 6e-5 * ((1 - t + 0.01) / 0.01) ** 2
+    assert_close(plan.coefficients["step_size"] / published, np.ones(1100))
+    assert_close(plan.times[:-1], t)
 
 
 def test_guidance_is_one_evaluation_and_extrapolates_from_the_unlabelled_prediction():
@@ -211,7 +276,7 @@ def test_ddim_steps_between_the_times_in_its_list():
 @pytest.mark.parametrize("schedule", ["linear", "scaled_linear", "cosine"])
 @pytest.mark.parametrize("T", [2, 10, 19, 1000])
 def test_betas_stay_below_one_and_end_in_noise(schedule, T):
-    values = betas(ProcessConfig(schedule=schedule, timesteps=T))
+    values = betas(Ddpm.Config(schedule=schedule, timesteps=T))
     assert values.dtype == np.float64
     assert ((values > 0) & (values < 1)).all()
     assert np.prod(1 - values) < 2e-3
@@ -219,7 +284,7 @@ def test_betas_stay_below_one_and_end_in_noise(schedule, T):
     assert np.isfinite(samples).all()
 
 
-@pytest.mark.parametrize("objective", ["am", "dsm"])
+@pytest.mark.parametrize("objective", ["am", "dsm", "flow"])
 def test_the_likelihood_of_a_gaussian(objective, engine_name):
     x = MEAN + SPREAD * Z
     model = exact_model(Engine(engine_name), objective=objective)
@@ -240,7 +305,11 @@ def test_the_likelihood_in_many_dimensions_uses_a_probe():
     [
         ({}, {"steps": 1001}, "only 1000 times"),
         ({}, {"steps": 0}, "steps is 0"),
-        ({}, {"sampler": "ode"}, "Choose dpm-solver or ddim or ancestral"),
+        ({}, {"sampler": "sde"}, "Choose dpm-solver or ddim or ancestral"),
+        ({"objective": "sam"}, {"sampler": "heun"}, "Choose sde"),
+        ({"objective": "am"}, {"sampler": "ddim", "eta": 1}, "does not apply"),
+        ({"objective": "ssm"}, {"clip": True}, "clip does not apply"),
+        ({"objective": "edm"}, {"times": [5]}, "times does not apply"),
         ({}, {"eta": 0.5}, "eta does not apply"),
         ({}, {"times": [5, 5]}, "must fall"),
         ({}, {"times": [1000, 5]}, "below 1000"),

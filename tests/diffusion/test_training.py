@@ -1,24 +1,26 @@
 import json
 
+import nnabla.functions as F
 import numpy as np
 import pytest
 from PIL import Image
 
 import diffusion
 from diffusion import DiffusionConfig
-from diffusion.examples import open_examples
-from diffusion.training import DiffusionTask
-from nnabla_core import Engine, UserError, load_config, open_checkpoint
-from nnabla_core.config.loading import preset_names
-from tests.diffusion.helpers import tiny
+from diffusion.data import open_examples
+from nnabla_core import Engine, Momentum, Step, UserError, constant, load_config, open_checkpoint
+from nnabla_core.config.files import preset_names
+from tests.diffusion.helpers import task, tiny
 from tests.support import assert_close, assert_same_run, assert_same_state
 
 POINTS = {"preset": "diffusion/points"}
 QUICK_POINTS = ("model.widths=8,8", "train.batch_size=8")
 
 
-def task(config):
-    return DiffusionTask(open_examples(config.data), config, Engine("nnabla"))
+def advanced(run, iterations):
+    for iteration in iterations:
+        run.advance(iteration)
+    return run.engine.read()
 
 
 def last_metrics(run):
@@ -47,20 +49,81 @@ def test_each_preset_describes_a_network_that_can_be_built(name):
 
 def test_resuming_is_bit_for_bit_however_often_it_is_evaluated(tmp_path, engine_name):
     keys = (f"run.engine={engine_name}", "model.dropout=0.1", "train.flip=true", "data.size=4")
-    whole = diffusion.train(tiny(tmp_path / "whole", *keys, "run.steps=6"))
-    diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=3", "run.eval_every=2"))
-    assert_same_run(whole, diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=6")))
+    whole = diffusion.train(tiny(tmp_path / "whole", *keys, "run.steps=4"))
+    diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=2"))
+    assert_same_run(whole, diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=4")))
     assert open_checkpoint(whole).state["network/last/conv/W"].any()
 
 
-@pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm"])
-def test_continuous_objectives_resume_bit_for_bit(tmp_path, objective):
-    def run(name, steps):
-        keys = (*QUICK_POINTS, f"process.objective={objective}", f"run.steps={steps}")
-        return diffusion.train(tiny(tmp_path / name, *keys, **POINTS))
+@pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm", "edm", "flow"])
+def test_every_objective_goes_on_bit_for_bit_from_its_state(tmp_path, objective):
+    config = tiny(tmp_path, *QUICK_POINTS, f"process.objective={objective}", **POINTS)
+    whole, resumed = task(config), task(config)
+    resumed.engine.write(advanced(whole, range(2)))
+    assert_same_state(advanced(whole, range(2, 4)), advanced(resumed, range(2, 4)))
 
-    run("parts", 2)
-    assert_same_run(run("whole", 4), run("parts", 4))
+
+def test_rates_may_change_on_a_resume_and_shapes_may_not(tmp_path, capsys):
+    keys = (*QUICK_POINTS, "model.conditional=true")
+    before = open_checkpoint(diffusion.train(tiny(tmp_path, *keys, **POINTS))).weights("network")
+    rates = ("train.learning_rate=1e-9", "train.label_dropout=0.2", "train.ema_half_life=9")
+    run = diffusion.train(tiny(tmp_path, *keys, *rates, "run.steps=3", **POINTS))
+    assert "train.learning_rate" in "".join(capsys.readouterr())
+    for name, value in open_checkpoint(run).weights("network").items():
+        np.testing.assert_allclose(value, before[name], 0, 1e-7)
+    for key in ("model.widths=4,4", "train.label_dropout=0", "process.prediction=x0"):
+        with pytest.raises(UserError, match=f"(?s)Cannot resume.*{key.partition('=')[0]}"):
+            diffusion.train(tiny(tmp_path, *keys, key, "run.steps=4", **POINTS))
+
+
+def test_the_optimizer_is_chosen_by_its_key(tmp_path):
+    def change(rate):
+        keys = ("train.optimizer=momentum", f"train.learning_rate={rate}", "train.clip_norm=1e-3")
+        run = task(tiny(tmp_path, *QUICK_POINTS, *keys, "train.warm_up=0", **POINTS))
+        state = advanced(run, [0])  # only the last layer has a gradient, and it starts at zero
+        return np.sqrt(sum((state[f"network/last/affine/{name}"] ** 2).sum() for name in "Wb"))
+
+    assert change(0.5) == pytest.approx(0.5 * 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "train.label_dropout=0.3",
+        "process.vlb_weight=0.1",
+        "model.head_size=4",
+        "model.down_padding=0",
+        "eval.feature_size=64",
+    ],
+)
+def test_a_key_that_has_no_effect_is_named(tmp_path, capsys, key):
+    task(tiny(tmp_path, "data.synthetic=4", key))
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert f"{key.partition('=')[0]} has no effect" in warning
+
+
+def test_points_get_the_mlp_and_released_keys_still_read(tmp_path):
+    config = tiny(tmp_path, "model.blocks=1", "process.sigma=1", preset="diffusion/points-am")
+    assert (config.model.name, config.model.widths) == ("mlp", (64, 64, 64))
+    assert (config.process.objective, config.process.weighting) == ("am", "uniform")
+    with pytest.raises(UserError, match=r"model\.blocks is for images"):
+        tiny(tmp_path, "model.blocks=2", **POINTS)
+
+
+def test_a_learned_variance_leaves_the_network_in_32_bits(tmp_path):
+    """With colour, it makes the last convolution 6 channels wide."""
+    keys = ("process.variance=learned", "data.synthetic=4", "data.size=2", "model.groups=null")
+    plan = task(tiny(tmp_path, *keys, "model.widths=4")).recipe
+    engine = Engine("xla", precision="bfloat16")
+    network = plan.make_network(engine.scope("network"))
+    bias = np.float32(1.001 + np.arange(6) / 1000)  # bfloat16 would round all of them to 1 or 1.008
+    engine.write({**engine.read(network.scope), "last/conv/b": bias}, network.scope)
+    output = network(constant(np.zeros((1, 3, 2, 2))), constant([0]), constant([0]))
+    solver = Momentum(
+        network.scope, 0.0, frozen=tuple(set(network.scope.parameters()) - {"last/conv/b"})
+    )
+    step = engine.compile(Step("train", {}, {"y": output}, F.mean(output), solver))
+    assert_close(np.asarray(step()["y"], np.float32)[0, :, 0, 0], bias, 1e-6)
 
 
 def test_the_average_of_a_short_run_is_not_mostly_the_initial_weights(tmp_path):
@@ -78,7 +141,7 @@ def test_the_average_of_a_short_run_is_not_mostly_the_initial_weights(tmp_path):
 @pytest.mark.parametrize("clipping", ["clip_norm=1e-3", "clip_value=1e-4"])
 def test_warm_up_and_clipping_reach_the_solver(tmp_path, clipping):
     keys = ("run.steps=1", "train.learning_rate=0.5", "train.warm_up=10", f"train.{clipping}")
-    state = open_checkpoint(diffusion.train(tiny(tmp_path, *QUICK_POINTS, *keys, **POINTS))).state
+    state = advanced(task(tiny(tmp_path, *QUICK_POINTS, *keys, **POINTS)), [0])
     # Adam's first step is as long as the rate, and its mean is a tenth of the gradient.
     assert_close(np.abs(state["network/last/affine/W"]).max(), 0.05, 0.01)
     means = [v.ravel() for name, v in state.items() if name.startswith("solver/mean/")]
@@ -103,11 +166,16 @@ def test_batches_hide_some_labels_and_mirror_some_images(tmp_path):
     assert mirrored.mean() == pytest.approx(0.5, abs=0.05)
 
 
-def test_init_from_takes_another_runs_weights(tmp_path):
-    source = open_checkpoint(diffusion.train(tiny(tmp_path)))
-    fresh = task(tiny(tmp_path / "new", "model.conditional=true"))
-    fresh.start(source)
-    assert_same_state(fresh.engine.read(fresh.average), source.weights("network_ema"))
+def test_init_from_takes_another_runs_weights_and_then_needs_it_no_more(tmp_path):
+    source = open_checkpoint(diffusion.train(tiny(tmp_path / "old", *QUICK_POINTS, **POINTS)))
+    keys = (f"run.init_from={tmp_path / 'old'}", "run.seed=1", "train.learning_rate=1e-12")
+    config = tiny(tmp_path / "new", *QUICK_POINTS, *keys, **POINTS)
+    diffusion.train(config)
+    (tmp_path / "old").rename(tmp_path / "moved")
+    resumed = open_checkpoint(diffusion.train(config.changed({"run.steps": 3})))
+    assert resumed.step == 3
+    for name, value in source.weights("network").items():
+        assert_close(resumed.weights("network")[name], value)
 
 
 @pytest.mark.parametrize(
@@ -118,15 +186,16 @@ def test_restoring_paths_train_and_show_their_work(tmp_path, colour, objective, 
     keys = (f"process.objective={objective}", f"process.path={path}")
     run = diffusion.train(tiny(tmp_path / "run", *colour, *keys))
     assert 0 < last_metrics(run)["rmse"] < 2
-    assert Image.open(run / "samples" / "generated-00000004.png").size == (12, 8)
+    assert Image.open(run / "samples" / "generated-00000002.png").size == (12, 8)
 
 
 def test_an_untrained_flow_scores_the_bits_of_a_standard_normal(tmp_path, colour):
-    keys = ("process.objective=am", "eval.likelihood=6", "train.learning_rate=1e-9")
+    keys = ("process.objective=am", "eval.likelihood=6")
     config = tiny(tmp_path / "run", *colour, *keys, "model.widths=4", "model.groups=null")
+    scores = task(config).evaluate(0).scores
     x = open_examples(config.data)[:]
     bits = (0.5 * (x**2 + np.log(2 * np.pi)).mean() + np.log(127.5)) / np.log(2)
-    assert last_metrics(diffusion.train(config))["bits_per_dimension"] == pytest.approx(bits, 1e-3)
+    assert scores["bits_per_dimension"] == pytest.approx(bits, 1e-3)
 
 
 def test_a_users_points_train_and_changed_points_do_not_resume(tmp_path):
@@ -180,3 +249,18 @@ def test_bad_points_are_refused(tmp_path, content, message):
         np.save(tmp_path / "points.npy", content)
     with pytest.raises(UserError, match=message):
         diffusion.train(tiny(tmp_path / "run", f"data.points={tmp_path}/points.npy", **POINTS))
+
+
+def test_a_preview_is_the_picture_of_an_evaluation(tmp_path):
+    run = task(tiny(tmp_path, "data.size=4", "data.limit=64", "eval.samples=8", "eval.grid=4"))
+    np.testing.assert_allclose(
+        run.preview(0)["generated"], run.evaluate(0).pictures["generated"], 0, 1
+    )
+
+
+def test_training_from_python_gives_the_model_with_its_run(tmp_path):
+    run = {"dir": tmp_path, "steps": 2, "engine": "nnabla"}
+    keys = {"run": run, "model.widths": [8], "eval.samples": 4, "eval.steps": 2}
+    model = diffusion.train("diffusion/points", keys)
+    assert (model.folder, model.metrics[-1]) == (tmp_path, last_metrics(tmp_path))
+    assert_close(model.sample(2, steps=2), diffusion.load(tmp_path, "nnabla").sample(2, steps=2), 0)

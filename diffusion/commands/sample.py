@@ -10,23 +10,33 @@ from typing import Optional
 
 import numpy as np
 
-from diffusion.arguments import read_array
-from diffusion.drawing import film, scatter, strip
 from diffusion.loading import load
-from diffusion.model import Diffusion, SampleOptions
-from diffusion.trace import Trace
+from diffusion.model import Diffusion
+from diffusion.sampling.arguments import read_array
+from diffusion.sampling.drawing import film, scatter, strip
+from diffusion.sampling.plan import SampleOptions
+from diffusion.sampling.trace import Trace
 from nnabla_core import RunError, UserError, open_images
-from nnabla_core.config.models import Count, EngineConfig, FullPath
-from nnabla_core.data import picture_files
-from nnabla_core.data.images import read_picture
-from nnabla_core.files import check_writable, save_arrays
-from nnabla_core.pictures import save_picture, save_samples, to_pixels, to_unit_range
-from nnabla_core.progress import say
+from nnabla_core.config import Count, EngineConfig, FullPath
+from nnabla_core.io import (
+    check_output,
+    note_input,
+    save_arrays,
+    save_picture,
+    save_samples,
+    say,
+    to_pixels,
+    to_unit_range,
+)
 
-_IMAGES, _POINTS, _FRAMES = 16, 2000, 10
+_USUAL_IMAGES = 16
+_USUAL_POINTS = 2000
+_USUAL_FRAMES = 10
 
 
 class SampleConfig(EngineConfig, SampleOptions):
+    """The keys of the sample command."""
+
     count: Optional[Count] = None
     """How many samples; a larger count keeps the first ones. By default 16 images, 2000 points,
     or one for each row of noise or each picture given."""
@@ -45,25 +55,27 @@ class SampleConfig(EngineConfig, SampleOptions):
     """Also write x and the predicted x0 on the way: x.png is a strip, x.gif a film, and x.npz
     holds the arrays times, x and x0."""
     every: Optional[Count] = None
-    """Evaluations between frames of the trajectory. By default there are about ten frames."""
+    """Moves of the sampler between frames of the trajectory. By default about ten frames."""
 
 
 def sample(source: str, config: SampleConfig) -> None:
+    """Draw samples, and write them and perhaps their trajectory."""
     _check_trajectory(config)
     model = load(source, config.engine, config.device, config.ema)
     say(f"Engine: {model.engine.description}.")
     are_points = len(model.shape) == 1
-    options = config.model_dump(include=set(SampleOptions.model_fields))
-    _check_out(config.out, are_points)
     noise = None if config.noise is None else np.atleast_1d(read_array("noise", config.noise))
     images = None if config.image is None else _read_pictures(config.image, model)
-    given = [len(array) for array in (noise, images) if array is not None]
-    count = config.count or (*given, _POINTS if are_points else _IMAGES)[0]
-    every = config.every or math.ceil(len(model.table(config)) / _FRAMES)
+    _check_outputs(config, are_points)
 
-    traces = model.traces(
-        count, every if config.trajectory else None, config.label, noise, images, **options
-    )
+    usual_count = _USUAL_POINTS if are_points else _USUAL_IMAGES
+    given_counts = (len(array) for array in (noise, images) if array is not None)
+    count = config.count or next(given_counts, usual_count)
+    every = None
+    if config.trajectory:
+        every = config.every or math.ceil(len(model.plan(config)) / _USUAL_FRAMES)
+
+    traces = model.traces(count, every, config.label, noise, images, **config.options())
     first = next(traces)  # so that bad input is refused before anything is written
     kept: list[Trace] = []
 
@@ -92,27 +104,28 @@ def _check_trajectory(config: SampleConfig) -> None:
         raise UserError(f"trajectory={config.trajectory} must end in .png, .gif or .npz.")
     elif config.trajectory == config.out.resolve():
         raise UserError(f"trajectory and out are both {config.out}. Rename one.")
-    else:
-        check_writable(config.trajectory, is_file=True, key="trajectory")
 
 
-def _check_out(out: Path, are_points: bool) -> None:
+def _check_outputs(config: SampleConfig, are_points: bool) -> None:
+    out = config.out
     is_file = out.suffix.lower() in (".png", ".npz")
     if are_points and not is_file:
         raise UserError(f"This model makes points, so out={out} must end in .png or .npz.")
-    check_writable(out, is_file)
+    check_output(out, is_file)
+    if config.trajectory is not None:
+        check_output(config.trajectory, key="trajectory")
 
 
 def _read_pictures(path: Path, model: Diffusion) -> np.ndarray:
-    """At the size and with the channels that are left after degrading."""
-    if not model.process.path.restores:
+    """The pictures at the size, and with the channels, that are left after degrading."""
+    restoration = model.process.restoration
+    if restoration is None:
         raise UserError("This model starts from noise alone, so it takes no image.")
     if not path.exists():
         raise UserError(f"image={path} does not exist.")
-    channels, size, _ = model.process.path.degraded_shape
-    if path.is_dir() or not picture_files.is_picture(path.name):
-        return to_unit_range(open_images(path, size, channels)[:])
-    return to_unit_range(read_picture(path, size, channels)[None])
+    note_input(path, "the input image")
+    channels, size, _ = restoration.small_shape
+    return to_unit_range(open_images(path, size, channels)[:])
 
 
 def _save_points(points: np.ndarray, out: Path) -> None:

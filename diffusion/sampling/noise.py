@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from nnabla_core.seeds import random_stream
+from nnabla_core.data import random_stream
 
 _DRAWN_AT_ONCE = 256  # per sample: a call for each point and step would outlast the network
 
@@ -23,5 +23,5 @@ def normal_draws(
 
 
 def random_labels(seed: int, count: int, classes: int) -> np.ndarray:
-    """A larger count keeps the first ones."""
+    """A random class for each sample. A larger count keeps the first ones."""
     return (random_stream(seed, "labels").random(count) * classes).astype(int)

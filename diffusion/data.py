@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from diffusion.arguments import read_array
 from diffusion.config import ExamplesConfig
+from diffusion.sampling.arguments import read_array
 from nnabla_core import ImageSet, UserError
-from nnabla_core.data.images import open_data
-from nnabla_core.pictures import to_unit_range
-from nnabla_core.progress import say
-from nnabla_core.seeds import random_stream
+from nnabla_core.data import open_data, random_stream
+from nnabla_core.io import say, to_unit_range
 
 _POINTS = 100_000
 GAUSSIAN_CENTRES = 2 * np.stack([f(np.arange(8) * np.pi / 4) for f in (np.cos, np.sin)], axis=1)
@@ -24,6 +22,8 @@ GAUSSIAN_SPREAD = 0.15
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """Images or points, which indexing gives as float32 in the network's units."""
+
     values: ImageSet | np.ndarray
     """uint8 (N, C, H, W), or float32 (N, D)."""
     labels: np.ndarray | None
@@ -39,22 +39,28 @@ class Examples:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(C, H, W) of an image, or (D,) of a point."""
         return self.values.shape[1:]
 
     @property
     def are_images(self) -> bool:
+        """Whether these are images, not points."""
         return len(self.shape) == 3
 
 
 def open_examples(data: ExamplesConfig) -> Examples:
+    """The images or points that the `data` section names."""
     if data.points is None:
         images = open_data(data)
         return Examples(images, images.labels, images.classes, images.fingerprint)
     if data.points in _POINT_SETS:
         points, labels = _POINT_SETS[data.points](random_stream(0, "points"))
-        classes, fingerprint = tuple(map(str, np.unique(labels))), data.points
+        classes = tuple(map(str, np.unique(labels)))
+        fingerprint = data.points
     else:
-        points, labels, classes = _read_points(data.points), None, ()
+        points = _read_points(data.points)
+        labels = None
+        classes = ()
         fingerprint = f"{points.shape}, sha256 {hashlib.sha256(points.tobytes()).hexdigest()[:16]}"
     say(f"Data: {len(points):,} points in {points.shape[1]} dimensions.")
     return Examples(points.astype(np.float32), labels, classes, fingerprint)
@@ -78,7 +84,8 @@ def _eight_gaussians(random: np.random.Generator) -> tuple[np.ndarray, np.ndarra
 
 
 def _moons(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    labels, angle = np.arange(_POINTS) % 2, random.uniform(0, np.pi, _POINTS)
+    labels = np.arange(_POINTS) % 2
+    angle = random.uniform(0, np.pi, _POINTS)
     arc = 1.5 * np.stack([np.cos(angle) - 0.5, np.sin(angle) - 0.25], axis=1)
     return random.normal(arc * (1 - 2 * labels[:, None]), 0.1), labels
 

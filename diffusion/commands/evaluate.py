@@ -1,54 +1,57 @@
-"""Score samples on a pretrained network's features."""
+"""The evaluate command: score samples on a pretrained network's features."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-import numpy as np
+from itertools import chain
 
 from diffusion.config import DiffusionConfig
 from diffusion.loading import is_pretrained, load
-from diffusion.model import Diffusion, SampleOptions
+from diffusion.model import Diffusion
+from diffusion.sampling.plan import SampleOptions
 from nnabla_core import DataConfig, UserError, open_checkpoint
-from nnabla_core.data.images import open_data
-from nnabla_core.files import check_writable
-from nnabla_core.metrics.scorer import ScoreConfig, Scorer, as_stored, publish
-from nnabla_core.pictures import to_unit_range
-from nnabla_core.progress import say
+from nnabla_core.data import open_data
+from nnabla_core.io import check_output, say, to_unit_range
+from nnabla_core.metrics import ScoreConfig, Scorer, as_stored, publish
 
 
 class EvaluateConfig(ScoreConfig, SampleOptions):
+    """The keys of the evaluate command."""
+
     ema: bool = True
     """Use the averaged weights, not the latest."""
 
 
 def evaluate(source: str, config: EvaluateConfig) -> None:
-    if config.out is not None:
-        check_writable(config.out, is_file=True)
+    """Score samples that have the classes of the real images they are compared with."""
     model = load(source, config.engine, config.device, config.ema)
     say(f"Engine: {model.engine.description}.")
     if len(model.shape) == 1:
         raise UserError("evaluate scores images. A point model's swd is in its metrics.jsonl.")
+    sampler = model.plan(config).sampler.config
     images = open_data(config.data.applied_to(_training_data(source, model, config)))
     scorer = Scorer(
         images, config.features, config.feature_size, config.count, config.seed, model.engine
     )
-    options = config.model_dump(include=set(SampleOptions.model_fields))
-    record = scorer.record(samples_to_score(model, scorer, options))
-    sampling = {**options, "evaluations": len(model.table(config)), "ema": config.ema}
+    if config.out is not None:
+        check_output(config.out)
+
+    restores = model.process.restoration is not None
+    traces = model.traces(
+        scorer.count,
+        labels=scorer.labels(model.classes),
+        images=to_unit_range(images[scorer.compared]) if restores else None,
+        **config.options(),
+    )
+    first = next(traces)
+    record = scorer.record(as_stored(trace.samples) for trace in chain([first], traces))
+    sampling = {
+        **config.options(),
+        **sampler.model_dump(mode="json", exclude={"name"}),
+        "ema": config.ema,
+        "sampler": sampler.name,
+        "evaluations": first.evaluations,
+    }
     publish({**record, "sampling": sampling}, config.out)
-
-
-def samples_to_score(
-    model: Diffusion, scorer: Scorer, options: Mapping[str, Any]
-) -> Iterator[np.ndarray]:
-    """With the compared images' classes; a model that restores pictures restores those."""
-    given = to_unit_range(scorer.images[scorer.compared]) if model.process.path.restores else None
-    for trace in model.traces(
-        scorer.count, None, scorer.labels(model.classes), None, given, **options
-    ):
-        yield as_stored(trace.samples)
 
 
 def _training_data(source: str, model: Diffusion, config: EvaluateConfig) -> DataConfig:

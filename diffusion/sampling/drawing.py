@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from diffusion.trace import Trace
-from nnabla_core.pictures import Picture, grid, rendered, to_pixels
+from diffusion.sampling.trace import Trace
+from nnabla_core.io import Picture, grid, rendered, to_pixels
 
 _SIDE = 320
 
 
 def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
-    """The first two coordinates, in blue. `behind` is drawn in grey, and sets the axes."""
+    """A plot of the points' first two coordinates. `behind` is grey, and sets the axes."""
     # Matplotlib is slow to import, and images never need it.
     from matplotlib.figure import Figure
 
@@ -23,13 +23,14 @@ def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
         across, up = _plane(layer).T
         axes.scatter(across, up, s=3, c=colour, linewidths=0)
     low, high = np.nan_to_num(np.quantile(_plane(behind), [0.001, 0.999], axis=0))
-    centre, reach = (low + high) / 2, 0.65 * max(*(high - low), 1e-3)
+    centre = (low + high) / 2
+    reach = 0.65 * max(*(high - low), 1e-3)
     axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], title=title)
     return rendered(figure)
 
 
 def strip(trace: Trace) -> Picture:
-    """Time runs to the right. Each row of x has its predicted x0 below it."""
+    """A trace as one picture. Time runs to the right, and each x has its predicted x0 below."""
     if trace.x.ndim == 3:
         return grid(np.concatenate(_scatters(trace)), columns=len(trace.times))
     rows = np.stack([trace.x, trace.x0]).transpose(2, 0, 1, 3, 4, 5)
@@ -37,7 +38,7 @@ def strip(trace: Trace) -> Picture:
 
 
 def film(trace: Trace) -> np.ndarray:
-    """(frames, H, W, C): x on the left, and the predicted x0 on the right."""
+    """A trace as frames (frames, H, W, C): x on the left, and the predicted x0 on the right."""
     if trace.x.ndim == 3:
         return np.concatenate(_scatters(trace), axis=2)
     columns = math.ceil(math.sqrt(len(trace.samples)))

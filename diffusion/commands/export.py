@@ -1,0 +1,124 @@
+"""The export command."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any, Optional
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+
+from diffusion.loading import load
+from diffusion.model import Diffusion
+from diffusion.pretrained.pipeline import obstacle, save_pipeline, with_fixed_label
+from nnabla_core import Config, UserError
+from nnabla_core.config import FullPath
+from nnabla_core.data import class_positions
+from nnabla_core.io import check_output, save_nnp, save_onnx, say
+
+_OTHER_FORMATS = (".h5", ".npz", ".safetensors", ".pt", ".pth", ".bin", ".pkl")
+
+
+class ExportConfig(Config):
+    """The keys of the export command."""
+
+    out: FullPath = Path("pipeline")
+    """x.onnx or x.nnp holds the denoiser. Anything else is a folder for diffusers."""
+    ema: bool = True
+    """Use the averaged weights, not the latest."""
+    label: Optional[str] = None
+    """Build in this class, by name or position, so that the result takes no label."""
+    conditional: bool = True
+    """false builds in the label "any", which a model trained with label dropout knows."""
+
+
+def export(source: str, config: ExportConfig) -> None:
+    """Write the model in the format that `out` names."""
+    suffix = config.out.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise UserError(
+            f"out={config.out} names no format that is written. Give x.onnx, x.nnp or a folder."
+        )
+    model = load(source, "nnabla", "cpu", config.ema)
+    if model.process.export_obstacle is not None:
+        raise UserError(
+            f"A model of process={model.process.config} cannot be exported: "
+            f"{model.process.export_obstacle}."
+        )
+    label = _fixed_label(model, config)
+    if suffix == ".onnx":
+        _export_onnx(model, label, config.out)
+    elif suffix == ".nnp":
+        _export_nnp(model, label, config.out)
+    else:
+        _export_pipeline(model, label, config.out)
+    if label is None and model.classes:
+        names = [*model.classes, "any class"] if model.recipe.null_class else model.classes
+        say(f"Labels: {', '.join(f'{index} is {name}' for index, name in enumerate(names))}.")
+
+
+def _example_inputs(model: Diffusion, label: int | None) -> dict[str, np.ndarray]:
+    """A few rows of each input that the exported denoiser takes."""
+    rows = 3
+    random = np.random.default_rng(0)
+    inputs: dict[str, np.ndarray] = {
+        "x": random.standard_normal((rows, *model.shape), np.float32),
+        "t": np.linspace(*model.process.time_range, rows, dtype=np.float32),
+    }
+    if model.classes and label is None:
+        inputs["label"] = np.arange(rows) % model.recipe.label_count
+    if model.process.restoration is not None:  # a user's own process may restore without a gradient
+        inputs["degraded"] = model.process.restoration.degrade(inputs["x"].clip(-1, 1))
+    return inputs
+
+
+def _denoiser(
+    model: Diffusion, fixed_label: int | None, x: nn.Variable, t: nn.Variable, **conditions: Any
+) -> dict[str, nn.Variable]:
+    """The graph of `model.predict`. Without a label among the conditions, it has the fixed one."""
+    if "label" not in conditions:
+        conditions["label"] = F.add_scalar(0 * t, fixed_label or 0)  # as long as any batch
+    return {"output": model.process.predict(partial(model.network, **conditions), x, t)}
+
+
+def _fixed_label(model: Diffusion, config: ExportConfig) -> int | None:
+    if config.label is not None:
+        if not config.conditional:
+            raise UserError("label and conditional=false both choose a label. Give one.")
+        return int(class_positions(config.label, 1, model.classes)[0])
+    if config.conditional or not model.classes:
+        return None
+    if not model.recipe.null_class:
+        raise UserError("conditional=false needs a model trained with label dropout. Give a label.")
+    return len(model.classes)
+
+
+def _export_onnx(model: Diffusion, label: int | None, out: Path) -> None:
+    check_output(out)
+    notes = {"process": model.process.config.model_dump(mode="json"), "classes": model.classes}
+    build = partial(_denoiser, model, label)
+    save_onnx(out, "denoiser", build, _example_inputs(model, label), model.engine, notes)
+
+
+def _export_nnp(model: Diffusion, label: int | None, out: Path) -> None:
+    check_output(out)
+    examples = _example_inputs(model, label)
+    inputs = {name: nn.Variable(rows[:1].shape) for name, rows in examples.items()}
+    save_nnp(out, "denoiser", inputs, _denoiser(model, label, **inputs), model.engine)
+    say(f"Wrote {out}. Its network 'denoiser' takes {', '.join(inputs)} and gives output.")
+
+
+def _export_pipeline(model: Diffusion, label: int | None, out: Path) -> None:
+    reason = obstacle(model.recipe)
+    if reason is not None:
+        raise UserError(f"This model cannot become a diffusers pipeline: {reason}. Try out=x.onnx.")
+    weights = model.engine.read(model.network.scope)
+    save_pipeline(model.recipe, weights if label is None else with_fixed_label(weights, label), out)
+    say(f"Wrote {out}. diffusers.DDPMPipeline.from_pretrained loads it.")
+    if label is None and model.classes:
+        say(
+            "Its unet needs class_labels, which calling the pipeline does not pass. For a pipeline "
+            "that samples by itself, export with label=CLASS or conditional=false."
+        )

@@ -1,0 +1,127 @@
+"""Write a model as a diffusers DDPMPipeline."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from diffusion.networks.unet import UNet
+from diffusion.pretrained.files import WEIGHTS
+from diffusion.pretrained.options import PREDICTIONS, SCHEDULES, VARIANCES
+from diffusion.pretrained.weights import to_diffusers
+from diffusion.processes.ddpm import Ddpm, betas, linear_range
+from diffusion.recipe import Recipe
+from nnabla_core import UserError
+from nnabla_core.io import atomically, check_output, read_json, write_text
+
+_INDEX = "model_index.json"
+_MARK = {"_exported_by": "nnabla-lab"}
+
+
+def obstacle(recipe: Recipe) -> str | None:
+    """Why diffusers cannot express this model, or None if it can."""
+    if len(recipe.shape) == 1:
+        return "it makes points, and a pipeline makes images"
+    if recipe.process.variant is not Ddpm:
+        return f"process.objective is {recipe.process}, and DDPMPipeline samples only ddpm"
+    if recipe.network.variant is not UNet:
+        return f"model.network is {recipe.network}, and only unet is a UNet2DModel"
+    if recipe.network.groups is None:
+        return "model.groups is null, and a UNet2DModel always has group norms"
+    return None
+
+
+def with_fixed_label(weights: Mapping[str, np.ndarray], label: int) -> dict[str, np.ndarray]:
+    """The weights of an unconditional U-Net that computes what this one does for one label."""
+    fixed = dict(weights)
+    # A label's vector is added to the output of this layer, as its bias is.
+    fixed["time2/affine/b"] = fixed["time2/affine/b"] + fixed.pop("label/embed/W")[label]
+    return fixed
+
+
+def save_pipeline(recipe: Recipe, weights: Mapping[str, np.ndarray], folder: Path) -> None:
+    """Write a model that has no `obstacle`, to a new folder or over an earlier export."""
+    labels = len(weights.get("label/embed/W", ()))
+    index = {
+        "_class_name": "DDPMPipeline",
+        **_MARK,
+        "scheduler": ["diffusers", "DDPMScheduler"],
+        "unet": ["diffusers", "UNet2DModel"],
+    }
+    configs = {
+        _INDEX: index,  # first, so that an export that was cut short can be repeated
+        "unet/config.json": _unet_options(recipe, labels),
+        "scheduler/scheduler_config.json": _scheduler_options(recipe),
+    }
+    _check_folder(folder, [*configs, f"unet/{WEIGHTS}"])
+    for name, options in configs.items():
+        write_text(folder / name, json.dumps(options, indent=2) + "\n")
+    tensors = dict(to_diffusers(name, tensor) for name, tensor in weights.items())
+    with atomically(folder / "unet" / WEIGHTS) as partial:
+        partial.write_bytes(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
+
+
+def _check_folder(folder: Path, names: list[str]) -> None:
+    check_output(folder, is_file=False)
+    index = folder / _INDEX
+    is_export = index.is_file() and _MARK.items() <= read_json(index).items()
+    if folder.exists() and any(folder.iterdir()) and not is_export:
+        raise UserError(f"out={folder} holds other files. Choose a new or empty folder.")
+    for name in names:
+        check_output(folder / name)
+
+
+def _unet_options(recipe: Recipe, labels: int) -> dict[str, Any]:
+    network = recipe.network
+    channels, height, width = recipe.shape
+    prefixes = [
+        "Attn" if level in network.attention else "" for level in range(len(network.widths))
+    ]
+    return {
+        "_class_name": "UNet2DModel",
+        "sample_size": height if height == width else [height, width],
+        "in_channels": channels,
+        "out_channels": recipe.make_process().output_channels,
+        "block_out_channels": network.widths,
+        "layers_per_block": network.blocks,
+        "down_block_types": [f"{prefix}DownBlock2D" for prefix in prefixes],
+        "up_block_types": [f"{prefix}UpBlock2D" for prefix in reversed(prefixes)],
+        "add_attention": network.middle_attention,
+        "attention_head_dim": network.head_size,
+        "norm_num_groups": network.groups,
+        "norm_eps": network.norm_eps,
+        "dropout": network.dropout,
+        "downsample_padding": network.down_padding,
+        "flip_sin_to_cos": network.cosines_first,
+        "freq_shift": network.frequency_shift,
+        "num_class_embeds": labels or None,
+    }
+
+
+def _scheduler_options(recipe: Recipe) -> dict[str, Any]:
+    process = recipe.process
+    options = {
+        "_class_name": "DDPMScheduler",
+        "num_train_timesteps": process.timesteps,
+        "beta_schedule": _their_name(SCHEDULES, process.schedule),
+        "prediction_type": _their_name(PREDICTIONS, process.prediction),
+        "variance_type": _their_name(VARIANCES, process.variance),
+        "clip_sample": recipe.clip,
+        # diffusers' default starts below the last time, where x is no longer pure noise.
+        "timestep_spacing": recipe.spacing or "trailing",
+    }
+    if process.schedule != "cosine":
+        first, last = linear_range(process)
+        options.update(beta_start=first, beta_end=last)
+        if not np.isclose(betas(process)[-1], last):  # we cap beta, and diffusers does not
+            options["trained_betas"] = betas(process).tolist()
+    return options
+
+
+def _their_name(names: Mapping[str, str], ours: str) -> str:
+    return next(theirs for theirs, value in names.items() if value == ours)

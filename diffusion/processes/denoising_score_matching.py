@@ -1,0 +1,64 @@
+"""Denoising score matching on the variance-preserving SDE of Song et al. (2021)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+
+from diffusion.processes.continuous import ContinuousProcess
+from diffusion.processes.process import Estimate, NetworkFunction, NoiseLevel, Schedule, for_each
+from nnabla_core import aligned, sum_per_example
+
+_BETA_MIN = 0.1
+_BETA_RANGE = 20.0 - _BETA_MIN
+_LAST_TIME = 1 - 1e-4
+
+
+class DenoisingScoreMatching(ContinuousProcess):
+    """Denoising score matching: the network predicts the noise. t = 1 is the data."""
+
+    default_sampler = "ode"
+    time_scale = 100.0
+    has_likelihood = True
+
+    def example_losses(
+        self, network: NetworkFunction, start: nn.Variable, data: nn.Variable, t: nn.Variable
+    ) -> nn.Variable:
+        """The squared error of the predicted noise."""
+        t = t * _LAST_TIME
+        signal = aligned(F.exp(_log_signal(t)), data)
+        x = signal**0.5 * data + (1 - signal) ** 0.5 * start
+        return sum_per_example((start - network(x, t)) ** 2)
+
+    def schedule(self, steps: int) -> Schedule:
+        """Denser near the data, where sigma changes like the root of the time left."""
+        times = _LAST_TIME * (1 - np.linspace(1, 0, steps + 1) ** 2)
+        signal = np.exp(_log_signal(times))
+        return Schedule(times, alpha=np.sqrt(signal), sigma=np.sqrt(1 - signal))
+
+    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+        """Take the predicted noise out of x."""
+        scale = (level.alpha**2 + level.sigma**2) ** 0.5
+        t = _time_of(log_signal=2 * F.log(level.alpha / scale))
+        noise = network(x / scale, for_each(t, x))
+        return Estimate((x - level.sigma * noise) / level.alpha)
+
+    def velocity(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+        """The probability-flow ODE: ½ beta (x + score)."""
+        beta = _BETA_MIN + _BETA_RANGE * (1 - t)
+        sigma = (1 - F.exp(_log_signal(t))) ** 0.5
+        return aligned(0.5 * beta, x) * (x - network(x, t) / aligned(sigma, x))
+
+
+def _log_signal(t: Any) -> Any:
+    """log alpha², for an array or a Variable."""
+    return -_BETA_MIN * (1 - t) - 0.5 * _BETA_RANGE * (1 - t) ** 2
+
+
+def _time_of(log_signal: nn.Variable) -> nn.Variable:
+    """The inverse of `_log_signal`."""
+    root = (_BETA_MIN**2 - 2 * _BETA_RANGE * log_signal) ** 0.5
+    return 1 - (root - _BETA_MIN) / _BETA_RANGE

@@ -1,0 +1,123 @@
+"""The keys that choose how to sample, and the plan that they come to for one model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Optional
+
+import numpy as np
+
+from diffusion.processes.process import Process, Schedule, Spacing
+from diffusion.recipe import Recipe
+from diffusion.samplers import SAMPLERS
+from diffusion.samplers.sampler import Sampler
+from nnabla_core import Config, GraphError, UserError
+from nnabla_core.config import Count, Natural, NonNegative, Seed, VariantConfig
+
+_STEPS_FOR_EVERY_LEVEL = 1000  # in continuous time
+
+
+class SamplerOptions(Config):
+    """The keys that choose a sampler and its noise levels."""
+
+    sampler: VariantConfig = SAMPLERS.field("auto")
+    """By default the process's own: dpm-solver for ddpm, heun for edm and flow, ode for am and
+    dsm, sde for sam and langevin for ssm."""
+    steps: Optional[Count] = None
+    """Steps of the sampler; for langevin, noise levels. By default 20 for dpm-solver, 18 for heun,
+    50 for ddim, T for ancestral, and 100 for the rest."""
+    spacing: Optional[Spacing] = None
+    """ddpm: which times are visited. By default quadratic, which is denser near the data."""
+    times: Optional[tuple[Natural, ...]] = None
+    """ddpm: the times to visit, falling, instead of steps and spacing."""
+    clip: Optional[bool] = None
+    """Clip the predicted x0 to [-1, 1]. By default, for ddpm on images."""
+
+
+class SampleOptions(SamplerOptions):
+    """The keys of `Diffusion.sample`, which the sample and evaluate commands have too."""
+
+    seed: Seed = 0
+    """Decides all noise, and the classes when no label is given."""
+    guidance: NonNegative = 1.0
+    """Classifier-free guidance: 0 ignores the label, 1 is plain sampling, more exaggerates it."""
+    batch_size: Optional[Count] = None
+    """The most samples computed at once. It changes them only by rounding."""
+
+    def options(self) -> dict[str, Any]:
+        """These keys alone, without those of a subclass, as arguments of `Diffusion.sample`."""
+        return {key: getattr(self, key) for key in SampleOptions.model_fields}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A sampler and the noise levels that it will visit. Its length is the number of moves."""
+
+    sampler: Sampler
+    schedule: Schedule
+    coefficients: dict[str, np.ndarray]
+    """The sampler's own numbers for each move."""
+    clip: bool
+
+    def __len__(self) -> int:
+        return len(self.schedule)
+
+    @property
+    def times(self) -> np.ndarray:
+        """The time at which each move starts, and then that at which the last one ends."""
+        return self.schedule.times
+
+    def rows(self) -> np.ndarray:
+        """For each move: alpha and sigma at its start, those at its end, and the coefficients."""
+        alpha = self.schedule.alpha
+        sigma = self.schedule.sigma
+        levels = [alpha[:-1], sigma[:-1], alpha[1:], sigma[1:]]
+        return np.stack([*levels, *self.coefficients.values()], axis=1)
+
+
+def make_plan(options: SamplerOptions, recipe: Recipe, process: Process) -> Plan:
+    """Fill in the model's defaults, and refuse options that do not apply to it."""
+    sampler = SAMPLERS.build(SAMPLERS.resolved(options.sampler, default=process.default_sampler))
+    if sampler.kind not in process.supports:
+        raise UserError(
+            f"sampler={sampler.config} does not apply to the objective {process.config}. "
+            f"Choose {' or '.join(_samplers_for(process))}."
+        )
+    if options.clip is not None and "ode" not in process.supports:
+        raise UserError(f"clip does not apply to the objective {process.config}. Leave it out.")
+
+    schedule = sampler.expand(_schedule(options, recipe, process, sampler))
+    coefficients = dict(sampler.coefficients(schedule))
+    for name, values in coefficients.items():
+        if np.shape(values) != (len(schedule),):
+            raise GraphError(
+                f"The coefficient '{name}' of {sampler.config} has shape {np.shape(values)}, "
+                f"and there are {len(schedule)} moves."
+            )
+    clip = recipe.clip if options.clip is None else options.clip
+    return Plan(sampler, schedule, coefficients, clip)
+
+
+def _schedule(
+    options: SamplerOptions, recipe: Recipe, process: Process, sampler: Sampler
+) -> Schedule:
+    if options.times is not None:
+        if options.steps or options.spacing:
+            raise UserError("times replaces steps and spacing. Give one or the other.")
+        return process.schedule_at(options.times)
+
+    usual = sampler.default_steps or process.max_steps or _STEPS_FOR_EVERY_LEVEL
+    steps = options.steps or min(usual, process.max_steps or usual)
+    if process.max_steps is not None and steps > process.max_steps:
+        raise UserError(f"steps is {steps}, but this model has only {process.max_steps} times.")
+    spacing = options.spacing or recipe.spacing
+    return process.schedule(steps) if spacing is None else process.spaced_schedule(steps, spacing)
+
+
+def _samplers_for(process: Process) -> list[str]:
+    """The built-in samplers that apply, at their default settings."""
+    return [
+        name
+        for name, variant in SAMPLERS.built_in.items()
+        if variant(variant.Config(name=name)).kind in process.supports
+    ]
