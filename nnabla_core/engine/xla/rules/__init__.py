@@ -1,15 +1,28 @@
 """One short rule for each nnabla function. Importing this package fills the table."""
 
 from nnabla_core.engine.xla.rules import (  # noqa: F401
+    augmentation,
+    control,
+    convolutions,
+    correlations,
+    detection,
     draws,
     elementwise,
     gradients,
-    layers,
+    indexing,
     losses,
+    matrices,
     normalisation,
+    pooling,
+    quantisation,
     recurrent,
     reductions,
+    resizing,
     shapes,
+    signals,
+    sorting,
+    statistics,
+    warping,
 )
 from nnabla_core.engine.xla.rules.lookup import find_rule, refusal
 from nnabla_core.engine.xla.rules.table import RULES, Call

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from nnabla_core.engine.xla.rules.table import Call, pointwise, pointwise_rules, rule
+from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
+from nnabla_core.engine.xla.rules.table import Call, array_rule, pointwise, pointwise_rules, rule
 from nnabla_core.engine.xla.value import Value
 
 
@@ -24,11 +25,29 @@ def _power(x: jax.Array, val: float) -> jax.Array:
 
 def _straight_through(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """nnabla passes the gradient through its rounding functions unchanged."""
-    return lambda x, **args: lax.stop_gradient(function(x, **args)) + (x - lax.stop_gradient(x))
+    return lambda x, **args: with_gradient_of(function(x, **args), x)
+
+
+def sign(x: jax.Array, alpha: float) -> jax.Array:
+    """1 or -1, and alpha at zero."""
+    return jnp.where(x > 0, 1.0, jnp.where(x < 0, -1.0, alpha))
 
 
 def _elu(x: jax.Array, alpha: float) -> jax.Array:
     return jnp.where(x >= 0, x, alpha * jnp.expm1(jnp.minimum(x, 0)))
+
+
+def _selu(x: jax.Array, scale: float, alpha: float) -> jax.Array:
+    return scale * jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x)))
+
+
+def _sinc(x: jax.Array) -> jax.Array:
+    nonzero = jnp.where(x == 0, 1, x)  # or the branch not taken puts NaN in the gradient
+    return jnp.where(x == 0, 1, jnp.sin(nonzero) / nonzero)
+
+
+def _hard_sigmoid(x: jax.Array) -> jax.Array:
+    return jnp.where(x > 2.5, 1, jnp.where(x < -2.5, 0, 0.2 * x + 0.5))
 
 
 def _with_scalar(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
@@ -79,6 +98,7 @@ pointwise_rules(
         "Log": jnp.log,
         "Erf": lax.erf,
         "Sin": jnp.sin,
+        "Sinc": _sinc,
         "Cos": jnp.cos,
         "Tan": jnp.tan,
         "Sinh": jnp.sinh,
@@ -90,7 +110,7 @@ pointwise_rules(
         "ASinh": jnp.arcsinh,
         "ACosh": jnp.arccosh,
         "ATanh": jnp.arctanh,
-        "Sign": _straight_through(lambda x, alpha: jnp.where(x == 0, alpha, jnp.sign(x))),
+        "Sign": _straight_through(sign),
         "Round": _straight_through(lax.round),
         "Floor": _straight_through(jnp.floor),
         "Ceil": _straight_through(jnp.ceil),
@@ -105,10 +125,10 @@ pointwise_rules(
         "ReLU6": jax.nn.relu6,
         "LeakyReLU": lambda x, alpha: jnp.where(x > 0, x, alpha * x),
         "ELU": _elu,
-        "SELU": lambda x, scale, alpha: scale * _elu(x, alpha),
+        "SELU": _selu,
         "SoftPlus": lambda x, beta: jax.nn.softplus(beta * x) / beta,
         "SoftSign": jax.nn.soft_sign,
-        "HardSigmoid": lambda x: jnp.clip(0.2 * x + 0.5, 0, 1),
+        "HardSigmoid": _hard_sigmoid,
         "HardTanh": jax.nn.hard_tanh,
     }
 )
@@ -116,6 +136,7 @@ pointwise_rules(
 
 @rule("Where")
 def where(call: Call, condition: Value, if_true: Value, if_false: Value) -> Value:
+    """A choice between two arrays. The condition may span only their leading axes."""
     leading = condition.array.reshape(condition.shape + (1,) * (if_true.rank - condition.rank))
     mask = condition if condition.rank == if_true.rank else Value.plain(leading)
     return pointwise(lambda a, b, mask: jnp.where(mask != 0, a, b), [if_true, if_false, mask])
@@ -123,14 +144,32 @@ def where(call: Call, condition: Value, if_true: Value, if_false: Value) -> Valu
 
 @rule("PReLU")
 def prelu(call: Call, x: Value, slope: Value, base_axis: int) -> Value:
+    """A leaky ReLU with a learned slope, shared or one for each channel."""
     shape = [1] * x.rank
     shape[base_axis] = slope.data.size
     slope = Value.plain(slope.array.reshape(shape))
     return pointwise(lambda x, slope: jnp.where(x >= 0, x, slope * x), [x, slope])
 
 
-@rule("Assign")
-def assign(call: Call, old: Value, new: Value) -> Value:
-    call.overwrites.append(new)
-    # As in nnabla, the gradient goes to the destination.
-    return pointwise(lambda a, b: lax.stop_gradient(b) + (a - lax.stop_gradient(a)), [old, new])
+@array_rule("CReLU")
+def concatenated_relu(call: Call, x: jax.Array, axis: int) -> jax.Array:
+    """relu(x) and relu(-x), joined along an axis."""
+    return jnp.concatenate([jnp.where(x > 0, x, 0), jnp.where(x > 0, 0, -x)], axis)
+
+
+@array_rule("CELU")
+def concatenated_elu(call: Call, x: jax.Array, alpha: float, axis: int) -> jax.Array:
+    """elu(x) and elu(-x), joined along an axis."""
+    return jnp.concatenate([_elu(x, alpha), _elu(-x, alpha)], axis)
+
+
+@array_rule("Mod2")
+def remainder(call: Call, x: jax.Array, divisor: jax.Array, fmod: bool) -> jax.Array:
+    """The remainder with the sign of x."""
+    return jnp.fmod(x, divisor)
+
+
+@array_rule("BitShift")
+def shift_right(call: Call, x: jax.Array, bits: jax.Array, direction: str) -> jax.Array:
+    """Whole numbers without their lowest bits."""
+    return jnp.floor(jnp.ldexp(x, -jnp.minimum(bits, 64).astype(jnp.int32)))

@@ -32,10 +32,24 @@ class Limit(NamedTuple):
     applies: Callable[[Node], bool]
 
 
+def _drops_between_layers(node: Node) -> bool:
+    return node.args["training"] and node.args["dropout"] > 0 and node.args["num_layers"] > 1
+
+
 LIMITS = [
     Limit(
-        ("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
-        "with output_stat=True",
-        lambda node: len(node.outputs) > 1,
+        ("RNN", "LSTM", "GRU"),
+        "with dropout between layers (nnabla applies it on a GPU and ignores it on a CPU)",
+        _drops_between_layers,
+    ),
+    Limit(
+        ("Mod2",),
+        "with fmod=False (its sign depends on the inputs' type, and XLA sees only float32)",
+        lambda node: not node.args["fmod"],
+    ),
+    Limit(
+        ("BitShift",),
+        "to the left (it wraps at the width of the inputs' type, and XLA sees only float32)",
+        lambda node: node.args["direction"] == "LEFT",
     ),
 ]

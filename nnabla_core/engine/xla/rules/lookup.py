@@ -6,19 +6,16 @@ import inspect
 from functools import partial
 from typing import Any, Callable
 
-import jax.numpy as jnp
-
 from nnabla_core.engine.program import Node
 from nnabla_core.engine.user_rules import USER_RULES
 from nnabla_core.engine.xla.rules.limits import LIMITS, WITHOUT_RULE
-from nnabla_core.engine.xla.rules.table import RULES, Call, Rule
-from nnabla_core.engine.xla.value import Value
+from nnabla_core.engine.xla.rules.table import RULES, Call, Rule, on_arrays
 
 
 def find_rule(function: str) -> Rule:
     """The rule for the function of this name. A user's rule comes before a built-in one."""
     if function in USER_RULES:
-        return partial(_apply_user_rule, USER_RULES[function])
+        return on_arrays(partial(_apply_user_rule, USER_RULES[function]))
     return RULES[function]
 
 
@@ -57,11 +54,7 @@ def _user_rule_refusal(rule: Callable[..., Any], node: Node) -> str | None:
     return None
 
 
-def _apply_user_rule(
-    rule: Callable[..., Any], call: Call, /, *inputs: Value, **args: Any
-) -> list[Value]:
+def _apply_user_rule(rule: Callable[..., Any], call: Call, /, *arrays: Any, **args: Any) -> Any:
     if _takes_key(rule):
         args["key"] = call.new_key()
-    result = rule(*(value.array.astype(jnp.float32) for value in inputs), **args)
-    arrays = result if isinstance(result, (tuple, list)) else [result]
-    return [Value.plain(jnp.asarray(array, jnp.float32)) for array in arrays]
+    return rule(*arrays, **args)

@@ -27,7 +27,8 @@ def _lstm(w: jax.Array, b: jax.Array, hidden: Hidden, x: jax.Array) -> Hidden:
 
 
 def _gru(w: jax.Array, b: jax.Array, hidden: Hidden, x: jax.Array) -> Hidden:
-    h, width = hidden[0], x.shape[1]
+    (h,) = hidden
+    width = x.shape[1]
     reset, keep = sigmoid(_gates(w[:2], b[:2], x, h))
     candidate = jnp.tanh(x @ w[2, :, :width].T + b[2] + reset * (h @ w[2, :, width:].T + b[3]))
     return ((1 - keep) * candidate + keep * h,)
@@ -57,7 +58,8 @@ def recurrent(
     training: bool,
     nonlinearity: str = "tanh",
 ) -> list[Value]:
-    call.require("dropout", dropout if training else 0, 0)
+    """The inputs are (steps, batch, width), the starting states, the weights and the biases."""
+    directions = 2 if bidirectional else 1
     plain = partial(_rnn, jnp.tanh if nonlinearity == "tanh" else jax.nn.relu)
     cells: dict[str, Cell] = {"RNN": plain, "LSTM": _lstm, "GRU": _gru}
     xs, *rest = (value.array.astype(jnp.float32) for value in inputs)
@@ -69,9 +71,10 @@ def recurrent(
     ends = []
     for layer in range(num_layers):
         passes = []
-        for side in range(1 + bidirectional):
+        for side in range(directions):
             start = tuple(state[layer, side] for state in starts)
-            w, b = weights[layer][side], biases[layer, side]
+            w = weights[layer][side]
+            b = biases[layer, side]
             end, ys = _scan(cells[call.function], w, b, start, xs, backward=side == 1)
             ends.append(end)
             passes.append(ys)

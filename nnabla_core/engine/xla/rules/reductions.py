@@ -1,4 +1,4 @@
-"""Functions along axes."""
+"""Reductions, running totals and softmax: functions along axes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Reducer = Callable[[jax.Array, list[int]], jax.Array]
 
 
 def reduced(reducer: Reducer, x: Value, axes: Sequence[int], keep_dims: bool) -> Value:
-    """`reducer` works on the stored axes, and keeps them."""
+    """Reduce x over some axes. `reducer` works on the stored axes, and keeps them."""
     axes = [axis % x.rank for axis in axes]
     positions = [x.position(axis) for axis in axes]
     data = reducer(x.data, positions)
@@ -27,6 +27,7 @@ def reduced(reducer: Reducer, x: Value, axes: Sequence[int], keep_dims: bool) ->
 
 
 def p_norm(x: jax.Array, axes: list[int], p: float, eps: float = 0.0) -> jax.Array:
+    """(eps + the sum of |x|^p)^(1/p), keeping the axes."""
     return (sum_over(jnp.abs(x.astype(jnp.float32)) ** p, axes) + eps) ** (1 / p)
 
 
@@ -44,6 +45,7 @@ RULES["GlobalAveragePooling"] = lambda call, x: reduced(mean_over, x, (2, 3), Tr
 
 @rule("Norm")
 def norm(call: Call, x: Value, p: float, axes: Sequence[int], keep_dims: bool) -> Value:
+    """The p-norm over some axes."""
     return reduced(lambda data, positions: p_norm(data, positions, p), x, axes, keep_dims)
 
 
@@ -51,22 +53,35 @@ def norm(call: Call, x: Value, p: float, axes: Sequence[int], keep_dims: bool) -
 def extreme(
     call: Call, x: Value, axes: Sequence[int], keep_dims: bool, with_index: bool, only_index: bool
 ) -> list[Value]:
+    """The maximum or the minimum over some axes, its index, or both."""
     axes = sorted(axis % x.rank for axis in axes)
     rows = jnp.moveaxis(x.array, axes, range(-len(axes), 0))
     rows = rows.reshape(*rows.shape[: -len(axes)], -1)
     index = (jnp.argmax if call.function == "Max" else jnp.argmin)(rows, -1, keepdims=True)
     best = jnp.take_along_axis(rows, index, -1)  # on a tie, the first takes the whole gradient
     results = [Value.plain(a.reshape(call.shape)) for a in (best, index.astype(jnp.float32))]
-    return results[1:] if only_index else results[: 1 + with_index]
+    if only_index:
+        return results[1:]
+    return results if with_index else results[:1]
 
 
-@rule("CumSum")
-def cumulative_sum(call: Call, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
-    total = jax.lax.cumsum(x.data, x.position(axis), reverse)
-    return x.holding(total - x.data if exclusive else total)
+@rule("CumSum", "CumProd")
+def cumulative(call: Call, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
+    """Running sums or products. With `exclusive`, each leaves out its own element."""
+    is_sum = call.function == "CumSum"
+    position = x.position(axis)
+    data = x.data
+    if exclusive:
+        # Move the elements along by one. Subtracting each afterwards would lose small totals.
+        margins = [(0, 0, 0)] * x.rank
+        margins[position] = (-1, 1, 0) if reverse else (1, -1, 0)
+        data = jax.lax.pad(data, jnp.array(0 if is_sum else 1, data.dtype), margins)
+    accumulate = jax.lax.cumsum if is_sum else jax.lax.cumprod
+    return x.holding(accumulate(data, position, reverse))
 
 
 @rule("Softmax", "LogSoftmax")
 def softmax(call: Call, x: Value, axis: int) -> Value:
+    """The softmax along an axis, or its logarithm, in float32."""
     function = jax.nn.softmax if call.function == "Softmax" else jax.nn.log_softmax
     return x.holding(function(x.data.astype(jnp.float32), x.position(axis)))

@@ -1,4 +1,8 @@
-"""The table of rules, and what a rule is told about the node that it lowers."""
+"""The table of rules, and the decorators that fill it.
+
+A rule computes one nnabla function with JAX. It takes a Call, the function's inputs, and nnabla's
+arguments as keywords.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,12 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
 from nnabla_core.engine.xla.sums import expand
 from nnabla_core.engine.xla.value import Value, common_order
 from nnabla_core.errors import GraphError
 
+Ints = Sequence[int]
 Rule = Callable[..., Any]
 """(call, *inputs, **nnabla's arguments) -> a Value, or a list of them."""
 RULES: dict[str, Rule] = {}
@@ -23,17 +29,26 @@ _R = TypeVar("_R", bound=Rule)
 
 @dataclass
 class Call:
+    """What a rule is told about the node that it computes."""
+
     function: str
     shapes: tuple[Shape, ...]
+    """Of the outputs, as nnabla worked them out."""
     new_key: Callable[[], jax.Array]
     overwrites: list[Value] = field(default_factory=list)
-    """New contents for the inputs that `Node.overwritten` lists."""
+    """New contents for the inputs that `Node.overwritten` lists, in that order."""
 
     @property
     def shape(self) -> Shape:
+        """The shape of the first output."""
         return self.shapes[0]
 
+    def overwrite(self, old: jax.Array, new: jax.Array) -> None:
+        """Replace the contents of an input. Gradients of its later uses still go to the input."""
+        self.overwrites.append(Value.plain(with_gradient_of(new.reshape(old.shape), old)))
+
     def require(self, name: str, value: Any, *handled: Any) -> None:
+        """Raise unless `value` is one that the rule handles."""
         if value not in handled:
             raise GraphError(
                 f"The XLA engine cannot run {self.function} with {name}={value!r}. "
@@ -42,8 +57,31 @@ class Call:
 
 
 def rule(*names: str) -> Callable[[_R], _R]:
+    """Register a rule on Values, which is free to leave its axes in the order they are stored."""
+
     def register(function: _R) -> _R:
         RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def on_arrays(function: Rule) -> Rule:
+    """Make a rule of a function on float32 arrays whose axes are in the graph's order."""
+
+    def apply(call: Call, /, *inputs: Value, **args: Any) -> list[Value]:
+        result = function(call, *(value.array.astype(jnp.float32) for value in inputs), **args)
+        arrays = result if isinstance(result, (tuple, list)) else [result]
+        return [Value.plain(jnp.asarray(array, jnp.float32)) for array in arrays]
+
+    return apply
+
+
+def array_rule(*names: str) -> Callable[[_R], _R]:
+    """Register a rule on plain arrays, for functions where the order of storage matters little."""
+
+    def register(function: _R) -> _R:
+        rule(*names)(on_arrays(function))
         return function
 
     return register
@@ -60,6 +98,8 @@ def pointwise(function: Callable[..., Any], values: Sequence[Value], **args: Any
 
 
 def pointwise_rules(functions: dict[str, Callable[..., Any]]) -> None:
+    """Register element-by-element functions of arrays, by their names in nnabla."""
+
     def lowered(function: Callable[..., Any]) -> Rule:
         return lambda call, *values, **args: pointwise(function, values, **args)
 

@@ -1,64 +1,12 @@
-"""Every XLA rule against nnabla itself: values and gradients, on seeded shapes and arguments."""
-
-import zlib
+"""Cases for the functions that most networks are made of. Each takes a Maker."""
 
 import nnabla as nn
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import numpy as np
-import pytest
 
-from nnabla_core import Engine, Momentum, Step, constant, grad
-from nnabla_core.engine.xla.rules import RULES
-from nnabla_core.graph.ops import functions_of
-from tests.support import assert_close
-
-
-class Maker:
-    """Seeded parameters, sizes and arguments. `shape` is (n, c, h, w)."""
-
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.shape = self.n, self.c, self.h, self.w = (
-            self.pick(2, 3),
-            self.pick(4, 6),
-            self.pick(6, 7),
-            self.pick(5, 8),
-        )
-        self.count = 0
-
-    def pick(self, *options):
-        return options[self.random.integers(len(options))]
-
-    def two(self, *options):
-        return self.pick(*options), self.pick(*options)
-
-    def __call__(self, *shape, low=-2, high=2):
-        self.count += 1
-        values = np.asarray(self.random.uniform(low, high, shape or self.shape), np.float32)
-        x = nn.parameter.get_parameter_or_create(f"p{self.count}", values.shape, values)
-        # On XLA a broadcast comes out channels-last, so both orders of storage get tested.
-        return F.broadcast(x, x.shape) if self.pick(False, True) else x
-
-    def positive(self, *shape):
-        return self(*shape, low=0.1, high=0.9)
-
-    def indices(self, limit, *shape, low=0):
-        return constant(self.random.integers(low, limit, shape))
-
-    def channel(self):
-        return self(1, self.c, 1, 1)
-
-    def geometry(self):
-        return {"pad": self.two(0, 1), "stride": self.two(1, 2), "dilation": self.two(1, 2)}
-
-
-def each(names, build):
-    return {name: lambda r, name=name: build(getattr(F, name), r) for name in names.split()}
-
-
-def fixed(y):
-    return y.apply(need_grad=False)
+from nnabla_core import constant
+from tests.nnabla_core.engine.rules.comparison import each, fixed
 
 
 def blur(r, function, **args):
@@ -251,66 +199,3 @@ OTHERS = {
         r(3, 2, 4), r(5, 2, 4), r(5, 2, 4), num_heads=2, with_bias=False
     ),
 }
-
-
-def second_order(build):
-    def slopes(r):
-        y = build(r)
-        curved = F.sin(y * constant(r.random.normal(size=y.shape)))
-        leaves = [v for f in functions_of(y) for v in f.inputs if v.need_grad and not v.parent]
-        return [grad(curved, leaf) for leaf in leaves[:2]]
-
-    return slopes
-
-
-def several_draws(build):
-    def draws(r):
-        results = []
-        for index in range(3):
-            with nn.parameter_scope(f"draw{index}"):
-                results += listed(build(r))
-        return results
-
-    return draws
-
-
-def listed(ys):
-    return list(ys) if isinstance(ys, (list, tuple)) else [ys]
-
-
-CASES = {
-    **POINTWISE,
-    **{name: several_draws(build) for name, build in {**LINEAR, **OTHERS}.items()},
-    **{f"{name}, second order": several_draws(second_order(b)) for name, b in LINEAR.items()},
-}
-
-
-def run_case(engine_name, name):
-    engine, maker = Engine(engine_name), Maker(zlib.crc32(name.encode()))
-    with engine.scope("case") as scope:
-        ys = listed(CASES[name](maker))
-    weighted = [F.sum(y * constant(maker.random.normal(size=y.shape))) for y in ys if y.need_grad]
-    outputs = {f"y{index}": y for index, y in enumerate(ys)}
-    # At rate 1 the solver's first momentum is the gradient.
-    step = Step("case", {}, outputs, sum(weighted[1:], weighted[0]), Momentum(scope, 1.0))
-    results = {**engine.compile(step)(), **engine.read()}
-    assert engine.health()["case"].skipped == 0
-    return results
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_value_and_gradient_match_nnabla(name):
-    expected, actual = run_case("nnabla", name), run_case("xla", name)
-    assert actual.keys() == expected.keys()
-    assert any(value.any() for key, value in expected.items() if key.startswith("solver/m/"))
-    for key in expected:
-        assert_close(actual[key], expected[key], 5e-4, key)
-
-
-def test_every_rule_has_a_case():
-    met = {"Assign", "Dropout", "Rand", "Randint", "Randn"}  # in test_engine.py
-    for name, build in CASES.items():
-        nn.clear_parameters()
-        ys = listed(build(Maker(zlib.crc32(name.encode()))))
-        met |= {function.info.type_name for function in functions_of(*ys)}
-    assert RULES.keys() - met == set()

@@ -1,0 +1,138 @@
+"""Convolutions, their transposes, and the functions that nnabla composes from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import jax
+import jax.numpy as jnp
+
+from nnabla_core.engine.xla.convolution import Geometry, convolve
+from nnabla_core.engine.xla.rules import shapes
+from nnabla_core.engine.xla.rules.layouts import image_shape, on_images, to_channel_first
+from nnabla_core.engine.xla.rules.matrices import add_bias
+from nnabla_core.engine.xla.rules.table import RULES, Call, Ints, rule
+from nnabla_core.engine.xla.value import Value, filter_order
+
+_ACTIVATIONS = {
+    "": "Identity",
+    "identity": "Identity",
+    "relu": "ReLU",
+    "relu6": "ReLU6",
+    "sigmoid": "Sigmoid",
+    "tanh": "Tanh",
+    "leaky_relu": "LeakyReLU",
+    "elu": "ELU",
+}
+
+
+def _convolver(
+    w: Value, channel_last: bool, pad: Ints, stride: Ints, dilation: Ints, group: int, **_: Any
+) -> Callable[[jax.Array], jax.Array]:
+    """The convolution by w of (batch, *space, channels).
+
+    The other arguments, base_axis and output_padding, already show in the shapes.
+    """
+    filters = to_channel_first(w, w.rank - 2) if channel_last else w
+    order = filter_order(w.rank)
+    known = None if filters.known is None else filters.known.transpose(order)
+    geometry = Geometry(tuple(pad), tuple(stride), tuple(dilation), group)
+    return lambda x: convolve(x, filters.stored_as(order).astype(x.dtype), geometry, known)
+
+
+@rule("Convolution")
+def convolution(
+    call: Call, x: Value, w: Value, bias: Any = None, *, channel_last: bool = False, **args: Any
+) -> Value:
+    """w is (out, in / group, *kernel), or (out, *kernel, in / group) with `channel_last`."""
+    apply = _convolver(w, channel_last, **args)
+
+    def layer(images: jax.Array) -> jax.Array:
+        return add_bias(apply(images), bias)
+
+    return on_images(layer, x, call.shape, w.rank - 2, channel_last)
+
+
+@rule("Deconvolution")
+def deconvolution(
+    call: Call, x: Value, w: Value, bias: Any = None, *, channel_last: bool = False, **args: Any
+) -> Value:
+    """The transpose of the convolution that maps the output's shape to x's."""
+    apply = _convolver(w, channel_last, **args)
+    space = w.rank - 2
+
+    def layer(images: jax.Array) -> jax.Array:
+        shape = (len(images), *image_shape(call.shape, space, channel_last))
+        _, transpose = jax.vjp(apply, jnp.zeros(shape, images.dtype))
+        return add_bias(transpose(images)[0], bias)
+
+    return on_images(layer, x, call.shape, space, channel_last)
+
+
+@rule("DepthwiseConvolution")
+def depthwise(call: Call, x: Value, w: Value, *bias: Value, multiplier: int, **args: Any) -> Value:
+    """A convolution with a group for each input channel. w is (out, *kernel)."""
+    filters = Value.plain(w.array[:, None])
+    return convolution(call, x, filters, *bias, group=w.shape[0] // multiplier, **args)
+
+
+@rule("DepthwiseDeconvolution")
+def depthwise_deconvolution(
+    call: Call, x: Value, w: Value, *bias: Value, divisor: int, **args: Any
+) -> Value:
+    """A deconvolution with a group for each output channel. w is (in, *kernel)."""
+    filters = Value.plain(w.array[:, None])
+    return deconvolution(call, x, filters, *bias, group=w.shape[0] // divisor, **args)
+
+
+@rule("FusedConvolution")
+def fused_convolution(
+    call: Call,
+    x: Value,
+    w: Value,
+    *optional: Value,
+    pad: Ints,
+    pad_mode: str,
+    constant_value: float,
+    decay_rate: float,
+    eps: float,
+    batch_stat: bool,
+    nonlinearity: str,
+    nonlinearity_args: Sequence[float],
+    **args: Any,
+) -> Value:
+    """Padding, a convolution with a bias or a batch norm, a residual, and an activation.
+
+    `optional` is the bias or the batch norm's four inputs, if any, and then the residual, if any.
+    """
+    space = w.rank - 2
+    channel_last = args["channel_last"]
+    if len(pad) != space or pad_mode != "constant" or constant_value != 0:
+        widths = [width for width in pad for _ in range(2)] if len(pad) == space else list(pad)
+        widths += [0, 0] if channel_last else []
+        x = shapes.pad(call, x, widths, pad_mode, constant_value)
+        pad = [0] * space
+
+    if len(optional) >= 4:
+        y = RULES["BatchNormalization"](
+            call,
+            convolution(call, x, w, pad=pad, **args),
+            *optional[:4],
+            axes=[x.rank - 1 if channel_last else x.rank - 1 - space],
+            decay_rate=decay_rate,
+            eps=eps,
+            batch_stat=batch_stat,
+            no_scale=False,
+            no_bias=False,
+        )
+        residual = optional[4:]
+    else:
+        bias = [value for value in optional[:1] if value.rank == 1]
+        y = convolution(call, x, w, *bias, pad=pad, **args)
+        residual = optional[len(bias) :]
+
+    if residual:
+        y = RULES["Add2"](call, y, *residual)
+    slope = {"alpha": nonlinearity_args[0]} if nonlinearity in ("leaky_relu", "elu") else {}
+    return RULES[_ACTIVATIONS[nonlinearity]](call, y, **slope)

@@ -1,0 +1,92 @@
+"""Matrix products and linear algebra."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
+from nnabla_core.engine.xla.rules.table import Call, array_rule, rule
+from nnabla_core.engine.xla.sums import expand
+from nnabla_core.engine.xla.value import Value
+
+
+def add_bias(y: jax.Array, bias: Value | None) -> jax.Array:
+    """Add a bias, if there is one, along the last axis."""
+    if bias is None:
+        return y
+    return y + expand(bias.array.reshape(*(1,) * (y.ndim - 1), -1).astype(y.dtype), y.shape)
+
+
+@rule("Affine")
+def affine(call: Call, x: Value, w: Value, bias: Value | None = None, *, base_axis: int) -> Value:
+    """A dense layer on the axes from `base_axis` on."""
+    width = math.prod(x.shape[base_axis:])
+    y = x.array.reshape(-1, width) @ w.array.reshape(width, -1)
+    return Value.plain(add_bias(y, bias).reshape(call.shape))
+
+
+@rule("BatchMatmul")
+def batch_matmul(call: Call, a: Value, b: Value, transpose_a: bool, transpose_b: bool) -> Value:
+    """Products of the matrices in the last two axes."""
+    left = a.array.swapaxes(-1, -2) if transpose_a else a.array
+    right = b.array.swapaxes(-1, -2) if transpose_b else b.array
+    return Value.plain(left @ right)
+
+
+@rule("Einsum")
+def einsum(call: Call, *operands: Value, equation: str) -> Value:
+    """A sum of products in Einstein's notation."""
+    return Value.plain(jnp.einsum(equation, *(operand.array for operand in operands)))
+
+
+@rule("Trilu")
+def triangle(call: Call, x: Value, k: int, upper: bool) -> Value:
+    """The part of each matrix above or below its k-th diagonal."""
+    return Value.plain(jnp.triu(x.array, k) if upper else jnp.tril(x.array, k))
+
+
+@array_rule("EyeLike")
+def eye_like(call: Call, x: jax.Array, k: int) -> jax.Array:
+    """Ones on the k-th diagonal."""
+    return jnp.eye(*x.shape, k=k)
+
+
+@array_rule("MatrixDiag")
+def diagonal_matrices(call: Call, x: jax.Array) -> jax.Array:
+    """Matrices with the last axis of x on their diagonals."""
+    return jnp.where(jnp.eye(x.shape[-1], dtype=bool), x[..., None], 0)
+
+
+@array_rule("MatrixDiagPart")
+def diagonals(call: Call, x: jax.Array) -> jax.Array:
+    """The diagonals of the matrices in the last two axes."""
+    return jnp.diagonal(x, axis1=-2, axis2=-1)
+
+
+@array_rule("BatchInv")
+def inverse(call: Call, x: jax.Array) -> jax.Array:
+    """The inverse of each matrix. x is (batch, n, n)."""
+    return jnp.linalg.inv(x)
+
+
+@array_rule("BatchDet")
+def determinant(call: Call, x: jax.Array) -> jax.Array:
+    """The determinant of each matrix."""
+    return jnp.linalg.det(x)
+
+
+@array_rule("BatchLogdet")
+def log_determinant(call: Call, x: jax.Array) -> jax.Array:
+    """log |det x| for each matrix."""
+    return jnp.linalg.slogdet(x)[1]
+
+
+@array_rule("BatchCholesky")
+def cholesky(call: Call, x: jax.Array, upper: bool) -> jax.Array:
+    """The Cholesky factors. nnabla reads the lower triangle, and gives a symmetric gradient."""
+    symmetric = jnp.tril(x) + jnp.tril(x, -1).swapaxes(-1, -2)
+    lower = jnp.linalg.cholesky(with_gradient_of(symmetric, x))
+    return lower.swapaxes(-1, -2) if upper else lower
