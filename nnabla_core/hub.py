@@ -14,6 +14,7 @@ import safetensors
 
 from nnabla_core.errors import UserError
 from nnabla_core.outputs import note_input
+from nnabla_core.progress import waiting
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 
@@ -63,7 +64,8 @@ def _download(model: str, names: tuple[str, ...]) -> Path:
     try:
         for name in names:
             try:
-                return Path(hub.hf_hub_download(model, name))
+                with waiting(f"Downloading {name} of {model}"):
+                    return Path(hub.hf_hub_download(model, name))
             except hub.errors.LocalEntryNotFoundError:  # an EntryNotFoundError, but no answer came
                 raise
             except hub.errors.EntryNotFoundError:

@@ -20,6 +20,7 @@ from nnabla_core.data.in_memory import is_stored_copy
 from nnabla_core.data.pixel_file import Index, image_shape, write_pixels
 from nnabla_core.data.source import Reading
 from nnabla_core.files import atomically, write_text
+from nnabla_core.progress import waiting
 
 _DECODER_VERSION = 2  # raise it when decoding changes, so that old caches are not used
 _READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "legacy_reading")
@@ -33,7 +34,7 @@ def cached_pixels(config: DataConfig) -> tuple[Index, np.ndarray]:
     entry = cache_folder("images") / hashlib.sha256(ascii(settings).encode()).hexdigest()[:32]
     pixels_path = entry.with_suffix(".pixels")
     index_path = entry.with_suffix(".json")
-    with filelock.FileLock(entry.with_suffix(".lock")):
+    with waiting(f"Opening {config.path}"), filelock.FileLock(entry.with_suffix(".lock")):
         signature = _signature(config.path)
         index = _intact_index(index_path, pixels_path, signature)
         if index is None:

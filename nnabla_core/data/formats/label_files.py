@@ -1,4 +1,4 @@
-"""Classes that are listed beside the pictures: in dataset.json, or metadata.csv or .jsonl."""
+"""Classes that are listed beside the pictures: in dataset.json or a metadata table."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import csv
 import io
 import json
 import posixpath
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from nnabla_core.data.formats.columns import column_named, label_column
 from nnabla_core.data.formats.files import File, normalised
+from nnabla_core.data.formats.tables import table_rows
 from nnabla_core.data.source import Reading
 from nnabla_core.errors import UserError
 
-LABEL_FILES = ("dataset.json", "metadata.csv", "metadata.jsonl")
+LABEL_FILES = ("dataset.json", "metadata.csv", "metadata.jsonl", "metadata.parquet")
 _FILE_COLUMNS = ("file_name", "file", "path", "file_path", "image", "image_path")
+_DELIMITERS = ",;\t|"
 _REMEDY = "Correct it, or set data.labels=folders to pass it over."
 
 
@@ -62,11 +65,7 @@ def _is_pair(value: Any) -> bool:
 
 def _metadata_pairs(file: File, reading: Reading) -> list[Any] | None:
     """Hugging Face's image folders have a row for each picture, with its file_name."""
-    try:
-        text = file.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text") from None
-    rows = _csv_rows(text) if file.path.suffix.lower() == ".csv" else _json_rows(text)
+    rows = _rows(file)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     names = column_named(columns, _FILE_COLUMNS)
     labels = label_column(columns, file.name, reading)
@@ -76,21 +75,39 @@ def _metadata_pairs(file: File, reading: Reading) -> list[Any] | None:
             f"{file.name} is passed over: its columns, {columns}, do not include {lacking}."
         )
         return None
-    return [(row[names], row.get(labels)) for row in rows if row.get(names)]
+    pairs = [(row[names], row.get(labels)) for row in rows if row.get(names)]
+    if not pairs:
+        raise ValueError(f"its column {names} is empty")
+    return pairs
+
+
+def _rows(file: File) -> list[dict[str, Any]]:
+    suffix = file.path.suffix.lower()
+    if suffix == ".parquet":
+        return table_rows(file)
+    try:
+        text = file.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    return _csv_rows(text) if suffix == ".csv" else _json_rows(text)
 
 
 def _csv_rows(text: str) -> list[dict[str, Any]]:
-    text = text.lstrip()
-    header = text.partition("\n")[0]
-    delimiter = max(",;\t|", key=header.count)
-    lines = io.StringIO(text, newline="")
-    reader = csv.DictReader(lines, delimiter=delimiter, skipinitialspace=True)
+    """The rows under the header. A spreadsheet may have put a title above it."""
+    lines = io.StringIO(text, newline="").readlines() or [""]
+    skipped = next((number for number, line in enumerate(lines) if _is_header(line)), 0)
+    delimiter = max(_DELIMITERS, key=lines[skipped].count)
+    reader = csv.DictReader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
     rows = []
     for row in reader:
         if any(cell.strip() for cell in row.pop(None, ())):
-            raise ValueError(f"line {reader.line_num} has more cells than the first has names")
+            raise ValueError(f"line {skipped + reader.line_num} has more cells than the header")
         rows.append(row)
     return rows
+
+
+def _is_header(line: str) -> bool:
+    return column_named(re.split(f"[{_DELIMITERS}]", line), _FILE_COLUMNS) is not None
 
 
 def _json_rows(text: str) -> list[dict[str, Any]]:

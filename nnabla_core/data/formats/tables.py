@@ -23,11 +23,6 @@ _READ_BUFFER_BYTES = 2**20
 
 def table_source(shards: Sequence[File], folder: Path, reading: Reading) -> Source:
     """The rows of the wanted split. Pictures that a row only names are looked for in `folder`."""
-    if find_spec("pyarrow") is None:
-        raise UserError(
-            f"Reading {shards[0].name} needs the extra 'parquet': "
-            "run pip install '.[parquet]' in the checkout."
-        )
     shards = shards_in_split(shards, reading)
     _check_one_data_set(shards, reading)
     schema = _schema(shards[0])
@@ -52,6 +47,12 @@ def table_source(shards: Sequence[File], folder: Path, reading: Reading) -> Sour
     if size == 0:
         raise UserError(f"{reading.config.path} has no rows.")
     return Source(size, items, None if column is None else _labels(shards, column, reading))
+
+
+def table_rows(file: File) -> list[dict[str, Any]]:
+    """All the rows of a small table."""
+    with _opened(file) as (schema, batches):
+        return [row for batch in batches(schema.names) for row in batch.to_pylist()]
 
 
 def _labels(shards: Sequence[File], column: str, reading: Reading) -> Labels | None:
@@ -134,6 +135,11 @@ def _cells(shard: File, column: str) -> Iterator[Any]:
 @contextmanager
 def _opened(shard: File) -> Iterator[tuple[Any, Callable[[list[str]], Iterable[Any]]]]:
     """A file's schema, and a function that yields its rows in batches, with these columns."""
+    if find_spec("pyarrow") is None:
+        raise UserError(
+            f"Reading {shard.name} needs the extra 'parquet': "
+            "run pip install '.[parquet]' in the checkout."
+        )
     import pyarrow as pa
     from pyarrow import parquet
 

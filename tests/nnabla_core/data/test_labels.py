@@ -4,7 +4,9 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from nnabla_core import DataConfig, UserError, open_images
 from tests.nnabla_core.data.samples import (
@@ -51,6 +53,7 @@ def test_a_stylegan_set_without_labels_has_no_classes(tmp_path):
         ("metadata.csv", table()),
         ("metadata.csv", "\ufeff" + table("File Name;Label", "{};{}", "\r\n")),
         ("metadata.csv", table("n\tfile_name\tclass", '0\t"./{}"\t{} ', "\n\n")),
+        ("metadata.csv", "sep=;\nAnimals, by kind\n\n" + table("file_name;label", "{};{}", "\r")),
         ("Metadata.CSV", table().replace("/", "\\")),
         ("metadata.jsonl", table("", '{{"file_name": "{}", "label": "{}"}}')),
     ],
@@ -58,6 +61,25 @@ def test_a_stylegan_set_without_labels_has_no_classes(tmp_path):
 def test_metadata_files_as_people_save_them(tmp_path, capsys, name, text):
     assert_samples(open_images(write_files(tmp_path, {**PICTURES, name: text}), 8))
     assert capsys.readouterr().err == ""
+
+
+def test_metadata_in_parquet(tmp_path):
+    write_files(tmp_path, PICTURES)
+    listing = pa.table({"file_name": FILES[::-1], "label": NAMES[::-1]})
+    parquet.write_table(listing, tmp_path / "metadata.parquet")
+    assert_samples(open_images(tmp_path, 8))
+
+
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["10", "1.0e+01", "10.0", "-2", "-2.", "9"], ("-2", "9", "10")),
+        (["b\u00e4r", "ba\u0308r", "b\u00e4r ", "3e4", "3e4", "3e4"], ("3e4", "b\u00e4r")),
+    ],
+)
+def test_spellings_of_one_label_are_one_class(tmp_path, written, classes):
+    write_files(tmp_path, {**PICTURES, "metadata.csv": table(labels=written)})
+    assert open_images(tmp_path, 8).classes == classes
 
 
 def test_another_column_and_an_edit_to_the_list(tmp_path, capsys):
@@ -78,6 +100,7 @@ def test_another_column_and_an_edit_to_the_list(tmp_path, capsys):
         ("metadata.csv", table() + f"{FILES[0]},cat\n", "already has 'owl'"),
         ("metadata.csv", table() + "a.png,big,cat\n", "line 8 has more cells"),
         ("metadata.csv", table().encode("utf-16"), "not UTF-8"),
+        ("metadata.csv", "file_name,label\n,owl\n", "file_name is empty"),
         ("metadata.jsonl", "{}\n[", "line 2 is not"),
         ("dataset.json", '{"labels": [', "Cannot read dataset.json"),
     ],
@@ -91,6 +114,9 @@ def test_a_broken_list_is_refused(tmp_path, name, text, message):
     ("name", "text", "warning"),
     [
         ("metadata.csv", table(labels=NAMES[:4]), "for 2 of the 6 images"),
+        ("metadata.csv", table(labels=[*NAMES[:5], "Owl."]), "'Owl.' and 'owl'"),
+        ("metadata.csv", table(labels=[*NUMBERS[:5], "n/a"]), "also text, as 'n/a'"),
+        ("metadata.csv", table(labels=[0.5] * 6), "for 6 of the 6"),
         ("metadata.csv", table() + "gone.png,owl\n", "not there, as gone.png"),
         ("dataset.json", json.dumps({"labels": [[n, [0.5]] for n in FILES]}), "for 6 of the 6"),
         ("dataset.json", json.dumps({"labels": dict(zip(FILES, NAMES))}), "is passed over"),
