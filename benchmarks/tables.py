@@ -46,7 +46,7 @@ def _speed_row(workload: str, result: dict[str, Any], contender: str) -> list[st
 
 
 def ratio(other: dict[str, Any], ours: dict[str, Any]) -> float:
-    """Another contender's time over ours. It is taken turn by turn, since a machine's speed drifts."""
+    """Another contender's time over ours, turn by turn, since a machine's speed drifts."""
     return float(median(theirs / own for theirs, own in zip(other["times"], ours["times"])))
 
 

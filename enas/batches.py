@@ -35,18 +35,22 @@ def _training_batch(part: Part, train: TrainConfig, seed: int, iteration: int) -
 
 def shifted(images: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
     """Move each image by up to `most` pixels. What comes into view repeats the edge."""
-    size = images.shape[-1]
-    offsets = random.integers(-most, most + 1, (2, len(images), 1))
-    rows, columns = np.clip(np.arange(size) + offsets, 0, size - 1)
+    height, width = images.shape[2:]
+    down, right = random.integers(-most, most + 1, (2, len(images), 1))
+    rows = np.clip(np.arange(height) + down, 0, height - 1)
+    columns = np.clip(np.arange(width) + right, 0, width - 1)
     images = np.take_along_axis(images, rows[:, None, :, None], 2)
     return np.take_along_axis(images, columns[:, None, None, :], 3)
 
 
 def cut_out(images: np.ndarray, side: int, random: np.random.Generator) -> np.ndarray:
     """Blank a square in each image (DeVries and Taylor 2017). It may overhang the edge."""
-    size = images.shape[-1]
-    offsets = np.arange(size) - random.integers(size, size=(2, len(images), 1)) + side // 2
-    rows, columns = (offsets >= 0) & (offsets < side)
+
+    def covered(length: int) -> np.ndarray:
+        offsets = np.arange(length) - random.integers(length, size=(len(images), 1)) + side // 2
+        return np.asarray((offsets >= 0) & (offsets < side))
+
+    rows, columns = map(covered, images.shape[2:])
     return np.where(rows[:, None, :, None] & columns[:, None, None, :], np.float32(0), images)
 
 

@@ -34,7 +34,7 @@ class Classifier(Trained):
         self.config = config
         self.engine = engine
         self.scope = engine.scope(SCOPE)
-        shape = (config.data.channels or 3, config.data.size, config.data.size)
+        shape = (config.data.channels or 3, config.data.height, config.data.width)
         self.image = nn.Variable((config.train.batch_size, *shape))
         self._predict = Inference(
             engine,

@@ -58,9 +58,8 @@ def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
     rows = [random_stream(0, "part").permutation(np.concatenate(part)) for part in zip(*by_class)]
     parts = [Part(images.subset(chosen), labels[chosen]) for chosen in rows]
     if split.test_path:
-        reading = {"legacy_reading": True} if data.legacy_reading else {"split": "test"}
-        changes = {"channels": images.channels, "limit": None, **reading}
-        test_data = data.for_path(split.test_path).changed(changes)
+        changes = {"path": split.test_path, "channels": images.channels, "limit": None}
+        test_data = data.changed({**changes, "split": None if data.legacy_reading else "test"})
         parts.append(_test_part(open_data(test_data), images.classes))
     train, validation, test = parts
     say(f"Split: {train.size:,} to train, {validation.size:,} to validate, {test.size:,} to test.")

@@ -19,7 +19,7 @@ _Stage = TypeVar("_Stage", SearchConfig, RetrainConfig)
 
 def completed(config: _Stage, splits: Splits) -> _Stage:
     """The config with the keys that the data and the run's start decide."""
-    if config.data.size < 4 * config.model.stem_stride:
+    if min(config.data.height, config.data.width) < 4 * config.model.stem_stride:
         raise UserError(
             f"The network halves its images twice after the stem: data.size must be at least "
             f"{4 * config.model.stem_stride}, or model.stem_stride lower."

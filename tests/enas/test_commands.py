@@ -106,7 +106,8 @@ def test_the_exported_network_gives_the_logits_of_the_model(searched, tmp_path):
 
 
 def test_python_takes_a_preset_and_overrides_and_returns_the_classifier(tmp_path):
-    keys = {"run": {"engine": "nnabla", "dir": tmp_path}, "run.steps": 2}
+    keys = {"run": {"engine": "nnabla", "dir": tmp_path}, "run.steps": 2, "data.size": [6, 9]}
+    keys.update({"train.shift": 1, "train.cutout": 2})
     search = enas.search("enas/tiny", {**keys, "controller": "random"})
     assert search.folder == tmp_path and search.metrics[-1]["step"] == 2
     assert not any(name.startswith("controller") for name in open_checkpoint(search).state)
