@@ -15,7 +15,7 @@ INTRODUCTION = """\
 # Configuration
 
 Every key of every command. `make docs` writes this page from the config models, as `--help` is.
-[Settings and runs](runs.md) says how to give the keys.
+[Settings](settings.md) says how to give the keys.
 
 ## Keys of every trainer
 
@@ -24,15 +24,24 @@ A trainer's own table lists one of these again only if its default differs.
 
 
 def table(keys: Iterable[Key]) -> str:
+    """A Markdown table of keys, followed by the former names among them."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    former = []
     for key in keys:
+        if key.successor is not None:
+            former.append(f"`{key.name}` is `{key.successor}`")
+            continue
+        owners = f"{', '.join(key.variants)}: " if key.variants else ""
         choices = f" One of {', '.join(f'`{c}`' for c in key.choices)}." if key.choices else ""
         meaning = key.meaning.replace("|", r"\|").replace("<", "&lt;")
-        rows.append(f"| `{key.name}` | `{key.default_text}` | {meaning}{choices} |")
+        rows.append(f"| `{key.name}` | `{key.default_text}` | {owners}{meaning}{choices} |")
+    if former:
+        rows.append(f"\nFormer names, which still work: {', '.join(former)}.")
     return "\n".join(rows)
 
 
 def page() -> str:
+    """The text of the page."""
     shared = list(keys_of(Experiment))
     parts = [INTRODUCTION, table(shared), ""]
     for package in PACKAGES:

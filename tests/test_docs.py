@@ -1,4 +1,4 @@
-"""The manual's commands run, its links lead somewhere, and its generated page is current."""
+"""The manual's commands and snippets run, its links lead somewhere, and its pages are current."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +15,10 @@ from PIL import Image
 from nnabla_core import open_images
 from nnabla_core.config.fields import keys_of
 from nnabla_gan.tools.classifier import Classifier
-from scripts import write_config_docs
+from nnabla_lab import packages
+from scripts import write_api_docs, write_config_docs
 from tests.nnabla_core.features.seeded import write_vgg
-from tests.support import ROOT
+from tests.support import ROOT, without_charts
 from tests.trainers import PACKAGES, commands_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,11 +42,25 @@ def commands_in(page):
     lines = "".join(page.read_text().split("```")[1::2]).splitlines()
     for script, command in EXAMPLES.items():
         lines = [line.replace(f"examples/{script}.py", f"-m {command}") for line in lines]
-    runs = [line for line in lines if re.match(rf"python -m ({'|'.join(PACKAGES)}) ", line)]
-    return [shlex.split(line, comments=True)[2:] for line in runs if "[" not in line]
+    for name, package in packages.PACKAGES.items():
+        lines = [
+            line.replace(f"nnabla-lab {name}", f"python -m {package.module}") for line in lines
+        ]
+    lines = [re.sub(r"^nnabla-lab ([^>]*).*", r"python -m nnabla_lab \1", line) for line in lines]
+    modules = "|".join([*PACKAGES, "nnabla_lab"])
+    runs = [line for line in lines if re.match(rf"python -m ({modules}) ", line)]
+    return [shlex.split(line, comments=True)[2:] for line in runs if " [" not in line]
 
 
-def run(package, name, *arguments):
+def snippets_in(page):
+    """(a file's name or "", the code) for each Python block. A first line `# x.py` names a file."""
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+    return [("".join(re.findall(r"\A# (\w+\.py)\n", code)), code) for code in blocks]
+
+
+def tiny_keys(package, name, arguments):
+    if package == "nnabla_lab":
+        return ["run.engine=nnabla", "run.steps=2"] if name == "sweep" else []
     known = {key.name for key in keys_of(commands_of(package)[name].settings)}
     tiny = f"{TINY['every command']} {TINY[package]}".split()
     if any("points" in argument for argument in arguments):
@@ -60,7 +76,11 @@ def run(package, name, *arguments):
         tiny.append("data.limit=100")
     elif any(argument.startswith("projection=") for argument in arguments):
         known -= {"count"}
-    sys.argv = [package, name, *arguments, *(key for key in tiny if key.split("=")[0] in known)]
+    return [key for key in tiny if key.split("=")[0] in known]
+
+
+def run(package, name, *arguments):
+    sys.argv = [package, name, *arguments, *tiny_keys(package, name, arguments)]
     with pytest.raises(SystemExit) as ending:
         runpy.run_module(package, run_name="__main__")
     assert ending.value.code == 0, sys.argv
@@ -70,6 +90,7 @@ def run(package, name, *arguments):
 def home(tmp_path, monkeypatch):
     """What the manual supposes that its reader has."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(sys, "argv", [])
     images = open_images(size=8, channels=3)
@@ -93,17 +114,23 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if commands_in(page)], ids=lambda p: p.stem
+    "page", [page for page in PAGES if commands_in(page) or snippets_in(page)], ids=lambda p: p.stem
 )
-def test_the_documented_commands_run(page, home):
+@without_charts()
+def test_the_documented_commands_and_snippets_run(page, home):
     words = {word for command in commands_in(page) for word in command}
     if words & {"RUN", "FOLDER"}:
         run("nnabla_gan", "train", "run.dir=RUN")
         run("nnabla_gan", "export", "RUN", "out=FOLDER/generator.h5")
     if "MODEL" in words:
         run("diffusion", "train", "run.dir=MODEL")
+    for name, code in snippets_in(page):
+        if name:
+            Path(name).write_text(code)
     for command in commands_in(page):
         run(*command)
+    Path("snippets.py").write_text("\n".join(code for name, code in snippets_in(page) if not name))
+    runpy.run_path("snippets.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -116,9 +143,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_page_of_keys_is_current_and_every_key_has_a_meaning():
-    assert write_config_docs.PAGE.read_text(encoding="utf-8") == write_config_docs.page(), (
-        "make docs"
-    )
+@pytest.mark.parametrize("script", [write_api_docs, write_config_docs])
+def test_a_generated_page_is_current(script):
+    assert script.PAGE.read_text(encoding="utf-8") == script.page(), "make docs"
+
+
+def test_every_key_has_a_meaning():
     commands = [command for package in PACKAGES for command in commands_of(package).values()]
     assert [k.name for c in commands for k in keys_of(c.settings) if not k.meaning] == []

@@ -3,13 +3,13 @@
 To list additions: python -m tests.test_public_surface >> tests/public_surface.txt
 """
 
-import importlib
 import inspect
 import re
 
 from nnabla_core import Config
 from nnabla_core.config.fields import keys_of
-from nnabla_core.config.loading import preset_names
+from nnabla_core.config.files import preset_names
+from scripts.write_api_docs import public_names
 from tests.support import ROOT
 from tests.trainers import PACKAGES, commands_of
 
@@ -24,9 +24,9 @@ def arguments(name, function):
 
 
 def members(name, thing):
-    if not inspect.isclass(thing):
+    if inspect.isfunction(thing):
         yield from arguments(name, thing)
-    elif issubclass(thing, Config):
+    elif not inspect.isclass(thing) or hasattr(thing, "__origin__") or issubclass(thing, Config):
         yield name
     else:
         own_constructor = inspect.isfunction(thing.__init__) and not getattr(
@@ -40,15 +40,9 @@ def members(name, thing):
                 yield f"{name}.{member}"
 
 
-def public_names():
-    for package in ("nnabla_core", *PACKAGES):
-        module = importlib.import_module(package)
-        yield from ((package, name, getattr(module, name)) for name in module.__all__)
-
-
 def surface():
-    for package, name, thing in public_names():
-        yield from members(f"{package}.{name}", thing)
+    for module, name, thing in public_names():
+        yield from members(f"{module.__name__}.{name}", thing)
     for package in PACKAGES:
         for name, command in commands_of(package).items():
             yield from (
