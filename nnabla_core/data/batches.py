@@ -17,9 +17,11 @@ def batch_indices(count: int, batch_size: int, seed: int, iteration: int) -> np.
     and may be larger than the data.
     """
     epochs, places = np.divmod(np.arange(batch_size) + iteration * batch_size, count)
-    return np.concatenate(
-        [_shuffled(count, seed, int(epoch))[places[epochs == epoch]] for epoch in np.unique(epochs)]
-    )
+    parts = []
+    for epoch in np.unique(epochs):
+        order = _shuffled(count, seed, int(epoch))
+        parts.append(order[places[epochs == epoch]])
+    return np.concatenate(parts)
 
 
 @lru_cache(maxsize=4)
@@ -40,5 +42,6 @@ def padded(array: np.ndarray, length: int) -> np.ndarray:
 
 def map_batches(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> np.ndarray:
     """Apply a function of exactly `size` rows to any number of them but 0."""
-    starts = range(0, len(rows), size)
-    return np.concatenate([function(padded(rows[i : i + size], size)) for i in starts])[: len(rows)]
+    batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+    results = [function(padded(batch, size)) for batch in batches]
+    return np.concatenate(results)[: len(rows)]

@@ -29,8 +29,11 @@ def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarr
         raise UserError("This model is unconditional, so it takes no label.")
     if np.shape(labels) not in ((), (count,)):
         raise UserError(f"labels has shape {np.shape(labels)}; give one value, or {count}.")
-    positions: dict[Any, int] = {key: i for i in range(len(classes)) for key in (i, str(i))}
-    positions.update((name, i) for i, name in enumerate(classes))
+    positions: dict[Any, int] = {}
+    for position, name in enumerate(classes):
+        positions[position] = position
+        positions.setdefault(str(position), position)
+        positions[name] = position
     each = np.broadcast_to(np.array(labels, object), count)
     unknown = [label for label in each if label not in positions]
     if unknown:

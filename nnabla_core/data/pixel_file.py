@@ -9,6 +9,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -94,33 +95,16 @@ def write_pixels(source: Source, reading: Reading, path: Path) -> Index:
         labels = renumbered.tolist()
         classes = [source.labels.classes[label] for label in present]
 
-    image_bytes = math.prod(shape)
-    is_grey = shape[0] <= 3
-    digests = [hashlib.sha256(), hashlib.sha256()]
-    with path.open("r+b", buffering=0) as file:
-        for place, position in enumerate(kept.tolist()):
-            file.seek(position * image_bytes)
-            content = file.read(image_bytes)
-            if place != position:  # close the gaps that unreadable images left
-                file.seek(place * image_bytes)
-                file.write(content)
-            first_channel = content[: image_bytes // shape[0]]
-            digests[0].update(content)
-            digests[1].update(first_channel)
-            is_grey = is_grey and content == first_channel * shape[0]
-    os.truncate(path, len(kept) * image_bytes)
-    for digest in digests:
-        digest.update(json.dumps(labels).encode())
-    whole, grey = (f"{len(kept)} images, sha256 {digest.hexdigest()[:16]}" for digest in digests)
-
+    _close_gaps(path, kept, math.prod(shape))
+    fingerprint, grey_fingerprint, is_grey = _fingerprints(path, len(kept), shape, labels)
     _mention_unused_keys(reading)
     return Index(
         count=len(kept),
         is_grey=is_grey,
         labels=labels,
         classes=classes,
-        fingerprint=whole,
-        grey_fingerprint=grey,
+        fingerprint=fingerprint,
+        grey_fingerprint=grey_fingerprint,
         unreadable=unreadable,
         notices=reading.notices,
         warnings=reading.warnings,
@@ -151,6 +135,41 @@ def _decode_in_place(source: Source, reading: Reading, path: Path) -> tuple[np.n
             losses.add(image)
     reading.notices += losses.notices(int(readable.sum()))
     return readable, unreadable
+
+
+def _close_gaps(path: Path, kept: np.ndarray, image_bytes: int) -> None:
+    """Move the images at the positions `kept` forward, over the places of unreadable ones."""
+    with path.open("r+b") as file:
+        for place, position in enumerate(kept.tolist()):
+            if place != position:
+                file.seek(position * image_bytes)
+                content = file.read(image_bytes)
+                file.seek(place * image_bytes)
+                file.write(content)
+    os.truncate(path, len(kept) * image_bytes)
+
+
+def _fingerprints(
+    path: Path, count: int, shape: tuple[int, int, int], labels: list[int] | None
+) -> tuple[str, str, bool]:
+    """That of all channels, that of the first alone, and whether the others only repeat it."""
+    channels, height, width = shape
+    all_digest = hashlib.sha256()
+    first_digest = hashlib.sha256()
+    is_grey = channels <= 3
+    with path.open("rb") as file:
+        for _ in range(count):
+            content = file.read(channels * height * width)
+            first_channel = content[: height * width]
+            all_digest.update(content)
+            first_digest.update(first_channel)
+            is_grey = is_grey and content == first_channel * channels
+
+    def finished(digest: Any) -> str:
+        digest.update(json.dumps(labels).encode())
+        return f"{count} images, sha256 {digest.hexdigest()[:16]}"
+
+    return finished(all_digest), finished(first_digest), is_grey
 
 
 def _check_space(count: int, shape: tuple[int, ...], folder: Path) -> None:

@@ -36,14 +36,14 @@ def picture_source(pictures: list[File], others: list[File], reading: Reading) -
         labels = _folder_labels(folders, reading)
     else:
         listed = listed_labels(lists, reading)
-        values = webdataset.sample_labels(pictures, parts, reading) if listed is None else None
-        if listed:
+        if listed is None:
+            labels = _unlisted_labels(pictures, parts, folders, reading)
+        elif listed:
             _mention_absent(sorted(listed.keys() - all_names), lists[0], reading)
             values = [listed.get(file.name) for file in pictures]
-        if values is not None:
-            labels = labels_from(values, lists[0].name if listed else str(config.path), reading)
+            labels = labels_from(values, lists[0].name, reading)
         else:  # an empty list says that there are no classes, whatever the folders
-            labels = _folder_labels(folders, reading) if listed is None else None
+            labels = None
 
     def items() -> Iterator[Item]:
         as_stored = sorted(enumerate(pictures), key=lambda pair: (pair[1].shard, pair[1].offset))
@@ -65,6 +65,16 @@ def _in_split(
     chosen = chosen_by_split(splits, reading)
     folders = [parts[:level] + parts[level + 1 :] for parts in folders]
     return [pictures[index] for index in chosen], [folders[index] for index in chosen]
+
+
+def _unlisted_labels(
+    pictures: list[File], parts: list[File], folders: list[Folders], reading: Reading
+) -> Labels | None:
+    """Those of WebDataset samples, or else the sub-folders."""
+    values = webdataset.sample_labels(pictures, parts, reading)
+    if values is None:
+        return _folder_labels(folders, reading)
+    return labels_from(values, str(reading.config.path), reading)
 
 
 def _folder_labels(folders: Sequence[Folders], reading: Reading) -> Labels | None:

@@ -47,6 +47,7 @@ def sample_labels(
     column = label_column([*endings, *fields], str(reading.config.path), reading)
     if column is None:
         return None
+    labels: dict[tuple[str, str, str], Any]
     if column in endings:
         labels = {_sample(file): file.read() for file in parts if _ending(file) == column}
     else:
