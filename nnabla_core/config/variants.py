@@ -6,7 +6,7 @@ import sys
 from abc import ABC
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Optional, TypeVar
 
 from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
@@ -24,7 +24,7 @@ class VariantConfig(Config):
 
     former_keys: ClassVar[Mapping[str, str]] = {}
     """A key of an earlier release, dotted from the top of the config -> its name here."""
-    variant: ClassVar[type[Variant] | None] = None
+    variant: ClassVar[Optional[type[Variant]]] = None
     """The class that these settings belong to."""
 
     name: str = ""
