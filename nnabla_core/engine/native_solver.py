@@ -32,7 +32,7 @@ class NativeSolver:
         self._graphs = {shape: UpdateGraph(solver, shape) for shape in shapes}
         self._sinks = {shape: assign_all(g.assignments) for shape, g in self._graphs.items()}
         gradients = [nn.Variable(p.shape).apply(data=p.grad) for p in self._parameters.values()]
-        self._squared_norm = F.sum(F.stack(*(F.sum(g * g) for g in gradients)))
+        self._squared_norm = F.sum(F.stack(*(F.sum(g**2) for g in gradients)))
 
     def zero_gradients(self) -> None:
         """Make ready for a backward pass."""

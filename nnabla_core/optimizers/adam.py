@@ -45,10 +45,10 @@ class AdamOptimizer(Optimizer):
         beta1 = self.config.beta1
         beta2 = self.config.beta2
         mean = beta1 * state["mean"] + (1 - beta1) * gradient
-        var = beta2 * state["var"] + (1 - beta2) * gradient * gradient
+        var = beta2 * state["var"] + (1 - beta2) * gradient**2
         correction = _total_weight(beta2, count) ** 0.5 / _total_weight(beta1, count)
-        move = (rate * correction) * mean / (var**0.5 + self.config.eps)
-        return parameter - move, {"mean": mean, "var": var}
+        move = (-rate * correction) * mean / (var**0.5 + self.config.eps)
+        return parameter + move, {"mean": mean, "var": var}
 
 
 def _total_weight(beta: float, count: nn.Variable) -> nn.Variable | float:

@@ -71,7 +71,7 @@ def _orthogonalised(matrix: nn.Variable, iterations: int) -> nn.Variable:
     if rows > columns:  # the smaller Gram matrix is cheaper
         return F.transpose(_orthogonalised(F.transpose(matrix, (1, 0)), iterations), (1, 0))
     a, b, c = _QUINTIC
-    x = matrix / (F.sum(matrix * matrix, keepdims=True) ** 0.5 + 1e-7)
+    x = matrix / (F.sum(matrix**2, keepdims=True) ** 0.5 + 1e-7)
     x = F.reshape(x, (1, rows, columns))
     for _ in range(iterations):
         gram = F.batch_matmul(x, x, transpose_b=True)

@@ -37,5 +37,5 @@ class RmsPropOptimizer(Optimizer):
     ) -> tuple[nn.Variable, State]:
         """Move by the gradient over its recent root mean square."""
         decay = self.config.decay
-        var = decay * state["var"] + (1 - decay) * gradient * gradient
+        var = decay * state["var"] + (1 - decay) * gradient**2
         return parameter - rate * gradient / (var**0.5 + self.config.eps), {"var": var}

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnabla_core.cache import cache_folder
 from nnabla_core.engine.cluster import ALONE
 from nnabla_core.engine.packing import Packing
 from nnabla_core.engine.program import Node, Shape
 from nnabla_core.engine.segment import Backward, Segment
 from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
 from nnabla_core.engine.xla.rules import refusal
 from nnabla_core.engine.xla.target import compiler_options, tracing_for
@@ -82,9 +82,7 @@ class Executable:
 
 @cache
 def _devices() -> Devices:
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    use_compile_cache()
     return Devices("auto", ALONE)
 
 

@@ -239,12 +239,9 @@ def test_mistakes_in_a_step_are_named(engine):
 
 
 def test_xla_names_what_it_cannot_run_when_compiling():
-    x = nn.Variable((2, 4, 4, 4))
-    with pytest.raises(GraphError, match="no rule for Sinc"):
-        Engine("xla").compile(Step("s", {"x": x}, {"y": F.sinc(x)}))
-    index = constant(np.zeros((2, 1)))
-    with pytest.raises(GraphError, match="Gather with batch_dims=1"):
-        Engine("xla").compile(Step("s", {"x": x}, {"y": F.gather(x, index, 1, 1)}))
+    x = nn.Variable((2, 4))
+    with pytest.raises(GraphError, match=r"no rule for VATNoise.*built at .*test_engine.py:\d+"):
+        Engine("xla").compile(Step("s", {"x": x}, {"y": F.vat_noise(x, x * 0)}))
 
 
 @pytest.mark.parametrize(("name", "extra"), [("nnabla", "[cuda]"), ("xla", "[xla-cuda]")])

@@ -10,11 +10,20 @@ import nnabla.parametric_functions as PF
 import numpy as np
 import pytest
 
+import diffusion
+import enas
 import nnabla_gan
+import rl_agents
 from nnabla_core import Engine, Scope, Step
-from tests.support import ROOT, assert_close
+from tests.support import assert_close
+from tests.test_format_1 import FIXTURES, OUTPUTS
 
-GAN = ROOT / "tests" / "format_1" / "stylegan2"
+PACKAGES = {
+    "stylegan2": nnabla_gan,
+    "agent": rl_agents,
+    "diffusion": diffusion,
+    "enas-retrain": enas,
+}
 
 
 def initial_weights(engine, name="model"):
@@ -38,12 +47,21 @@ def users_draws(meanwhile):
     return before + draw()
 
 
-def test_building_and_loading_leave_the_users_generators_as_they_were(engine_name):
-    def build_and_load():
-        initial_weights(Engine(engine_name, seed=1))
-        nnabla_gan.load(GAN, engine_name)
+def test_building_leaves_the_users_generators_as_they_were(engine_name):
+    after_building = users_draws(lambda: initial_weights(Engine(engine_name, seed=1)))
+    assert after_building == users_draws(lambda: None)
 
-    assert users_draws(build_and_load) == users_draws(lambda: None)
+
+@pytest.mark.parametrize("kind", OUTPUTS)
+def test_loading_and_using_a_model_leave_them_too(kind):
+    after_use = users_draws(lambda: OUTPUTS[kind](FIXTURES / kind, "nnabla"))
+    assert after_use == users_draws(lambda: None)
+
+
+@pytest.mark.parametrize("kind", PACKAGES)
+def test_a_loaded_model_does_not_compare_its_weights_at_each_call(kind):
+    model = PACKAGES[kind].load(FIXTURES / kind, "nnabla")
+    assert not model.engine._state.follows_variables
 
 
 def test_after_a_step_that_draws_the_users_numbers_do_not_follow_the_engines_seed():
@@ -90,7 +108,7 @@ def test_a_loaded_model_serves_several_threads(engine_name, quick_switching):
     def generate(model, z):
         return model.generate(z, labels=[0, 1])
 
-    shared = nnabla_gan.load(GAN, engine_name)
+    shared = nnabla_gan.load(FIXTURES / "stylegan2", engine_name)
     with ThreadPoolExecutor(4) as threads:  # the first calls also build the graph
         together = list(threads.map(generate, [shared] * len(latents), latents))
     assert_close(together, [generate(shared, z) for z in latents], 1e-6)

@@ -1,5 +1,6 @@
 """Mixed precision, gradient accumulation, saved programs and the cache of traces."""
 
+import json
 import threading
 from unittest import mock
 
@@ -126,6 +127,37 @@ def test_a_saved_program_goes_on_as_the_engine_would_without_nnabla(tmp_path, mo
         (tmp_path / "step.npz").write_bytes(damaged)
         with pytest.raises(UserError, match="damaged"):
             SavedProgram(tmp_path / "step.npz")
+
+
+@pytest.mark.parametrize(
+    ("solver", "kind", "settings"),
+    [
+        (Adam, "adam", {"beta1": 0.5, "beta2": 0.9, "eps": 1e-3}),
+        (Momentum, "momentum", {"momentum": 0.5}),
+    ],
+)
+def test_a_program_of_format_1_names_its_optimiser(solver, kind, settings, tmp_path):
+    engine = Engine("nnabla")
+    with engine.scope("net") as scope:
+        loss = F.sum(nn.parameter.get_parameter_or_create("w", (2,), np.float32([1, -2])) ** 4)
+    step = engine.compile(Step("s", loss=loss, solver=solver(scope, 0.01, 0.3, **settings)))
+    step(0)
+    with engine.saving_program(tmp_path / "new.npz"):
+        step(1)
+    step(2)
+
+    arrays = dict(np.load(tmp_path / "new.npz"))
+    header = {**json.loads(arrays["header"].tobytes()), "format_version": 1}
+    update = header["calls"][0]["programs"][0]["update"]
+    del update["programs"]
+    update.update(kind=kind, settings=settings, weight_decay=0.3, trained=["net/w"])
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(tmp_path / "old.npz", **arrays)
+    program = SavedProgram(tmp_path / "old.npz")
+    for _ in range(2):
+        program.advance()
+    for name, expected in engine.read().items():
+        assert_close(program.read()[name], expected, 1e-5, name)
 
 
 def test_a_trace_is_reused_only_for_the_same_program_and_only_if_whole(tmp_path, monkeypatch):
