@@ -1,8 +1,30 @@
 """StyleGAN2 as nnabla graphs."""
 
 import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
-from nnabla_gan.config import GanConfig
-from nnabla_gan.model import StyleGan, load
-from nnabla_gan.training import train
 
-__all__ = ["GanConfig", "StyleGan", "load", "train"]
+# isort: split
+
+from nnabla_gan.commands import train
+from nnabla_gan.config import GanConfig
+from nnabla_gan.discriminators import Discrimination, Discriminator
+from nnabla_gan.gan import Gan, GanBatch
+from nnabla_gan.generators import Generator, Rendering
+from nnabla_gan.model import StyleGan, load
+from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.regularisers import Penalty, Regulariser
+
+__all__ = [
+    "Architecture",
+    "Discrimination",
+    "Discriminator",
+    "Gan",
+    "GanBatch",
+    "GanConfig",
+    "Generator",
+    "Penalty",
+    "Regulariser",
+    "Rendering",
+    "StyleGan",
+    "load",
+    "train",
+]

@@ -1,6 +1,8 @@
+"""`python -m nnabla_gan`."""
+
 import sys
 
-from nnabla_core.cli import main
+from nnabla_core import run_commands
 from nnabla_gan.commands import COMMANDS
 
-sys.exit(main("python -m nnabla_gan", COMMANDS))
+sys.exit(run_commands("python -m nnabla_gan", COMMANDS))

@@ -7,28 +7,65 @@ untransformed images remain the most likely ones, and nothing leaks into the gen
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
+from pydantic import model_validator
 
-from nnabla_core import Scope, aligned, constant, detach
-from nnabla_gan.config import AugmentConfig
+from nnabla_core import Config, Scope, aligned, constant, detach
+from nnabla_core.config import Fraction, Positive, Tunable
+
+Transform = Literal["flip", "rotation", "translation", "scaling", "colour"]
+TRANSFORMS: tuple[Transform, ...] = ("flip", "rotation", "translation", "scaling", "colour")
+
+
+class AugmentConfig(Config):
+    """The settings of discriminator augmentation."""
+
+    mode: Tunable[Literal["off", "fixed", "adaptive"]] = "off"
+    """Augment all that the discriminator sees. adaptive (ADA) suits small data sets."""
+    p: Tunable[Fraction] = 0.0
+    """Probability of each transform; when adaptive, at the start."""
+    transforms: Tunable[tuple[Transform, ...]] = TRANSFORMS
+    """Any of flip, rotation (quarter turns), translation, scaling and colour."""
+    target: Tunable[Fraction] = 0.6
+    """p moves to hold the mean sign of the discriminator on real images at this."""
+    reaction_images: Tunable[Positive] = 20_000
+    """Over this many images, p moves by the sign's distance from its target."""
+    max_p: Tunable[Fraction] = 0.8
+    """The highest adaptive p. Nearer to 1, the transforms leak into the samples."""
+
+    @model_validator(mode="after")
+    def _check(self) -> AugmentConfig:
+        if self.mode == "fixed" and not self.p:
+            raise ValueError("augment.mode is fixed, so give augment.p")
+        if self.mode == "off" and self.p:
+            raise ValueError(
+                "augment.p has no effect until augment.mode is fixed or adaptive. "
+                "Choose one of those, or set augment.p=0"
+            )
+        return self
 
 
 class Augmenter:
+    """The transforms, and their probability p as state."""
+
     def __init__(self, config: AugmentConfig, state: Scope) -> None:
         self.config = config
         self.p = state.buffer("augment_p", [config.p])
 
     def __call__(self, images: nn.Variable) -> nn.Variable:
-        draws, transforms = _Draws(self.p, images.shape[0]), self.config.transforms
+        """Transform images (N, C, H, W), each in its own way."""
+        transforms = self.config.transforms
+        draws = _Draws(self.p, images.shape[0])
         if set(transforms) - {"colour"}:
             images = _geometry(images, draws, transforms)
         return _colour(images, draws) if "colour" in transforms else images
 
-    def steer(self, real_sign: nn.Variable, batch_size: int) -> list[nn.Variable]:
-        """Assigns that raise p while D is surer of real images than the target, else lower it."""
+    def adjust(self, real_sign: nn.Variable, batch_size: int) -> list[nn.Variable]:
+        """Assigns that raise p while the mean sign of D(real) is above target, else lower it."""
         if self.config.mode != "adaptive":
             return []
         error = aligned(detach(real_sign), self.p) - self.config.target
@@ -37,29 +74,35 @@ class Augmenter:
 
 
 class _Draws:
-    """One number for each image, which is 0 unless the image gets this transform."""
+    """One random number for each image, which is 0 unless the image gets this transform."""
 
     def __init__(self, p: nn.Variable, batch: int) -> None:
-        self.p, self.shape = p, (batch,)
+        self.p = p
+        self.shape = (batch,)
+
+    def normal(self, std: float) -> nn.Variable:
+        """From a Gaussian around 0."""
+        return self._gated(F.randn(0, std, self.shape))
+
+    def uniform(self, limit: float) -> nn.Variable:
+        """Between -limit and limit."""
+        return self._gated(F.rand(-limit, limit, self.shape))
+
+    def choice(self, count: int) -> nn.Variable:
+        """One of 0 to count - 1, as a float."""
+        return self._gated(F.randint(0, count, self.shape) * 1.0)
 
     def _gated(self, values: nn.Variable) -> nn.Variable:
         return values * F.less(F.rand(shape=self.shape), self.p)
 
-    def normal(self, std: float) -> nn.Variable:
-        return self._gated(F.randn(0, std, self.shape))
-
-    def uniform(self, limit: float) -> nn.Variable:
-        return self._gated(F.rand(-limit, limit, self.shape))
-
-    def choice(self, count: int) -> nn.Variable:
-        return self._gated(F.randint(0, count, self.shape) * 1.0)
-
 
 def _geometry(x: nn.Variable, draws: _Draws, transforms: tuple[str, ...]) -> nn.Variable:
-    """Apart from a transpose, all of it acts along one axis at a time."""
+    """The geometric transforms. Apart from a transpose, they act along one axis at a time."""
     size = x.shape[2]
-    zoom_y = zoom_x = F.constant(1, draws.shape)
-    shift_y = shift_x = F.constant(0, draws.shape)
+    zoom_y = F.constant(1, draws.shape)
+    zoom_x = F.constant(1, draws.shape)
+    shift_y = F.constant(0, draws.shape)
+    shift_x = F.constant(0, draws.shape)
     if "flip" in transforms:
         zoom_x = zoom_x * (1 - 2 * draws.choice(2))
     if "rotation" in transforms:  # quarter turns: a transpose and one flip, or two flips
@@ -67,20 +110,25 @@ def _geometry(x: nn.Variable, draws: _Draws, transforms: tuple[str, ...]) -> nn.
         one, two, three = (F.equal_scalar(turns, count) for count in (1, 2, 3))
         odd = aligned(one + three, x)
         x = x * (1 - odd) + F.transpose(x, (0, 1, 3, 2)) * odd
-        zoom_y, zoom_x = zoom_y * (1 - 2 * (one + two)), zoom_x * (1 - 2 * (two + three))
+        zoom_y = zoom_y * (1 - 2 * (one + two))
+        zoom_x = zoom_x * (1 - 2 * (two + three))
     if "translation" in transforms:  # by whole pixels, which blurs nothing
-        shift_y, shift_x = (F.round(draws.uniform(size / 8)) for _ in range(2))
+        shift_y = F.round(draws.uniform(size / 8))
+        shift_x = F.round(draws.uniform(size / 8))
     if "scaling" in transforms:
-        both, stretch = draws.normal(0.2), draws.normal(0.2)
-        zoom_y, zoom_x = zoom_y * 2 ** (both + stretch), zoom_x * 2 ** (both - stretch)
+        both = draws.normal(0.2)
+        stretch = draws.normal(0.2)
+        zoom_y = zoom_y * 2 ** (both + stretch)
+        zoom_x = zoom_x * 2 ** (both - stretch)
     rows = interpolation_matrices(size, zoom_y, shift_y)
     return warp(x, rows, interpolation_matrices(size, zoom_x, shift_x))
 
 
 def interpolation_matrices(size: int, zoom: nn.Variable, shift: nn.Variable) -> nn.Variable:
-    """(N, new position, old position): linear interpolation, mirrored at the edges."""
+    """Linear interpolation along one axis, mirrored at the edges: (N, new position, old one)."""
     centre = (size - 1) / 2
-    new, old = constant(np.arange(size)[None, :, None]), constant(np.arange(size)[None, None, :])
+    new = constant(np.arange(size)[None, :, None])
+    old = constant(np.arange(size)[None, None, :])
     source = (new - centre - aligned(shift, new)) / aligned(zoom, new) + centre
     phase = (source + 0.5) / (2 * size)
     mirrored = F.abs(phase - F.round(phase)) * (2 * size) - 0.5
@@ -88,6 +136,7 @@ def interpolation_matrices(size: int, zoom: nn.Variable, shift: nn.Variable) -> 
 
 
 def warp(x: nn.Variable, rows: nn.Variable, columns: nn.Variable) -> nn.Variable:
+    """Resample images (N, C, H, W) by a matrix for each image and axis."""
     shape = x.shape
     for matrices in (columns, rows):  # each pass acts on the last axis, then swaps the two
         lines = F.batch_matmul(F.reshape(x, (shape[0], -1, shape[3])), matrices, transpose_b=True)
@@ -96,12 +145,14 @@ def warp(x: nn.Variable, rows: nn.Variable, columns: nn.Variable) -> nn.Variable
 
 
 def _colour(images: nn.Variable, draws: _Draws) -> nn.Variable:
+    """Brightness, contrast, luma flip, hue and saturation. Alpha is left alone."""
     x = images[:, :3] if images.shape[1] == 4 else images
     x = (x + aligned(draws.normal(0.2), x)) * aligned(2 ** draws.normal(0.5), x)
     luma = F.mean(x, axis=1, keepdims=True)
     result = luma * aligned(1 - 2 * draws.choice(2), x)
     if x.shape[1] == 3:
-        hue, saturation = aligned(draws.uniform(math.pi), x), aligned(2 ** draws.normal(1.0), x)
+        hue = aligned(draws.uniform(math.pi), x)
+        saturation = aligned(2 ** draws.normal(1.0), x)
         # Rodrigues' rotation about the grey axis: the cross product is a difference of channels.
         cross = constant(np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]])[..., None, None] / 3**0.5)
         chroma = (x - luma) * F.cos(hue) + F.convolution(x, cross) * F.sin(hue)

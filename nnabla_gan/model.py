@@ -11,28 +11,31 @@ from typing import Any, Literal, Union
 import nnabla as nn
 import numpy as np
 
-from nnabla_core import Checkpoint, Engine, Step, UserError, open_checkpoint
-from nnabla_core.data.batches import padded
-from nnabla_core.data.labels import class_positions
-from nnabla_core.engine.compiled import Compiled
-from nnabla_core.seeds import random_stream
-from nnabla_gan.architecture import Architecture
+from nnabla_core import Checkpoint, Engine, Trained, UserError, open_checkpoint
+from nnabla_core.data import class_positions, random_stream
+from nnabla_core.io import ImageFormat, convert_images
+from nnabla_core.run import Inference
 from nnabla_gan.config import GanConfig
-from nnabla_gan.generator import Generator
+from nnabla_gan.generators import GENERATORS, Generator
+from nnabla_gan.networks.architecture import Architecture
 
 NoiseMode = Literal["constant", "random", "none"]
 Noise = Union[NoiseMode, Sequence[np.ndarray]]
 AVERAGE = "generator_ema"
 
 
-class StyleGan:
-    """Each image depends on its own latent and label alone, never on the rest of its batch."""
+class StyleGan(Trained):
+    """A trained generator. Each image depends on its own latent and label alone."""
 
     def __init__(self, engine: Engine, generator: Generator, classes: Sequence[str]) -> None:
-        self.engine, self.generator, self.classes = engine, generator, tuple(classes)
+        self.engine = engine
+        self.generator = generator
+        self.classes = tuple(classes)
         self.architecture = generator.architecture
         self.latent_size = self.architecture.latent_size
+        self.ws_shape = (generator.style_layers, generator.w_size)
         self.batch_size = min(max(2**18 // self.architecture.size**2, 1), 25)
+        self._noise_scope = generator.scope / "noise"
 
     def latents(self, count: int, seed: int = 0) -> np.ndarray:
         """Standard normal z. A larger count keeps the first rows."""
@@ -46,15 +49,18 @@ class StyleGan:
         cutoff: int | None = None,
         noise: NoiseMode = "constant",
         seed: int = 0,
-    ) -> np.ndarray:
-        """z (N, latent_size) -> float32 (N, C, H, W), about [-1, 1] and not clipped.
+        output: ImageFormat = "float",
+    ) -> Any:
+        """Images from z (N, latent_size): float32 (N, C, H, W), about [-1, 1] and not clipped.
 
         `psi` truncates the layers below `cutoff`, or all. `labels` is one class or N of them, by
         name or position; without it, a conditional model picks a class from each z's bits.
-        `seed` decides random noise.
+        `seed` decides random noise. With `output`, the images are uint8 (N, H, W, C), or a list
+        of PIL images that a notebook shows as a grid.
         """
         empty = np.empty((0, *self.architecture.image_shape), np.float32)
-        return np.concatenate([empty, *self.batches(z, psi, labels, cutoff, noise, seed)])
+        images = np.concatenate([empty, *self.batches(z, psi, labels, cutoff, noise, seed)])
+        return convert_images(images, output)
 
     def batches(
         self,
@@ -66,101 +72,108 @@ class StyleGan:
         seed: int = 0,
     ) -> Iterator[np.ndarray]:
         """The images of `generate`, a few at a time."""
-        for start, ws in self._styles(z, psi, labels, cutoff):
-            yield self.render(ws, noise, seed, start)
+        z, label, psis = self._mapping_inputs(z, psi, labels, cutoff)
+        for first in range(0, len(z), self.batch_size):
+            rows = slice(first, first + self.batch_size)
+            yield self.render(self._map(z[rows], label[rows], psis), noise, seed, first)
 
     def styles(
         self, z: Any, psi: float = 1.0, labels: Any = None, cutoff: int | None = None
     ) -> np.ndarray:
-        """The first half of `generate`: z -> ws (N, layers, latent_size)."""
-        empty = np.empty((0, *self._ws_shape), np.float32)
-        return np.concatenate([empty, *(ws for _, ws in self._styles(z, psi, labels, cutoff))])
+        """The first half of `generate`: z -> ws (N, layers, length of w)."""
+        return self._map(*self._mapping_inputs(z, psi, labels, cutoff))
 
     def render(
-        self, ws: Any, noise: Noise = "constant", seed: int = 0, first: int = 0
-    ) -> np.ndarray:
-        """The second half: ws -> images. `noise` may be the maps themselves, (1, 1, s, s) each.
+        self,
+        ws: Any,
+        noise: Noise = "constant",
+        seed: int = 0,
+        first: int = 0,
+        output: ImageFormat = "float",
+    ) -> Any:
+        """The second half: ws -> images. `noise` may be the maps themselves, (1, 1, h, w) each.
 
         Random noise is that of the images numbered from `first`.
         """
-        ws, batch = np.asarray(ws, np.float32), self.batch_size
-        if ws.shape[1:] != self._ws_shape or not len(ws):
-            raise UserError(f"ws has shape {ws.shape}; this model needs N of {self._ws_shape}.")
+        ws = np.asarray(ws, np.float32)
+        if ws.shape[1:] != self.ws_shape or not len(ws):
+            raise UserError(f"ws has shape {ws.shape}; this model needs N of {self.ws_shape}.")
         parts = []
-        for start in range(0, len(ws), batch):
-            maps = self._noise_maps(noise, seed, first + start)
+        for start in range(0, len(ws), self.batch_size):
+            part = ws[start : start + self.batch_size]
+            maps = self._noise_maps(noise, seed, first + start, len(part))
             inputs = {f"noise{index}": values for index, values in enumerate(maps)}
-            parts.append(self._synthesis(ws=padded(ws[start : start + batch], batch), **inputs))
-        return np.concatenate([part["image"] for part in parts])[: len(ws)]
+            with self.engine.lock:  # the graph is built on first use, by one thread
+                parts.append(self._synthesis(ws=part, **inputs)["image"])
+        return convert_images(np.concatenate(parts), output)
 
     def facts(self) -> dict[str, Any]:
-        """What a checkpoint must hold, beside the weights, for `load`."""
+        """What a checkpoint must hold, beside the settings and the weights, for `load`."""
         return {"model": self.architecture.model_dump(), "classes": self.classes}
-
-    @property
-    def _ws_shape(self) -> tuple[int, int]:
-        return self.architecture.style_layers, self.latent_size
-
-    def _styles(
-        self, z: Any, psi: float, labels: Any, cutoff: int | None
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        z, batch = np.asarray(z, np.float32), self.batch_size
-        if z.ndim != 2 or z.shape[1] != self.latent_size:
-            raise UserError(f"z has shape {z.shape}; this model needs (N, {self.latent_size}).")
-        indices = self._labels(labels, z)
-        psis = np.where(self.layers_below(cutoff), psi, 1.0)
-        for start in range(0, len(z), batch):
-            part = slice(start, start + batch)
-            inputs = {"z": padded(z[part], batch), "label": padded(indices[part], batch)}
-            yield start, np.asarray(self._mapping(psi=psis, **inputs)["ws"])[: len(z[part])]
-
-    def _labels(self, labels: Any, z: np.ndarray) -> np.ndarray:
-        if labels is None:
-            return np.array([zlib.crc32(row.tobytes()) % (len(self.classes) or 1) for row in z])
-        return class_positions(labels, len(z), self.classes)
 
     def layers_below(self, cutoff: int | None) -> np.ndarray:
         """A mask over the style layers; with no cutoff, all of them."""
-        layers = self.architecture.style_layers
+        layers = self.generator.style_layers
         if cutoff is not None and not 0 <= cutoff <= layers:
             raise UserError(f"cutoff is {cutoff}; this model has layers 0 to {layers}.")
         return np.arange(layers) < (layers if cutoff is None else cutoff)
 
     def constant_noise(self) -> list[np.ndarray]:
-        maps = self.engine.read(self.generator.scope / "noise")
+        """The model's own maps of per-pixel noise, (1, 1, h, w) each."""
+        maps = self.engine.read(self._noise_scope)
         return [maps[str(index)] for index in range(len(maps))]
 
-    def _noise_maps(self, noise: Noise, seed: int, first: int) -> list[np.ndarray]:
-        sizes, batch = self.architecture.noise_sizes, self.batch_size
+    def _mapping_inputs(
+        self, z: Any, psi: float, labels: Any, cutoff: int | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Checked z, each row's class by position, and each layer's psi."""
+        z = np.asarray(z, np.float32)
+        if z.ndim != 2 or z.shape[1] != self.latent_size:
+            raise UserError(f"z has shape {z.shape}; this model needs (N, {self.latent_size}).")
+        if labels is None:
+            label = np.array([zlib.crc32(row.tobytes()) % (len(self.classes) or 1) for row in z])
+        else:
+            label = class_positions(labels, len(z), self.classes)
+        return z, label, np.where(self.layers_below(cutoff), psi, 1.0)
+
+    def _map(self, z: np.ndarray, label: np.ndarray, psis: np.ndarray) -> np.ndarray:
+        with self.engine.lock:
+            return self._mapping(z=z, label=label, psi=psis)["ws"]
+
+    def _noise_maps(self, noise: Noise, seed: int, first: int, count: int) -> list[np.ndarray]:
+        """Each of the generator's noise maps for `count` images: (count, 1, h, w)."""
+        shapes = [(1, *shape) for shape in self.generator.noise_shapes]
         if not isinstance(noise, str):
-            if [np.shape(values) for values in noise] != [(1, 1, s, s) for s in sizes]:
-                raise UserError(f"This model needs noise maps (1, 1, s, s) for s in {sizes}.")
-            return [np.repeat(values, batch, axis=0) for values in noise]
+            needed = [(1, *shape) for shape in shapes]
+            if [np.shape(values) for values in noise] != needed:
+                raise UserError(f"This model needs noise maps of the shapes {needed}.")
+            return [np.repeat(values, count, axis=0) for values in noise]
         if noise == "constant":
-            return self._noise_maps(self.constant_noise(), seed, first)
+            return self._noise_maps(self.constant_noise(), seed, first, count)
         if noise == "none":
-            return [np.zeros((batch, 1, s, s)) for s in sizes]
+            return [np.zeros((count, *shape)) for shape in shapes]
         if noise == "random":
-            streams = [random_stream(seed, "noise", first + row) for row in range(batch)]
-            return [np.stack([r.standard_normal((1, s, s)) for r in streams]) for s in sizes]
+            streams = [random_stream(seed, "noise", first + row) for row in range(count)]
+            return [np.stack([one.standard_normal(shape) for one in streams]) for shape in shapes]
         raise UserError(f"There is no noise mode '{noise}'. Choose constant, random or none.")
 
     @cached_property
-    def _mapping(self) -> Compiled:
-        G, batch = self.generator, self.batch_size
-        z, label = nn.Variable((batch, self.latent_size)), nn.Variable((batch,))
-        psi = nn.Variable((self.architecture.style_layers,))
-        ws = G.truncate(G.per_layer(G.mapping(z, label)), psi)
-        return self.engine.compile(
-            Step("mapping", {"z": z, "label": label, "psi": psi}, {"ws": ws})
-        )
+    def _mapping(self) -> Inference:
+        def build(z: nn.Variable, label: nn.Variable, psi: nn.Variable) -> dict[str, nn.Variable]:
+            return {"ws": self.generator.styles(z, label, psi)}
+
+        rows = {"z": (self.latent_size,), "label": ()}
+        shared = {"psi": (self.generator.style_layers,)}
+        return Inference(self.engine, "mapping", build, rows, self.batch_size, shared)
 
     @cached_property
-    def _synthesis(self) -> Compiled:
-        ws, sizes = nn.Variable((self.batch_size, *self._ws_shape)), self.architecture.noise_sizes
-        noise = {f"noise{i}": nn.Variable((self.batch_size, 1, s, s)) for i, s in enumerate(sizes)}
-        image = self.generator.synthesis(ws, list(noise.values())).image
-        return self.engine.compile(Step("synthesis", {"ws": ws, **noise}, {"image": image}))
+    def _synthesis(self) -> Inference:
+        def build(ws: nn.Variable, **noise: nn.Variable) -> dict[str, nn.Variable]:
+            return {"image": self.generator.synthesis(ws, list(noise.values())).image}
+
+        noise = {f"noise{i}": (1, *shape) for i, shape in enumerate(self.generator.noise_shapes)}
+        rows = {"ws": self.ws_shape, **noise}
+        return Inference(self.engine, "synthesis", build, rows, self.batch_size)
 
 
 def load(
@@ -171,7 +184,10 @@ def load(
 
 
 def from_checkpoint(checkpoint: Checkpoint, engine: Engine, ema: bool = True) -> StyleGan:
+    """The generator of a checkpoint that has been read: the averaged one, or the latest."""
     scope = engine.scope(AVERAGE if ema else "generator")
-    generator = Generator(Architecture(**checkpoint.facts["model"]), scope)
+    architecture = Architecture(**checkpoint.facts["model"])
+    generator = GENERATORS.build(checkpoint.settings(GanConfig).generator, architecture, scope)
     engine.write(checkpoint.weights(scope.name), scope)
+    engine.detach_variables()
     return StyleGan(engine, generator, checkpoint.facts["classes"])

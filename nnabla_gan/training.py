@@ -1,9 +1,11 @@
-"""Train StyleGAN2 on a set of images."""
+"""Train a GAN on a set of images."""
 
 from __future__ import annotations
 
 import math
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,115 +20,157 @@ from nnabla_core import (
     Task,
     UserError,
     batch_indices,
-    ema_rate,
     fit,
 )
-from nnabla_core.data.batches import mirrored
-from nnabla_core.data.images import open_data
-from nnabla_core.data.labels import is_conditional
-from nnabla_core.metrics.scorer import Scorer, as_stored
-from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
-from nnabla_core.pictures import grid, to_pixels, to_unit_range
-from nnabla_core.progress import progress, say
-from nnabla_core.seeds import random_stream
-from nnabla_gan import transfer
-from nnabla_gan.architecture import Architecture
+from nnabla_core.data import is_conditional, mirrored, open_data, random_stream
+from nnabla_core.io import grid, say, to_unit_range
+from nnabla_core.metrics import ImageEvaluator
+from nnabla_core.run import WeightAverage
+from nnabla_gan import fine_tuning
+from nnabla_gan.augmentation import Augmenter
 from nnabla_gan.config import GanConfig
-from nnabla_gan.discriminator import Discriminator
-from nnabla_gan.generator import Generator
+from nnabla_gan.discriminators import DISCRIMINATORS
+from nnabla_gan.gan import Gan
+from nnabla_gan.generators import GENERATORS
 from nnabla_gan.model import AVERAGE, StyleGan
-from nnabla_gan.phases import Phases, ema_step
+from nnabla_gan.regularisers import REGULARISERS
+from nnabla_gan.resuming import resumed_state
+from nnabla_gan.steps import training_steps
+from nnabla_gan.unused_keys import warn_unused_in_training
 
 
-def train(config: GanConfig) -> Path:
+def run_training(config: GanConfig) -> Path:
     """Train or resume, and return the run's folder."""
-    inherited = transfer.inherited_facts(config)
-    if inherited is not None:
-        say("The architecture, data.size and data.channels are those of run.init_from.")
-        config = transfer.with_architecture(config, Architecture(**inherited["model"]))
-    elif config.adapt.cdc_weight or config.adapt.ewc_weight or config.adapt.frozen_sizes:
-        raise UserError("The adapt keys need a trained model to start from: set run.init_from.")
+    warn_unused_in_training(config)
+    source = fine_tuning.source_header(config)
+    if source is None:
+        _check_needs_no_source(config)
+    else:
+        config = fine_tuning.with_networks_of(source, config)
+        say("The networks, data.size and data.channels are those of run.init_from.")
     images = open_data(config.data)
-    classes = _classes(config.model.conditional, images, inherited["classes"] if inherited else ())
+    classes = _classes(config.model.conditional, images, source.facts["classes"] if source else ())
     config = config.changed({"data.channels": images.channels, "model.conditional": bool(classes)})
     return fit(config, partial(GanTask, images, classes))
 
 
-def _classes(conditional: bool | None, images: ImageSet, inherited: Any) -> tuple[str, ...]:
+def _check_needs_no_source(config: GanConfig) -> None:
+    keys = [
+        f"regularisers.{label}.weight"
+        for label, term in config.regularisers.items()
+        if REGULARISERS[term].needs_source and dict(term)["weight"]
+    ]
+    if config.adapt.frozen_sizes:
+        keys.append("adapt.frozen_sizes")
+    if keys:
+        raise UserError(
+            f"{keys[0]} needs a trained model to start from: set run.init_from, for a new run."
+        )
+
+
+def _classes(
+    conditional: bool | None, images: ImageSet, inherited: Sequence[str]
+) -> tuple[str, ...]:
     """A conditional source keeps its classes if the new images have none to tell apart."""
     classes = images.classes if len(images.classes) > 1 else tuple(inherited or images.classes)
     return classes if is_conditional(conditional, classes) else ()
 
 
 class GanTask(Task):
+    """One GAN training run: its networks, its compiled steps and its batches."""
+
     def __init__(
         self, images: ImageSet, classes: tuple[str, ...], config: GanConfig, engine: Engine
     ) -> None:
-        self.images, self.config, self.engine = images, config, engine
+        self.images = images
+        self.config = config
+        self.engine = engine
+        engine.detach_variables()
         self.labels = images.labels if classes == images.classes else None
-        architecture, adapt = config.architecture(images.channels, len(classes)), config.adapt
-        G = Generator(architecture, engine.scope("generator"))
-        D = Discriminator(architecture, engine.scope("discriminator"), patches=adapt.cdc_weight > 0)
-        average, source = Generator(architecture, engine.add(G.scope.clone(AVERAGE))), None
-        if adapt.cdc_weight or adapt.ewc_weight:
-            source = Generator(architecture, engine.add(G.scope.clone("source")))
-        self.model = StyleGan(engine, average, classes)
+        train = config.train
+        architecture = config.architecture(images.channels, len(classes))
+        make_generator = partial(GENERATORS.build, config.generator, architecture)
+
+        G = make_generator(engine.scope("generator"))
+        D = DISCRIMINATORS.build(config.discriminator, architecture, engine.scope("discriminator"))
         self.state = engine.scope("training")
-        self.phases = Phases(G, D, self.state, config, source, len(images))
-        self.scorer, scoring = None, config.eval
-        if scoring.features is not None:
-            count, size = scoring.images, scoring.feature_size
-            self.scorer = Scorer(images, scoring.features, size, count, seed=0, like=engine)
-        self.steps = [engine.compile(step) for step in [*self.phases.all(), ema_step(average, G)]]
+        terms = {
+            label: REGULARISERS.build(term, self.state)
+            for label, term in config.regularisers.items()
+        }
+        self.regularisers = {label: term for label, term in terms.items() if term.config.weight}
+        augment = None if config.augment.mode == "off" else Augmenter(config.augment, self.state)
+        gan = Gan(G, D, train.mixing, augment, image_count=len(images))
+        for regulariser in self.regularisers.values():
+            gan = regulariser.adapted(gan, train.part_size)
+
+        self.average = WeightAverage(engine, G.scope, AVERAGE, train, train.batch_size)
+        self.model = StyleGan(engine, make_generator(self.average.scope), classes)
+        if any(regulariser.needs_source for regulariser in self.regularisers.values()):
+            gan = replace(gan, source=make_generator(engine.add(G.scope.clone("source"))))
+        self.gan = gan
+
+        frozen_sizes = config.adapt.frozen_sizes
+        frozen = D.first_layers(frozen_sizes) if frozen_sizes else ()
+        steps = [*training_steps(gan, self.regularisers, train, frozen), self.average.step]
+        self.evaluator = ImageEvaluator(images, config.eval, engine, classes, self.model.batch_size)
+        self.steps = [engine.compile(step) for step in steps]
         self.batches = Prefetcher(self._batch)
 
     def start(self, source: Checkpoint | None) -> None:
-        if source is None:
-            return
-        phases, engine = self.phases, self.engine
-        generators = [G.scope for G in (phases.G, self.model.generator, phases.source) if G]
-        transfer.copy_weights(source, engine, generators, phases.D.scope, self.model.classes)
-        if (mean := source.state.get("training/path_length_mean")) is not None:
-            engine.write({**engine.read(self.state), "path_length_mean": mean}, self.state)
-        if phases.elastic is not None:
-            add_example = engine.compile(phases.fisher(phases.elastic))
-            examples = self.config.adapt.fisher_examples
-            for index in progress(range(examples), "Fisher information", examples):
-                add_example(index, label=self._batch(index)["label"][: phases.label.size])
+        """Take the source's weights, if there is one, and let the regularisers prepare."""
+        if source is not None:
+            self._copy(source)
+        for regulariser in self.regularisers.values():
+            regulariser.start(self.gan, self.engine, self._labels_of_part)
+
+    def resumed_state(self, checkpoint: Checkpoint) -> Mapping[str, np.ndarray]:
+        """The checkpoint's state, fitted to the regularisers and augmentation that are now on."""
+        return resumed_state(checkpoint, self.config, self.engine)
 
     def advance(self, iteration: int) -> dict[str, Any]:
-        train, inputs, outputs = self.config.train, self.batches(iteration), {}
-        half_life = train.ema_half_life / train.batch_size
-        inputs["ema_rate"] = ema_rate(iteration, half_life, train.ema_ramp)
+        """Run each step that is due, all on the same batch."""
+        inputs = {**self.batches(iteration), **self.average.inputs(iteration)}
+        outputs = {}
         for step in self.steps:
             outputs.update(step(iteration, **{name: inputs[name] for name in step.shapes}))
         return outputs
 
     def evaluate(self, step: int) -> Evaluation:
-        model, count = self.model, self.config.eval.grid
-        columns = math.ceil(math.sqrt(count))
-        rows = np.arange(count) // columns % (len(model.classes) or 1)  # a class to each row
-        shown = model.generate(model.latents(count), labels=rows if model.classes else None)
+        """A grid from the averaged generator, and its scores."""
+        return self.evaluator.evaluate(self._generate_like, self._pictures())
 
-        labels = None if self.labels is None else self.labels[self._compared]
-        fakes = model.batches(model.latents(len(self._compared), seed=1), labels=labels)
-        descriptors = patch_descriptors(batch.clip(-1, 1) for batch in fakes)
-        evaluation = Evaluation(
-            scores={"swd": sliced_wasserstein(self._real_descriptors, descriptors)},
-            pictures={"generated": grid(to_pixels(shown), columns)},
-        )
-        if self.scorer is None:
-            return evaluation
-        z, names = model.latents(self.scorer.count, seed=1), self.scorer.labels(model.classes)
-        return self.scorer.evaluation(evaluation, map(as_stored, model.batches(z, labels=names)))
+    def _pictures(self) -> dict[str, np.ndarray]:
+        """A grid from the averaged generator, with a class to each row."""
+        model = self.model
+        count = self.config.eval.grid
+        columns = math.ceil(math.sqrt(count))
+        labels = np.arange(count) // columns % len(model.classes) if model.classes else None
+        shown = model.generate(model.latents(count), labels=labels, output="uint8")
+        return {"generated": grid(shown, columns)}
 
     def facts(self) -> dict[str, Any]:
+        """The data's fingerprint, and what `load` needs."""
         return {"data.path": self.images.fingerprint, **self.model.facts()}
 
+    def _copy(self, source: Checkpoint) -> None:
+        gan = self.gan
+        generators = [G.scope for G in (gan.generator, self.model.generator, gan.source) if G]
+        classes = self.model.classes
+        fine_tuning.copy_weights(source, self.engine, generators, gan.discriminator.scope, classes)
+        state = self.engine.read(self.state)
+        theirs = source.weights(self.state.name)
+        for term in self.config.regularisers.values():
+            names = REGULARISERS[term].inherited_state
+            state.update({name: theirs[name] for name in names if name in theirs and name in state})
+        self.engine.write(state, self.state)
+
     def _batch(self, iteration: int) -> dict[str, Any]:
-        size, seed = self.config.train.batch_size, self.config.run.seed
+        size = self.config.train.batch_size
+        seed = self.config.run.seed
         chosen = batch_indices(len(self.images), size, seed, iteration)
-        real, random = self.images[chosen], random_stream(seed, "batch", iteration)
+        real = self.images[chosen]
+        random = random_stream(seed, "batch", iteration)
         if self.config.train.mirror:
             real = mirrored(real, 0.5, random)
         if self.labels is None:  # any inherited classes just add to the latent's variety
@@ -135,12 +179,9 @@ class GanTask(Task):
             label = self.labels[chosen]
         return {"real": to_unit_range(real), "label": label}
 
-    @cached_property
-    def _compared(self) -> np.ndarray:
-        return batch_indices(len(self.images), self.config.eval.images, seed=0, iteration=0)
+    def _labels_of_part(self, iteration: int) -> np.ndarray:
+        return self._batch(iteration)["label"][: self.config.train.part_size]
 
-    @cached_property
-    def _real_descriptors(self) -> list[np.ndarray]:
-        size = self.model.batch_size
-        parts = np.split(self._compared, range(size, len(self._compared), size))
-        return patch_descriptors(to_unit_range(self.images[part]) for part in parts)
+    def _generate_like(self, real: np.ndarray, names: list[str] | None) -> Iterator[np.ndarray]:
+        labels = None if self.labels is None else names
+        return self.model.batches(self.model.latents(len(real), seed=1), labels=labels)

@@ -2,11 +2,13 @@
 # The networks are narrow, which lets them take a higher learning rate than the paper's 0.0025.
 run: {steps: 4000, eval_every: 1000, checkpoint_every: 1000}
 data: {size: 32}
-model: {latent_size: 64, mapping_layers: 2, channel_max: 48}
+model: {latent_size: 64, channel_max: 48}
+generator: {mapping_layers: 2}
 train:
   batch_size: 16
-  generator_rate: 0.006
-  discriminator_rate: 0.006
+  generator_learning_rate: 0.006
+  discriminator_learning_rate: 0.006
   mixing: 0.9
-  r1_gamma: 0.5
-  path_length_weight: 0  # off, to spend the time on more images
+regularisers:
+  r1: {weight: 0.5}
+  path_length: {weight: 0}  # off, to spend the time on more images

@@ -4,16 +4,15 @@ run: {steps: 1_500_000, log_every: 200, eval_every: 10_000, checkpoint_every: 50
 data: {path: data/ffhq, size: 256, channels: 3}
 model:
   latent_size: 512
-  mapping_layers: 8
   channel_base: 16384
   channel_max: 512
   conditional: false
+generator: {mapping_layers: 8}
 train:
   batch_size: 16
-  generator_rate: 0.0025
-  discriminator_rate: 0.0025
+  generator_learning_rate: 0.0025
+  discriminator_learning_rate: 0.0025
   mixing: 0.9
-  r1_gamma: 1
-  path_length_weight: 2
   ema_half_life: 20_000
-eval: {grid: 36, images: 2000}
+regularisers: {r1: {weight: 1}, path_length: {weight: 2}}
+eval: {grid: 36, samples: 2000}

@@ -1,1 +1,1 @@
-"""The commands that work on a trained generator, one to a file."""
+"""Algorithms that the commands run on a trained generator."""

@@ -1,12 +1,16 @@
-"""Small networks and their phases, for the tests of training."""
+"""Small networks and their steps, for the tests of training."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from nnabla_core import Engine
-from nnabla_gan import GanConfig
-from nnabla_gan.discriminator import Discriminator
-from nnabla_gan.generator import Generator
-from nnabla_gan.phases import Phases
+from nnabla_core import Engine, constant
+from nnabla_gan import Gan, GanConfig
+from nnabla_gan.augmentation import Augmenter
+from nnabla_gan.discriminators import DISCRIMINATORS
+from nnabla_gan.generators import GENERATORS
+from nnabla_gan.regularisers import REGULARISERS
+from nnabla_gan.steps import training_steps
 from tests.support import assert_close, assert_same_state, fixed_draws
 
 SMALL = {
@@ -15,36 +19,48 @@ SMALL = {
     "model.channel_max": 5,
     "train.batch_size": 4,
     "train.mixing": 0.9,
-    "train.path_length_weight": 2,
-    "train.r1_gamma": 1,
+    "regularisers.path_length.weight": 2,
+    "regularisers.r1.weight": 1,
 }
 REAL = np.random.default_rng(0).uniform(-1, 1, (4, 3, 8, 8))
 LABEL = np.array([0, 2, 1, 2])
 
 
 def build(engine_name, changes=None):
-    """Phases with every parameter away from its initial value, so that each one matters."""
-    config, engine = GanConfig().changed({**SMALL, **(changes or {})}), Engine(engine_name)
+    """(engine, gan, steps by name). Each parameter is off its initial value, so that it matters."""
+    config, engine = GanConfig().changed(SMALL).changed(changes or {}), Engine(engine_name)
     architecture = config.architecture(channels=3, classes=3)
-    G = Generator(architecture, engine.scope("G"))
-    source = Generator(architecture, engine.add(G.scope.clone("source")))
-    D = Discriminator(architecture, engine.scope("D"), patches=config.adapt.cdc_weight > 0)
+    G = GENERATORS.build(config.generator, architecture, engine.scope("G"))
+    source = GENERATORS.build(config.generator, architecture, engine.add(G.scope.clone("source")))
+    D = DISCRIMINATORS.build(config.discriminator, architecture, engine.scope("D"))
+    state = engine.scope("training")
+    augment = None if config.augment.mode == "off" else Augmenter(config.augment, state)
+    gan = Gan(G, D, config.train.mixing, augment, source, image_count=3)
+    terms = {n: REGULARISERS.build(c, state) for n, c in config.regularisers.items() if c.weight}
+    for term in terms.values():
+        gan = term.adapted(gan, 4)
     random = np.random.default_rng(1)
     for variable in [*G.scope.parameters().values(), *D.scope.parameters().values()]:
         variable.d += 0.3 * random.normal(size=variable.shape)
-    return engine, Phases(G, D, engine.scope("training"), config, source, images=3)
+    steps = training_steps(gan, terms, config.train, frozen=())
+    return engine, gan, {step.name: step for step in steps}
 
 
-def run_phase(engine_name, phase, changes=None):
+def logits(gan, images, label=LABEL, batches=1):
+    """Of the discriminator alone, with no augmentation."""
+    return replace(gan, augment=None).logits(images, constant(label), batches)
+
+
+def run_step(engine_name, name, changes=None):
     """(outputs, state before, state after, the random draws)."""
-    engine, phases = build(engine_name, changes)
     with fixed_draws() as draws:
-        compiled = engine.compile(getattr(phases, phase)())
+        engine, _, steps = build(engine_name, changes)
+    compiled = engine.compile(steps[name])
     # From zero, Adam's first move is the gradient's sign, which rounding can flip.
     before = {n: v + ("solver/var/" in n) for n, v in engine.read().items()}
     engine.write(before)
-    inputs = {"real": REAL, "label": LABEL}
-    outputs = compiled(0, **{name: inputs[name] for name in compiled.shapes})
+    real = np.resize(REAL, compiled.shapes["real"])
+    outputs = compiled(0, real=real, label=LABEL)
     return outputs, before, engine.read(), draws
 
 
@@ -53,9 +69,9 @@ def value(variable):
     return variable.d.astype(np.float64)
 
 
-def assert_engines_agree(phase, changes=None):
-    outputs, before, after, _ = run_phase("nnabla", phase, changes)
-    xla_outputs, xla_before, xla_after, _ = run_phase("xla", phase, changes)
+def assert_engines_agree(step, changes=None):
+    outputs, before, after, _ = run_step("nnabla", step, changes)
+    xla_outputs, xla_before, xla_after, _ = run_step("xla", step, changes)
     assert_same_state(before, xla_before)
     for name in outputs:
         assert_close(xla_outputs[name], outputs[name], 1e-4, name)

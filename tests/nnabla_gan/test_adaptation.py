@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import nnabla as nn
 import nnabla.functions as F
@@ -7,11 +8,11 @@ import pytest
 from scipy.special import rel_entr, softmax
 
 import nnabla_gan
-from nnabla_core import Scope, constant, load_config, open_checkpoint
-from nnabla_gan.adaptation import Anchors, ElasticWeights, distance_consistency
-from nnabla_gan.phases import generate
+from nnabla_core import Scope, UserError, constant, load_config, open_checkpoint
+from nnabla_gan.regularisers.cdc import AnchoredPrior, distance_consistency
+from nnabla_gan.regularisers.ewc import Ewc
 from nnabla_gan.training import GanTask
-from tests.nnabla_gan.small import assert_engines_agree, build, run_phase, value
+from tests.nnabla_gan.small import assert_engines_agree, build, logits, run_step, value
 from tests.support import assert_close, assert_same_run, assert_same_state
 
 CDC = {"adapt.cdc_weight": 100}
@@ -27,16 +28,10 @@ EVERYTHING = [
 
 
 def adapt(source, folder, *overrides):
-    usual = [
-        "run.engine=nnabla",
-        "run.steps=5",
-        "data.classes=bag",
-        "data.limit=10",
-        "data.size=64",
-    ]
-    usual += ["eval.grid=1", "eval.images=4", "train.batch_size=4"]
-    overrides = [f"run.init_from={source}", f"run.dir={folder}", *usual, *overrides]
-    return nnabla_gan.train(load_config(nnabla_gan.GanConfig, "stylegan2/bags-finetune", overrides))
+    usual = ["run.engine=nnabla", "run.steps=5", "eval.grid=1", "eval.samples=4"]
+    usual += [f"run.init_from={source}", f"run.dir={folder}", "train.batch_size=4"]
+    config = load_config(nnabla_gan.GanConfig, "stylegan2/bags-finetune", [*usual, *overrides])
+    return nnabla_gan.train(config)
 
 
 def test_distance_consistency_matches_numpy():
@@ -51,35 +46,38 @@ def test_distance_consistency_matches_numpy():
 
 
 def test_every_anchor_is_drawn_and_with_its_spread():
-    anchors = Anchors(Scope("state"), count=3, latent_size=8, rows=600)
-    offsets = value(anchors.draw())[:, None] - anchors.latents.d
+    state = Scope("state")
+    first, second = np.split(value(AnchoredPrior(state, count=3, rows=600).draw(700, 8)), 2)
+    assert np.array_equal(first[:600], second[:600]) and (first[600:] != second[600:]).all()
+    offsets = first[:600, None] - state.variables()["anchors"].d
     nearest = np.abs(offsets).sum(2).argmin(1)
     assert np.bincount(nearest) == pytest.approx([200] * 3, abs=50)
     assert offsets[np.arange(600), nearest].std() == pytest.approx(0.05, rel=0.05)
 
 
 def test_cdc_trains_patch_heads_to_score_real_above_fake_and_they_reach_the_generator():
-    engine, phases = build("nnabla", {**CDC, "adapt.cdc_weight": 1e-30})
-    update, real = engine.compile(phases.discriminator()), np.full((4, 3, 8, 8), 0.5)
-    label = constant(np.zeros(4))
-    fake = constant(value(generate(phases.G, phases._draw(label)).image))
-    margin = F.mean(phases.D(constant(real), label)[:, 1:] - phases.D(fake, label)[:, 1:])
+    engine, gan, steps = build("nnabla", {"regularisers.cdc.weight": 1e-30})
+    update, real = engine.compile(steps["discriminator"]), np.full((4, 3, 8, 8), 0.5)
+    label = np.zeros(4)
+    fake = constant(value(gan.generate(constant(label)).image))
+    margin = F.mean((logits(gan, constant(real), label) - logits(gan, fake, label))[:, 1:])
     before = value(margin)
     for iteration in range(40):
         update(iteration, real=real, label=np.zeros(4))
     assert value(margin) > max(before, 0) + 0.5
 
     silent = {
-        name: v * (not name.startswith("head/")) for name, v in engine.read(phases.D.scope).items()
+        name: v * (not name.startswith("head/"))
+        for name, v in engine.read(gan.discriminator.scope).items()
     }
-    engine.write(silent, phases.D.scope)
-    engine.compile(phases.generator())(label=np.zeros(4))
+    engine.write(silent, gan.discriminator.scope)
+    engine.compile(steps["generator"])(real=real, label=label)
     assert np.abs(engine.read()["solver/mean/G/synthesis/constant"]).max() > 1e-6
 
 
 def test_the_source_is_frozen_and_the_engines_agree_with_both_terms():
     changes = {**CDC, "adapt.ewc_weight": 1}
-    outputs, before, after, _ = run_phase("nnabla", "generator", changes)
+    outputs, before, after, _ = run_step("nnabla", "generator", changes)
     assert outputs["penalty/cdc"] > 0
     assert all(np.array_equal(before[n], after[n]) for n in after if n.startswith("source/"))
     assert_engines_agree("generator", changes)
@@ -89,13 +87,16 @@ def test_fisher_is_the_mean_squared_gradient_and_weighs_the_penalty():
     live, state, x = Scope("live"), Scope("state"), nn.Variable((2,))
     with live:
         w = nn.parameter.get_parameter_or_create("w", (2,), np.float32([1, 1]))
-    elastic = ElasticWeights(live, live.clone("source"), state)
-    add = elastic.accumulate(F.sum(w * x), examples=2)
+    gan = SimpleNamespace(
+        generator=SimpleNamespace(scope=live), source=SimpleNamespace(scope=live.clone("source"))
+    )
+    ewc = Ewc(Ewc.Config(fisher_examples=2), state)
+    add = ewc.add_example(F.sum(w * x), live)
     for x.d in ([3, 1], [-3, 3]):
         add.forward()
     assert state.variables()["fisher/w"].d.tolist() == [9, 5]
     w.d = [3, 0]
-    assert value(elastic.penalty()) == 9 * 4 + 5 * 1
+    assert value(ewc.penalty(gan, batch=None).value) == 9 * 4 + 5 * 1
 
 
 def test_before_the_first_update_the_generator_equals_its_source(tiny_run, tmp_path, monkeypatch):
@@ -120,12 +121,43 @@ def test_before_the_first_update_the_generator_equals_its_source(tiny_run, tmp_p
         assert np.array_equal(adapted.state[f"discriminator/{name}"], old) == frozen, name
 
 
-def test_adaptation_resumes_exactly_even_without_its_source(tiny_run, tmp_path):
+def test_adaptation_resumes_exactly_after_its_source_has_moved_or_gone(tiny_run, tmp_path):
     source = shutil.copytree(tiny_run, tmp_path / "source")
     adapt(source, tmp_path / "whole", *EVERYTHING)
     adapt(source, tmp_path / "parts", *EVERYTHING, "run.steps=2")
-    shutil.rmtree(source)
-    assert_same_run(tmp_path / "whole", adapt(source, tmp_path / "parts", *EVERYTHING))
+    moved = shutil.move(source, tmp_path / "moved")
+    adapt(moved, tmp_path / "parts", *EVERYTHING, "run.steps=3")
+    shutil.rmtree(moved)
+    nnabla_gan.train(tmp_path / "parts", {"run.steps": 5})
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    with pytest.raises(UserError, match="may change on a resume, but not from or to 0"):
+        nnabla_gan.train(tmp_path / "parts", {"run.steps": 6, "regularisers.cdc.weight": 0})
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "data.size=32",
+        "model.latent_size=64",
+        "model.channel_max=48",
+        "generator.mapping_layers=2",
+        "model.conditional=false",
+    ],
+)
+def test_a_given_key_that_the_source_goes_against_is_refused_even_at_its_default(
+    tiny_run, tmp_path, key
+):
+    with pytest.raises(UserError, match=f"Leave {key.partition('=')[0]} out"):
+        adapt(tiny_run, tmp_path / "run", key)
+    assert not (tmp_path / "run").exists()
+
+
+def test_given_keys_that_suit_the_source_are_kept(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(GanTask, "advance", lambda task, iteration: {})
+    source = adapt(tiny_run, tmp_path / "a", "discriminator.stddev_group=2", "model.channel_max=8")
+    run = adapt(source, tmp_path / "b", "discriminator.stddev_group=4", "data.size=8")
+    configs = [open_checkpoint(one).settings(nnabla_gan.GanConfig) for one in (source, run)]
+    assert [config.discriminator.stddev_group for config in configs] == [2, 4]
 
 
 def test_classes_that_the_source_knows_keep_their_embeddings(tiny_run, tmp_path, monkeypatch):
@@ -142,10 +174,12 @@ def test_classes_that_the_source_knows_keep_their_embeddings(tiny_run, tmp_path,
     ("settings", "message"),
     [
         (["adapt.ewc_weight=1"], "run.init_from"),
-        (["adapt.cdc_weight=1", "train.batch_size=2"], "3 or more"),
+        (["adapt.frozen_sizes=1"], "run.init_from"),
+        (["adapt.cdc_weight=1", "train.batch_size=2", "run.init_from=SOURCE"], "3 or more"),
         (["data.classes=hat"], "no class 'hat'"),
     ],
 )
-def test_bad_settings(command, capsys, settings, message):
+def test_bad_settings(command, tiny_run, capsys, settings, message):
+    settings = [key.replace("SOURCE", str(tiny_run)) for key in settings]
     assert command("train", "stylegan2/tiny", *settings) == 2
     assert message in capsys.readouterr().err

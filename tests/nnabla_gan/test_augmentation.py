@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from nnabla_core import Scope, constant, watch
-from nnabla_gan import losses
-from nnabla_gan.augmentation import Augmenter, interpolation_matrices, warp
-from nnabla_gan.config import AugmentConfig
-from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, run_phase, value
+from nnabla_core import Scope, constant
+from nnabla_gan.augmentation import AugmentConfig, Augmenter, interpolation_matrices, warp
+from nnabla_gan.gan import GanBatch
+from nnabla_gan.regularisers.r1 import R1
+from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, run_step, value
 from tests.support import assert_close, fixed_draws
 
 ADA = {"augment.mode": "adaptive", "augment.p": 0.7}
@@ -15,7 +15,7 @@ ADA = {"augment.mode": "adaptive", "augment.p": 0.7}
 
 def augmented(image, p, count=200, **options):
     nn.seed(0)
-    augment = Augmenter(AugmentConfig(mode="fixed", p=p, **options), Scope("state"))
+    augment = Augmenter(AugmentConfig(mode="adaptive", p=p, **options), Scope("state"))
     return value(augment(constant(np.repeat(image[None], count, 0))))
 
 
@@ -69,13 +69,13 @@ def test_p_follows_the_sign_within_its_limits(target, start, direction):
     augment = Augmenter(
         AugmentConfig(mode="adaptive", p=start, target=target, reaction_images=100), state
     )
-    (assign,) = augment.steer(constant(0.5), batch_size=10)
+    (assign,) = augment.adjust(constant(0.5), batch_size=10)
     assert value(assign) == pytest.approx(start + direction * 0.05)
 
 
 def test_only_an_adaptive_discriminator_step_moves_p():
-    def moved(phase, changes):
-        _, before, after, _ = run_phase("nnabla", phase, changes)
+    def moved(step, changes):
+        _, before, after, _ = run_step("nnabla", step, changes)
         return after["training/augment_p"] != before["training/augment_p"]
 
     assert moved("discriminator", ADA)
@@ -85,17 +85,19 @@ def test_only_an_adaptive_discriminator_step_moves_p():
 
 
 def test_r1_passes_through_the_augmentation():
-    outputs, *_ = run_phase("nnabla", "r1", ADA)
-    phases, real = build("nnabla", ADA)[1], constant(REAL).apply(need_grad=True)
+    _, gan, _ = build("nnabla", ADA)
+    batch = GanBatch(constant(REAL), constant(LABEL), fakes=None)
     with fixed_draws():
-        logits = phases.D(phases.augment(real), constant(LABEL))
+        penalty = value(R1(R1.Config(), Scope("state")).penalty(gan, batch).value)
+    real = constant(REAL).apply(need_grad=True)
+    with fixed_draws():
+        logits = gan.logits(real, batch.label)
     real.grad.zero()
     logits.forward()
     logits.backward()  # nnabla's ordinary backward, which shares no code with nn.grad
-    assert outputs["penalty/r1"] == pytest.approx((real.g**2).sum() / 8, rel=1e-4)
-    bare = watch(constant(REAL))
-    plain = value(losses.r1_penalty(phases.D(bare, constant(LABEL)), bare))
-    assert outputs["penalty/r1"] != pytest.approx(plain, rel=0.01)
+    assert penalty == pytest.approx((real.g**2).sum() / 8, rel=1e-4)
+    plain = run_step("nnabla", "r1")[0]["penalty/r1"]
+    assert penalty != pytest.approx(plain, rel=0.01)
 
 
 def test_the_engines_agree_through_the_augmentation():

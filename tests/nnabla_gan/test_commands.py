@@ -1,6 +1,5 @@
 import json
-import signal
-import time
+import shutil
 
 import numpy as np
 import pytest
@@ -9,34 +8,85 @@ from PIL import Image
 import nnabla_gan
 from nnabla_core import load_config, open_checkpoint
 from nnabla_core.config.fields import keys_of
-from nnabla_core.config.loading import preset_names
 from nnabla_gan.commands import COMMANDS
-from tests.support import ROOT, assert_same_run, python, start_python
+from nnabla_gan.unused_keys import warn_unused_in_training
+from tests.support import ROOT, assert_same_run, python
 
 TINY = ["train", "stylegan2/tiny", "run.engine=nnabla"]
 
 
-def test_a_resume_in_a_new_process_is_exact(tmp_path, engine_name):
+def test_a_resume_is_exact(command, capsys, engine_name):
     def train(folder, *overrides):
-        arguments = [*TINY, f"run.engine={engine_name}", f"run.dir={folder}", *overrides]
-        return python("-m", "nnabla_gan", *arguments, cwd=tmp_path)[0]
+        keys = [f"run.engine={engine_name}", f"run.dir={folder}", "run.eval_every=99"]
+        assert command(*TINY, *keys, "eval.samples=4", *overrides) == 0
+        return capsys.readouterr().out
 
     assert f"Engine: {engine_name} on " in train("whole")
     train("parts", "run.steps=7")  # no multiple of 4 or 16
-    assert "Resuming from step 7" in train("parts")
-    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    assert "Resuming from step 7" in train("parts", "run.steps=20")
+    assert_same_run("whole", "parts")
 
 
-def test_sigterm_saves_and_the_run_goes_on_exactly(tmp_path, command):
-    process = start_python("-m", "nnabla_gan", *TINY, "run.steps=9999", "run.dir=a", cwd=tmp_path)
-    while not list(tmp_path.glob("a/checkpoints/*.h5")) and process.poll() is None:
-        time.sleep(0.05)
-    process.terminate()
-    assert "Stopped and saved" in process.communicate()[1]
-    assert process.returncode == 128 + signal.SIGTERM
-    steps = open_checkpoint(tmp_path / "a").step + 3
-    assert [command(*TINY, f"run.steps={steps}", f"run.dir={name}") for name in "ab"] == [0, 0]
-    assert_same_run(tmp_path / "a", tmp_path / "b")
+def test_rates_weights_and_augmentation_may_change_on_a_resume(command, tiny_run, capsys):
+    def go_on(*keys):
+        before = open_checkpoint("run")
+        assert command("train", "run", f"run.steps={before.step + 1}", *keys) == 0
+        return before.state, open_checkpoint("run").state
+
+    shutil.copytree(tiny_run, "run")
+    before, after = go_on("train.generator_rate=1e-9", "augment.mode=fixed", "augment.p=0.25")
+    assert "train.generator_learning_rate was 0.006 and is now 1e-09" in capsys.readouterr().out
+    moved = {name: np.abs(after[name] - before[name]).max() for name in before}
+    assert moved["generator/synthesis/constant"] < 1e-6 < moved["discriminator/head/logit/W"]
+    assert after["training/augment_p"] == [0.25]
+    assert go_on("augment.p=0.5")[1]["training/augment_p"] == [0.5]
+
+    before, after = go_on("augment.mode=off", "augment.p=0", "regularisers.r1.weight=0")
+    assert before.keys() - after.keys() == {"training/augment_p", "health/r1"}
+    assert go_on("regularisers.r1.weight=3", "regularisers.r1.every=1")[1]["health/r1"][0] == 1
+
+    assert command("train", "run", "run.steps=99", "model.latent_size=4") == 2
+    assert "model.latent_size was 16 and is now 4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("key", "warning"),
+    [
+        ("adapt.fisher_examples=9", "while regularisers.ewc.weight is 0"),
+        ("augment.target=0.5", "augment.target has no effect with augment.mode=off"),
+        ("train.mixing=0.5", None),
+    ],
+)
+def test_a_key_without_effect_gets_a_warning(capsys, key, warning):
+    warn_unused_in_training(load_config(nnabla_gan.GanConfig, "stylegan2/tiny", [key]))
+    said = capsys.readouterr().err
+    assert warning in said if warning else said == ""
+
+
+def test_no_command_overwrites_a_checkpoint_or_an_input(command, capsys, tmp_path):
+    np.savez("data.npz", np.zeros((4, 8, 8, 3), np.uint8))
+    np.savez("d.npz", direction=np.ones(16, np.float32))
+    assert command(*TINY, "run.dir=run", "run.steps=1", "data.path=data.npz") == 0
+    shutil.copy("run/checkpoints/step-00000001.h5", "alone.h5")
+    assert command("sample", "run", "engine=nnabla", "count=1", "out=a.png") == 0
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    for arguments in [
+        "export run out=run/checkpoints/step-00000001.h5",
+        "export run out=alone.h5",
+        "sample run out=data.npz",
+        "sample run out=run/curves.png",
+        "mix run out=run/samples/generated-00000001.png",
+        "project run image=a.png out=a.npz",
+        "project run image=a.png out=data.npz",
+        "evaluate run out=run/metrics.jsonl",
+        "edit run mode=pairs direction=d.npz out=run",
+        "import alone.h5 out=run",
+    ]:
+        name, target, *keys = arguments.split()
+        engine = [] if name in ("export", "import") else ["engine=nnabla"]
+        assert command(name, target, *keys, *engine) == 2, arguments
+        assert "out" in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
 
 
 def test_a_diverging_term_is_named(command, capsys):
@@ -89,11 +139,11 @@ def test_help_explains_every_key(command, capsys, name):
     assert command(name, "--help") == 0
     shown = capsys.readouterr().out
     for key in keys_of(COMMANDS[name].settings):
-        assert key.meaning and f"  {key.name}=" in shown, key.name
+        assert key.meaning and f"  {key.name}{' is' if key.successor else '='}" in shown, key.name
 
 
 def test_presets_load_and_the_default_one_is_the_defaults():
-    names = [name for name in preset_names() if name.startswith("stylegan2/")]
+    names = [f"stylegan2/{path.stem}" for path in ROOT.glob("configs/stylegan2/*.yaml")]
     configs = {name: load_config(nnabla_gan.GanConfig, name) for name in names}
     assert configs["stylegan2/fashion"].changed({"run.dir": None}) == nnabla_gan.GanConfig()
     assert configs["stylegan2/ffhq256"].architecture(3, 0).generator_widths[-3:] == (256, 128, 64)

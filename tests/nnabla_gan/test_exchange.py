@@ -1,16 +1,23 @@
 """Importing and exporting."""
 
+import os
+import pickle
+from pathlib import Path
+
 import h5py
 import numpy as np
+import onnxruntime
 import pytest
 
 import nnabla_gan
 from nnabla_core import Engine, Step, constant, open_checkpoint
-from nnabla_gan.discriminator import Discriminator
+from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.model import from_checkpoint
-from tests.support import SHARED, assert_close, python
+from tests.nnabla_gan import foreign_files
+from tests.nnabla_gan.foreign_files import LABELS, PYTORCH, TENSORFLOW, Call, dumps
+from tests.support import assert_close, python
 
-REFERENCE = SHARED / "reference" / "nnabla_examples_stylegan2"
+RECORDED = np.load(Path(__file__).with_name("recorded.npz"))
 
 RUN_NNP = """
 import numpy as np
@@ -25,31 +32,111 @@ print(nn.get_parameters()["G_synthesis/8x8/ToRGB/conv/W"].shape)
 """
 
 
-@pytest.mark.skipif(
-    not REFERENCE.exists(), reason="the recorded outputs of Sony's networks are not here"
-)
-def test_imported_networks_compute_what_sonys_do(command):
-    python(REFERENCE / "make_weights.py", "sony")
-    assert command("import", "sony", "out=run") == 0
-    expected, checkpoint, engine = (
-        np.load(REFERENCE / "expected.npz"),
-        open_checkpoint("run"),
-        Engine("xla"),
-    )
+def write_pickle(name, path="network.pkl"):
+    if name in PYTORCH:
+        Path(path).write_bytes(dumps(foreign_files.pytorch_snapshot(PYTORCH[name])))
+    else:
+        Path(path).write_bytes(dumps(foreign_files.tensorflow_snapshot(TENSORFLOW[name])))
+
+
+def assert_computes_what_was_recorded(name, run, noise="constant"):
+    checkpoint, engine = open_checkpoint(run), Engine("nnabla")
     model = from_checkpoint(checkpoint, engine)
-    images = model.generate(expected["z"], psi=0.7)
-    D = Discriminator(model.architecture, engine.scope("discriminator"))
+    model.batch_size = 4
+    z = foreign_files.latents(model.latent_size)
+    images = model.generate(z, 0.7, LABELS if model.classes else None, noise=noise)
+    assert_close(images, RECORDED[f"{name}/images"], 1e-4)
+
+    config = checkpoint.settings(nnabla_gan.GanConfig).discriminator
+    D = DISCRIMINATORS.build(config, model.architecture, engine.scope("discriminator"))
     engine.write(checkpoint.weights("discriminator"), D.scope)
-    logits = engine.compile(Step("judge", outputs={"logits": D(constant(images), None)}))()[
-        "logits"
-    ]
-    errors = {
-        name: np.abs(np.reshape(ours, expected[name].shape) - expected[name]).max()
-        / expected[name].std()
-        for name, ours in (("images", images[:, :, ::4, ::4]), ("logits", logits))
-    }
-    print(errors)
-    assert max(errors.values()) < 1e-3
+    logits = D.discriminate(constant(images), constant(LABELS), 1).logits
+    logits = engine.compile(Step("judge", outputs={"logits": logits}))()["logits"]
+    assert_close(logits, RECORDED[f"{name}/logits"], 1e-4)
+
+
+def test_sonys_folder_with_both_generators_computes_what_their_networks_do(command, tmp_path):
+    foreign_files.write_sony(tmp_path / "sony")
+    assert command("import", "sony", "out=run") == 0
+    assert_computes_what_was_recorded("sony", "run", noise="none")
+    assert not open_checkpoint("run").state["generator/dlatent_avg"].any()  # from gen_params.h5
+
+
+@pytest.mark.parametrize("name", [*PYTORCH, *TENSORFLOW])
+def test_nvidias_files_compute_what_their_networks_do(command, name):
+    write_pickle(name)
+    assert command("import", "network.pkl", "out=run") == 0
+    assert_computes_what_was_recorded(name, "run")
+
+
+@pytest.mark.parametrize("name", ["pytorch-ffhq", "pytorch-grey"])
+def test_an_import_samples_projects_and_fine_tunes(command, name):
+    write_pickle(name)
+    assert command("import", "network.pkl", "out=run") == 0
+    assert command("sample", "run", "engine=nnabla", "count=1", "out=a.png") == 0
+    keys = ["engine=nnabla", "steps=2", "candidates=1", "perceptual_weight=0"]
+    assert command("project", "run", "image=a.png", *keys) == 0
+    keys = ["run.engine=nnabla", "run.steps=1", "data.limit=20", "eval.samples=4", "run.dir=tuned"]
+    assert command("train", "stylegan2/tiny", "run.init_from=run", *keys) == 0
+    old = open_checkpoint("run").state["generator_ema/synthesis/constant"]
+    new = open_checkpoint("tuned").state["generator/synthesis/constant"]
+    assert 0 < np.abs(new - old).max() < 0.02
+
+
+@pytest.mark.parametrize("place", ["top", "network", "storage"])
+def test_a_pickle_that_names_another_callable_is_refused_without_calling_it(command, capsys, place):
+    content = Call(os.mkdir, "called")
+    if place == "network":
+        content = {**foreign_files.pytorch_snapshot(PYTORCH["pytorch-grey"]), "extra": content}
+    if place == "storage":  # a tensor's bytes are pickles again
+        content = Call(foreign_files.FROM_BYTES, pickle.dumps(content))
+    Path("network.pkl").write_bytes(dumps(content))
+    assert command("import", "network.pkl", "out=run") == 2
+    assert ".mkdir', which is refused" in capsys.readouterr().err
+    assert os.listdir() == ["network.pkl"]
+
+
+def _stylegan3():
+    modules = foreign_files.pytorch_modules(PYTORCH["pytorch-ffhq"], "G_ema")
+    return dumps({"G_ema": foreign_files.pytorch_network({**modules, "synthesis.input": {}})})
+
+
+def _tensorflow_with(**options):
+    networks = foreign_files.tensorflow_snapshot(TENSORFLOW["tensorflow-config-f"])
+    networks[2].static_kwargs.update(options)
+    return dumps(networks)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (_stylegan3, "It is a StyleGAN3"),
+        (lambda: _tensorflow_with(nonlinearity="relu"), "Its nonlinearity is 'relu'"),
+        (lambda: _tensorflow_with(new_idea=1), "unknown option, 'new_idea'"),
+        (lambda: _tensorflow_with()[:5000], "is damaged"),
+        (lambda: dumps(np.array([{}])), "no plain number"),
+        (lambda: dumps({"weights": 1}), "neither G_ema nor"),
+        (lambda: b"<html>Quota exceeded</html>", "is no pickle"),
+    ],
+)
+def test_other_files_are_refused_by_name(command, capsys, content, message):
+    Path("network.pkl").write_bytes(content())
+    assert command("import", "network.pkl", "out=run") == 2
+    assert message in capsys.readouterr().err
+    assert os.listdir() == ["network.pkl"]
+
+
+@pytest.mark.parametrize("name", ["pytorch-ffhq", "pytorch-grey"])
+def test_an_onnx_file_computes_what_nvidias_network_does_at_any_batch_size(command, name):
+    write_pickle(name)
+    assert command("import", "network.pkl", "out=run") == 0
+    assert command("export", "run", "out=g.onnx", "psi=0.7") == 0
+    session, case = onnxruntime.InferenceSession("g.onnx"), PYTORCH[name]
+    for rows in [0], [0, 1, 2, 3, 2, 1, 0]:
+        inputs = {"z": foreign_files.latents(case.z)[rows]}
+        if case.classes:
+            inputs["label"] = np.int64(LABELS)[rows]
+        assert_close(session.run(["image"], inputs)[0], RECORDED[f"{name}/images"][rows], 1e-4)
 
 
 def test_exports_run_in_plain_nnabla_and_import_again(command, tiny_run):

@@ -1,13 +1,16 @@
+import io
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import nnabla as nn
 import numpy as np
 import pytest
+from PIL import Image
 
 import nnabla_gan
 from nnabla_core import Scope, UserError, open_checkpoint
-from nnabla_gan.discriminator import Discriminator
-from nnabla_gan.generator import Generator
+from nnabla_gan.discriminators import DISCRIMINATORS
+from nnabla_gan.generators import GENERATORS
 from tests.support import assert_close, assert_same_state
 
 
@@ -33,6 +36,37 @@ def test_an_image_depends_on_its_own_latent_alone(model, z):
     assert_close(model.generate(z[[27, 3]]), images[[27, 3]], 1e-6)
     assert model.generate(z[:0]).shape == (0, 1, 8, 8)
     assert_same_state(model.engine.read(), before)
+
+
+def test_train_returns_the_model_with_its_run(tiny_model, model, z):
+    assert np.array_equal(tiny_model.generate(z), model.generate(z))
+    assert [record["step"] for record in tiny_model.metrics] == [5, 10, 15, 20]
+    assert "<iframe" in tiny_model._repr_html_()
+
+
+def test_images_come_as_uint8_or_as_pictures_that_show_themselves(model, z):
+    pixels = model.generate(z[:4], output="uint8")
+    expected = (model.generate(z[:4]).clip(-1, 1).transpose(0, 2, 3, 1) + 1) * 127.5
+    assert pixels.dtype == np.uint8 and np.abs(pixels - expected).max() <= 0.501
+    pictures = model.render(model.styles(z[:4]), output="pil")
+    assert np.array_equal([np.asarray(one) for one in pictures], pixels[..., 0])
+    shown = Image.open(io.BytesIO(pictures._repr_png_())).resize((16, 16), Image.Resampling.NEAREST)
+    assert np.array_equal(np.asarray(shown)[8:, 8:], pixels[3, ..., 0])
+
+
+def test_threads_share_a_model_from_its_first_call(tiny_run, model, z):
+    fresh = nnabla_gan.load(tiny_run, engine="nnabla")
+    with ThreadPoolExecutor(4) as pool:
+        images = list(pool.map(fresh.generate, np.split(z, 10)))
+    assert_close(np.concatenate(images), model.generate(z), 1e-6)
+
+
+def test_loading_leaves_the_users_random_streams_alone(tiny_run):
+    nn.seed(3)
+    expected = nn.random.prng.rand()
+    nn.seed(3)
+    nnabla_gan.load(tiny_run, engine="nnabla")
+    assert nn.random.prng.rand() == expected
 
 
 def test_truncation(model, z):
@@ -83,10 +117,12 @@ def test_the_average_follows_the_generator_and_copies_its_buffers(tiny_run):
 @pytest.mark.parametrize(("size", "channels"), [(8, 4), (64, 1), (1024, 3)])
 def test_sizes_and_channels(size, channels):
     changes = {"data.size": size, "model.channel_base": 1024, "model.channel_max": 4}
-    architecture = nnabla_gan.GanConfig().changed(changes).architecture(channels, classes=0)
-    G, D = Generator(architecture, Scope("G")), Discriminator(architecture, Scope("D"))
+    config = nnabla_gan.GanConfig().changed(changes)
+    architecture = config.architecture(channels, classes=0)
+    G = GENERATORS.build(config.generator, architecture, Scope("G"))
+    D = DISCRIMINATORS.build(config.discriminator, architecture, Scope("D"))
     z = nn.Variable.from_numpy_array(np.ones((1, architecture.latent_size), np.float32))
     image = G.synthesis(G.per_layer(G.mapping(z, None)), G.constant_noise).image
-    logit = D(image, None)
+    logit = D.discriminate(image, None, 1).logits
     logit.forward()
     assert image.shape == (1, channels, size, size) and np.isfinite(logit.d).all()

@@ -6,13 +6,13 @@ from PIL import Image
 
 import nnabla_gan
 from nnabla_core import Engine, UserError, constant, open_checkpoint, open_images
-from nnabla_core.pictures import to_pixels, to_unit_range
+from nnabla_core.io import to_pixels, to_unit_range
+from nnabla_gan.commands.direction import DirectionConfig, mean_difference
 from nnabla_gan.tools.classifier import Classifier
-from nnabla_gan.tools.direction import DirectionConfig, mean_difference
-from nnabla_gan.tools.evaluate import perceptual_path_length
-from nnabla_gan.tools.project import psnr
+from nnabla_gan.tools.perceptual_path_length import perceptual_path_length
+from nnabla_gan.tools.projection import psnr
 from tests.nnabla_core.features.seeded import write_vgg
-from tests.support import assert_same_run, python
+from tests.support import assert_same_run
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_an_interpolation_visits_its_stops(tool, model):
 
 
 @pytest.mark.parametrize("space", ["w", "w+"])
-def test_a_projection_fits_and_renders_again_in_a_new_process(tool, tiny_run, vgg, space):
+def test_a_projection_fits_and_renders_again(tool, vgg, space):
     tool("sample", "count=1", "out=target.png")
     perceptual = [
         f"perceptual={vgg}",
@@ -68,8 +68,24 @@ def test_a_projection_fits_and_renders_again_in_a_new_process(tool, tiny_run, vg
     tool("project", "image=target.png", f"space={space}", "steps=200", "candidates=25", *perceptual)
     assert psnr(cells("projection.png"), cells("target.png")) > 30
     assert np.ptp(np.load("projection.npz")["ws"], axis=1).any() == (space == "w+")
-    python("-m", "nnabla_gan", "sample", tiny_run, "engine=nnabla", "projection=projection.npz")
+    tool("sample", "projection=projection.npz")
     assert np.array_equal(cells("samples.png"), cells("projection.png"))
+
+
+def test_noise_beside_a_projection_replaces_its_own(tool, model, capsys):
+    ws = model.styles(model.latents(1))
+    own = [40 * values for values in model.constant_noise()]
+    np.savez("p.npz", ws=ws, **{f"noise{i}": values for i, values in enumerate(own)})
+    np.savez("d.npz", direction=np.ones(16, np.float32))
+    assert not np.array_equal(grey(model.render(ws, own)), grey(model.render(ws)))
+    for keys, noise in ([], own), (["noise=constant"], "constant"), (["noise=none"], "none"):
+        tool("sample", "projection=p.npz", *keys)
+        tool("edit", "projection=p.npz", "direction=d.npz", "strengths=0", *keys)
+        for picture in "samples.png", "edit.png":
+            assert np.array_equal(cells(picture)[0], grey(model.render(ws, noise)))
+    assert "no effect" not in capsys.readouterr().err
+    tool("sample", "projection=p.npz", "psi=0.5")
+    assert "psi has no effect beside projection" in capsys.readouterr().err
 
 
 def test_the_classifier_tells_trousers_from_bags():
@@ -144,7 +160,7 @@ def test_evaluate_records_how_it_scored(tool, vgg, tmp_path):
 def test_scores_in_training_keep_the_best_and_leave_the_weights_alone(
     command, tiny_run, vgg, tmp_path
 ):
-    scoring = [f"eval.features={vgg}", "eval.feature_size=32", "eval.images=20"]
+    scoring = [f"eval.features={vgg}", "eval.feature_size=32", "eval.samples=20"]
     assert command("train", "stylegan2/tiny", "run.engine=nnabla", "run.dir=run", *scoring) == 0
     lines = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
     best = min(

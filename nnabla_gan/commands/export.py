@@ -1,0 +1,77 @@
+"""The export command: write a generator for use without this project."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+
+from nnabla_core import Config, UserError, constant
+from nnabla_core.config import Count, FullPath
+from nnabla_core.io import check_output, save_nnp, save_onnx, say
+from nnabla_gan.formats import sony
+from nnabla_gan.generators import Generator
+from nnabla_gan.model import StyleGan, load
+from nnabla_gan.unused_keys import warn_unused
+
+
+class ExportConfig(Config):
+    """The keys of the export command."""
+
+    out: FullPath = Path("generator.nnp")
+    """x.onnx runs anywhere, x.nnp runs in plain nnabla, and x.h5 is weights in Sony's layout."""
+    ema: bool = True
+    """Use the averaged generator, not the latest weights."""
+    psi: float = 1.0
+    """The truncation built into an .onnx or .nnp file."""
+    batch_size: Count = 1
+    """The batch size built into an .nnp file."""
+
+
+def export(run: str, config: ExportConfig) -> None:
+    """Write the generator in the format that the suffix of `out` names."""
+    writers = {".onnx": _write_onnx, ".nnp": _write_nnp, ".h5": _write_h5}
+    suffix = config.out.suffix.lower()
+    if suffix not in writers:
+        raise UserError(f"out={config.out} must end in .onnx, .nnp or .h5.")
+    model = load(run, "nnabla", "cpu", config.ema)
+    check_output(config.out)
+    writers[suffix](model, config)
+    say(f"Wrote {config.out}")
+
+
+def _write_onnx(model: StyleGan, config: ExportConfig) -> None:
+    warn_unused(config, ["batch_size"], "on an .onnx file, which takes any batch size")
+    rows = 3
+    examples = {"z": model.latents(rows)}
+    if model.classes:
+        examples["label"] = np.arange(rows, dtype=np.int64) % len(model.classes)
+    build = partial(_sampling_graph, model.generator, config.psi)
+    notes = {"classes": list(model.classes), "psi": config.psi}
+    save_onnx(config.out, "generator", build, examples, model.engine, notes)
+
+
+def _write_nnp(model: StyleGan, config: ExportConfig) -> None:
+    inputs = {"z": nn.Variable((config.batch_size, model.latent_size))}
+    if model.classes:
+        inputs["label"] = nn.Variable((config.batch_size,))
+    outputs = _sampling_graph(model.generator, config.psi, **inputs)
+    save_nnp(config.out, "generator", inputs, outputs, model.engine, variable_batch_size=False)
+
+
+def _write_h5(model: StyleGan, config: ExportConfig) -> None:
+    warn_unused(config, ["psi", "batch_size"], "on an .h5 file, which holds only weights")
+    sony.write(config.out, model)
+
+
+def _sampling_graph(
+    G: Generator, psi: float, z: nn.Variable, label: nn.Variable | None = None
+) -> dict[str, nn.Variable]:
+    """The whole generator, with its truncation and its constant noise."""
+    if label is None:
+        label = F.constant(0, z.shape[:1])
+    ws = G.styles(z, label, constant(np.full(G.style_layers, psi)))
+    return {"image": G.synthesis(ws, G.constant_noise).image}

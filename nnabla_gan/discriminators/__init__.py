@@ -1,0 +1,9 @@
+"""Discriminators: the contract, and one file for each variant."""
+
+from nnabla_core.config import Registry
+from nnabla_gan.discriminators.discriminator import Discrimination, Discriminator
+from nnabla_gan.discriminators.stylegan2 import StyleGan2Discriminator
+
+DISCRIMINATORS = Registry("discriminator", Discriminator, {"stylegan2": StyleGan2Discriminator})
+
+__all__ = ["DISCRIMINATORS", "Discrimination", "Discriminator"]

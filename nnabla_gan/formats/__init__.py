@@ -1,0 +1,1 @@
+"""The weight files of other StyleGAN2 implementations."""

@@ -1,0 +1,137 @@
+"""The networks of NVlabs/stylegan2-ada-pytorch, and the StyleGAN2 of NVlabs/stylegan3."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nnabla_core import UserError
+from nnabla_gan.formats.nvidia_layers import WHOLE_BATCH, label_embedding, require
+from nnabla_gan.formats.restricted_pickle import TorchModule
+from nnabla_gan.formats.weights import Arrays, Entry, Imported, converted, count_in, sizes_in
+from nnabla_gan.networks.layers import BLUR, MAPPING_RATE
+
+LAYOUT = "StyleGAN2-ADA's"
+
+
+def convert(G: TorchModule, D: TorchModule | None, average: TorchModule) -> Imported:
+    """The three networks of a snapshot."""
+    generator, _ = _generator(G)
+    averaged, settings = _generator(average)
+    if D is None:
+        return Imported(generator, averaged, None, settings)
+    discriminator, more_settings = _discriminator(D)
+    return Imported(generator, averaged, discriminator, {**settings, **more_settings})
+
+
+def _generator(G: TorchModule) -> tuple[Arrays, dict[str, Any]]:
+    modules = dict(_modules(G, ""))
+    if "synthesis.input." in modules:
+        raise UserError("It is a StyleGAN3, whose alias-free layers are not implemented.")
+    require("generator's architecture", modules["synthesis.b4."]["architecture"], "skip")
+    tensors = _tensors(modules)
+    entries = [
+        *_mapping(tensors, modules, "mapping/label", "mapping"),
+        Entry("mapping.w_avg", "dlatent_avg", np.atleast_2d),
+        Entry("synthesis.b4.const", "synthesis/constant", lambda x: x[None]),
+    ]
+    for level, size in enumerate(sizes_in(tensors, r"synthesis\.b(\d+)\.")):
+        theirs = f"synthesis.b{size}"
+        ours = f"synthesis/{size}"
+        if size > 4:
+            entries += _styled(f"{theirs}.conv0", f"{ours}/up", 2 * level - 1, up=True)
+        entries += _styled(f"{theirs}.conv1", f"{ours}/conv", 2 * level, up=False)
+        entries += _convolution(f"{theirs}.torgb", f"{ours}/to_image")
+        entries += _dense(f"{theirs}.torgb.affine", f"{ours}/to_image/style")
+    settings = {"generator.clamp": modules["synthesis.b4.conv1."]["conv_clamp"]}
+    return converted(tensors, entries, LAYOUT), settings
+
+
+def _discriminator(D: TorchModule) -> tuple[Arrays, dict[str, Any]]:
+    modules = dict(_modules(D, ""))
+    architecture = modules["b4."]["architecture"]
+    require("discriminator's architecture", architecture, "resnet", "orig")
+    stddev = modules.get("b4.mbstd.", {"num_channels": 0})
+    require("mbstd_num_channels", stddev["num_channels"], 1)
+    tensors = _tensors(modules)
+    sizes = sizes_in(tensors, r"b(\d+)\.")[1:]
+    entries = [
+        *_convolution(f"b{sizes[-1]}.fromrgb", "from_image"),
+        *_convolution("b4.conv", "head/conv"),
+        *_dense("b4.fc", "head/dense"),
+        *_dense("b4.out", "head/logit"),
+        *_mapping(tensors, modules, "head/label", "head/mapping"),
+    ]
+    for size in sizes:
+        entries += _convolution(f"b{size}.conv0", f"{size}/conv")
+        entries += _convolution(f"b{size}.conv1", f"{size}/down")
+        if architecture == "resnet":
+            entries.append(Entry(f"b{size}.skip.weight", f"{size}/skip/W"))
+    settings = {
+        "discriminator.residual": architecture == "resnet",
+        "discriminator.clamp": modules["b4.conv."]["conv_clamp"],
+        "discriminator.stddev_group": stddev["group_size"] or WHOLE_BATCH,
+    }
+    if "mapping." in modules:
+        settings["discriminator.label_layers"] = count_in(tensors, r"mapping\.fc\d+\.weight")
+    return converted(tensors, entries, LAYOUT), settings
+
+
+def _modules(module: TorchModule, prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The attributes of a module and of all inside it, by prefixes such as 'b4.conv.'."""
+    yield prefix, module.attributes
+    for name, child in module.attributes["_modules"].items():
+        if child is not None:
+            yield from _modules(child, f"{prefix}{name}.")
+
+
+def _tensors(modules: dict[str, dict[str, Any]]) -> dict[str, np.ndarray]:
+    """All parameters and buffers, once each layer is known to compute what ours does."""
+    tensors = {}
+    for prefix, attributes in modules.items():
+        if "activation" in attributes:
+            is_linear = prefix.endswith((".affine.", ".skip.", ".embed.", ".out."))
+            expected = "linear" if is_linear else "lrelu"
+            require(f"{prefix}activation", attributes["activation"], expected)
+        for name, value in {**attributes["_parameters"], **attributes["_buffers"]}.items():
+            if name == "resample_filter":
+                if not np.array_equal(value, BLUR):
+                    raise UserError(f"Its {prefix}resample_filter is not [1, 3, 3, 1].")
+            elif value is not None:
+                tensors[prefix + name] = np.asarray(value, np.float32)
+    return tensors
+
+
+def _mapping(
+    tensors: dict[str, np.ndarray], modules: dict[str, dict[str, Any]], label: str, ours: str
+) -> Iterator[Entry]:
+    """A mapping network: its label embedding, if any, and its dense layers."""
+    if "mapping.embed.weight" in tensors:
+        bias = tensors.pop("mapping.embed.bias")
+        yield Entry("mapping.embed.weight", f"{label}/W", lambda w: label_embedding(w.T, bias))
+    for index in range(count_in(tensors, r"mapping\.fc\d+\.weight")):
+        rate = modules[f"mapping.fc{index}."]["bias_gain"]  # the layer's learning-rate multiplier
+        yield from _dense(f"mapping.fc{index}", f"{ours}/dense{index}", rate / MAPPING_RATE)
+
+
+def _dense(theirs: str, ours: str, scale: float = 1.0) -> list[Entry]:
+    return [
+        Entry(f"{theirs}.weight", f"{ours}/W", lambda w: w.T * scale),
+        Entry(f"{theirs}.bias", f"{ours}/b", lambda b: b * scale),
+    ]
+
+
+def _convolution(theirs: str, ours: str) -> list[Entry]:
+    return [Entry(f"{theirs}.weight", f"{ours}/W"), Entry(f"{theirs}.bias", f"{ours}/b")]
+
+
+def _styled(theirs: str, ours: str, noise_index: int, up: bool) -> list[Entry]:
+    return [
+        Entry(f"{theirs}.weight", f"{ours}/W", lambda w: w.swapaxes(0, 1) if up else w),
+        Entry(f"{theirs}.bias", f"{ours}/b"),
+        Entry(f"{theirs}.noise_strength", f"{ours}/noise_strength", np.ravel),
+        Entry(f"{theirs}.noise_const", f"noise/{noise_index}", lambda x: x[None, None]),
+        *_dense(f"{theirs}.affine", f"{ours}/style"),
+    ]

@@ -1,0 +1,1 @@
+"""What generators and discriminators are built from: their shapes, and layers."""

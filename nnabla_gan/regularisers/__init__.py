@@ -1,0 +1,14 @@
+"""Regularisers: the contract, and one file for each variant."""
+
+from nnabla_core.config import Registry
+from nnabla_gan.regularisers.cdc import Cdc
+from nnabla_gan.regularisers.ewc import Ewc
+from nnabla_gan.regularisers.path_length import PathLength
+from nnabla_gan.regularisers.r1 import R1
+from nnabla_gan.regularisers.regulariser import Network, Penalty, Regulariser
+
+REGULARISERS = Registry(
+    "regulariser", Regulariser, {"r1": R1, "path_length": PathLength, "cdc": Cdc, "ewc": Ewc}
+)
+
+__all__ = ["REGULARISERS", "Network", "Penalty", "Regulariser"]

@@ -1,0 +1,118 @@
+"""The steps of one training iteration: the logistic GAN loss, and any regularisers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import nnabla as nn
+import nnabla.functions as F
+
+from nnabla_core import Step, detach
+from nnabla_core.optimizers import Solver, time_scaled
+from nnabla_gan.config import TrainConfig
+from nnabla_gan.gan import Gan, GanBatch
+from nnabla_gan.regularisers import Network, Regulariser
+
+DLATENT_AVG_DECAY = 0.995
+
+
+def generator_step(gan: Gan, batch: GanBatch, solver: Solver) -> Step:
+    """G minimises softplus(-D(fake)), and the average w follows the batch's."""
+    loss = gan.mean(F.softplus(-gan.logits(batch.fakes.image, batch.label)))
+    mean_w = F.mean(gan.prior.standard_rows(batch.fakes.w), axis=0, keepdims=True)
+    average = gan.generator.dlatent_avg
+    assigns = [F.assign(average, mean_w + DLATENT_AVG_DECAY * (average - mean_w))]
+    return Step("generator", _inputs(batch), {"loss/generator": loss}, loss, solver, assigns)
+
+
+def discriminator_step(gan: Gan, batch: GanBatch, solver: Solver, batch_size: int) -> Step:
+    """D minimises softplus(-D(real)) + softplus(D(fake)), in one pass over both."""
+    count = batch.label.shape[0]
+    images = F.concatenate(batch.real, batch.fakes.image, axis=0)
+    logits = gan.logits(images, F.concatenate(batch.label, batch.label, axis=0), batches=2)
+    on_real = logits[:count]
+    on_fake = logits[count:]
+    loss = gan.mean(F.softplus(-on_real) + F.softplus(on_fake))
+    outputs = {
+        "loss/discriminator": loss,
+        "logit/real": gan.mean(on_real),
+        "logit/fake": gan.mean(on_fake),
+        "real_sign": gan.mean(F.sign(on_real)),
+    }
+    assigns = []
+    if gan.augment is not None:
+        outputs["augment_p"] = gan.augment.p[0]
+        assigns = gan.augment.adjust(outputs["real_sign"], batch_size)
+    return Step("discriminator", _inputs(batch), outputs, loss, solver, assigns)
+
+
+def training_steps(
+    gan: Gan, regularisers: Mapping[str, Regulariser], train: TrainConfig, frozen: tuple[str, ...]
+) -> list[Step]:
+    """All the steps, in the order in which they run. `frozen` are sub-scopes of D."""
+    of_g = {name: term for name, term in regularisers.items() if term.network == "generator"}
+    of_d = {name: term for name, term in regularisers.items() if term.network == "discriminator"}
+    g_solver = Solver(gan.generator.scope, train.generator_learning_rate, optimizer=train.optimizer)
+    d_solver = Solver(
+        gan.discriminator.scope,
+        train.discriminator_learning_rate,
+        frozen=frozen,
+        optimizer=train.optimizer,
+    )
+    g_batch = _batch(gan, train.part_size, "generator")
+    d_batch = _batch(gan, train.part_size, "discriminator")
+    g_step = generator_step(gan, g_batch, _slowed(g_solver, of_g))
+    d_step = discriminator_step(gan, d_batch, _slowed(d_solver, of_d), train.batch_size)
+    steps = [*_regularised(g_step, gan, g_batch, of_g), *_regularised(d_step, gan, d_batch, of_d)]
+    return [replace(step, parts=train.accumulate) for step in steps]
+
+
+def _regularised(
+    main: Step, gan: Gan, main_batch: GanBatch, regularisers: Mapping[str, Regulariser]
+) -> list[Step]:
+    """A network's main step with the terms that join it, then a step for each lazy term."""
+    size = main_batch.label.shape[0]
+    lazy_steps = []
+    for name, regulariser in regularisers.items():
+        weight = regulariser.config.weight
+        every = regulariser.config.every
+        batch = main_batch if every is None else _batch(gan, size, regulariser.network)
+        penalty = regulariser.penalty(gan, batch)
+        outputs = {f"penalty/{name}": penalty.value, **penalty.outputs}
+        if every is None:
+            main = replace(
+                main,
+                loss=main.loss + weight * penalty.value,
+                outputs={**main.outputs, **outputs},
+                assigns=[*main.assigns, *penalty.assigns],
+            )
+        else:  # it runs once in `every` iterations, so it counts that many times
+            loss = penalty.value * (weight * every)
+            step = Step(name, _inputs(batch), outputs, loss, main.solver, penalty.assigns, every)
+            lazy_steps.append(step)
+    return [main, *lazy_steps]
+
+
+def _slowed(solver: Solver, regularisers: Mapping[str, Regulariser]) -> Solver:
+    """Make up for the updates that lazy terms add (Karras et al. 2020, appendix B).
+
+    With one term at interval k, the rate is multiplied by c = k / (k + 1), and decays raised to c.
+    """
+    intervals = [term.config.every for term in regularisers.values() if term.config.every]
+    c = 1 / (1 + sum(1 / interval for interval in intervals))
+    return replace(
+        solver, learning_rate=solver.rate_at(0) * c, optimizer=time_scaled(solver.optimizer, c)
+    )
+
+
+def _batch(gan: Gan, size: int, network: Network) -> GanBatch:
+    label = nn.Variable((size,))
+    fakes = gan.generate(label)
+    if network == "discriminator":
+        fakes = fakes._replace(image=detach(fakes.image))
+    return GanBatch(nn.Variable((size, *gan.generator.architecture.image_shape)), label, fakes)
+
+
+def _inputs(batch: GanBatch) -> dict[str, nn.Variable]:
+    return {"real": batch.real, "label": batch.label}
