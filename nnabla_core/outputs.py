@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from nnabla_core.errors import UserError
+from nnabla_core.stopwatch import timing_a_command
 
 _RUN_FILES = re.compile(
     r"config\.yaml|metrics\.jsonl|report\.html|curves\.png|best(-\d+)?\.h5"
@@ -36,7 +37,8 @@ def recording_inputs() -> Iterator[None]:
     """The span of one command. What it reads inside, it may not overwrite."""
     token = _INPUTS.set(_INPUTS.get() or _Inputs())
     try:
-        yield
+        with timing_a_command():
+            yield
     finally:
         _INPUTS.reset(token)
 

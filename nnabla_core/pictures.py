@@ -38,9 +38,7 @@ class ImageList(list):
         shown = ImageList(self[:_SHOWN_IMAGES]).grid()
         scale = max(_SHOWN_WIDTH // shown.width, 1)
         shown = shown.resize((shown.width * scale, shown.height * scale), Image.Resampling.NEAREST)
-        with io.BytesIO() as file:
-            shown.save(file, "png")
-            return file.getvalue()
+        return png_of(np.atleast_3d(shown))
 
 
 def on_white(pixels: np.ndarray) -> np.ndarray:
@@ -93,6 +91,13 @@ def rendered(figure: Any) -> Picture:
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
+def png_of(picture: Picture) -> bytes:
+    """The content of a PNG file of a picture."""
+    with io.BytesIO() as file:
+        _as_image(picture).save(file, "png")
+        return file.getvalue()
+
+
 def _as_image(picture: Picture) -> Image.Image:
     return Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture)
 
@@ -109,7 +114,9 @@ def save_picture(
         else:
             first, *rest = map(_as_image, picture)
             pause = 1000 / frames_per_second
-            first.save(partial, "gif", save_all=True, append_images=rest, duration=pause, loop=0)
+            # A transparent frame must clear the one before it.
+            options = {"duration": pause, "loop": 0, "disposal": 2 if first.mode == "RGBA" else 0}
+            first.save(partial, "gif", save_all=True, append_images=rest, **options)
 
 
 def save_samples(

@@ -17,6 +17,7 @@ from tqdm import tqdm
 _T = TypeVar("_T")
 _SILENT = ContextVar("silent", default=False)
 _LINE = "{desc}: {n}/{total} ({percentage:.0f}%), {rate_fmt}, {remaining} left{postfix}"
+_OPEN_LINE = "{desc}: {n}, {rate_fmt}{postfix}"
 _FIRST_SILENCE = 5.0  # seconds
 _LATER_SILENCE = 30.0
 _output_count = 0  # of lines and bar updates, so that `waiting` speaks only when nothing else does
@@ -95,9 +96,16 @@ def _discard_output(stream: Any) -> None:
 
 
 def progress(
-    items: Iterable[_T], label: str, total: int, start: int = 0, status: Callable[[], str] = str
+    items: Iterable[_T],
+    label: str,
+    total: int | Callable[[], int | None],
+    start: int = 0,
+    status: Callable[[], str] = str,
 ) -> Iterator[_T]:
-    """Pass `items` on, showing speed, time left and `status()`. Quick work shows nothing."""
+    """Pass `items` on, showing speed, time left and `status()`. Quick work shows nothing.
+
+    `total` may be a function, which gives None while the total is unknown.
+    """
     if _SILENT.get():
         yield from items
         return
@@ -111,7 +119,8 @@ def progress(
                 began = now
                 next_update = now + max(display.interval, 1)
             elif now >= next_update:
-                meter = {"n": done, "total": total, "elapsed": now - began, "initial": start + 1}
+                end = total() if callable(total) else total
+                meter = {"n": done, "total": end, "elapsed": now - began, "initial": start + 1}
                 display.show({**meter, "prefix": label, "postfix": status()})
                 _count_output()
                 next_update = now + display.interval
@@ -131,7 +140,7 @@ class _Lines:
 
     def show(self, meter: dict[str, Any]) -> None:
         """`meter` holds the arguments of tqdm.format_meter."""
-        complain(tqdm.format_meter(**meter, bar_format=_LINE))
+        complain(_as_line(meter))
 
     def close(self) -> None:
         """Take the display away."""
@@ -169,8 +178,9 @@ class _NotebookBar(_Lines):
     def show(self, meter: dict[str, Any]) -> None:
         from IPython.display import display
 
-        text = tqdm.format_meter(**meter, bar_format=_LINE)
-        bar = f'<progress value="{meter["n"]}" max="{meter["total"]}"></progress> {escape(text)}'
+        text = _as_line(meter)
+        extent = f' value="{meter["n"]}" max="{meter["total"]}"' if meter["total"] else ""
+        bar = f"<progress{extent}></progress> {escape(text)}"
         content = {"text/html": bar, "text/plain": text}
         if self._handle is None:
             self._handle = display(content, raw=True, display_id=True)
@@ -180,6 +190,10 @@ class _NotebookBar(_Lines):
     def close(self) -> None:
         if self._handle is not None:
             self._handle.update({"text/html": "", "text/plain": ""}, raw=True)
+
+
+def _as_line(meter: dict[str, Any]) -> str:
+    return tqdm.format_meter(**meter, bar_format=_LINE if meter["total"] else _OPEN_LINE)
 
 
 def _is_notebook() -> bool:

@@ -12,6 +12,7 @@ from nnabla_core.config.types import (
     Count,
     DeviceName,
     EngineName,
+    Fraction,
     Free,
     FullPath,
     Natural,
@@ -37,6 +38,10 @@ class RunConfig(EngineConfig):
     """The run's folder; by default runs/<config>."""
     steps: Free[Count] = 1000
     """Total iterations. Raise it to go on with a finished run."""
+    minutes: Free[Optional[Positive]] = None
+    """Wall time for the whole run, in place of run.steps. Raise it to go on with a finished run."""
+    plan: Free[tuple[tuple[Positive, Natural, Fraction, Optional[Count]], ...]] = ()
+    """Written by a run with run.minutes: how its iterations were paced, so that it repeats."""
     seed: Seed = 0
     """Decides the initial weights, the order of the data and all noise."""
     log_every: Free[Count] = 50

@@ -40,17 +40,17 @@ def experiment_config(
     stored = _stored_layers(model, model.run_folder(folder), is_named=folder == named_run)
     in_folder = Layer({"run.dir": folder}, Origin.PRESET, "run.dir")
     if not stored:
-        return build(model, [*layers, in_folder])
+        return build(model, [*layers, *_without_overruled_minutes(layers), in_folder])
     own = [layer for layer in layers if layer.origin is Origin.USER]
     presets = [layer for layer in layers if layer.origin is Origin.PRESET]
-    config = build(model, [*stored, *own, in_folder])
+    config = build(model, [*stored, *own, *_without_overruled_minutes(own), in_folder])
     if mention_preset and presets:
         _mention_kept_keys(build(model, presets), build(model, stored), config)
     return config
 
 
 def _folder(layers: list[Layer], named_run: Path | None, usual_folder: Path) -> Path:
-    written = list(_run_dirs(Setting.whole(layer) for layer in layers))
+    written = list(_run_settings("dir", (Setting.whole(layer) for layer in layers)))
     if not written or written[-1].value is None:
         return named_run or usual_folder.resolve()
     last = written[-1]
@@ -68,12 +68,22 @@ def _folder(layers: list[Layer], named_run: Path | None, usual_folder: Path) -> 
     return named_run or folder
 
 
-def _run_dirs(settings: Iterable[Setting]) -> Iterator[Setting]:
+def _without_overruled_minutes(layers: list[Layer]) -> list[Layer]:
+    """A layer that unsets run.minutes, if run.steps comes later: the last length given holds."""
+    for layer in reversed(layers):
+        if any(_run_settings("minutes", [Setting.whole(layer)])):
+            break
+        if any(_run_settings("steps", [Setting.whole(layer)])):
+            return [Layer({"run.minutes": None}, Origin.PRESET, "run.steps")]
+    return []
+
+
+def _run_settings(key: str, settings: Iterable[Setting]) -> Iterator[Setting]:
     for setting in settings:
-        if setting.path == ("run", "dir"):
+        if setting.path == ("run", key):
             yield setting
         elif setting.path in ((), ("run",)) and setting.holds_keys:
-            yield from _run_dirs(setting.members())
+            yield from _run_settings(key, setting.members())
 
 
 def _stored_layers(model: type[Experiment], folder: Path, is_named: bool) -> list[Layer]:

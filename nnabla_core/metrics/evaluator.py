@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Annotated, Callable, ClassVar, Optional
 
 import numpy as np
@@ -13,9 +13,11 @@ from nnabla_core.config.types import Count
 from nnabla_core.data.batches import batch_indices
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
+from nnabla_core.metrics.advice import advise
+from nnabla_core.metrics.neighbours import MOST_SAMPLES, Neighbours
 from nnabla_core.metrics.scorer import Scorer, TrainingScores, as_stored, class_names
 from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
-from nnabla_core.pictures import to_unit_range
+from nnabla_core.pictures import Picture, grid, to_pixels, to_unit_range
 from nnabla_core.run.task import Evaluation
 
 Generate = Callable[[np.ndarray, Optional[list[str]]], Iterable[np.ndarray]]
@@ -28,6 +30,8 @@ class ImageEvalConfig(TrainingScores):
     former_names: ClassVar[Mapping[str, str]] = {"images": "samples"}
     not_scored: ClassVar[tuple[str, ...]] = ("grid",)
     """Keys that alter no score. After a change to any other, best.h5 is not replaced."""
+    remedies: ClassVar[Mapping[str, str]] = {}
+    """The trainer's own advice for a run that is memorising, collapsed, stalled or worse."""
 
     samples: Count = 1000
     """Generated examples that the scores compare with as many real ones."""
@@ -53,6 +57,7 @@ class ImageEvaluator:
         self.compared = batch_indices(len(images), config.samples, seed=0, iteration=0)
         self.labels = class_names(images, self.compared, classes)
         self._images = images
+        self._config = config
         self._classes = classes
         self._batch_size = batch_size or config.samples
         self._scorer = None
@@ -67,23 +72,66 @@ class ImageEvaluator:
         pictures: Mapping[str, np.ndarray],
         generated: Iterable[np.ndarray] | None = None,
     ) -> Evaluation:
-        """The sliced Wasserstein distance and, with eval.features, that network's scores.
+        """The scores, with their floors, the nearest training pictures and advice.
 
         Give `generated` if you already have the result of `generate(compared, labels)`.
         """
         if generated is None:
             generated = generate(self.compared, self.labels)
-        descriptors = patch_descriptors(batch.clip(-1, 1) for batch in generated)
-        scores = {"swd": sliced_wasserstein(self._real_descriptors, descriptors)}
-        evaluation = Evaluation(scores, pictures)
+        kept: list[np.ndarray] = []
+        descriptors = patch_descriptors(_keeping_some(generated, kept))
+        nearness = self._neighbours.compare(np.stack(kept))
+        scores = {
+            "swd": sliced_wasserstein(self._real_descriptors, descriptors),
+            "swd/floor": self._floor,
+            "copies": nearness.copies,
+            "variety": nearness.variety,
+        }
+        evaluation = Evaluation(
+            scores,
+            {**pictures, "nearest": nearness.picture},
+            real=self._real_picture,
+            advice=partial(advise, self._config.remedies),
+        )
         if self._scorer is None:
             return evaluation
         batches = generate(self._scorer.compared, self._scorer.labels(self._classes))
         return self._scorer.evaluation(evaluation, map(as_stored, batches))
 
+    def preview(self, pictures: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """These pictures and a grid of real ones, as `Task.preview` returns them."""
+        return {**pictures, "real": self._real_picture}
+
+    @cached_property
+    def _real_picture(self) -> Picture:
+        images = self._images
+        chosen = batch_indices(len(images), self._config.grid, seed=0, iteration=0)
+        if self.labels is not None and images.labels is not None:
+            chosen = chosen[np.argsort(images.labels[chosen], kind="stable")]
+        return grid(np.moveaxis(images[chosen], 1, -1))
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._images)
+
     @cached_property
     def _real_descriptors(self) -> list[np.ndarray]:
+        return self._descriptors_of(self.compared)
+
+    @cached_property
+    def _floor(self) -> float:
+        others = batch_indices(len(self._images), len(self.compared), seed=0, iteration=1)
+        return sliced_wasserstein(self._real_descriptors, self._descriptors_of(others))
+
+    def _descriptors_of(self, chosen: np.ndarray) -> list[np.ndarray]:
         """In batches like the generated ones, so that both take patches from the same places."""
         size = self._batch_size
-        parts = np.split(self.compared, range(size, len(self.compared), size))
+        parts = np.split(chosen, range(size, len(chosen), size))
         return patch_descriptors(to_unit_range(self._images[part]) for part in parts)
+
+
+def _keeping_some(batches: Iterable[np.ndarray], kept: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """The batches, clipped. The pixels of the first few go into `kept`."""
+    for batch in batches:
+        kept.extend(to_pixels(batch[: MOST_SAMPLES - len(kept)]))
+        yield batch.clip(-1, 1)

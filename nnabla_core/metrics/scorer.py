@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -52,6 +53,7 @@ class Scorer:
         self.compared, self._others = order[: 2 * self.count].reshape(2, -1)
 
         engine = like.another()
+        engine.detach_variables()  # nobody edits these weights
         self.network = FeatureNetwork(model, size, engine.scope("features"))
         self._extract = Inference(
             engine,
@@ -79,7 +81,7 @@ class Scorer:
         scores = self.score(batches)
         curves = {f"{name}/generated": value for name, value in scores.items()}
         curves.update({f"{name}/floor": value for name, value in self.floor.items()})
-        return Evaluation({**base.scores, **curves}, base.pictures, merit=-scores["frechet"])
+        return replace(base, scores={**base.scores, **curves}, merit=-scores["frechet"])
 
     def record(self, batches: Iterable[np.ndarray]) -> dict[str, Any]:
         """The scores, with all that is needed to repeat them or to compare them fairly."""
@@ -135,13 +137,18 @@ class ScoredData(Config):
     """Other real images to compare with, all of them. By default, those of the training."""
     classes: Optional[tuple[str, ...]] = None
     """Compare with all the images of these classes. [] means every class."""
+    split: Optional[str] = None
+    """Compare with all the images of this split, such as test."""
 
     def applied_to(self, trained_on: DataConfig) -> DataConfig:
         """The data section that opens those images as the training opened its own."""
-        if self.path is None and self.classes is None:
+        if self.path is None and self.classes is None and self.split is None:
             return trained_on
-        changes = {"path": self.path or trained_on.path, "classes": self.classes or ()}
-        return trained_on.changed({**changes, "limit": None, "synthetic": 0})
+        data = trained_on if self.path is None else trained_on.for_path(self.path)
+        changes: dict[str, Any] = {"limit": None, "synthetic": 0, "split": self.split or data.split}
+        if self.path is not None or self.classes is not None:
+            changes["classes"] = self.classes or ()
+        return data.changed(changes)
 
 
 class ScoreConfig(EngineConfig):

@@ -8,6 +8,7 @@ from nnabla_core.run.comparison import write_comparison
 from nnabla_core.run.folder import begun_run, folder_of
 from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
+from nnabla_core.run.plan import Plan
 from nnabla_core.run.report import publish_tables
 from nnabla_core.run.signals import STOP_SIGNALS
 from nnabla_core.run.stored import sliceable, under
@@ -19,6 +20,7 @@ __all__ = [
     "EmaConfig",
     "Inference",
     "Overrides",
+    "Plan",
     "WeightAverage",
     "begun_run",
     "checkpoint_path",

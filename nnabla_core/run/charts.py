@@ -32,7 +32,7 @@ def plot_run(curves: Mapping[str, Curve], scores: Collection[str], marks: Iterab
     figure, panels = make_panels(list(groups))
     for axes, (title, names) in zip(panels, groups.items()):
         for name in names:
-            _draw(axes, curves[name], name.partition("/")[2].replace("$", r"\$"))
+            _draw(axes, curves[name], name.split("/", 1)[-1].replace("$", r"\$"))
         for step in marks:
             axes.axvline(step, color="#5a6675", linewidth=0.9, linestyle="--")
         if names != [title]:

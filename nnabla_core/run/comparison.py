@@ -26,7 +26,7 @@ from nnabla_core.run.results import readable
 
 # Runs that differ only in these keys repeat one experiment.
 _REPEAT_KEYS = re.compile(
-    r"run\.(dir|seed|steps|log_every|eval_every|checkpoint_every|checkpoint_minutes|keep_checkpoints)"
+    r"run\.(dir|seed|steps|plan|log_every|eval_every|checkpoint_\w+|keep_checkpoints)"
 )
 _MOST_POINTS = 500
 _NOT_SET = "–"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable, TypeVar
 
@@ -13,21 +14,25 @@ from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import RunError, UserError
 from nnabla_core.outputs import check_output, note_data, recording_inputs
-from nnabla_core.progress import say, silence
+from nnabla_core.progress import say, silence, waiting, warn
 from nnabla_core.run import resuming
 from nnabla_core.run.checkpoint import Checkpoint, newest_whole, open_checkpoint
+from nnabla_core.run.clock import Clock
 from nnabla_core.run.folder import check_is_ours, claimed, folder_of
 from nnabla_core.run.history import read_records
 from nnabla_core.run.loop import TrainingLoop
+from nnabla_core.run.plan import ENDLESS, Plan
 from nnabla_core.run.processes import LAUNCH_KEYS, check_processes_agree, cluster_of
 from nnabla_core.run.records import Records, Start
 from nnabla_core.run.task import Task, method_of
+from nnabla_core.stopwatch import now, take_command_start
 
 _E = TypeVar("_E", bound=Experiment)
 
 
 def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
-    """Train until run.steps, resuming if run.dir holds a checkpoint. Returns the run's folder."""
+    """Train for run.steps or run.minutes, resuming if run.dir has a checkpoint. Returns run.dir."""
+    began = take_command_start()
     folder = folder_of(config)
     cluster = cluster_of(config)
     config = config.changed(dict.fromkeys(LAUNCH_KEYS))  # so that config.yaml starts anywhere
@@ -40,20 +45,17 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         check_is_ours(folder)
         if cluster.leads:
             stack.enter_context(claimed(folder))
-        task, start = _prepare(config, cluster, make_task)
+        task, start = _prepare(config, cluster, make_task, began)
         check_processes_agree(task.engine, config, start.step, [task.facts(), start.notes["data"]])
-        if _has_work(config, start):
+        if start.has_work:
             _train(config, task, start)
         else:
-            say(f"{folder} is already at step {start.step}. Raise run.steps to go on.")
+            key = "run.steps" if config.run.minutes is None else "run.minutes"
+            say(f"{folder} is already at step {start.step}. Raise {key} to go on.")
         if (folder / "samples").is_dir():
             say(f"Pictures: {folder / 'samples'}")
         say(f"Report:   {folder / 'report.html'}")
     return folder
-
-
-def _has_work(config: Experiment, start: Start) -> bool:
-    return start.step < config.run.steps or start.unlogged is not None
 
 
 def _train(config: Experiment, task: Task, start: Start) -> None:
@@ -64,14 +66,16 @@ def _train(config: Experiment, task: Task, start: Start) -> None:
     with _explaining_a_full_disk(folder), closing(Records(folder, config, task, start)) as records:
         loop = TrainingLoop(config.run, folder, task, records, start)
         loop.train()
-    say(f"Finished {loop.step} steps in {records.seconds:.0f} s.")
+    say(f"Finished {loop.step} steps in {start.clock.seconds:.0f} s.")
+    if start.clock.seconds > max(1.1 * start.clock.budget, start.clock.budget + 10):
+        warn("That is over run.minutes. Compiling, evaluating and a stored plan are not cut short.")
 
 
 def _save_program(config: _E, path: Path, make_task: Callable[[_E, Engine], Task]) -> None:
     with recording_inputs():
         note_data(config.model_dump().get("data") or {})
         check_output(path, key="run.save_program")
-        task, start = _prepare(config, ALONE, make_task)
+        task, start = _prepare(config, ALONE, make_task, now())
         with task.engine.saving_program(path):
             outputs = task.advance(start.step)
     say(f"Wrote {path}. Its first iteration gives:")
@@ -79,11 +83,12 @@ def _save_program(config: _E, path: Path, make_task: Callable[[_E, Engine], Task
 
 
 def _prepare(
-    config: _E, cluster: Cluster, make_task: Callable[[_E, Engine], Task]
+    config: _E, cluster: Cluster, make_task: Callable[[_E, Engine], Task], began: float
 ) -> tuple[Task, Start]:
     """Build the task, and give it its first state or that of the newest checkpoint."""
     run = config.run
-    resumed = newest_whole(folder_of(config))
+    with waiting("Reading the checkpoint"):
+        resumed = newest_whole(folder_of(config))
     changes = [] if resumed is None else resuming.allowed_changes(config, resumed)
     source = None
     if resumed is None and run.init_from is not None:
@@ -94,34 +99,59 @@ def _prepare(
     engine = Engine(run.engine, run.device, run.seed, run.precision, cluster)
     say(f"Engine: {engine.description}. Run: {folder_of(config)}")
     say("Preparing the steps. A new model may take a minute or two.")
-    with engine.building():
+    with engine.building(), waiting("Preparing"):
         task = make_task(config, engine)
     if not isinstance(getattr(task, "engine", None), Engine):
         raise UserError(
             f"The task {type(task).__name__} has no engine. Its constructor is given the settings "
             "and an engine, and must keep that: self.engine = engine."
         )
-    if resumed is not None:
-        return task, _resume(config, task, resumed, changes)
+    with waiting("Preparing"):
+        if resumed is None:
+            return task, _begin(config, task, source, began)
+        return task, _resume(config, task, resumed, changes, began)
+
+
+def _plan_of(task: Task, config: Experiment) -> Plan:
+    own = getattr(task, "plan", None)
+    return own if isinstance(own, Plan) else Plan(config.run)
+
+
+def _begin(config: Experiment, task: Task, source: Checkpoint | None, began: float) -> Start:
     data = resuming.data_fingerprints(config, task)
+    plan = _plan_of(task, config)
+    plan.take_up(config.run, None, step=0, seconds=0.0)
     task.start(source)
-    return task, Start(notes={"data": data})
+    start = Start(0, plan, Clock(config.run, began, 0.0), {"data": data})
+    if config.run.minutes is not None and plan.steps != ENDLESS:
+        say(f"Following run.plan, for {plan.steps:,} steps. With run.plan=[] the clock decides.")
+        return replace(start, repeats_a_plan=True)
+    return start
 
 
-def _resume(config: Experiment, task: Task, checkpoint: Checkpoint, changes: list[dict]) -> Start:
+def _resume(
+    config: Experiment, task: Task, checkpoint: Checkpoint, changes: list[dict], began: float
+) -> Start:
     folder = folder_of(config)
     step = checkpoint.step
     data = resuming.data_fingerprints(config, task)
     resuming.check_same_facts(folder, task.facts(), checkpoint)
     resuming.check_same_data(folder, data, checkpoint)
 
+    plan = _plan_of(task, config)
+    plan.take_up(config.run, checkpoint.settings(type(config)).run, step, checkpoint.seconds)
     unlogged = checkpoint.notes.get("unlogged")
-    if step > config.run.steps or any(record["step"] == step for record in read_records(folder)):
+    seconds = checkpoint.seconds
+    for record in read_records(folder):
+        if record["step"] == step:  # written after the checkpoint, with the evaluation's time
+            seconds = max(seconds, record.get("seconds", 0))
+            unlogged = None
+    if step > plan.steps:
         unlogged = None
     earlier_changes = checkpoint.notes.get("changes", [])
     notes = {**checkpoint.notes, "data": data, "changes": [*earlier_changes, *changes]}
-    start = Start(step, checkpoint.seconds, notes, unlogged)
-    if _has_work(config, start) or config.run.save_program:
+    start = Start(step, plan, Clock(config.run, began, seconds), notes, unlogged)
+    if start.has_work or config.run.save_program:
         task.engine.write(method_of(task, "resumed_state")(checkpoint))
         task.restore(checkpoint.task)
         say(f"Resuming from step {step}.")

@@ -78,7 +78,6 @@ class History:
     def __init__(self, folder: Path, step: int) -> None:
         self.curves: dict[str, Curve] = {}
         self.dropped_steps: set[int] = set()
-        self.last_seconds = 0.0
         self._path = folder / "metrics.jsonl"
         self._rewind(step)
 
@@ -87,6 +86,10 @@ class History:
         for name, value in values.items():
             point = value if math.isfinite(value) else math.nan
             self.curves.setdefault(name, Curve()).add(step, point)
+
+    def values(self) -> dict[str, list[float]]:
+        """Each curve's values, oldest first."""
+        return {name: [value for _, value in c.points()] for name, c in self.curves.items()}
 
     def write(self, step: int, seconds: float, values: Mapping[str, float]) -> None:
         """Add the values to metrics.jsonl."""
@@ -104,7 +107,6 @@ class History:
                 self.dropped_steps.add(record["step"])
             elif record is not None:
                 self.extend_curves(record["step"], metrics_of(record))
-                self.last_seconds = record.get("seconds", self.last_seconds)
         if is_clean and not self.dropped_steps:
             return
         with atomically(self._path, protect=False) as partial, partial.open("wb") as file:

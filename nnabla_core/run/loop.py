@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import time
+import itertools
+import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -12,9 +12,11 @@ from typing import Any
 
 from nnabla_core.config.experiment import RunConfig
 from nnabla_core.errors import Interrupted, RunError, UserError
-from nnabla_core.progress import progress, warn
+from nnabla_core.progress import progress, waiting, warn
 from nnabla_core.run.checkpoint import checkpoint_files
+from nnabla_core.run.clock import Planner
 from nnabla_core.run.health import is_skipping
+from nnabla_core.run.plan import ENDLESS
 from nnabla_core.run.processes import Requests
 from nnabla_core.run.records import Records, Start
 from nnabla_core.run.recovery import RestorePoint
@@ -36,41 +38,51 @@ class TrainingLoop:
         self._folder = folder
         self._task = task
         self._records = records
+        self._plan = start.plan
+        self._clock = start.clock
+        self._planner = None
+        if run.minutes is not None and not start.repeats_a_plan:
+            self._planner = Planner(run, start.plan, start.clock, task.engine.wait)
         self._unlogged = start.unlogged
         self._restore_point = RestorePoint(task)
         self._methods = {n: method_of(task, n) for n in ("is_finished", "can_pause", "status")}
         self._signals: list[int] = []
         self._outputs: dict[str, Any] = {}
         self._saved_step = start.step
-        self._saved_at = time.monotonic()
 
     def train(self) -> None:
-        """Go on until run.steps, or until the task is finished. A signal raises Interrupted."""
+        """Go on to the plan's end, or until the task is finished. A signal raises Interrupted."""
         with deferred_signals() as self._signals:
             if self._unlogged is not None:
-                self._log(self._unlogged, evaluate=True)
-            if not (self.step and self._ask("is_finished")):
+                with self._clock.pausing({"evaluate"}):
+                    self._log(self._unlogged, evaluate=True)
+            if self.step < self._plan.steps and not (self.step and self._ask("is_finished")):
                 self._iterate()
 
     def _iterate(self) -> None:
         run = self._run
         requests = Requests(self._task.engine, self._signals)
-        patience = 60 * (run.checkpoint_minutes or math.inf)
         every = {"log": run.log_every, "evaluate": run.eval_every, "save": run.checkpoint_every}
         status = partial(self._ask, "status")
         due: set[str] = set()
-        for _ in progress(range(self.step, run.steps), "Training", run.steps, self.step, status):
+        for _ in progress(itertools.count(), "Training", self._total, self.step, status):
             self._advance()
-            stop_signal, is_time = requests.poll(time.monotonic() - self._saved_at >= patience)
+            new_end = 0 if self._planner is None else self._planner.new_end(self.step)
+            stop_signal, by_clock, new_end = requests.poll(self._clock.take_due_jobs(), new_end)
+            if new_end and self.step < self._plan.steps:
+                self._revise_plan(new_end)
+            due |= by_clock
             due.update(job for job, interval in every.items() if self.step % interval == 0)
-            if is_time:
-                due.add("save")
-            last = self.step == run.steps or self._ask("is_finished")
+            last = self.step >= self._plan.steps or self._ask("is_finished")
             if last or stop_signal or (due and self._ask("can_pause")):
-                due = self._pause(due, last, stop_signal)
+                with self._clock.pausing(due):
+                    due = self._pause(due, last, stop_signal)
                 if last or self._ask("is_finished"):
                     self._finish()
                     return
+
+    def _total(self) -> int | None:
+        return None if self._plan.steps == ENDLESS else self._plan.steps
 
     def _advance(self) -> None:
         self._restore_point.mark()
@@ -88,6 +100,12 @@ class TrainingLoop:
             self._save_after(error, f"The task's {method}", is_whole=True)
             raise
 
+    def _revise_plan(self, end: int) -> None:
+        self._plan.revise(self.step, end)
+        if self._records is not None:
+            with self._saving_on_error("Writing config.yaml"):
+                self._records.write_config()
+
     def _pause(self, due: set[str], last: bool, stop_signal: int) -> set[str]:
         """Do the jobs that are due, and return those that must wait."""
         engine = self._task.engine
@@ -103,23 +121,31 @@ class TrainingLoop:
         must_save = last or stop_signal or (not skipping and (evaluate or "save" in due))
         if must_save:
             self._save(not skipping, unlogged=values if evaluate else None)
-        if stop_signal and not last:  # the resume evaluates: there may be no time left for it
-            self._wait_for_process_0()
-            message = f"Stopped and saved at step {self.step}. The same command resumes the run."
-            raise Interrupted(message, stop_signal)
+        if stop_signal and not last:
+            self._stop(stop_signal)
         if evaluate:
             self._log(values, evaluate=True)
+        elif "preview" in due:
+            self._show(with_pictures=True)
         return set() if must_save else due & {"save"}
 
+    def _stop(self, stop_signal: int) -> None:
+        """An evaluation that is due is left to the resume: a scheduler leaves little time."""
+        self._show(with_pictures=stop_signal == signal.SIGINT, is_stopping=True)
+        self._wait_for_process_0()
+        message = f"Stopped and saved at step {self.step}. The same command resumes the run."
+        raise Interrupted(message, stop_signal)
+
     def _finish(self) -> None:
-        if self.step < self._run.steps:  # the task may have decided to end in its evaluation
+        if self.step < self._plan.steps:  # the task may have decided to end in its evaluation
             self._save(pruning=False)
         self._wait_for_process_0()
 
     def _log(self, values: Mapping[str, float], evaluate: bool) -> None:
         evaluation = None
         if evaluate:
-            with self._saving_on_error(f"The evaluation of step {self.step}", is_the_tasks=True):
+            what = f"The evaluation of step {self.step}"
+            with self._saving_on_error(what, is_the_tasks=True), waiting("Evaluating"):
                 evaluation = self._task.evaluate(self.step)  # its steps need every process
         if self._records is not None:
             written = "pictures and report" if evaluate else "metrics"
@@ -127,11 +153,23 @@ class TrainingLoop:
                 self._records.log(self.step, values, evaluation)
         self._outputs = {}
 
+    def _show(self, with_pictures: bool, is_stopping: bool = False) -> None:
+        """Bring the report up to date between evaluations."""
+        preview = None
+        if with_pictures:
+            what = f"The preview of step {self.step}"
+            with self._saving_on_error(what, is_the_tasks=True), waiting("Drawing a preview"):
+                preview = method_of(self._task, "preview")(self.step)
+        if self._records is not None:
+            with self._saving_on_error(f"Writing the report of step {self.step}"):
+                self._records.show(self.step, preview, is_stopping)
+
     def _save(self, pruning: bool, unlogged: Mapping[str, float] | None = None) -> None:
         if self._records is not None:
-            self._records.save(self.step, self._task.save(), pruning, unlogged)
+            with waiting("Saving"):
+                self._records.save(self.step, self._task.save(), pruning, unlogged)
         self._saved_step = self.step
-        self._saved_at = time.monotonic()
+        self._clock.note_save()
 
     def _wait_for_process_0(self) -> None:
         """No process may leave before the checkpoint is whole."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import zlib
 from typing import Any, Callable
@@ -17,6 +18,7 @@ from nnabla_core.run.folder import folder_of
 from nnabla_core.run.signals import raise_on_second_interrupt
 
 LAUNCH_KEYS = ("run.processes", "run.rank", "run.coordinator")
+_JOBS = ("save", "evaluate", "preview")
 
 
 def cluster_of(config: Experiment) -> Cluster:
@@ -60,24 +62,28 @@ def check_processes_agree(engine: Engine, config: Experiment, step: int, facts: 
 
 
 class Requests:
-    """The requests to stop and to save, which all processes must obey after the same iteration.
+    """The requests that all processes must obey after the same iteration.
 
-    Any one of them may get a signal, and each has its own clock.
+    Any one of them may get a signal. What depends on a clock is decided by process 0.
     """
 
     def __init__(self, engine: Engine, signals: list[int]) -> None:
         self._engine = engine
         self._signals = signals
-        self._answer: Callable[[], np.ndarray] = lambda: np.zeros((1, 2))
+        self._answer: Callable[[], np.ndarray] = lambda: np.zeros((1, 2 + len(_JOBS)))
 
-    def poll(self, wants_save: bool) -> tuple[int, bool]:
-        """(the signal to stop for, or 0; whether to save). Call it once in each iteration."""
+    def poll(self, jobs: set[str], end: int) -> tuple[int, set[str], int]:
+        """(the signal to stop for, or 0; the jobs to do; the run's new end, or 0).
+
+        Call it once in each iteration, with what this process's clock asks for.
+        """
         raise_on_second_interrupt(self._signals)
         number = self._signals[0] if self._signals else 0
         if self._engine.cluster.processes == 1:
-            return number, wants_save
+            return number, jobs, end
         # The answer is read an iteration later, so that nobody waits for it.
         previous = self._answer
-        self._answer = self._engine.gather([number, int(wants_save)])
+        self._answer = self._engine.gather([number, end, *(int(job in jobs) for job in _JOBS)])
         answers = previous()
-        return int(answers[:, 0].max()), bool(answers[0, 1])
+        _, agreed_end, *wanted = answers[0]
+        return int(answers[:, 0].max()), set(itertools.compress(_JOBS, wanted)), int(agreed_end)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import statistics
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,12 @@ from nnabla_core.pictures import save_picture
 from nnabla_core.progress import say
 from nnabla_core.run.best import find_best, set_aside_best
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path
+from nnabla_core.run.clock import Clock
 from nnabla_core.run.folder import prune, set_aside_damaged
 from nnabla_core.run.health import ExplosionWatch
 from nnabla_core.run.history import History
-from nnabla_core.run.report import sample_files, write_report
+from nnabla_core.run.plan import ENDLESS, Plan
+from nnabla_core.run.report import Report, sample_files
 from nnabla_core.run.results import readable
 from nnabla_core.run.task import Evaluation, Task
 
@@ -31,12 +32,20 @@ from nnabla_core.run.task import Evaluation, Task
 class Start:
     """Where a run stands when `fit` takes it up."""
 
-    step: int = 0
-    seconds: float = 0.0
-    notes: Mapping[str, Any] = field(default_factory=dict)
+    step: int
+    plan: Plan
+    clock: Clock
+    notes: Mapping[str, Any]
     """Those of its checkpoint, brought up to date."""
     unlogged: Mapping[str, float] | None = None
     """The metrics of `step`, if the run stopped after saving it and before evaluating it."""
+    repeats_a_plan: bool = False
+    """Whether this is a new run that was given another's run.plan. It follows that to the end."""
+
+    @property
+    def has_work(self) -> bool:
+        """Whether an iteration or an evaluation is left to do."""
+        return self.step < self.plan.steps or self.unlogged is not None
 
 
 class Records:
@@ -48,10 +57,11 @@ class Records:
         self._folder = folder
         self._config = config
         self._task = task
-        self._config_text = dump_config(config)
+        self._plan = start.plan
+        self._clock = start.clock
         # These two files mark the folder as a run's, so they come first.
         (folder / "metrics.jsonl").touch()
-        write_text(folder / "config.yaml", self._config_text, protect=False)
+        self.write_config()
 
         set_aside_damaged(folder, start.step)
         self._history = History(folder, start.step)
@@ -66,14 +76,18 @@ class Records:
         self._notes = {key: start.notes.get(key, []) for key in ("changes", "data")}
         self._watch = ExplosionWatch(folder, start.notes.get("metric_sizes", {}))
         self._latest: dict[str, float] = {}
-        self._began = time.perf_counter() - max(start.seconds, self._history.last_seconds)
+        self._report = Report(folder, self._history.curves, self._notes["changes"])
         self._logged_step = start.step
-        self._logged_seconds = self.seconds
+        self._logged_seconds = self._clock.seconds
 
-    @property
-    def seconds(self) -> float:
-        """The run's time so far, over all its resumes."""
-        return time.perf_counter() - self._began
+    def write_config(self) -> None:
+        """Write config.yaml, with the plan as it now stands."""
+        planned = self._plan.as_keys()
+        self._config = self._config.model_copy(
+            update={"run": self._config.run.model_copy(update=planned)}
+        )
+        self._config_text = dump_config(self._config)
+        write_text(self._folder / "config.yaml", self._config_text, protect=False)
 
     def measure(self, step: int, outputs: Mapping[str, Any]) -> dict[str, float]:
         """The training metrics of a step: its outputs as numbers, the speed and any skips."""
@@ -81,7 +95,7 @@ class Records:
         engine.wait()
         values = {name: float(value) for name, value in outputs.items()}
         self._latest.update(values)
-        elapsed = self.seconds - self._logged_seconds
+        elapsed = self._clock.seconds - self._logged_seconds
         values["steps_per_second"] = (step - self._logged_step) / elapsed
         values.update({f"skipped/{n}": h.skipped for n, h in engine.health().items() if h.skipped})
         values.update({f"loss_scale/{name}": s for name, s in engine.loss_scales().items()})
@@ -96,11 +110,28 @@ class Records:
             values = {**values, **self._keep(step, evaluation)}
         self._history.extend_curves(step, values)
         if evaluation is not None:
-            self._report(step, evaluation)
-        self._history.write(step, self.seconds, values)
+            advice = "" if evaluation.advice is None else evaluation.advice(self._history.values())
+            self._report.note_results(step, evaluation, advice)
+            self._report.write(step, self._config, self._summary(step))
+            if advice and step >= self._plan.steps:
+                say(advice)
+        self._history.write(step, self._clock.seconds, values)
         self._events.write_metrics(step, values)
         self._logged_step = step
-        self._logged_seconds = self.seconds
+        self._logged_seconds = self._clock.seconds
+
+    def show(self, step: int, preview: Mapping[str, np.ndarray] | None, is_stopping: bool) -> None:
+        """Write the report between two evaluations, with a preview's pictures if there is one."""
+        if preview is not None:
+            pictures = dict(preview)
+            real = pictures.pop("real", None)
+            self._keep_pictures(step, Evaluation(pictures=pictures, real=real))
+        summary = self._summary(step)
+        if is_stopping:
+            summary["step"] += " (stopped)"
+        self._report.write(step, self._config, summary)
+        if preview is not None:
+            say(f"Step {step}: see {self._folder / 'report.html'}")
 
     def save(
         self,
@@ -122,40 +153,46 @@ class Records:
         """Close the files that are still open."""
         self._events.close()
 
-    def _report(self, step: int, evaluation: Evaluation) -> None:
+    def _summary(self, step: int) -> dict[str, str]:
         engine = self._task.engine
-        curves = self._history.curves
-        speed = statistics.median(rate for _, rate in curves["steps_per_second"].points())
+        steps = self._plan.steps
         summary = {
-            "step": f"{step:,} of {self._config.run.steps:,}",
-            "time": str(timedelta(seconds=round(self.seconds))),
+            "step": f"{step:,}" if steps == ENDLESS else f"{step:,} of {steps:,}",
+            "time": str(timedelta(seconds=round(self._clock.seconds))),
             "engine": engine.description,
-            "median speed": f"{speed:,.2f} steps/s",
         }
+        speeds = self._history.values().get("steps_per_second")
+        if speeds:
+            summary["median speed"] = f"{statistics.median(speeds):,.2f} steps/s"
         for scope in engine.scopes():
             if scope.parameters():
                 summary[f"parameters in {scope.name}"] = f"{scope.parameter_count():,}"
-        changes = self._notes["changes"]
-        write_report(self._folder, self._config, summary, evaluation, curves, changes)
+        return summary
 
     def _keep(self, step: int, evaluation: Evaluation) -> dict[str, float]:
         if evaluation.merit is not None and evaluation.merit > self._best_merit:
             self._best_merit = evaluation.merit
             self._checkpoint(step, merit=evaluation.merit, notes=self._notes).save(self._best_path)
+        self._keep_pictures(step, evaluation)
+        scores = {name: float(value) for name, value in evaluation.scores.items()}
+        if scores:
+            say(f"Step {step}: " + ", ".join(f"{name} {readable(v)}" for name, v in scores.items()))
+        return scores
+
+    def _keep_pictures(self, step: int, evaluation: Evaluation) -> None:
+        if evaluation.real is not None:
+            self._report.note_real(evaluation.real)
         for name, picture in evaluation.pictures.items():
             suffix = "gif" if picture.ndim == 4 else "png"
             path = self._folder / "samples" / f"{name}-{step:08d}.{suffix}"
             save_picture(picture, path, protect=False)
             if suffix == "png":
                 self._events.write_picture(step, name, picture)
-        scores = {name: float(value) for name, value in evaluation.scores.items()}
-        if scores:
-            say(f"Step {step}: " + ", ".join(f"{name} {readable(v)}" for name, v in scores.items()))
-        return scores
 
     def _checkpoint(self, step: int, **rest: Any) -> Checkpoint:
         facts = self._task.facts()
         state = self._task.engine.read()
+        seconds = self._clock.seconds
         return Checkpoint(
-            self._config.kind, step, self._config_text, facts, state, seconds=self.seconds, **rest
+            self._config.kind, step, self._config_text, facts, state, seconds=seconds, **rest
         )

@@ -19,6 +19,7 @@ from nnabla_core.config.comparison import leaves
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.loading import dump_config
 from nnabla_core.files import atomically, write_text
+from nnabla_core.pictures import Picture, png_of
 from nnabla_core.run import pages
 from nnabla_core.run.charts import plot_run
 from nnabla_core.run.history import Curve
@@ -29,58 +30,86 @@ _EARLIER_PICTURES = 4
 _LARGEST_SIDE = 1600
 _MEANINGS = {
     "swd": "swd is a sliced Wasserstein distance from the real data: lower is better.",
-    "frechet": (
-        "frechet and kernel are distances from the real images in a network's features: lower is "
-        "better. The floor is what other real images score, and the mark for every other score."
-    ),
+    "frechet": "frechet and kernel are distances in a network's features: lower is better.",
+    "floor": "A floor is what other real images score.",
+    "copies": "copies is the share of samples that repeat a training picture.",
+    "variety": "variety is how far apart the samples are: real pictures have 1.",
+}
+_CAPTIONS = {
+    "nearest": "Above: samples, from the one closest to a training picture to the farthest. "
+    "Below: those training pictures."
 }
 
 
-def write_report(
-    folder: Path,
-    config: Experiment,
-    summary: Mapping[str, str],
-    evaluation: Evaluation,
-    curves: Mapping[str, Curve],
-    changes: Sequence[Mapping[str, Any]] = (),
-) -> None:
-    """Write report.html and curves.png.
+class Report:
+    """The writer of report.html and curves.png.
 
-    `summary` describes the run, and its first three values are the subtitle.
     `changes` are the settings that changed on a resume.
     """
-    chart = plot_run(curves, evaluation.scores, {change["step"] for change in changes})
-    with atomically(folder / "curves.png", protect=False) as partial:
-        partial.write_bytes(chart)
-    title = f"{config.kind}: {folder.name}"
-    subtitle = " · ".join(f"{key} {value}" for key, value in list(summary.items())[:3])
-    facts = {
-        "Run": summary,
-        "Latest values": {name: readable(curve.last[1]) for name, curve in sorted(curves.items())},
-        "Changed from the defaults": _not_default(config),
-    }
-    parts = [
-        f"<header><h1>{escape(title)}</h1><p>{escape(subtitle)}</p>",
-        f"{_cards(evaluation.scores)}</header>",
-        _results(evaluation.tables),
-        *_picture_sections(folder, max(curve.last[0] for curve in curves.values())),
-        f"<h2>Curves</h2>{pages.image(chart, 'png', 'Each metric by step')}",
-        _changes_section(changes),
-        '<div class="facts">',
-        *(f"<div><h2>{name}</h2>{pages.table(rows.items())}</div>" for name, rows in facts.items()),
-        "</div><details><summary>All settings. As a file, they repeat the run.</summary>",
-        f"<pre>{escape(dump_config(config))}</pre></details>",
-        f"<footer>{escape(_versions())}</footer>",
-    ]
-    write_text(folder / "report.html", pages.page(title, parts), protect=False)
+
+    def __init__(
+        self, folder: Path, curves: Mapping[str, Curve], changes: Sequence[Mapping[str, Any]]
+    ) -> None:
+        self._folder = folder
+        self._curves = curves
+        self._changes = changes
+        self._score_names: Sequence[str] = ()
+        # Until its next evaluation, a resumed run shows the results of its last one.
+        earlier = _read_page(folder) if curves else ""
+        self._scores = _element("article", earlier)
+        self._tables = _element("section", earlier)
+        self._real = _element("aside", earlier)
+
+    def note_results(self, step: int, evaluation: Evaluation, advice: str) -> None:
+        """Show this evaluation's scores and tables from now on."""
+        self._score_names = list(evaluation.scores)
+        self._scores = _scores(step, evaluation.scores, advice)
+        self._tables = _tables(evaluation.tables)
+
+    def note_real(self, picture: Picture) -> None:
+        """Show these real examples beside the generated ones from now on."""
+        self._real = f"<aside>{_figure(png_of(picture), 'png', 'real', _LARGEST_SIDE)}</aside>"
+
+    def write(self, step: int, config: Experiment, summary: Mapping[str, str]) -> None:
+        """`summary` describes the run, and its first three values are the subtitle."""
+        title = f"{config.kind}: {self._folder.name}"
+        subtitle = " · ".join(f"{key} {value}" for key, value in list(summary.items())[:3])
+        latest = {name: readable(curve.last[1]) for name, curve in sorted(self._curves.items())}
+        facts = {
+            "Run": summary,
+            "Latest values": latest,
+            "Changed from the defaults": _not_default(config),
+        }
+        parts = [
+            f"<header><h1>{escape(title)}</h1><p>{escape(subtitle)}</p>{self._scores}</header>",
+            self._tables,
+            *_picture_sections(self._folder, step, self._real),
+            self._write_chart(),
+            _changes_section(self._changes),
+            '<div class="facts">',
+            *(f"<div><h2>{h}</h2>{pages.table(rows.items())}</div>" for h, rows in facts.items()),
+            "</div><details><summary>All settings. As a file, they repeat the run.</summary>",
+            f"<pre>{escape(dump_config(config))}</pre></details>",
+            f"<footer>{escape(_versions())}</footer>",
+        ]
+        write_text(self._folder / "report.html", pages.page(title, parts), protect=False)
+
+    def _write_chart(self) -> str:
+        """Write curves.png, and return its part of the page."""
+        if not self._curves:
+            return ""
+        marks = {change["step"] for change in self._changes}
+        chart = plot_run(self._curves, self._score_names, marks)
+        with atomically(self._folder / "curves.png", protect=False) as partial:
+            partial.write_bytes(chart)
+        return f"<h2>Curves</h2>{pages.image(chart, 'png', 'Each metric by step')}"
 
 
 def publish_tables(folder: Path, tables: Sequence[Table]) -> None:
     """Replace the tables in a run's report, for results that arrive after the run has ended."""
-    path = folder / "report.html"
-    page = path.read_text(encoding="utf-8") if path.exists() else _results([])
-    page = re.sub("(?s)<section>.*?</section>", lambda _: _results(tables), page)
-    write_text(path, page, protect=False)
+    page = _read_page(folder) or _tables([])
+    page = page.replace(_element("section", page), _tables(tables))
+    write_text(folder / "report.html", page, protect=False)
 
 
 def sample_files(folder: Path) -> Iterator[tuple[Path, str, int]]:
@@ -91,7 +120,18 @@ def sample_files(folder: Path) -> Iterator[tuple[Path, str, int]]:
             yield path, match[1], int(match[2])
 
 
-def _results(tables: Sequence[Table]) -> str:
+def _read_page(folder: Path) -> str:
+    path = folder / "report.html"
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
+def _element(tag: str, page: str) -> str:
+    """The page's one element of this kind, or an empty one."""
+    match = re.search(f"(?s)<{tag}>.*?</{tag}>", page)
+    return match[0] if match else f"<{tag}></{tag}>"
+
+
+def _tables(tables: Sequence[Table]) -> str:
     parts = (
         f"<h2>{escape(t.title)}</h2>{pages.table(t.rows, t.columns)}<p>{escape(t.note)}"
         for t in tables
@@ -109,12 +149,17 @@ def _changes_section(changes: Sequence[Mapping[str, Any]]) -> str:
     )
 
 
-def _cards(scores: Mapping[str, float]) -> str:
+def _scores(step: int, scores: Mapping[str, float], advice: str) -> str:
     labels = {name.replace("_", " ").replace("/", ", "): v for name, v in scores.items()}
     cards = (f"<div><dt>{escape(k)}</dt><dd>{readable(v)}</dd></div>" for k, v in labels.items())
-    groups = {name.partition("/")[0] for name in scores}
-    meanings = " ".join(text for name, text in _MEANINGS.items() if name in groups)
-    return f"<dl>{''.join(cards)}</dl><small>{escape(meanings)}</small>"
+    words = {word for name in scores for word in name.split("/")}
+    notes = [f"At step {step:,}."] if scores else []
+    notes += [text for word, text in _MEANINGS.items() if word in words]
+    parts = [
+        f'<p class="advice">{escape(advice)}</p>' if advice else "",
+        f"<dl>{''.join(cards)}</dl><small>{escape(' '.join(notes))}</small>",
+    ]
+    return f"<article>{''.join(parts)}</article>"
 
 
 def _not_default(config: Experiment) -> dict[str, str]:
@@ -122,7 +167,8 @@ def _not_default(config: Experiment) -> dict[str, str]:
     required = {key: getattr(config, key) for key in fields if fields[key].is_required()}
     defaults = leaves(type(config).model_construct(**required))
     values = leaves(config)
-    return {k: str(v) for k, v in values.items() if k != "run.dir" and defaults.get(k) != v}
+    del values["run.dir"], values["run.plan"]
+    return {key: str(value) for key, value in values.items() if defaults.get(key) != value}
 
 
 @lru_cache(maxsize=1)
@@ -136,32 +182,40 @@ def _versions() -> str:
     return " · ".join(versions)
 
 
-def _picture_sections(folder: Path, last_step: int) -> list[str]:
+def _picture_sections(folder: Path, last_step: int, real: str) -> Iterator[str]:
+    """Each series of pictures, with the `real` ones beside the first."""
     series: dict[str, list[Path]] = {}
     for path, name, step in sample_files(folder):
         if step <= last_step:
             series.setdefault(name, []).append(path)
-    parts = []
-    for name, (*earlier, latest) in series.items():
+    for name in sorted(series, key=lambda name: name in _CAPTIONS):
+        *earlier, latest = series[name]
+        yield f"<h2>{escape(name.replace('_', ' ').capitalize())}</h2>"
+        if name in _CAPTIONS:
+            yield f'<div class="strip">{_sample_figure(latest, _LARGEST_SIDE)}</div>'
+            yield f"<small>{escape(_CAPTIONS[name])}</small>"
+            continue
         shown = earlier[:: math.ceil(len(earlier) / _EARLIER_PICTURES) or 1]
-        parts.append(f"<h2>{escape(name.replace('_', ' ').capitalize())}</h2>")
-        parts.append(f'<div class="pictures">{_figure(latest, _LARGEST_SIDE)}')
-        parts.append(f'<div class="earlier">{"".join(_figure(p, 400) for p in shown)}</div></div>')
-    return parts
+        small = "".join(_sample_figure(path, 400) for path in shown)
+        yield f'<div class="pictures">{_sample_figure(latest, _LARGEST_SIDE)}{real}'
+        yield f'<div class="earlier">{small}</div></div>'
+        real = ""
 
 
-def _figure(path: Path, largest_side: int) -> str:
-    content = path.read_bytes()
+def _sample_figure(path: Path, largest_side: int) -> str:
     try:
-        with Image.open(path) as picture, io.BytesIO() as smaller:
-            style = "small" if picture.width <= largest_side / 8 else ""  # with crisp pixels
-            if path.suffix == ".png":
-                picture.thumbnail((largest_side, largest_side))
-                picture.save(smaller, "png")
-                content = smaller.getvalue()
+        caption = f"step {int(path.stem[-8:]):,}"
+        return _figure(path.read_bytes(), path.suffix[1:], caption, largest_side)
     except OSError:  # or one damaged picture would stop the run at every evaluation
         return f"<figure><figcaption>{escape(path.name)} is damaged</figcaption></figure>"
-    return (
-        f'<figure class="{style}">{pages.image(content, path.suffix[1:], path.name)}'
-        f"<figcaption>step {int(path.stem[-8:]):,}</figcaption></figure>"
-    )
+
+
+def _figure(content: bytes, kind: str, caption: str, largest_side: int) -> str:
+    with Image.open(io.BytesIO(content)) as picture, io.BytesIO() as smaller:
+        style = "small" if picture.width <= largest_side / 4 else ""  # with crisp pixels
+        if kind == "png" and max(picture.size) > largest_side:
+            picture.thumbnail((largest_side, largest_side))
+            picture.save(smaller, "png")
+            content = smaller.getvalue()
+    image = pages.image(content, kind, caption)
+    return f'<figure class="{style}">{image}<figcaption>{caption}</figcaption></figure>'

@@ -25,6 +25,10 @@ class Evaluation:
     """If given, the weights with the highest merit so far are kept as best.h5."""
     tables: Sequence[Table] = ()
     """Shown at the top of the report."""
+    real: np.ndarray | None = None
+    """A picture of real examples, which the report shows beside the first of `pictures`."""
+    advice: Callable[[Mapping[str, Sequence[float]]], str] | None = None
+    """From each metric's values so far, a few sentences on how the run is going."""
 
 
 class Task(Protocol):
@@ -32,6 +36,7 @@ class Task(Protocol):
 
     Name this as a base class to get the defaults; only `engine` and `advance` are required.
     Compile every training step in the constructor, so that all state exists before a resume.
+    A task whose schedules depend on the run's length keeps a `Plan` as `self.plan`.
     """
 
     engine: Engine
@@ -43,6 +48,13 @@ class Task(Protocol):
     def evaluate(self, step: int) -> Evaluation:
         """Look at the model after `step` iterations, changing nothing that affects training."""
         return Evaluation()
+
+    def preview(self, step: int) -> Mapping[str, np.ndarray]:
+        """Only the cheap pictures of `evaluate`: for an early first look, and after Ctrl-C.
+
+        One named real stands for `Evaluation.real`.
+        """
+        return {}
 
     def start(self, source: Checkpoint | None) -> None:
         """Prepare a new run. `source` is the checkpoint that run.init_from names."""
@@ -78,7 +90,7 @@ class Task(Protocol):
         return False
 
     def is_finished(self) -> bool:
-        """Whether to end before run.steps. Asked after each iteration and each evaluation."""
+        """Whether to end the run early. Asked after each iteration and each evaluation."""
         return False
 
     def can_pause(self) -> bool:

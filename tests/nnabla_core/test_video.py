@@ -3,6 +3,7 @@ import sys
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from PIL import Image
 
 from nnabla_core import UserError
 from nnabla_core.io import check_video, save_picture
@@ -21,6 +22,16 @@ def test_an_mp4_plays_the_frames_at_their_rate(tmp_path, shape, size):
     expected = colours[:, 0, :, :3] * opacity + 255 * (1 - opacity)
     decoded = np.array([np.frombuffer(frame, np.uint8).reshape(-1, 3) for frame in frames])
     assert np.abs(decoded.astype(int) - expected).max() < 6
+
+
+def test_a_transparent_gif_leaves_no_trail(tmp_path):
+    frames = np.zeros((2, 4, 6, 4), np.uint8)
+    frames[0, :2] = 255
+    frames[1, 2:] = 255
+    save_picture(frames, tmp_path / "x.gif")
+    with Image.open(tmp_path / "x.gif") as film:
+        film.seek(1)
+        np.testing.assert_array_equal(np.asarray(film.convert("RGBA"))[..., 3], frames[1, ..., 3])
 
 
 def test_a_film_is_refused_before_the_work(tmp_path, monkeypatch):

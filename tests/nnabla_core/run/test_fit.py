@@ -18,7 +18,7 @@ from nnabla_core import (
     open_checkpoint,
 )
 from nnabla_core.run.history import Curve, last_record
-from nnabla_core.run.report import write_report
+from nnabla_core.run.report import Report
 from tests.nnabla_core.run.toy import Settings, Toy, logged_steps, saved_steps, train
 from tests.support import ROOT, assert_same_run, assert_same_state
 
@@ -54,8 +54,9 @@ def test_intervals_do_not_change_the_result(whole, tmp_path):
 
 
 def test_the_report_explains_only_the_scores_that_it_shows(whole, tmp_path):
-    (curve := Curve()).add(1, 3.0)
-    write_report(tmp_path, Experiment(), {}, Evaluation({"swd": 3.0}), {"swd": curve})
+    report = Report(tmp_path, {}, [])
+    report.note_results(1, Evaluation({"swd": 3.0}), "")
+    report.write(1, Experiment(), {})
     page = (tmp_path / "report.html").read_text()
     assert "sliced Wasserstein" in page and "floor" not in page
     assert "sliced Wasserstein" not in (whole / "report.html").read_text()

@@ -5,7 +5,6 @@ import io
 import os
 import signal
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -108,7 +107,7 @@ def test_a_command_shows_the_traceback_of_a_users_os_error(tmp_path):
     [
         ("tests.nnabla_core.run.toy.Toy.evaluate", "The evaluation of step 20 failed"),
         ("nnabla_core.run.records.save_picture", "pictures and report of step 20 failed"),
-        ("nnabla_core.run.records.write_report", "pictures and report of step 20 failed"),
+        ("nnabla_core.run.report.Report.write", "pictures and report of step 20 failed"),
     ],
 )
 def test_a_failed_evaluation_is_saved_before_and_made_up_after(whole, tmp_path, capsys, part, said):
@@ -147,10 +146,8 @@ def test_a_closed_pipe_loses_only_the_messages(whole, tmp_path, monkeypatch):
     assert errors.getvalue().count("Cannot print (Broken pipe)") == 1
 
 
-def test_the_clock_saves_too(tmp_path, monkeypatch):
-    clock = SimpleNamespace(now=0)
-    monkeypatch.setattr("nnabla_core.run.loop.time", SimpleNamespace(monotonic=lambda: clock.now))
-    slow = dict.fromkeys(range(30), lambda task: setattr(clock, "now", clock.now + 50))
+def test_the_clock_saves_too(tmp_path, clock):
+    slow = dict.fromkeys(range(30), lambda task: clock.pass_(50))
     train(tmp_path, "run.steps=30", "run.checkpoint_every=1000", before=slow)
     assert saved_steps(tmp_path) == [12, 24, 30]
 

@@ -1,0 +1,53 @@
+"""Plain advice on an image model's training, from the scores of its evaluations so far."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+REMEDIES = {
+    "memorising": "Use more pictures, train.mirror=true or a smaller network, or stop earlier.",
+    "collapsed": "Start again with a lower learning rate or a larger train.batch_size.",
+    "stalled": "More time alone will do little. Try a lower learning rate, or a larger network.",
+    "worse": "Start again with a lower learning rate.",
+    "improving": "A larger run.minutes or run.steps goes on from here.",
+}
+_MANY_COPIES = 0.2
+_LITTLE_VARIETY = 0.3
+_NEAR_THE_FLOOR = 1.25  # times it
+_GAIN = 0.05  # of the score, by which the last third of the evaluations must beat the rest
+_RELAPSE = 1.5  # times the best score
+
+
+def advise(remedies: Mapping[str, str], history: Mapping[str, Sequence[float]]) -> str:
+    """The run's state in a word, the evidence for it, and what to try."""
+    state, finding = _diagnosis(history)
+    return f"{finding} {({**REMEDIES, **remedies}).get(state, '')}".strip()
+
+
+def _diagnosis(history: Mapping[str, Sequence[float]]) -> tuple[str, str]:
+    name = "frechet" if "frechet/floor" in history else "swd"
+    scores = history["frechet/generated" if name == "frechet" else "swd"]
+    floor = history[f"{name}/floor"][-1]
+    copies = history["copies"][-1]
+    variety = history["variety"]
+    recent = max(len(scores) // 3, 1)
+    best_before = min(scores[:-recent], default=scores[-1])
+    is_improving = min(scores[-recent:]) < (1 - _GAIN) * best_before
+
+    if copies > _MANY_COPIES:
+        return "memorising", f"Memorising: {copies:.0%} of the samples copy a training picture."
+    # A young model's samples are all alike too, but their variety and their score are rising.
+    is_young = len(scores) < 2 or (is_improving and variety[-1] > max(variety) / 2)
+    if variety[-1] < _LITTLE_VARIETY and not is_young:
+        return "collapsed", f"Collapsed: the samples vary {variety[-1]:.0%} as much as real ones."
+    if scores[-1] <= _NEAR_THE_FLOOR * floor:
+        return "at the floor", f"At the floor: {name} sees no more to gain, so judge by eye."
+    change = f"{name} is {scores[-1]:.4g}, its best before was {best_before:.4g}"
+    evidence = f"{change}, and real pictures score {floor:.4g}."
+    if scores[-1] > _RELAPSE * min(scores) and len(scores) > 2:
+        return "worse", f"Getting worse: {name} is {scores[-1]:.4g}, up from {min(scores):.4g}."
+    if is_improving:
+        return "improving", f"Still improving: {evidence}"
+    if len(scores) < 4:
+        return "early", "Too early to tell: a trend needs more evaluations."
+    return "stalled", f"Stalled: {evidence}"

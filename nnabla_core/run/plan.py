@@ -1,0 +1,84 @@
+"""The length of a run in iterations, and how far along each iteration is."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nnabla_core.config.experiment import RunConfig
+from nnabla_core.errors import UserError
+
+ENDLESS = 2**31 - 1
+"""The length of a timed run whose speed is not known yet."""
+
+
+class Stage(NamedTuple):
+    """A row of run.plan: from `step` on, progress rises evenly from `progress` to 1 at `end`."""
+
+    minutes: float
+    step: int
+    progress: float
+    end: int | None
+    """None while the speed is being measured. Progress stands still meanwhile."""
+
+
+class Plan:
+    """A run's length, from run.steps or run.minutes, for schedules that must finish on time.
+
+    A task keeps one as `self.plan`. With run.minutes, `fit` revises it as the run goes, for the
+    coming iterations only. So ask it in `advance` or in a schedule, and never ahead of time.
+    """
+
+    def __init__(self, run: RunConfig) -> None:
+        self._run = run
+        self._stages: list[Stage] = []
+
+    @property
+    def steps(self) -> int:
+        """The number of iterations after which the run is to end."""
+        if self._run.minutes is None:
+            return self._run.steps
+        return (self._stages and self._stages[-1].end) or ENDLESS
+
+    def progress(self, iteration: int) -> float:
+        """The share of the run that lies before this iteration, from 0 to 1."""
+        if self._run.minutes is None:
+            return min(iteration / self._run.steps, 1.0)
+        for stage in reversed(self._stages):
+            if stage.step <= iteration:
+                if stage.end is None:
+                    return stage.progress
+                share = min((iteration - stage.step) / (stage.end - stage.step), 1.0)
+                return stage.progress + (1 - stage.progress) * share
+        return 0.0
+
+    def take_up(self, run: RunConfig, saved: RunConfig | None, step: int, seconds: float) -> None:
+        """Called by `fit`: start, or resume from a checkpoint whose run section is `saved`."""
+        self._run = run
+        if run.minutes is None:
+            return
+        rows = run.plan
+        if saved is not None and rows[: len(saved.plan)] != saved.plan:
+            rows = saved.plan  # config.yaml may be ahead of the checkpoint, but not at odds
+        stages = [Stage(*row) for row in rows]
+        if not stages or stages[-1].minutes != run.minutes:
+            stages = [stage for stage in stages if stage.step < step]
+            used = seconds / (60 * run.minutes)
+            if used < 1:
+                stages.append(Stage(run.minutes, step, round(used, 6), None))
+            else:
+                stages.append(Stage(run.minutes, step - 1, 1.0, step))
+        if any(stage.end is not None and stage.end <= stage.step for stage in stages):
+            raise UserError("Each row of run.plan must end after its step. Give run.plan=[].")
+        self._stages = stages
+
+    def revise(self, step: int, end: int) -> None:
+        """Called by `fit`: move the end of a timed run, with no jump in its progress at `step`."""
+        minutes = self._stages[-1].minutes
+        self._stages.append(Stage(minutes, step, round(self.progress(step), 6), max(end, step + 1)))
+
+    def as_keys(self) -> dict[str, object]:
+        """The keys of a run section with which another run follows this plan."""
+        keys: dict[str, object] = {"plan": tuple(map(tuple, self._stages))}
+        if self.steps != ENDLESS:
+            keys["steps"] = self.steps
+        return keys
