@@ -21,7 +21,7 @@ METHODS = ("nnabla_gan", "rl_agents", "diffusion", "enas")
 INTRODUCTION = """\
 # API reference
 
-Every public name. `make docs` writes this page from the docstrings. A name that is not here may change.
+Every public name, from the docstrings: `make docs` writes this page. Any other may change.
 The keys of the configs are in [configuration](configuration.md).
 """
 
