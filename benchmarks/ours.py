@@ -23,6 +23,7 @@ from rl_agents.training import AgentTask, open_environments
 
 
 def stylegan2(engine: Engine, lazy: bool) -> Subject:
+    """Training stylegan2/bench. `lazy` adds both regularisers."""
     keys = ["train.r1_gamma=1", "train.path_length_weight=2"] if lazy else []
     config = load_config(GanConfig, "stylegan2/bench", keys)
     task = GanTask(open_data(config.data), (), config, engine)
@@ -30,12 +31,14 @@ def stylegan2(engine: Engine, lazy: bool) -> Subject:
 
 
 def unet(engine: Engine) -> Subject:
+    """Training diffusion/bench."""
     config = load_config(diffusion.DiffusionConfig, "diffusion/bench")
     task = DiffusionTask(open_examples(config.data), config, engine)
     return _training(task, ["network"], [task.step])
 
 
 def sampling(engine: Engine, batch: int) -> Subject:
+    """DDIM steps of a pretrained model."""
     model = diffusion.load("google/ddpm-cifar10-32", engine.name, engine.device)
     return Subject(
         lambda steps: model.sample(batch, sampler="ddim", steps=steps, batch_size=batch),
@@ -44,6 +47,7 @@ def sampling(engine: Engine, batch: int) -> Subject:
 
 
 def sac(engine: Engine) -> Subject:
+    """Training sac/bench on HalfCheetah."""
     config = load_config(AgentConfig, "sac/bench", ["env.id=HalfCheetah-v5"])
     task = AgentTask(open_environments(config), config, engine)
     return _training(task, ["actor", "critic"], [task.updates.compiled], config.train.random_steps)

@@ -66,7 +66,7 @@ class TrainConfig(Config):
     final_rate: Tunable[NonNegative] = 0.0005
     """The rate at the end of the cosine."""
     schedule_steps: Tunable[Optional[Count]] = None
-    """The length of the cosine. By default, run.steps as it was when the run began."""
+    """The length of the cosine. By default, run.steps as it first was, or all of run.minutes."""
     warm_restarts: Tunable[bool] = False
     """At the end of the cosine, start another that is twice as long."""
     weight_decay: Tunable[NonNegative] = 3e-4

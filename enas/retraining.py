@@ -30,7 +30,7 @@ from enas.splits import Part, Splits, open_splits
 from nnabla_core import Engine, Evaluation, Run, Step, Task, UserError, fit
 from nnabla_core.data import random_stream
 from nnabla_core.io import say, warn
-from nnabla_core.run import begun_run, folder_of, newest_whole, publish_tables
+from nnabla_core.run import Plan, begun_run, folder_of, newest_whole, publish_tables
 
 
 def run_retraining(config: RetrainConfig) -> Path:
@@ -43,6 +43,9 @@ def run_retraining(config: RetrainConfig) -> Path:
     folder = folder_of(config)
     outcome = _train(architecture, splits, config)
 
+    if config.run.minutes is not None:  # the rivals get as many iterations, however long they take
+        steps = Run(folder).metrics[-1]["step"]
+        config = config.changed({"run.minutes": None, "run.plan": (), "run.steps": steps})
     baseline = []
     for number in range(1, config.baseline.count + 1):
         say(f"Random architecture {number} of {config.baseline.count}.")
@@ -120,6 +123,7 @@ class RetrainTask(Task):
         self.config = config
         self.engine = engine
         engine.detach_variables()
+        self.plan = Plan(config.run)
         self.classifier = Classifier(architecture, splits.classes, config, engine)
         self.parameter_count = self.classifier.scope.parameter_count()  # without the auxiliary head
 
@@ -134,18 +138,18 @@ class RetrainTask(Task):
         outputs["drop_path"] = drop_rate
 
         inputs = {"image": self.classifier.image, "label": label, "drop_rate": drop_rate}
-        solver = training.make_solver(self.classifier.scope, config.train)
+        solver = training.make_solver(self.classifier.scope, config.train, self.plan)
         self.update = engine.compile(Step("train", inputs, outputs, loss, solver))
         self.batches = training_batches(splits.train, config.train, config.run.seed)
 
     def advance(self, iteration: int) -> dict[str, Any]:
         train = self.config.train
-        drop_rate = train.drop_path * min(iteration / (train.schedule_steps or 1), 1)
+        drop_rate = train.drop_path * training.schedule_progress(train, self.plan, iteration)
         return self.update(iteration, drop_rate=drop_rate, **self.batches(iteration))
 
     def evaluate(self, step: int) -> Evaluation:
         scores = {"accuracy/validation": self._accuracy(self.splits.validation)}
-        if step < self.config.run.steps:
+        if step < self.plan.steps:
             return Evaluation(scores)
         scores["accuracy/test"] = self._accuracy(self.splits.test)  # only once, at the end
         scores["parameters"] = self.parameter_count

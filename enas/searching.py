@@ -25,7 +25,7 @@ from enas.splits import Splits, open_splits
 from nnabla_core import Engine, Evaluation, Scope, Step, Table, Task, batch_indices, fit
 from nnabla_core.data import derived_seed, random_stream
 from nnabla_core.io import save_picture, say
-from nnabla_core.run import folder_of
+from nnabla_core.run import Plan, folder_of
 
 
 def run_search(config: SearchConfig) -> Path:
@@ -46,6 +46,7 @@ class SearchTask(Task):
         self.config = config
         self.engine = engine
         engine.detach_variables()
+        self.plan = Plan(config.run)
         self.space = SPACES.build(config.model.space)
 
         image = nn.Variable((config.train.batch_size, *splits.train.images.shape[1:]))
@@ -59,7 +60,7 @@ class SearchTask(Task):
 
         inputs = {"image": image, "label": label, "decisions": decisions}
         outputs = {"loss": loss, "shared_weight_accuracy/training": F.mean(hits)}
-        solver = training.make_solver(scope, config.train, sparse=True)
+        solver = training.make_solver(scope, config.train, self.plan, sparse=True)
         self.train_child = engine.compile(Step("child", inputs, outputs, loss, solver))
         self.score_child = engine.compile(Step("score", inputs, {"hits": hits}))
         self.searcher = SEARCHERS.build(config.controller, self.space, engine, config.run.seed)

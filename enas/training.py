@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeVar
 
 import nnabla as nn
@@ -9,10 +10,10 @@ import nnabla.functions as F
 
 from enas.config import RetrainConfig, SearchConfig, TrainConfig
 from enas.splits import Splits
-from nnabla_core import Scope, UserError, cosine_decay
+from nnabla_core import Scope, UserError
 from nnabla_core.io import say
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import begun_run
+from nnabla_core.run import Plan, begun_run
 
 _Stage = TypeVar("_Stage", SearchConfig, RetrainConfig)
 
@@ -28,22 +29,34 @@ def completed(config: _Stage, splits: Splits) -> _Stage:
     begun = begun_run(config)
     if steps is None and begun is not None:  # or a larger run.steps would rewrite the past
         steps = begun.settings(type(config)).train.schedule_steps
-    steps = steps or config.run.steps
-    if steps < config.run.steps and not config.train.warm_restarts:
-        say(f"The cosine ends at step {steps}; after it, the run goes on at train.final_rate.")
+    if config.run.minutes is None:
+        steps = steps or config.run.steps
+        if steps < config.run.steps and not config.train.warm_restarts:
+            say(f"The cosine ends at step {steps}; after it, the run goes on at train.final_rate.")
     channels = splits.train.images.channels
     return config.changed({"train.schedule_steps": steps, "data.channels": channels})
 
 
-def make_solver(scope: Scope, train: TrainConfig, sparse: bool = False) -> Solver:
+def schedule_progress(train: TrainConfig, plan: Plan, iteration: int) -> float:
+    """How far the first cosine has come, from 0 to 1. In a timed run, it ends with the run."""
+    if train.schedule_steps is None:
+        return plan.progress(iteration)
+    return min(iteration / train.schedule_steps, 1)
+
+
+def make_solver(scope: Scope, train: TrainConfig, plan: Plan, sparse: bool = False) -> Solver:
     """The optimiser on a cosine schedule, with or without restarts (Loshchilov and Hutter 2017)."""
 
     def rate(iteration: int) -> float:
-        length = train.schedule_steps or 1
-        while train.warm_restarts and iteration >= length:
-            iteration -= length
-            length *= 2
-        return cosine_decay(train.learning_rate, length, train.final_rate)(iteration)
+        progress = schedule_progress(train, plan, iteration)
+        if train.warm_restarts and train.schedule_steps is not None:
+            length = train.schedule_steps
+            while iteration >= length:
+                iteration -= length
+                length *= 2
+            progress = iteration / length
+        height = train.learning_rate - train.final_rate
+        return train.final_rate + height * (1 + math.cos(math.pi * progress)) / 2
 
     return Solver(
         scope,

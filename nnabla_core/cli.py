@@ -61,9 +61,6 @@ def run_commands(
     return _fail(f"{problem}\n{overview}", 2)
 
 
-main = run_commands
-
-
 def run_command(program: str, command: Command, argv: Sequence[str] | None = None) -> int:
     """Run one command with these arguments, or the script's own, and return the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)

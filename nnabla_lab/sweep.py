@@ -140,12 +140,13 @@ def _is_finished(command: Command, trial: Trial) -> bool:
     with silence():
         config = load_config(command.settings, trial.source, trial.overrides, command.preset)
     assert isinstance(config, Experiment)
+    if config.run.minutes is not None:  # only training knows when a timed run has ended
+        return False
     newest = newest_whole(config.run_folder(trial.folder), header_only=True)
     if newest is None or newest.kind != config.kind or newest.step < config.run.steps:
         return False
-    return all(
-        change.key == "run.dir" for change in differences(newest.settings(type(config)), config)
-    )
+    changes = differences(newest.settings(type(config)), config)
+    return all(change.key == "run.dir" for change in changes)
 
 
 def _train(command: Command, trial: Trial, trials: list[Trial]) -> bool:

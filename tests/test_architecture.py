@@ -88,7 +88,8 @@ def test_every_module_class_and_public_function_says_what_it_is():
     for place, tree in modules(*SOURCE):
         named = [node for node in tree.body if isinstance(node, (ast.ClassDef, ast.FunctionDef))]
         described = [n for n in named if isinstance(n, ast.ClassDef) or not n.name.startswith("_")]
-        silent += [f"{place}: {node.name}" for node in described if not ast.get_docstring(node)]
+        last = {node.name: node for node in described}  # which leaves out a function's overloads
+        silent += [f"{place}: {name}" for name, node in last.items() if not ast.get_docstring(node)]
         if not ast.get_docstring(tree):
             silent.append(place)
     assert silent == []

@@ -131,15 +131,3 @@ def _labelled_keys(
     for label, variant in variants.items():
         if variant is not None:
             yield from _section_keys(variant.Config, default.get(label), f"{key}.{label}.")
-
-
-def __getattr__(name: str) -> Any:
-    from nnabla_core.config import building
-
-    if name == "build":
-        return lambda model, layers: building.build(
-            model, [building.Layer(layer, building.Origin.STORED) for layer in layers]
-        )
-    if name in ("C", "from_arguments"):
-        return getattr(building, name)
-    raise AttributeError(name)

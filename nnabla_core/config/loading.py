@@ -18,7 +18,6 @@ from nnabla_core.config.files import (
     find_config,
     for_stage,
     no_such_config,
-    preset_names,  # noqa: F401
 )
 from nnabla_core.config.layers import Layer, Origin
 from nnabla_core.config.resuming import experiment_config, is_run_folder

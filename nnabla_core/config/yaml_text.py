@@ -26,7 +26,8 @@ class Text(str):
 
     def __new__(cls, text: str, place: str = "", quoted: bool = False) -> Text:
         self = super().__new__(cls, text)
-        self.place, self.quoted = place, quoted
+        self.place = place
+        self.quoted = quoted
         return self
 
     def guess(self) -> Any:
@@ -42,6 +43,8 @@ class Text(str):
 
 
 class _Loader(yaml.SafeLoader):
+    """A loader that limits how deeply a file nests."""
+
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -54,6 +57,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Any:
+    """A YAML file as dicts, lists and text. `from_arguments` makes a config of them."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -90,8 +94,12 @@ def _invisible_cause(mark: Any) -> str:
 
 
 class _Converter:
+    """Turns YAML nodes into plain data, and limits how far aliases expand."""
+
     def __init__(self, source: str, numbered: bool) -> None:
-        self.source, self.numbered, self.values = source, numbered, 0
+        self.source = source
+        self.numbered = numbered
+        self.values = 0
 
     def convert(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1
@@ -114,7 +122,8 @@ class _Converter:
         own: dict[Text, Any] = {}
         inherited: dict[Text, Any] = {}
         for key_node, value_node in node.value:
-            key, value = self.convert(key_node, depth), self.convert(value_node, depth)
+            key = self.convert(key_node, depth)
+            value = self.convert(value_node, depth)
             if not isinstance(key, Text):
                 raise UserError(f"{self._place(key_node)}: a key must be a name.")
             if key_node.tag.endswith(":merge"):

@@ -117,6 +117,14 @@ def test_python_takes_a_preset_and_overrides_and_returns_the_classifier(tmp_path
     assert "<iframe" in classifier._repr_html_()
 
 
+def test_a_timed_run_is_tested_at_its_end_and_its_rival_gets_as_many_steps(searched, tmp_path):
+    keys = NATIVE, f"run.dir={tmp_path}", f"architecture={searched}", "train.schedule_steps=null"
+    assert run("retrain", *keys, "run.minutes=0.02", "baseline.count=1") == 0
+    found, rival = records(tmp_path)[-1], records(tmp_path / "random-1")[-1]
+    assert found["step"] == rival["step"] and "accuracy/test" in found
+    assert rival["drop_path"] == pytest.approx(0.1 * (1 - 1 / rival["step"]))
+
+
 def test_the_schedule_keeps_its_length_when_a_run_goes_on(tmp_path, capsys):
     keys = NATIVE, f"run.dir={tmp_path}", f"architecture={ROOT}/examples/darts_v2.yaml"
     for steps in (2, 3):

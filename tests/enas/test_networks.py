@@ -11,11 +11,13 @@ from enas.networks import micro
 from enas.networks.cost import multiply_adds
 from enas.spaces.micro import Micro
 from enas.training import cross_entropy, make_solver
-from nnabla_core import Engine, Scope, Step, constant
+from nnabla_core import Engine, RunConfig, Scope, Step, constant
+from nnabla_core.run import Plan
 from tests.enas.spaces import macro_space, micro_space
 from tests.support import ROOT, assert_close, fixed_draws
 
 MODEL = NetworkConfig(channels=4, stem_stride=1)
+PLAN = Plan(RunConfig())
 RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.standard_normal((4, 2, 7, 7)), np.array([0, 1, 2, 0])
 
@@ -73,7 +75,9 @@ def trained_children(space, engine_name, children):
     engine, decisions = Engine(engine_name), nn.Variable((len(space.options),))
     with engine.scope("shared") as scope:
         logits = L.classify(space.shared_network(constant(IMAGES), decisions, MODEL), 3)
-    update = make_solver(scope, TrainConfig(weight_decay=0.1, schedule_steps=100), sparse=True)
+    update = make_solver(
+        scope, TrainConfig(weight_decay=0.1, schedule_steps=100), PLAN, sparse=True
+    )
     loss = cross_entropy(logits, constant(LABELS))
     step = engine.compile(Step("child", {"decisions": decisions}, {}, loss, update))
     return [(step(i, decisions=child), engine.read())[1] for i, child in enumerate(children)]
@@ -141,7 +145,7 @@ def test_every_operation_of_a_cell_and_its_batch_statistics_agree_on_both_engine
                 for mode in (L.Mode(constant(0.3)), L.Mode())
             )
         loss = cross_entropy(training, constant(LABELS))
-        engine.compile(Step("train", loss=loss, solver=make_solver(scope, TrainConfig())))()
+        engine.compile(Step("train", loss=loss, solver=make_solver(scope, TrainConfig(), PLAN)))()
         state = engine.read(scope)
         results.append({**state, **engine.compile(Step("test", outputs={"y": testing}))()})
         assert all((state[k] == v).all() for k, v in engine.read(scope).items())
@@ -177,5 +181,13 @@ def test_cutout_blanks_one_square_and_shifts_move_whole_images():
 
 def test_the_cosine_restarts_with_twice_the_length():
     train = TrainConfig(learning_rate=1, final_rate=0, schedule_steps=10, warm_restarts=True)
-    rates = [make_solver(Scope("s"), train).rate_at(i) for i in (0, 5, 10, 20, 30, 50)]
+    rates = [make_solver(Scope("s"), train, PLAN).rate_at(i) for i in (0, 5, 10, 20, 30, 50)]
     assert rates == pytest.approx([1, 0.5, 1, 0.5, 1, 0.5])
+
+
+def test_the_cosine_of_a_timed_run_follows_its_plan():
+    run = RunConfig(minutes=1, plan=[(1, 0, 0, 40)])
+    plan = Plan(run)
+    plan.take_up(run, None, 0, 0)
+    solver = make_solver(Scope("s"), TrainConfig(learning_rate=1, final_rate=0), plan)
+    assert [solver.rate_at(i) for i in (0, 20, 40)] == pytest.approx([1, 0.5, 0])
