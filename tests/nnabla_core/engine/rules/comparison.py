@@ -1,13 +1,21 @@
-"""Build many small graphs as one step, and run it on both engines."""
+"""Compile many small graphs as one program, and compare it with plain nnabla."""
 
 import zlib
+from collections import OrderedDict
 from functools import cache
 
+import jax
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from nnabla_core import Engine, Momentum, Step, constant
+from nnabla_core import Step, constant
+from nnabla_core.engine.capture import capture
+from nnabla_core.engine.cluster import ALONE
+from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.engine.xla.lowering import check_supported, forward
+from nnabla_core.engine.xla.target import compiler_options, tracing_for
+from nnabla_core.engine.xla.value import Value, state_order
 from tests.support import assert_close
 
 
@@ -68,31 +76,59 @@ def listed(ys):
     return list(ys) if isinstance(ys, (list, tuple)) else [ys]
 
 
-def built(name, build):
-    """A case's outputs, and a loss that weights each of their elements at random."""
-    maker = Maker(zlib.crc32(name.encode()))
-    with nn.parameter_scope(name):
-        ys = listed(build(maker))
-    terms = [F.sum(y * constant(maker.random.normal(size=y.shape))) for y in ys if y.need_grad]
-    return ys, terms
+class Graph:
+    """Some cases, built side by side. The names of variables and outputs start with the case's."""
 
+    def __init__(self, cases):
+        self.outputs = {}
+        self.weights = {}
+        """The gradient of each output."""
+        with nn.parameter_scope("", OrderedDict()):
+            for name, build in cases.items():
+                maker = Maker(zlib.crc32(name.encode()))
+                with nn.parameter_scope(name):
+                    ys = listed(build(maker))
+                for index, y in enumerate(ys):
+                    self.outputs[f"{name}/y{index}"] = y
+                    self.weights[f"{name}/y{index}"] = np.float32(maker.random.normal(size=y.shape))
+            self.variables = nn.get_parameters(grad_only=False)
+        self.start = {name: np.float32(x.d.copy()) for name, x in self.variables.items()}
+        self.trained = [name for name, x in self.variables.items() if x.need_grad]
 
-def run_cases(engine_name, cases):
-    """For each case its outputs, and its state and gradients after one update."""
-    nn.clear_parameters()
-    engine = Engine(engine_name)
-    outputs = {}
-    terms = []
-    with engine.scope("cases") as scope:
-        for name, build in cases.items():
-            ys, own_terms = built(name, build)
-            outputs.update({f"/{name}/y{index}": y for index, y in enumerate(ys)})
-            terms += own_terms
-    # At rate 1 the solver's first momentum is the gradient.
-    step = Step("cases", {}, outputs, F.sum(F.stack(*terms)), Momentum(scope, 1.0))
-    results = {**engine.compile(step)(), **engine.read()}
-    assert engine.health()["cases"].skipped == 0
-    return {name: {k: v for k, v in results.items() if f"/{name}/" in k} for name in cases}
+    def on_nnabla(self, state):
+        """From this state: the outputs, the new state, and the gradients."""
+        for name, x in self.variables.items():
+            x.d = state[name]
+            x.grad.zero()
+        varied = {name: y for name, y in self.outputs.items() if y.need_grad}
+        terms = [F.sum(y * constant(self.weights[name])) for name, y in varied.items()]
+        F.sink(*self.outputs.values(), *terms).forward()
+        results = {name: x.d.copy() for name, x in {**self.outputs, **self.variables}.items()}
+        F.sink(*terms).backward()
+        gradients = {f"{name} gradient": self.variables[name].g.copy() for name in self.trained}
+        return {**results, **gradients}
+
+    def compiled(self):
+        """The same function as `on_nnabla`, by the XLA rules."""
+        names = {x: name for name, x in self.variables.items()}
+        program = capture(Step("cases", {}, self.outputs), names)
+        check_supported(program)
+        weights = {n: w if self.outputs[n].need_grad else 0 * w for n, w in self.weights.items()}
+
+        def values(state):
+            stored = {n: Value.plain(x).stored_as(state_order(x.ndim)) for n, x in state.items()}
+            _, (changed, outputs) = forward(program, stored, {}, jax.numpy.zeros(3, np.uint32))
+            return outputs, {n: Value(x, state_order(x.ndim)).array for n, x in changed.items()}
+
+        def run(state, weights):
+            outputs, backward, changed = jax.vjp(values, state, has_aux=True)
+            (gradients,) = backward(weights)
+            return {**outputs, **changed, **{f"{n} gradient": gradients[n] for n in self.trained}}
+
+        with tracing_for(Devices("cpu", ALONE)):
+            lowered = jax.jit(run).lower(self.start, weights)
+        executable = lowered.compile(compiler_options("cpu", True))
+        return lambda state: {**state, **jax.device_get(executable(state, weights))}
 
 
 class Comparison:
@@ -103,17 +139,29 @@ class Comparison:
     def __init__(self, cases, reference_cases=None):
         self.cases = cases
         self.reference_cases = reference_cases or cases
-        self._results = cache(self._run_group)
+        self._group = cache(self._group)
+        self._run = cache(self._run)
 
-    def _run_group(self, group):
-        names = list(self.cases)[group * self.GROUP : (group + 1) * self.GROUP]
-        expected = run_cases("nnabla", {name: self.reference_cases[name] for name in names})
-        return expected, run_cases("xla", {name: self.cases[name] for name in names})
+    def _group(self, number):
+        names = list(self.cases)[number * self.GROUP : (number + 1) * self.GROUP]
+        reference = Graph({name: self.reference_cases[name] for name in names})
+        return reference, Graph({name: self.cases[name] for name in names}).compiled()
+
+    def _run(self, number, change):
+        reference, on_xla = self._group(number)
+        state = dict(reference.start)
+        if change is not None:
+            state.update({name: change(name, state[name].copy()) for name in reference.trained})
+        return reference.on_nnabla(state), on_xla(state)
+
+    def results(self, name, change=None):
+        """A case's arrays by name, from nnabla and from XLA. `change` edits each parameter first."""
+        both = self._run(list(self.cases).index(name) // self.GROUP, change)
+        return [{k: v for k, v in arrays.items() if k.startswith(f"{name}/")} for arrays in both]
 
     def check(self, name):
-        results = self._results(list(self.cases).index(name) // self.GROUP)
-        expected, actual = (result[name] for result in results)
+        expected, actual = self.results(name)
         assert actual.keys() == expected.keys()
-        assert any(value.any() for key, value in expected.items() if key.startswith("solver/m/"))
+        assert any(value.any() for key, value in expected.items() if key.endswith(" gradient"))
         for key in expected:
             assert_close(actual[key], expected[key], 5e-4, key)

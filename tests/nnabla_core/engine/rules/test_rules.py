@@ -8,7 +8,7 @@ from nnabla_core import constant, grad
 from nnabla_core.engine.xla.rules import RULES
 from nnabla_core.graph.ops import functions_of
 from tests.nnabla_core.engine.rules.common_cases import LINEAR, OTHERS, POINTWISE
-from tests.nnabla_core.engine.rules.comparison import Comparison, built, listed
+from tests.nnabla_core.engine.rules.comparison import Comparison, Graph, listed
 from tests.nnabla_core.engine.rules.random_cases import IMAGE, RANDOM, SAMPLES
 from tests.nnabla_core.engine.rules.special_cases import SPECIAL
 
@@ -49,11 +49,7 @@ def test_value_and_gradient_match_nnabla(name):
 
 
 def test_every_rule_has_a_case():
-    met = set()
     images = nn.Variable((SAMPLES, *IMAGE))
-    for name, build in CASES.items():
-        ys, _ = built(name, build)
-        met |= {function.info.type_name for function in functions_of(*ys)}
-    for build in RANDOM.values():
-        met |= {function.info.type_name for function in functions_of(build(images))}
+    ys = [*Graph(CASES).outputs.values(), *(build(images) for build in RANDOM.values())]
+    met = {function.info.type_name for function in functions_of(*ys)}
     assert RULES.keys() - met == set()
