@@ -18,10 +18,12 @@ def banded(x: jax.Array, columns: np.ndarray, weights: np.ndarray, axis: int) ->
     order = np.argsort(~used, kind="stable")[..., : max(used.sum(-1).max(), 1)]
     weights = np.take_along_axis(np.where(used, weights, 0), order, -1).astype(x.dtype)
     columns = np.take_along_axis(columns, order, -1)
-    columns = np.where(weights == 0, columns[..., :1], columns)  # a far-off NaN stays out
+    columns = np.where(weights == 0, columns[..., :1], columns)  # a neighbour is in the cache
     shape = (1,) * axis + columns.shape[:-1] + (1,) * (x.ndim - axis - 1)
-    terms = [
-        jnp.take(x, columns[..., k], axis, mode="clip") * weights[..., k].reshape(shape)
-        for k in range(columns.shape[-1])
-    ]
+    terms = []
+    for k in range(columns.shape[-1]):
+        weight = weights[..., k].reshape(shape)
+        term = jnp.take(x, columns[..., k], axis, mode="clip") * weight
+        # Zero times an infinity would be NaN.
+        terms.append(term if weight.all() else jnp.where(weight == 0, 0, term))
     return sum(terms[1:], terms[0])

@@ -89,7 +89,7 @@ def run_node(
     node: Node, values: Mapping[int, Value], new_key: Callable[[], jax.Array], precision: str
 ) -> dict[int, Value]:
     """Apply a node's rule. Gives its outputs, and the inputs that it overwrites, by number."""
-    call = Call(node.function, node.shapes, new_key)
+    call = Call(node.function, node.shapes, node.stopped, new_key)
     inputs = [
         values[n].stopped() if stop else values[n] for n, stop in zip(node.inputs, node.stopped)
     ]

@@ -110,7 +110,7 @@ def fused_convolution(
     channel_last = args["channel_last"]
     if len(pad) != space or pad_mode != "constant" or constant_value != 0:
         widths = [width for width in pad for _ in range(2)] if len(pad) == space else list(pad)
-        widths += [0, 0] if channel_last else []
+
         x = shapes.pad(call, x, widths, pad_mode, constant_value)
         pad = [0] * space
 

@@ -24,14 +24,18 @@ def patch_correlation(
     padding: Ints,
 ) -> jax.Array:
     """FlowNet's correlation (Dosovitskiy et al. 2015, equation 1) of (batch, h, w, channels)."""
-    padded = jnp.pad(second, [(0, 0), (shift[0], shift[0]), (shift[1], shift[1]), (0, 0)])
+    border = [(0, 0), (shift[0], shift[0]), (shift[1], shift[1]), (0, 0)]
+    padded = jnp.pad(second, border)
+    inside = jnp.pad(jnp.ones((1, *second.shape[1:3], 1), bool), border)
     along_axes = [range(0, 2 * reach + 1, step) for reach, step in zip(shift, shift_step)]
     corners = jnp.array(list(itertools.product(*along_axes)))
 
     @jax.checkpoint  # or the backward pass keeps a copy of `second` for each shift
     def products(corner: jax.Array) -> jax.Array:
-        shifted = lax.dynamic_slice(padded, (0, corner[0], corner[1], 0), first.shape)
-        return (first * shifted).sum(-1)
+        start = (0, corner[0], corner[1], 0)
+        shifted = lax.dynamic_slice(padded, start, first.shape)
+        met = lax.dynamic_slice(inside, start, (1, *first.shape[1:3], 1))
+        return (jnp.where(met, first, 0) * shifted).sum(-1)
 
     maps = jnp.moveaxis(lax.map(products, corners), 0, -1)
     top, bottom, left, right = padding

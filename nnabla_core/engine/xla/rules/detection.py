@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
 from nnabla_core.engine.xla.rules.table import Call, array_rule
 
 
@@ -32,10 +33,27 @@ def roi_align(
         left, right = box[1::2] * spatial_scale[1] - 0.5
         down = _bin_weights(top, bottom, output_size[0], height, sampling_ratio)
         across = _bin_weights(left, right, output_size[1], width, sampling_ratio)
-        return jnp.einsum("ih,hwc,jw->ijc", down, images[box[0].astype(jnp.int32)], across)
+        return _weighted_sums(images[box[0].astype(jnp.int32)], down, across)
 
     crops = lax.map(crop, lax.stop_gradient(boxes))
     return crops if channel_last else jnp.moveaxis(crops, -1, 1)
+
+
+def _weighted_sums(image: jax.Array, down: jax.Array, across: jax.Array) -> jax.Array:
+    """Mix the rows and the columns of an image. An infinity reaches only the sums that use it."""
+
+    def mix(pixels: jax.Array) -> jax.Array:
+        return jnp.einsum("ih,hwc,jw->ijc", down, pixels, across)
+
+    def not_finite() -> jax.Array:
+        # A NaN counts as both infinities, whose sum is NaN again.
+        above = mix(jnp.where(image < jnp.inf, 0.0, 1.0)) > 0
+        below = mix(jnp.where(image > -jnp.inf, 0.0, 1.0)) > 0
+        return jnp.where(above, jnp.inf, 0.0) + jnp.where(below, -jnp.inf, 0.0)
+
+    finite = jnp.isfinite(image)
+    sums = mix(with_gradient_of(jnp.where(finite, image, 0), image))
+    return sums + lax.cond(finite.all(), lambda: jnp.zeros(sums.shape), not_finite)
 
 
 def _bin_weights(

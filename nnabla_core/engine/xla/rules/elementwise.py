@@ -18,8 +18,10 @@ from nnabla_core.engine.xla.value import Value
 def _power(x: jax.Array, val: float) -> jax.Array:
     if val == int(val):
         return x ** int(val)
-    if abs(val) == 0.5:
-        return jnp.sqrt(x) if val > 0 else lax.rsqrt(x)
+    if val == 0.5:
+        return jnp.sqrt(x)
+    if val == -0.5:
+        return lax.rsqrt(jnp.where(x == -jnp.inf, jnp.inf, x))  # C's pow gives 0 for both
     return x**val
 
 
@@ -39,6 +41,11 @@ def _elu(x: jax.Array, alpha: float) -> jax.Array:
 
 def _selu(x: jax.Array, scale: float, alpha: float) -> jax.Array:
     return scale * jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x)))
+
+
+def _prelu(x: jax.Array, slope: jax.Array) -> jax.Array:
+    negative = jnp.where(x >= 0, 0, x)  # or an infinite x puts NaN in the slope's gradient
+    return jnp.where(x >= 0, x, slope * negative)
 
 
 def _sinc(x: jax.Array) -> jax.Array:
@@ -147,8 +154,7 @@ def prelu(call: Call, x: Value, slope: Value, base_axis: int) -> Value:
     """A leaky ReLU with a learned slope, shared or one for each channel."""
     shape = [1] * x.rank
     shape[base_axis] = slope.data.size
-    slope = Value.plain(slope.array.reshape(shape))
-    return pointwise(lambda x, slope: jnp.where(x >= 0, x, slope * x), [x, slope])
+    return pointwise(_prelu, [x, Value.plain(slope.array.reshape(shape))])
 
 
 @array_rule("CReLU")

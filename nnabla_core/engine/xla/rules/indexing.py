@@ -1,4 +1,7 @@
-"""Functions that read or write elements by index or by mask. Indices arrive as floats."""
+"""Functions that read or write elements by index or by mask. Indices arrive as floats.
+
+A compiled program cannot raise. So an index that nnabla would refuse gives NaN.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,8 @@ import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
-from nnabla_core.engine.xla.rules.table import Call, array_rule, pointwise_rules, rule
+from nnabla_core.engine.xla.rules.table import Call, array_rule, pointwise, rule
 from nnabla_core.engine.xla.value import Value
-
-pointwise_rules({"BoolFill": lambda x, mask, value: jnp.where(mask != 0, value, x)})
 
 
 def indices(value: Value) -> jax.Array:
@@ -27,10 +28,15 @@ def _from_the_start(index: jax.Array, length: int) -> jax.Array:
     return jnp.where(index < 0, index + length, index)
 
 
+def _take(x: jax.Array, index: jax.Array, axis: int) -> jax.Array:
+    """Slices along an axis, or NaN where the index is negative or too large."""
+    return jnp.take(x, jnp.where(index < 0, x.shape[axis], index), axis, mode="fill")
+
+
 @rule("Embed")
 def embed(call: Call, index: Value, table: Value) -> Value:
     """Rows of a table."""
-    return Value.plain(jnp.take(table.array, indices(index), axis=0))
+    return Value.plain(_take(table.array, indices(index), axis=0))
 
 
 @array_rule("OneHot")
@@ -47,7 +53,7 @@ def one_hot(call: Call, index: jax.Array, shape: Shape) -> jax.Array:
 @rule("Gather")
 def gather(call: Call, x: Value, index: Value, axis: int, batch_dims: int) -> Value:
     """Slices along an axis. The first `batch_dims` axes of x and of the index go together."""
-    take = partial(jnp.take, axis=axis % x.rank - batch_dims)
+    take = partial(_take, axis=axis % x.rank - batch_dims)
     for _ in range(batch_dims):
         take = jax.vmap(take)  # type: ignore[assignment]
     return Value.plain(take(x.array, indices(index)))
@@ -72,11 +78,14 @@ def scatter_nd(
     start = zeros if out is None else out.reshape(zeros.shape)
 
     result = start.at[slots].add(rows) if add else _write_rows(start, slots, rows)
+    lengths = jnp.array(indexed_shape)[:, None]
+    result = jnp.where(((places >= -lengths) & (places < lengths)).all(), result, jnp.nan)
     if out is None:
         # Every row gets the gradient of its slot, even one that a later row wrote over.
         return with_gradient_of(result, zeros.at[slots].add(rows)).reshape(call.shape)
-    # Here only the first row that names a slot gets its gradient.
-    surrogate = _write_rows(start, slots[::-1], rows[::-1])
+    # Here only the first row that names a slot gets its gradient. If the data needs none, as in
+    # `y[0] = 1`, nnabla leaves it to the elements that were written over.
+    surrogate = start if call.stopped[0] else _write_rows(start, slots[::-1], rows[::-1])
     result = with_gradient_of(result, surrogate).reshape(call.shape)
     call.overwrites.append(Value.plain(result))
     return result
@@ -96,7 +105,16 @@ def scatter_add(
     places = list(jnp.indices(index.shape, sparse=True))
     places[axis] = index.astype(jnp.int32)
     used = tuple(slice(length) for length in index.shape)
-    return x.at[tuple(places)].add(addends[used])
+    result = x.at[tuple(places)].add(addends[used])
+    return jnp.where(((index >= 0) & (index < x.shape[axis])).all(), result, jnp.nan)
+
+
+@rule("BoolFill")
+def bool_fill(call: Call, x: Value, mask: Value, value: float) -> Value:
+    """x, with `value` where the mask holds. The mask may span only the last axes."""
+    if mask.rank < x.rank:
+        mask = Value.plain(mask.array.reshape((1,) * (x.rank - mask.rank) + mask.shape))
+    return pointwise(lambda x, mask: jnp.where(mask != 0, value, x), [x, mask])
 
 
 def _rows_where(mask: jax.Array, x: jax.Array, count: int) -> jax.Array:

@@ -6,10 +6,13 @@ import inspect
 from functools import partial
 from typing import Any, Callable
 
+import jax
+
 from nnabla_core.engine.program import Node
 from nnabla_core.engine.user_rules import USER_RULES
 from nnabla_core.engine.xla.rules.limits import LIMITS, WITHOUT_RULE
 from nnabla_core.engine.xla.rules.table import RULES, Call, Rule, on_arrays
+from nnabla_core.errors import GraphError
 
 
 def find_rule(function: str) -> Rule:
@@ -57,4 +60,10 @@ def _user_rule_refusal(rule: Callable[..., Any], node: Node) -> str | None:
 def _apply_user_rule(rule: Callable[..., Any], call: Call, /, *arrays: Any, **args: Any) -> Any:
     if _takes_key(rule):
         args["key"] = call.new_key()
-    return rule(*arrays, **args)
+    try:
+        return rule(*arrays, **args)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise GraphError(
+            f"Your rule for {call.function} needs the numbers in an array, which are not known "
+            "while it is compiled. Use jax.numpy for NumPy, and jax.numpy.where for `if`."
+        ) from error

@@ -60,13 +60,14 @@ pointwise_rules(
 
 @rule("SoftmaxCrossEntropy", "CategoricalCrossEntropy")
 def cross_entropy(call: Call, x: Value, label: Value, axis: int) -> Value:
-    """Minus the log-probability of each label, from logits or from probabilities."""
-    scores = x.array.astype(jnp.float32)
+    """Minus the log-probability of each label, from logits or probabilities. 0 if it is -1."""
     index = indices(label)
+    ignored = index < 0
+    scores = jnp.where(ignored, 1, x.array.astype(jnp.float32))  # they may all be masked with -inf
     from_logits = call.function == "SoftmaxCrossEntropy"
     log_p = jax.nn.log_softmax(scores, axis) if from_logits else _log(scores)
     picked = jnp.take_along_axis(log_p, jnp.maximum(index, 0), axis)
-    return Value.plain(jnp.where(index < 0, 0, -picked))  # a negative label is left out
+    return Value.plain(jnp.where(ignored, 0, -picked))
 
 
 @array_rule("TopNError")
@@ -92,8 +93,23 @@ def confusion_matrix(call: Call, x: jax.Array, label: jax.Array, axis: int) -> j
     return jnp.zeros(call.shape).at[labels, x.argmax(axis).ravel()].add(counted)
 
 
-@rule("KLMultinomial")
-def kl_multinomial(call: Call, p: Value, q: Value, base_axis: int) -> Value:
+def _log_ratio(p: jax.Array, q: jax.Array) -> jax.Array:
+    return jnp.log(p + 1e-8) - jnp.log(q + 1e-8)
+
+
+@jax.custom_jvp
+def _divergence_terms(p: jax.Array, q: jax.Array) -> jax.Array:
+    return p * _log_ratio(p, q)
+
+
+# nnabla's derivatives take no account of the 1e-8.
+_divergence_terms.defjvps(
+    lambda dp, _, p, q: dp * (_log_ratio(p, q) + 1),
+    lambda dq, _, p, q: dq * (-p / q),
+)
+
+
+@array_rule("KLMultinomial")
+def kl_multinomial(call: Call, p: jax.Array, q: jax.Array, base_axis: int) -> jax.Array:
     """The KL divergence of each sample's distribution p from its q."""
-    terms = p.array * (jnp.log(p.array + 1e-8) - jnp.log(q.array + 1e-8))
-    return Value.plain(terms.reshape(*p.shape[:base_axis], -1).sum(-1, keepdims=True))
+    return _divergence_terms(p, q).reshape(*p.shape[:base_axis], -1).sum(-1, keepdims=True)

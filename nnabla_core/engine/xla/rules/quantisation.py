@@ -126,9 +126,9 @@ def quantize_linear(
 @array_rule("Prune")
 def prune(call: Call, x: jax.Array, rate: float) -> jax.Array:
     """Zero this share of the elements, the smallest in magnitude."""
-    if rate == 1:
-        return with_gradient_of(jnp.zeros_like(x), x)
     threshold = jnp.sort(jnp.abs(x).ravel())[int(np.float32(x.size - 1) * np.float32(rate))]
+    if rate == 1:
+        threshold = threshold + 1
     return with_gradient_of(jnp.where(jnp.abs(x) < threshold, 0, x), x)
 
 

@@ -34,6 +34,8 @@ class Call:
     function: str
     shapes: tuple[Shape, ...]
     """Of the outputs, as nnabla worked them out."""
+    stopped: tuple[bool, ...]
+    """For each input, whether it needs no gradient."""
     new_key: Callable[[], jax.Array]
     overwrites: list[Value] = field(default_factory=list)
     """New contents for the inputs that `Node.overwritten` lists, in that order."""

@@ -155,7 +155,7 @@ class Comparison:
         return reference.on_nnabla(state), on_xla(state)
 
     def results(self, name, change=None):
-        """A case's arrays by name, from nnabla and from XLA. `change` edits each parameter first."""
+        """A case's arrays by name, from nnabla and from XLA. `change` edits the parameters."""
         both = self._run(list(self.cases).index(name) // self.GROUP, change)
         return [{k: v for k, v in arrays.items() if k.startswith(f"{name}/")} for arrays in both]
 

@@ -64,13 +64,12 @@ def boxes(r):
 
 
 def deformable(r, masked, zero_offsets, **args):
+    x = r(2, 4, 5, 6)
     offsets = r(2, 24, 5, 6)
     offsets = offsets - fixed(F.identity(offsets)) if zero_offsets else offsets
     optional = [r(2, 12, 5, 6), r(6)] if masked else []
     w = r(6, 4 // args.get("group", 1), 3, 2)
-    return F.deformable_convolution(
-        r(2, 4, 5, 6), w, offsets, *optional, deformable_group=2, **args
-    )
+    return F.deformable_convolution(x, w, offsets, *optional, deformable_group=2, **args)
 
 
 def fused(r, *residual, **args):
@@ -180,7 +179,13 @@ SPECIAL = {
     "confusion_matrix": forward_only(
         lambda r: F.confusion_matrix(data(r, 6, 4, 3), r.indices(4, 6, 1, 3), 1)
     ),
-    "bool_fill": lambda r: F.bool_fill(r(2, 3), constant([[1, 0, 2]]), -3),
+    "bool_fill": lambda r: [
+        F.bool_fill(r(2, 3), constant(mask), -3) for mask in ([[1, 0, 2]], [0, 1, 0])
+    ],
+    "ignored labels": lambda r: [
+        F.softmax_cross_entropy(r(2, 3) + constant([[0], [-np.inf]]), constant([[1], [-1]])),
+        F.categorical_cross_entropy(r.positive(3, 4), constant([[-1], [2], [-7]])),
+    ],
     "bool_gather": lambda r: F.bool_gather(r(2, 3, 4), mask(r)),
     "bool_scatter": lambda r: [
         F.bool_scatter(r(3, 4), mask(r)),
