@@ -18,7 +18,7 @@ from nnabla_gan.tools.classifier import Classifier
 from nnabla_lab import packages
 from scripts import write_api_docs, write_config_docs
 from tests.nnabla_core.features.seeded import write_vgg
-from tests.support import ROOT, without_charts
+from tests.support import ROOT
 from tests.trainers import PACKAGES, commands_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -116,7 +116,6 @@ def home(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands_in(page) or snippets_in(page)], ids=lambda p: p.stem
 )
-@without_charts()
 def test_the_documented_commands_and_snippets_run(page, home):
     words = {word for command in commands_in(page) for word in command}
     if words & {"RUN", "FOLDER"}:
