@@ -65,6 +65,12 @@ class TrainConfig(BatchConfig, EmaConfig):
 class EvalConfig(ImageEvalConfig):
     """The `eval` section: how a run is sampled and scored while it trains."""
 
+    remedies: ClassVar[Mapping[str, str]] = {
+        "stalled": "Try a larger network, or a lower train.learning_rate.",
+        "memorising": "Try more pictures, train.mirror=true, model.dropout=0.1 or a shorter run.",
+        "collapsed": "Try more eval.steps, or a lower train.learning_rate.",
+    }
+
     samples: Count = 200
     """Generated examples, compared with as many real ones by the sliced Wasserstein distance."""
     sampler: VariantConfig = SAMPLERS.field("auto")

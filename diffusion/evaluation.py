@@ -81,7 +81,7 @@ class Evaluator:
         chosen = self._chosen(self.config.samples)
         shown = chosen[: self.config.grid] if self.examples.are_images else chosen
         _, _, pictures = self._sample(weights, shown)
-        return pictures
+        return pictures if self.image_scores is None else self.image_scores.preview(pictures)
 
     def _sample(
         self, weights: Mapping[str, np.ndarray], chosen: np.ndarray

@@ -14,16 +14,18 @@ import numpy as np
 from diffusion.networks.network import Network
 from diffusion.recipe import Recipe
 from diffusion.sampling.arguments import check_counts, checked_array, checked_times, degraded_images
-from diffusion.sampling.denoiser import Denoiser, condition_inputs
+from diffusion.sampling.denoiser import blend_inputs, condition_inputs
+from diffusion.sampling.editing import edit, for_inpainting
+from diffusion.sampling.interpolation import walk
 from diffusion.sampling.likelihood import Likelihood
-from diffusion.sampling.loop import SampleLoop
-from diffusion.sampling.noise import normal_draws, random_labels
-from diffusion.sampling.plan import Plan, SampleOptions, SamplerOptions, make_plan
-from diffusion.sampling.trace import Trace, record
+from diffusion.sampling.noise import Streams
+from diffusion.sampling.plan import Plan, SampleOptions, SamplerOptions, TraceOptions, make_plan
+from diffusion.sampling.runner import Job, Runner
+from diffusion.sampling.trace import Trace
 from nnabla_core import Engine, Trained, UserError
 from nnabla_core.config import from_arguments
 from nnabla_core.data import class_positions
-from nnabla_core.io import convert_images, progress
+from nnabla_core.io import convert_images
 from nnabla_core.run import Inference, row_batches
 
 _PIXELS_IN_A_BATCH = 2**16
@@ -53,9 +55,9 @@ class Diffusion(Trained):
         self._predict = Inference(
             engine, "predict", self._prediction, inputs, self._batch_size, shrink=True
         )
-        self._loops: dict[tuple[Any, ...], SampleLoop] = {}
+        self._runner = Runner(engine, network, self.process)
         self._likelihoods: dict[int, Likelihood] = {}
-        self._lock = threading.RLock()  # a loop keeps its x in the engine from step to step
+        self._lock = threading.Lock()
 
     def predict(self, x: Any, t: Any, labels: Any = None, images: Any = None) -> np.ndarray:
         """The network's output at one time, or at N.
@@ -68,22 +70,21 @@ class Diffusion(Trained):
         with self._lock:
             return self._predict(x=x, t=times, **conditions)["output"]
 
-    def sample(self, count: int, **options: Any) -> Any:
-        """Draw `count` samples, with the options of `traces`.
+    def sample(self, count: int | None = None, **options: Any) -> Any:
+        """Draw `count` samples, or one for each of `seeds`, with the options of `traces`.
 
         They are floats that are not clipped, unless `output` is "uint8" (N, H, W, C) or "pil".
         """
-        output = options.pop("output", "float")
-        convert_images(np.empty((0, *self.shape)), output)  # refuses a bad one before the work
+        output = self._checked_output(options)
         return convert_images(self.trace(count, every=None, **options).samples, output)
 
-    def trace(self, count: int, every: int | None = 1, **options: Any) -> Trace:
+    def trace(self, count: int | None = None, every: int | None = 1, **options: Any) -> Trace:
         """Sample, and keep x and the predicted x0 before every `every`-th move of the sampler."""
         return Trace.joined(list(self.traces(count, every, **options)))
 
     def traces(
         self,
-        count: int,
+        count: int | None = None,
         every: int | None = None,
         labels: Any = None,
         noise: Any = None,
@@ -93,38 +94,50 @@ class Diffusion(Trained):
         """Sample a batch at a time. `options` are keys of the sample command, such as `steps`.
 
         `labels` is one class or `count` of them, by name or position. `noise` replaces the
-        standard normal noise at the start. `images` are what a restoring model restores.
+        standard normal noise at the start. `images` are redone by `strength`, and only where
+        `mask`, (H, W) or (N, H, W), is 1. A restoring model restores them instead.
         """
-        check_counts(count=count, every=1 if every is None else every)
-        settings = from_arguments(SampleOptions, "sample", options)
-        plan = self.plan(settings)
-        if labels is None and self.classes:
-            labels = random_labels(settings.seed, count, len(self.classes))
-        conditions = self._conditions(count, labels, images)
-        if noise is not None:
-            noise = checked_array("noise", noise, self.shape)
-            if len(noise) != count:
-                raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
-        guided = settings.guidance != 1
-        if guided and not self.recipe.null_class:
-            raise UserError("guidance needs a model trained with labels and label dropout.")
+        check_counts(every=1 if every is None else every)
+        mask = options.pop("mask", None)
+        settings = from_arguments(TraceOptions, "sample", options)
+        if mask is not None:
+            settings = for_inpainting(settings, self.process)
+        streams = _streams(settings, count)
+        if images is not None and self.process.restoration is None:
+            # The pictures' classes are unknown, so none is drawn for them.
+            job = self._job(settings, streams, labels, noise, None)
+            job = edit(job, self.process, images, mask, settings.strength)
+        elif mask is None and settings.strength is None:
+            job = self._job(settings, streams, self._or_drawn(labels, streams), noise, images)
+        elif self.process.restoration is None:
+            raise UserError(
+                "mask and strength act on a picture: give image=, or images= in Python."
+            )
+        else:
+            raise UserError(f"A {self.process.restoration.name} model takes no mask or strength.")
+        yield from self._runner.traces(job, settings.batch_size or self._batch_size, every)
 
-        batches = list(row_batches(count, settings.batch_size or self._batch_size, shrink=True))
-        total = len(batches) * len(plan)
-        ticks = progress(range(total), "Denoising", total)
-        for rows, new in batches:
-            inputs = _take(conditions, rows)
-            if guided:
-                inputs["guidance"] = np.array([settings.guidance])
-            first_draws = normal_draws(settings.seed, "start", rows, self.shape)
-            start = self._start(plan, next(first_draws) if noise is None else noise[rows], inputs)
-            draws = normal_draws(settings.seed, "steps", rows, self.shape)
-            with self._lock:
-                moves = self._loop(plan, guided, len(rows)).run(plan, start, inputs, draws)
-                counted = (move for move, _ in zip(moves, ticks))
-                trace = record(plan.times, start, counted, every, new)
-            yield trace
-        next(ticks, None)  # closes the bar
+    def interpolate(self, seeds: Any, frames: int = 20, labels: Any = None, **options: Any) -> Any:
+        """Walk through the samples of `seeds` and back to the first, with `frames` for each.
+
+        `labels` is one class, or one for each seed. `options` are as for `sample`.
+        """
+        check_counts(frames=frames)
+        output = self._checked_output(options)
+        if self.process.restoration is not None:
+            raise UserError(f"A {self.process.restoration.name} model does not interpolate.")
+        settings = from_arguments(SampleOptions, "interpolate", options)
+        self._check_guidance(settings)
+        seeds = seeds if isinstance(seeds, str) else np.ravel(seeds).tolist()
+        named = from_arguments(TraceOptions, "interpolate", {"seeds": seeds, "seed": settings.seed})
+        stops = _streams(named, None)
+        if len(stops) < 2:
+            raise UserError("Interpolation needs two seeds or more.")
+        labels = self._conditions(len(stops), self._or_drawn(labels, stops), None)["label"]
+        plan = self.plan(settings)
+        job = walk(plan, stops, labels, self.shape, frames, settings.guidance, len(self.classes))
+        traces = self._runner.traces(job, settings.batch_size or self._batch_size, every=None)
+        return convert_images(Trace.joined(list(traces)).samples, output)
 
     def log_likelihood(
         self, x: Any, labels: Any = None, steps: int = 200, seed: int = 0
@@ -172,30 +185,51 @@ class Diffusion(Trained):
             label = np.full(count, len(self.classes))
         return {"label": label, **degraded_images(images, count, self.process)}
 
-    def _start(self, plan: Plan, noise: np.ndarray, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        """x at the first noise level, from standard normal noise."""
-        if self.process.restoration is not None:
-            return inputs["degraded"] + self.process.restoration.spread * noise
-        # The spread of alpha * data + sigma * noise, were the data standard normal too.
-        return np.float32(math.hypot(plan.schedule.alpha[0], plan.schedule.sigma[0])) * noise
+    def _or_drawn(self, labels: Any, streams: Streams) -> Any:
+        return streams.labels(len(self.classes)) if labels is None and self.classes else labels
 
-    def _loop(self, plan: Plan, guided: bool, batch: int) -> SampleLoop:
-        sampler = plan.sampler
-        key = (type(sampler), sampler.config.model_dump_json(), plan.clip, guided, batch)
-        if key not in self._loops:
-            conditions = condition_inputs(self.process, batch)
-            guidance = {"guidance": nn.Variable((1,))} if guided else {}
-            denoiser = partial(
-                Denoiser, self.network, self.process, conditions, clip=plan.clip, **guidance
-            )
-            inputs = {**conditions, **guidance}
-            self._loops[key] = SampleLoop(self.engine, plan, (batch, *self.shape), denoiser, inputs)
-        return self._loops[key]
+    def _job(
+        self, settings: SampleOptions, streams: Streams, labels: Any, noise: Any, degraded: Any
+    ) -> Job:
+        count = len(streams)
+        plan = self.plan(settings)
+        inputs = self._conditions(count, labels, degraded)
+        if noise is not None:
+            noise = checked_array("noise", noise, self.shape)
+            if len(noise) != count:
+                raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
+        self._check_guidance(settings)
+        if settings.guidance != 1:
+            inputs.update(blend_inputs(count, [(len(self.classes), 1 - settings.guidance)]))
+        return Job(plan, streams, inputs, noise)
+
+    def _check_guidance(self, settings: SampleOptions) -> None:
+        if settings.guidance != 1 and not self.recipe.null_class:
+            raise UserError("guidance needs a model trained with labels and label dropout.")
+
+    def _checked_output(self, options: dict[str, Any]) -> Any:
+        """Take `output` out of the options, and refuse a bad one before the work."""
+        output = options.pop("output", "float")
+        convert_images(np.empty((0, *self.shape)), output)
+        return output
 
     def _likelihood(self, batch: int) -> Likelihood:
         if batch not in self._likelihoods:
             self._likelihoods[batch] = Likelihood(self.engine, self.network, self.process, batch)
         return self._likelihoods[batch]
+
+
+def _streams(settings: TraceOptions, count: Any) -> Streams:
+    if settings.seeds is None:
+        check_counts(count=count)
+        return Streams([settings.seed], count)
+    if settings.seed:
+        raise UserError("seed and seeds both choose the noise. Give one.")
+    if count not in (None, len(settings.seeds)):
+        raise UserError(
+            f"count is {count}, but there are {len(settings.seeds)} seeds. Leave it out."
+        )
+    return Streams(settings.seeds)
 
 
 def _take(arrays: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:

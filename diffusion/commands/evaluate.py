@@ -59,4 +59,4 @@ def _training_data(source: str, model: Diffusion, config: EvaluateConfig) -> Dat
         return open_checkpoint(source, header_only=True).settings(DiffusionConfig).data
     if config.data.path is None:
         raise UserError(f"{source} does not say what it was trained on. Give data.path.")
-    return DataConfig().changed({"size": model.shape[1], "channels": model.shape[0]})
+    return DataConfig().changed({"size": model.shape[1:], "channels": model.shape[0]})

@@ -65,8 +65,9 @@ class UNet(Network):
             if widths[0] % 2 or widths[0] < 4:
                 return f"model.widths starts with {widths[0]}; use an even number, 4 or more"
             if any(side % 2**last for side in shape[1:]):
+                size = shape[1] if shape[1] == shape[2] else list(shape[1:])
                 return (
-                    f"data.size is {shape[-1]}; the {len(widths)} levels of model.widths need a "
+                    f"data.size is {size}; the {len(widths)} levels of model.widths need a "
                     f"multiple of {2**last}"
                 )
             if max(self.attention, default=0) > last:

@@ -68,12 +68,10 @@ def starting_weights(model: str, recipe: Recipe) -> dict[str, np.ndarray]:
 def _decided_keys(config: DiffusionConfig, recipe: Recipe, source: str) -> dict[str, Any]:
     """The keys that must be as the source has them. One that was given otherwise is refused."""
     channels, height, width = recipe.shape
-    if height != width:
-        raise UserError(f"{source} makes {width}x{height} images; training needs square ones.")
     sections = {
         "model": recipe.network.model_dump(exclude={"dropout", "conditional", "pretrained"}),
         "process": recipe.process.model_dump(exclude={"vlb_weight"}),
-        "data": {"size": height, "channels": channels},
+        "data": {"size": height if height == width else (height, width), "channels": channels},
     }
     decided = dict(flattened(sections))
     for key, value in decided.items():  # a variant's name comes before its keys

@@ -56,7 +56,7 @@ def degraded_images(images: Any, count: int, process: Process) -> dict[str, np.n
     restoration = process.restoration
     if restoration is None:
         if images is not None:
-            raise UserError("This model starts from noise alone, so it takes no image.")
+            raise UserError("This model's network takes no image beside x.")
         return {}
     if images is None or not len(images):
         raise UserError(

@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import nnabla as nn
 import nnabla.functions as F
+import numpy as np
 
 from diffusion.networks.network import Network
 from diffusion.processes.process import Estimate, NoiseLevel, Process
 from nnabla_core import aligned
 
+_CONDITIONS = ("label", "degraded")
+
 
 class Denoiser:
     """`denoiser(x, level)` builds the estimate of the data in x, by one network evaluation.
 
-    The batch's conditions, guidance and clipping are already inside, so a sampler sees none.
+    The batch's conditions, guidance, mask and clipping are already inside, so a sampler sees none.
     """
 
     def __init__(
-        self,
-        network: Network,
-        process: Process,
-        conditions: Mapping[str, nn.Variable],
-        guidance: nn.Variable | None = None,
-        clip: bool = False,
+        self, network: Network, process: Process, inputs: Mapping[str, nn.Variable], clip: bool
     ) -> None:
+        """`inputs` has those of `condition_inputs`, and perhaps those of `blend_inputs`.
+
+        It may also have the images `known`, which the estimate equals wherever `redo` is 0.
+        """
         self.estimates: list[Estimate] = []
         """One for each call so far."""
         self._network = network
         self._process = process
-        self._conditions = conditions
-        self._guidance = guidance
+        self._inputs = inputs
+        self._conditions = {name: inputs[name] for name in _CONDITIONS if name in inputs}
         self._clip = clip
 
     def __call__(self, x: nn.Variable, level: NoiseLevel) -> nn.Variable:
@@ -41,37 +43,50 @@ class Denoiser:
 
     def estimate(self, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """The denoised batch, together with whatever else the process can tell."""
-        if self._guidance is None:
-            estimate = self._process.denoise(partial(self._network, **self._conditions), x, level)
+        if "other_labels" in self._inputs:
+            estimate = self._blended(x, level)
         else:
-            estimate = self._guided(x, level)
-        data = estimate.data
+            estimate = self._process.denoise(partial(self._network, **self._conditions), x, level)
+        unclipped = estimate.data
+        if "redo" in self._inputs:  # Wang et al. (2023), equation 13
+            unclipped = F.where(self._inputs["redo"], unclipped, self._inputs["known"])
+        data = unclipped
         if self._clip:  # with `where`, NaN stays NaN
             data = F.where(F.greater_scalar(F.abs(data), 1), F.sign(data), data)
-        self.estimates.append(estimate._replace(data=data, unclipped=estimate.data))
+        self.estimates.append(estimate._replace(data=data, unclipped=unclipped))
         return self.estimates[-1]
 
-    def _guided(self, x: nn.Variable, level: NoiseLevel) -> Estimate:
-        """Classifier-free guidance (Ho and Salimans 2022): the batch with and without labels."""
+    def _blended(self, x: nn.Variable, level: NoiseLevel) -> Estimate:
+        """Denoise a copy of the batch under each label, and move toward the others' estimates."""
         batch = x.shape[0]
-        conditions = {name: _twice(value) for name, value in self._conditions.items()}
-        null_label = F.constant(self._network.labels - 1, (batch,))
-        conditions["label"] = F.concatenate(self._conditions["label"], null_label, axis=0)
-        both = self._process.denoise(partial(self._network, **conditions), _twice(x), level)
+        other_labels = self._inputs["other_labels"]
+        weights = self._inputs["other_weights"]
+        others = range(other_labels.shape[1])
 
-        def conditional(value: Any) -> Any:
-            is_per_example = isinstance(value, nn.Variable) and value.shape[0] == 2 * batch
+        def copied(value: nn.Variable) -> nn.Variable:
+            return F.concatenate(value, *(value for _ in others), axis=0)
+
+        conditions = {name: copied(value) for name, value in self._conditions.items()}
+        labels = [self._conditions["label"], *(other_labels[:, k] for k in others)]
+        conditions["label"] = F.concatenate(*labels, axis=0)
+        whole = self._process.denoise(partial(self._network, **conditions), copied(x), level)
+
+        def own(value: Any) -> Any:
+            is_per_example = isinstance(value, nn.Variable) and value.shape[0] > batch
             return value[:batch] if is_per_example else value
 
-        def extrapolated(value: nn.Variable) -> nn.Variable:
-            unconditional = value[batch:]
-            return unconditional + aligned(self._guidance, x) * (value[:batch] - unconditional)
+        def blended(value: nn.Variable) -> nn.Variable:
+            total = own(value)
+            for k in others:
+                other = value[(k + 1) * batch : (k + 2) * batch]
+                total = total + aligned(weights[:, k], x) * (other - own(value))
+            return total
 
         return Estimate(
-            data=extrapolated(both.data),
-            variance=conditional(both.variance),
-            score=None if both.score is None else extrapolated(both.score),
-            diffusion=conditional(both.diffusion),
+            data=blended(whole.data),
+            variance=own(whole.variance),
+            score=None if whole.score is None else blended(whole.score),
+            diffusion=own(whole.diffusion),
         )
 
 
@@ -83,5 +98,14 @@ def condition_inputs(process: Process, batch: int) -> dict[str, nn.Variable]:
     return conditions
 
 
-def _twice(x: nn.Variable) -> nn.Variable:
-    return F.concatenate(x, x, axis=0)
+def blend_inputs(count: int, others: Sequence[tuple[Any, Any]]) -> dict[str, np.ndarray]:
+    """Inputs that move the estimate toward that of each other (label, weight).
+
+    Each is one value or `count`. Classifier-free guidance (Ho and Salimans 2022) of strength g
+    is the label "any" with the weight 1 - g.
+    """
+    if not others:
+        return {}
+    labels = [np.broadcast_to(label, count) for label, _ in others]
+    weights = [np.broadcast_to(weight, count) for _, weight in others]
+    return {"other_labels": np.stack(labels, axis=1), "other_weights": np.stack(weights, axis=1)}

@@ -13,7 +13,7 @@ from diffusion.networks.network import Network
 from diffusion.processes.continuous import probed_divergence
 from diffusion.processes.process import Process
 from diffusion.sampling.denoiser import condition_inputs
-from diffusion.sampling.noise import normal_draws
+from diffusion.sampling.noise import Streams
 from nnabla_core import Engine, Step, watch
 from nnabla_core.io import progress
 
@@ -73,5 +73,6 @@ def _probes(seed: int, rows: np.ndarray, shape: tuple[int, ...]) -> list[np.ndar
     """Batches of v, over which vᵀJv sums to the trace of J: exactly, or in the mean."""
     size = math.prod(shape)
     if size > _EXACT_UP_TO:
-        return [np.where(next(normal_draws(seed, "probe", rows, shape)) < 0, -1, 1)]
+        draws = Streams([seed], rows.max() + 1).normal("probe", rows, shape)
+        return [np.where(next(draws) < 0, -1, 1)]
     return [np.broadcast_to(axis.reshape(shape), (len(rows), *shape)) for axis in np.eye(size)]

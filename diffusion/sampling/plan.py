@@ -12,7 +12,7 @@ from diffusion.recipe import Recipe
 from diffusion.samplers import SAMPLERS
 from diffusion.samplers.sampler import Sampler
 from nnabla_core import Config, GraphError, UserError
-from nnabla_core.config import Count, Natural, NonNegative, Seed, VariantConfig
+from nnabla_core.config import Count, Fraction, Natural, NonNegative, Seed, Seeds, VariantConfig
 
 _STEPS_FOR_EVERY_LEVEL = 1000  # in continuous time
 
@@ -22,7 +22,7 @@ class SamplerOptions(Config):
 
     sampler: VariantConfig = SAMPLERS.field("auto")
     """By default the process's own: dpm-solver for ddpm, heun for edm and flow, ode for am and
-    dsm, sde for sam and langevin for ssm."""
+    dsm, sde for sam and langevin for ssm. With a mask, ddim with eta=1."""
     steps: Optional[Count] = None
     """Steps of the sampler; for langevin, noise levels. By default 20 for dpm-solver, 18 for heun,
     50 for ddim, T for ancestral, and 100 for the rest."""
@@ -35,7 +35,7 @@ class SamplerOptions(Config):
 
 
 class SampleOptions(SamplerOptions):
-    """The keys of `Diffusion.sample`, which the sample and evaluate commands have too."""
+    """The keys of every command and method that samples."""
 
     seed: Seed = 0
     """Decides all noise, and the classes when no label is given."""
@@ -47,6 +47,20 @@ class SampleOptions(SamplerOptions):
     def options(self) -> dict[str, Any]:
         """These keys alone, without those of a subclass, as arguments of `Diffusion.sample`."""
         return {key: getattr(self, key) for key in SampleOptions.model_fields}
+
+
+class TraceOptions(SampleOptions):
+    """The further keys that `Diffusion.sample` shares with the sample command alone."""
+
+    seeds: Optional[Seeds] = None
+    """One sample for each of these, as in 1,5,10-20: the first that `seed` would give."""
+    strength: Optional[Fraction] = None
+    """How much of the image is redone, from 0 to 1: the share of noise that it starts with.
+    By default 0.5, or 1 with a mask."""
+
+    def options(self) -> dict[str, Any]:
+        """These keys and those of SampleOptions, as arguments of `Diffusion.sample`."""
+        return {key: getattr(self, key) for key in TraceOptions.model_fields}
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,11 @@ def make_plan(options: SamplerOptions, recipe: Recipe, process: Process) -> Plan
         raise UserError(f"clip does not apply to the objective {process.config}. Leave it out.")
 
     schedule = sampler.expand(_schedule(options, recipe, process, sampler))
+    return plan_over(schedule, sampler, recipe.clip if options.clip is None else options.clip)
+
+
+def plan_over(schedule: Schedule, sampler: Sampler, clip: bool) -> Plan:
+    """The plan in which the sampler visits exactly these levels."""
     coefficients = dict(sampler.coefficients(schedule))
     for name, values in coefficients.items():
         if np.shape(values) != (len(schedule),):
@@ -94,7 +113,6 @@ def make_plan(options: SamplerOptions, recipe: Recipe, process: Process) -> Plan
                 f"The coefficient '{name}' of {sampler.config} has shape {np.shape(values)}, "
                 f"and there are {len(schedule)} moves."
             )
-    clip = recipe.clip if options.clip is None else options.clip
     return Plan(sampler, schedule, coefficients, clip)
 
 

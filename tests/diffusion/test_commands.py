@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import diffusion
-from nnabla_core import open_checkpoint
+from nnabla_core import open_checkpoint, open_images
 from nnabla_core.io import to_pixels
 from tests.diffusion.helpers import command, tiny
 from tests.support import ROOT, assert_close, python
@@ -100,11 +100,15 @@ def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
     [
         ("label=Hat out=folder", "no class 'Hat'"),
         ("sampler=langevin out=folder", "does not apply"),
-        ("trajectory=t.mp4", "must end in"),
+        ("trajectory=t.avi", "must end in"),
         ("trajectory=samples.png", "Rename one"),
         ("every=2", "Add trajectory"),
         ("noise=missing.npy", "Cannot read noise="),
-        ("image=a.png", "takes no image"),
+        ("image=a.png", "does not exist"),
+        ("mask=a.png", "Add image="),
+        ("strength=0.5", "give image="),
+        ("seeds=1,2 count=3", "there are 2 seeds"),
+        ("seeds=1,2 seed=3", "Give one"),
     ],
 )
 def test_bad_input_is_one_message_and_writes_nothing(run, sample, tmp_path, capsys, keys, message):
@@ -141,3 +145,58 @@ def test_a_key_of_another_sampler_is_named(run, sample, capsys):
 def test_a_missing_model_is_named(sample, tmp_path, capsys):
     assert sample(tmp_path / "nowhere") == 2
     assert "nowhere does not exist" in capsys.readouterr().err
+
+
+def test_a_picture_is_redone_where_its_larger_mask_is_white(run, sample, capsys):
+    Image.new("RGB", (40, 40), (51, 51, 51)).save("photo.png")
+    mask = Image.new("1", (80, 80))
+    mask.paste(1, (0, 0, 40, 80))
+    mask.save("mask.png")
+    assert sample(run, "image=photo.png mask=mask.png seeds=3,4 out=x.npz") == 0
+    pixels = np.load("x.npz")["arr_0"]
+    assert (pixels[:, :, 4:] == 51).all()
+    assert (pixels[0, :, :4] != pixels[1, :, :4]).mean() > 0.5
+    for out in ("photo.png", "mask.png"):
+        assert sample(run, f"image=photo.png mask=mask.png out={out}") == 2
+    Image.new("RGBA", (8, 8)).save("clear.png")
+    assert sample(run, "image=photo.png mask=clear.png") == 0
+    assert "everything is redone" in capsys.readouterr().err
+
+
+def test_a_film_walks_through_the_pictures_of_its_seeds(run, sample):
+    keys = ("engine=nnabla", "steps=4", "seeds=3,8", "frames=3")
+    assert sample(run, "seeds=8 out=8.png") == 0
+    assert command("interpolate", run, *keys) == 0
+    film = Image.open("interpolation.gif")
+    film.seek(3)
+    assert film.n_frames == 6
+    np.testing.assert_allclose(np.array(film.convert("L")), np.array(Image.open("8.png")), 0, 1)
+    assert command("interpolate", run, *keys, "out=x.png") == 2
+
+    ffmpeg = pytest.importorskip("imageio_ffmpeg")
+    assert command("interpolate", run, *keys, "out=x.mp4") == 0
+    assert ffmpeg.count_frames_and_secs("x.mp4")[0] == 6
+
+
+def test_transparent_rectangles_go_from_training_to_samples_and_exports(tmp_path, sample):
+    (tmp_path / "data").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(256, size=(4, 6, 12, 4))):
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "data" / f"{index}.png")
+    keys = ("data.path=data", "data.size=[2,4]", "data.channels=4", "model.widths=4,4")
+    run = diffusion.train(tiny(tmp_path / "run", *keys))
+    picture = Image.open(run / "samples" / "generated-00000002.png")
+    assert (picture.mode, picture.size) == ("RGBA", (8, 4))
+
+    assert sample(run, "image=data/0.png strength=0 out=same trajectory=t.gif") == 0
+    expected = open_images("data/0.png", (2, 4), 4)[0].transpose(1, 2, 0)
+    np.testing.assert_array_equal(Image.open("same/000000.png"), expected)
+
+    assert command("export", run, "out=pipeline") == 0
+    ours, exported = (diffusion.load(source, "nnabla") for source in (run, tmp_path / "pipeline"))
+    assert exported.shape == (4, 2, 4)
+    options = {"steps": 2, "spacing": "trailing"}
+    assert_close(exported.sample(1, **options), ours.sample(1, **options))
+    again = tiny(
+        "tuned", "data.path=data", "model.pretrained=pipeline", preset="diffusion/finetune"
+    )
+    assert open_checkpoint(diffusion.train(again)).facts["model"]["shape"] == [4, 2, 4]

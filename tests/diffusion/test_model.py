@@ -100,7 +100,7 @@ def test_super_resolution_starts_from_every_second_pixel_and_noise():
         (lambda m: m.sample(3, labels=[0, 1]), "one value, or 3"),
         (lambda m: m.sample(2, noise=np.zeros((1, *IMAGE))), "1 rows, but count is 2"),
         (lambda m: m.sample(1, noise=np.full((1, *IMAGE), np.nan)), "finite"),
-        (lambda m: m.sample(1, images=np.zeros((1, *IMAGE))), "takes no image"),
+        (lambda m: m.predict(np.zeros((1, *IMAGE)), 0, images=np.zeros((1, *IMAGE))), "no image"),
         (lambda m: m.predict(np.zeros(IMAGE), 0), r"needs \(N, 3, 4, 4\)"),
         (lambda m: m.predict(np.zeros((1, *IMAGE), np.uint8), 0), "from -1 to 1"),
         (lambda m: m.predict(np.zeros((1, *IMAGE)), 1000), "from 0 to 999"),
