@@ -72,6 +72,17 @@ class AdaptConfig(Config):
     """Freeze the discriminator's layers at this many sizes, from the largest down."""
 
 
+class EvalConfig(ImageEvalConfig):
+    """The pictures and scores of each evaluation."""
+
+    remedies = {
+        "memorising": "Try augment.mode=adaptive, train.mirror=true or more images.",
+        "collapsed": "Try a larger regularisers.r1.weight, or lower learning rates.",
+        "stalled": "Try a larger model.channel_max, or lower learning rates.",
+        "worse": "Try augment.mode=adaptive, or a larger regularisers.r1.weight.",
+    }
+
+
 class GanConfig(Experiment):
     """The settings of one GAN training run."""
 
@@ -90,7 +101,7 @@ class GanConfig(Experiment):
     """Extra terms of the two losses, each under a label. One whose weight is 0 is off."""
     augment: AugmentConfig = AugmentConfig()
     adapt: AdaptConfig = AdaptConfig()
-    eval: ImageEvalConfig = ImageEvalConfig()
+    eval: EvalConfig = EvalConfig()
 
     @model_validator(mode="after")
     def _check(self) -> GanConfig:

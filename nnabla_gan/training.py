@@ -140,6 +140,10 @@ class GanTask(Task):
         """A grid from the averaged generator, and its scores."""
         return self.evaluator.evaluate(self._generate_like, self._pictures())
 
+    def preview(self, step: int) -> dict[str, np.ndarray]:
+        """The grid, with no scores."""
+        return self.evaluator.preview(self._pictures())
+
     def _pictures(self) -> dict[str, np.ndarray]:
         """A grid from the averaged generator, with a class to each row."""
         model = self.model
