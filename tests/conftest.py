@@ -4,6 +4,8 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 import os
 
+os.environ["JAX_PLATFORMS"] = "cpu"  # the tests' tolerances and bit-for-bit checks are a CPU's
+
 import nnabla as nn
 import pytest
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Callable, Protocol
+from typing import TYPE_CHECKING, Any, Callable, Protocol, Union
 
 import numpy as np
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from nnabla_core.graph.step import Step
 
+Numbers = Union[Sequence[int], np.ndarray]
 Runner = Callable[[int, Mapping[str, np.ndarray], np.ndarray], Sequence[Mapping[str, Any]]]
 """(first iteration, inputs, learning rates) -> the latest outputs of each program.
 
@@ -48,7 +49,7 @@ class Backend(Protocol):
     def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
         """Make the steps ready to run. `programs` are the captured `steps`."""
 
-    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+    def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
         """Send these 32-bit numbers. The result waits for a row from each device of the run."""
 
     def wait(self) -> None:

@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nnabla_core.errors import UserError
-
-# For each launcher, its variables: processes, this one's number, and its number on this machine.
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
-    ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
-)
-_ON_THIS_MACHINE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The processes of a run, and this one's place among them."""
+
     processes: int = 1
     rank: int = 0
     devices: int = 1
     """For each process."""
     coordinator: str | None = None
-    """host:port of process 0. None leaves it to JAX, which can read SLURM and Open MPI 4."""
-    local_rank: int = 0
+    """host:port of process 0. None leaves it to JAX, which can ask Open MPI 4."""
 
     @property
     def size(self) -> int:
+        """The number of devices in the whole run."""
         return self.processes * self.devices
 
     @property
@@ -39,13 +35,41 @@ class Cluster:
         return self.rank == 0
 
 
+class _Launcher(NamedTuple):
+    """The names of a launcher's environment variables."""
+
+    mark: str
+    processes: str
+    rank: str
+    on_this_machine: str = ""
+    slurm_nodes: str = "SLURM_JOB_NODELIST"
+
+
+# Inside a Slurm job, mpirun starts its own helpers through srun. So its variables come first.
+_LAUNCHERS = (
+    _Launcher(
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ),
+    _Launcher("MPI_LOCALNRANKS", "PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS"),  # MPICH
+    _Launcher(
+        "SLURM_STEP_NUM_TASKS",
+        "SLURM_STEP_NUM_TASKS",
+        "SLURM_PROCID",
+        slurm_nodes="SLURM_STEP_NODELIST",
+    ),
+    _Launcher("PMI_SIZE", "PMI_SIZE", "PMI_RANK"),
+)
+
 ALONE = Cluster()
 JOINED = threading.Event()
 """Set once this process is connected to others."""
 
 
 def abandon_others(status: int) -> None:
-    """After an error. An ordinary exit would wait for them, while they wait for the next step."""
+    """Exit at once after an error. An ordinary exit would wait for processes that wait for us."""
     if JOINED.is_set():
         sys.stdout.flush()
         sys.stderr.flush()
@@ -55,12 +79,15 @@ def abandon_others(status: int) -> None:
 def find_cluster(
     processes: int | None, rank: int | None, devices: int, coordinator: str | None, name: str
 ) -> Cluster:
-    """From the run's keys, or else from a launcher. `name` tells runs on one machine apart."""
-    local_rank = 0
+    """The cluster of the run's keys, or else of a launcher. `name` tells runs apart."""
     if processes is None and rank is None:
-        processes, rank, local_rank = _from_launcher()
-        if coordinator is None and str(processes) in map(os.environ.get, _ON_THIS_MACHINE):
-            coordinator = f"127.0.0.1:{20_000 + zlib.crc32(os.fsencode(name)) % 10_000}"
+        launcher = next((one for one in _LAUNCHERS if one.mark in os.environ), None)
+        if launcher is None:
+            return Cluster(devices=devices)
+        processes = _number(launcher.processes)
+        rank = _number(launcher.rank)
+        if coordinator is None and processes > 1:
+            coordinator = _coordinator(launcher, processes, name)
     elif processes == 1 and not rank:
         rank = 0
     elif processes is None or rank is None or coordinator is None:
@@ -69,21 +96,37 @@ def find_cluster(
         )
     if rank >= processes:
         raise UserError(f"run.rank is {rank}; it counts from 0, and run.processes is {processes}.")
-    return Cluster(processes, rank, devices, coordinator, local_rank)
+    return Cluster(processes, rank, devices, coordinator)
 
 
-def _from_launcher() -> tuple[int, int, int]:
-    for names in _LAUNCHERS:
-        if names[0] in os.environ:
-            try:
-                return (
-                    int(os.environ[names[0]]),
-                    int(os.environ[names[1]]),
-                    int(os.environ.get(names[2], 0)),
-                )
-            except (KeyError, ValueError):
-                raise UserError(
-                    f"The launcher's variables {', '.join(names)} are not all numbers. "
-                    "Give run.processes=1 to ignore them."
-                ) from None
-    return 1, 0, 0
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    if not text.isdecimal():
+        raise UserError(
+            f"The launcher's variable {variable} is '{text}', which is no number. "
+            "Give run.processes=1 to ignore the launcher."
+        )
+    return int(text)
+
+
+def _coordinator(launcher: _Launcher, processes: int, name: str) -> str | None:
+    if os.environ.get(launcher.on_this_machine) == str(processes):
+        return f"127.0.0.1:{_port(name)}"
+    if launcher.slurm_nodes in os.environ:
+        port = _port(os.environ.get("SLURM_JOB_ID", ""))
+        return f"{_first_node(os.environ[launcher.slurm_nodes])}:{port}"
+    if "OMPI_MCA_orte_hnp_uri" in os.environ:
+        return None
+    raise UserError(
+        "The launcher does not say where process 0 runs. Give run.coordinator=HOST:PORT."
+    )
+
+
+def _port(name: str) -> int:
+    return 20_000 + zlib.crc32(os.fsencode(name)) % 10_000
+
+
+def _first_node(nodes: str) -> str:
+    """The first host in a list of Slurm's, such as gpu[07-09,12]-ib,login."""
+    first_of_each_range = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes)
+    return first_of_each_range.partition(",")[0]

@@ -12,6 +12,7 @@ from weakref import WeakSet
 import nnabla as nn
 import numpy as np
 
+from nnabla_core.engine.backend import Numbers
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.compiled import Compiled
 from nnabla_core.engine.compiler import Compiler, CurrentRunner, Health
@@ -40,12 +41,17 @@ class Engine:
         seed: int = 0,
         precision: str = "float32",
         cluster: Cluster = ALONE,
+        deterministic: bool = False,
     ) -> None:
-        """`precision` is that of the convolutions in steps with a loss. State is always float32."""
+        """`precision` is that of the convolutions in steps with a loss. State is always float32.
+
+        `deterministic` keeps a GPU to operations that repeat bit for bit. A CPU's always do.
+        """
         self.precision = precision
         self.cluster = cluster
         self._seed = seed
-        self._backend = select_backend(engine, device, seed, precision, cluster)
+        self._deterministic = deterministic
+        self._backend = select_backend(engine, device, seed, precision, cluster, deterministic)
         self._state = State(self._backend)
         self._compiler = Compiler(self._state, precision)
         self._owner = _ScopeOwner(self._state, derived_seed(seed, "initializers"))
@@ -81,7 +87,7 @@ class Engine:
 
     def another(self) -> Engine:
         """An empty engine of this kind on one device, for state that belongs in no checkpoint."""
-        engine = Engine(self.name, self.device)
+        engine = Engine(self.name, self.device, deterministic=self._deterministic)
         if not self._state.follows_variables:
             engine.detach_variables()
         return engine
@@ -208,7 +214,7 @@ class Engine:
         names = {name: p.loss_scale for name, p in self._compiler.training.items() if p.loss_scale}
         return {name: float(self._state.read(state)[0]) for name, state in names.items()}
 
-    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+    def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
         """Every process sends 32-bit numbers. The result waits for a row from each device."""
         return self._backend.gather(numbers)
 

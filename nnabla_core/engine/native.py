@@ -13,7 +13,7 @@ import nnabla.functions as F
 import numpy as np
 
 from nnabla_core.engine.arrays import read_array, write_array
-from nnabla_core.engine.backend import Runner
+from nnabla_core.engine.backend import Numbers, Runner
 from nnabla_core.engine.native_solver import NativeSolver
 from nnabla_core.engine.program import Program
 from nnabla_core.graph.randomness import function_seed
@@ -92,7 +92,7 @@ class NativeBackend:
 
         return run
 
-    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+    def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
         """This process is the only one, so there is one row."""
         return lambda: np.array([numbers])
 

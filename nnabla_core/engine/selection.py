@@ -14,16 +14,21 @@ from nnabla_core.errors import UserError
 
 
 def select_backend(
-    engine: str, device: str, seed: int, precision: str = "float32", cluster: Cluster = ALONE
+    engine: str,
+    device: str,
+    seed: int,
+    precision: str = "float32",
+    cluster: Cluster = ALONE,
+    deterministic: bool = False,
 ) -> Backend:
     """The backend for these settings, with each `auto` decided."""
     if engine not in ("auto", "xla", "nnabla"):
         raise UserError(f"There is no engine '{engine}'. Choose auto, xla or nnabla.")
     if device not in ("auto", "cpu", "cuda"):
         raise UserError(f"There is no device '{device}'. Choose auto, cpu or cuda.")
-    if precision not in ("float32", "bfloat16", "float16"):
+    if precision not in ("float32", "tf32", "bfloat16", "float16"):
         raise UserError(
-            f"There is no precision '{precision}'. Choose float32, bfloat16 or float16."
+            f"There is no precision '{precision}'. Choose float32, tf32, bfloat16 or float16."
         )
     if engine == "auto":
         engine = "nnabla" if device != "cpu" and _only_nnabla_has_a_gpu() else "xla"
@@ -37,11 +42,16 @@ def select_backend(
             raise UserError(
                 f"The nnabla engine cannot train in {precision}. Choose run.engine=xla."
             )
-        return NativeBackend(*_nnabla_device(device), seed)
+        device, context = _nnabla_device(device)
+        if deterministic and device != "cpu":
+            raise UserError(
+                "The nnabla engine cannot be made deterministic on a GPU. Choose run.engine=xla."
+            )
+        return NativeBackend(device, context, seed)
 
     from nnabla_core.engine.xla.backend import XlaBackend  # the nnabla engine never loads JAX
 
-    return XlaBackend(device, seed, cluster)
+    return XlaBackend(device, seed, cluster, deterministic)
 
 
 def _only_nnabla_has_a_gpu() -> bool:

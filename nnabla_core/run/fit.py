@@ -22,7 +22,12 @@ from nnabla_core.run.folder import check_is_ours, claimed, folder_of
 from nnabla_core.run.history import read_records
 from nnabla_core.run.loop import TrainingLoop
 from nnabla_core.run.plan import ENDLESS, Plan
-from nnabla_core.run.processes import LAUNCH_KEYS, check_processes_agree, cluster_of
+from nnabla_core.run.processes import (
+    LAUNCH_KEYS,
+    check_processes_agree,
+    checkpoint_of_process_0,
+    cluster_of,
+)
 from nnabla_core.run.records import Records, Start
 from nnabla_core.run.task import Task, method_of
 from nnabla_core.stopwatch import now, take_command_start
@@ -46,7 +51,7 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         if cluster.leads:
             stack.enter_context(claimed(folder))
         task, start = _prepare(config, cluster, make_task, began)
-        check_processes_agree(task.engine, config, start.step, [task.facts(), start.notes["data"]])
+        check_processes_agree(task.engine, config, [task.facts(), start.notes["data"]])
         if start.has_work:
             _train(config, task, start)
         else:
@@ -90,13 +95,14 @@ def _prepare(
     with waiting("Reading the checkpoint"):
         resumed = newest_whole(folder_of(config))
     changes = [] if resumed is None else resuming.allowed_changes(config, resumed)
-    source = None
-    if resumed is None and run.init_from is not None:
-        source = open_checkpoint(run.init_from, config.kind)
 
     if cluster.processes > 1:
         say(f"Waiting for all {cluster.processes} processes.")
-    engine = Engine(run.engine, run.device, run.seed, run.precision, cluster)
+    engine = Engine(run.engine, run.device, run.seed, run.precision, cluster, run.deterministic)
+    resumed = checkpoint_of_process_0(engine, folder_of(config), resumed)
+    source = None
+    if resumed is None and run.init_from is not None:
+        source = open_checkpoint(run.init_from, config.kind)
     say(f"Engine: {engine.description}. Run: {folder_of(config)}")
     say("Preparing the steps. A new model may take a minute or two.")
     with engine.building(), waiting("Preparing"):

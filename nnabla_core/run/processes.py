@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import json
+import tempfile
 import zlib
+from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
@@ -14,10 +16,12 @@ from nnabla_core.config.experiment import Experiment
 from nnabla_core.engine.cluster import Cluster, find_cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
+from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
 from nnabla_core.run.folder import folder_of
 from nnabla_core.run.signals import raise_on_second_interrupt
 
 LAUNCH_KEYS = ("run.processes", "run.rank", "run.coordinator")
+_PIECE_BYTES = 2**20
 _JOBS = ("save", "evaluate", "preview")
 
 
@@ -41,23 +45,51 @@ def cluster_of(config: Experiment) -> Cluster:
     return cluster
 
 
-def check_processes_agree(engine: Engine, config: Experiment, step: int, facts: Any) -> None:
+def checkpoint_of_process_0(
+    engine: Engine, folder: Path, own: Checkpoint | None
+) -> Checkpoint | None:
+    """The checkpoint that all processes resume from. Those that cannot see it are sent it."""
+    if engine.cluster.processes == 1:
+        return own
+    identity = [0, 0] if own is None else [own.step, zlib.crc32(repr(own.seconds).encode())]
+    identities = engine.gather(identity)()
+    if not identities[0].any():
+        return None
+    if (identities == identities[0]).all():
+        return own
+    if own is not None and engine.cluster.leads:
+        _broadcast(engine, checkpoint_path(folder, own.step).read_bytes())
+        return own
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(_broadcast(engine, b""))
+        file.flush()
+        return read_checkpoint(Path(file.name))
+
+
+def _broadcast(engine: Engine, content: bytes) -> bytes:
+    """Process 0's `content`, in every process."""
+    length = engine.gather(np.array([len(content)], np.uint64).view(np.uint32))()
+    size = int(length[0].view(np.uint64)[0])
+    pieces = []
+    for start in range(0, size, _PIECE_BYTES):
+        piece = content[start : start + _PIECE_BYTES].ljust(_PIECE_BYTES, b"\0")
+        pieces.append(engine.gather(np.frombuffer(piece, np.uint32))()[0].tobytes())
+    return b"".join(pieces)[:size]
+
+
+def check_processes_agree(engine: Engine, config: Experiment, facts: Any) -> None:
     """Refuse processes that differ: they would train nonsense, or wait for each other."""
     if engine.cluster.processes == 1:
         return
     own = ("run.dir", "data.path")  # fit has cleared the launch keys
     settings = {k: v for k, v in leaves(config).items() if k not in own}
-    subjects = {
-        "the newest checkpoint in run.dir": step,
-        "the settings": settings,
-        "the data": facts,
-    }
+    subjects = {"the settings": settings, "the data": facts}
     digests = [zlib.crc32(json.dumps(value).encode()) for value in subjects.values()]
     for subject, column in zip(subjects, engine.gather(digests)().T):
         if len(set(column)) > 1:
             raise UserError(
-                f"The processes disagree on {subject}. Give each the same command, and a run.dir "
-                "that all can read."
+                f"The processes disagree on {subject}. Give each the same command and data. One "
+                "that cannot read run.dir needs every key, since it has no stored settings."
             )
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnabla_core.engine.backend import Runner
+from nnabla_core.engine.backend import Numbers, Runner
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.compiled import input_shapes
 from nnabla_core.engine.program import Program
@@ -36,7 +36,10 @@ class XlaBackend:
     name = "xla"
     copies_variables = True
 
-    def __init__(self, device: str, seed: int, cluster: Cluster = ALONE) -> None:
+    def __init__(
+        self, device: str, seed: int, cluster: Cluster = ALONE, deterministic: bool = False
+    ) -> None:
+        self._deterministic = deterministic
         self._devices = Devices(device, cluster)
         self.device = "cpu" if self._devices.platform == "cpu" else "cuda"
         self.seed = seed
@@ -104,7 +107,8 @@ class XlaBackend:
             else:
                 jitted = jit(function, out_shardings=devices.everywhere)
             lowered = jitted.lower(*example)
-        options = compiler_options(devices.platform, any(p.update for p in programs))
+        training = any(program.update for program in programs)
+        options = compiler_options(devices.platform, training, self._deterministic)
         compiling = _COMPILERS.submit(self._finish_compiling, lowered, options)
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
@@ -138,7 +142,7 @@ class XlaBackend:
 
         return alone_in_memory
 
-    def gather(self, numbers: list[int]) -> Callable[[], np.ndarray]:
+    def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
         """Send these numbers. The result waits for a row from each device of the run."""
         with self._explained():
             return partial(self._fetch, self._devices.gather(numbers))

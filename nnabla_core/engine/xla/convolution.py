@@ -36,15 +36,14 @@ def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray |
         return (window.reshape(-1, x.shape[-1]) @ w.reshape(w.shape[-2:])).reshape(
             *window.shape[:-1], -1
         )
-    if geometry.groups == x.shape[-1] == w.shape[-1]:
+    if on_cpu() and geometry.groups == x.shape[-1] == w.shape[-1]:
         taps = None if known is None or max(geometry.dilation) > 1 else _separable_taps(known)
         if taps is not None:
             return _blur(x, taps, geometry)
-        if on_cpu() and x.shape[-1] <= _NARROW:
+        if x.shape[-1] <= _NARROW:
             diagonal = w * jnp.eye(x.shape[-1], dtype=w.dtype)
             return _dense(x, diagonal, geometry._replace(groups=1))
-        if on_cpu():
-            return _depthwise(x, w, geometry)
+        return _depthwise(x, w, geometry)
     return _dense(x, w, geometry)
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
-from nnabla_core.engine.xla.precision import cast_inputs, cast_result, head_outputs
+from nnabla_core.engine.xla.precision import HALF_PRECISIONS, cast_inputs, cast_result, head_outputs
 from nnabla_core.engine.xla.rules import Call, find_rule, refusal
 from nnabla_core.engine.xla.target import among_devices
 from nnabla_core.engine.xla.value import Value, plain_order, state_order
@@ -53,7 +53,7 @@ def forward(
         values[number] = Value(jnp.asarray(known), plain_order(known.ndim), known)
 
     shared_keys = _keys(program.stream or program.name, clock)
-    heads = set() if program.precision == "float32" else head_outputs(program)
+    heads = head_outputs(program) if program.precision in HALF_PRECISIONS else set()
     for node in program.nodes:
         keys = shared_keys
         if "seed" in node.args:  # as in nnabla, functions with one seed draw the same numbers
@@ -93,7 +93,7 @@ def run_node(
     inputs = [
         values[n].stopped() if stop else values[n] for n, stop in zip(node.inputs, node.stopped)
     ]
-    if precision != "float32":
+    if precision in HALF_PRECISIONS:
         inputs = cast_inputs(node, inputs, jnp.dtype(precision))
     args = {name: value for name, value in node.args.items() if name != "seed"}
     try:

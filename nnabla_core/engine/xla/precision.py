@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from nnabla_core.engine.program import Node, Program
 from nnabla_core.engine.xla.value import Value
 
+HALF_PRECISIONS = ("bfloat16", "float16")
 GROWTH_INTERVAL = 1000
 _SCALE_RANGE = (2.0**-10, 2.0**24)
 _IMAGE_CHANNELS = 4

@@ -13,6 +13,7 @@ from nnabla_core.engine.program import Program
 from nnabla_core.engine.xla.lowering import Arrays, forward
 from nnabla_core.engine.xla.precision import next_loss_scale
 from nnabla_core.engine.xla.solvers import apply_update, gradient_norm
+from nnabla_core.engine.xla.target import products_in
 
 
 def run_iterations(
@@ -64,7 +65,8 @@ def _run_program(
 
     parameters = {name: state[name] for name in program.update.trained}
     differentiated = partial(jax.value_and_grad(scaled_loss, has_aux=True), parameters)
-    (loss, (changed, outputs)), gradients = _averaged(differentiated, program, inputs, clock)
+    with products_in(program.precision):
+        (loss, (changed, outputs)), gradients = _averaged(differentiated, program, inputs, clock)
     if program.loss_scale:
         gradients = {name: gradient / scale for name, gradient in gradients.items()}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,9 @@ HAS_BARRIERS = not OLD_JAX
 # In 0.4.30, a program from the disk cache corrupts the heap if it reuses its arguments' memory.
 CAN_REUSE_ARGUMENTS = not OLD_JAX
 
+# Folding a `where` over a transposed constant puts the elements in the wrong places.
+_FAULTY_PASS = "constant_folding"
+
 _DEVICES: ContextVar[Devices] = ContextVar("devices")
 _BARRIERS_WANTED = ContextVar("barriers_wanted", default=True)
 
@@ -25,10 +28,20 @@ def tracing_for(devices: Devices) -> Iterator[None]:
     """Programs traced inside are meant for these devices."""
     token = _DEVICES.set(devices)
     try:
-        with jax.default_device(devices.first):
+        with jax.default_device(devices.first), products_in("float32"):
             yield
     finally:
         _DEVICES.reset(token)
+
+
+def products_in(precision: str) -> AbstractContextManager[Any]:
+    """Inside, a GPU multiplies float32 in TF32 only if that is the precision.
+
+    By JAX's default it always would, with 10 bits of mantissa in place of 23.
+    """
+    if on_cpu():
+        return nullcontext()
+    return jax.default_matmul_precision("tensorfloat32" if precision == "tf32" else "highest")
 
 
 def on_cpu() -> bool:
@@ -48,16 +61,26 @@ def among_devices(x: jax.Array, axis: int) -> jax.Array:
     return jax.lax.with_sharding_constraint(x, _DEVICES.get().split(x.shape, axis))
 
 
-def compiler_options(platform: str, training: bool) -> dict[str, Any]:
+def compiler_options(platform: str, training: bool, deterministic: bool = False) -> dict[str, Any]:
     """XLA's options for a program on this platform. `training` says that it has a loss."""
-    if not HAS_BARRIERS:
+    return _cpu_options(training) if platform == "cpu" else _gpu_options(deterministic)
+
+
+def _gpu_options(deterministic: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {"xla_gpu_deterministic_ops": True} if deterministic else {}
+    if not OLD_JAX:
+        options["xla_disable_hlo_passes"] = _FAULTY_PASS
+        # Processes would share the tuning of kernels, and wait for ever for one that has found
+        # the program in its cache.
+        options["xla_gpu_shard_autotuning"] = False
+    return options
+
+
+def _cpu_options(training: bool) -> dict[str, Any]:
+    if OLD_JAX:
         return {}
-    # Folding a `where` over a transposed constant puts the elements in the wrong places.
-    passes = ["constant_folding"]
-    if platform != "cpu":
-        return {"xla_disable_hlo_passes": ",".join(passes)}
-    passes.append("cse_barrier_expander")  # it would remove the barriers before loops are fused
-    options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(passes)}
+    # The expander would remove the barriers before loops are fused.
+    options: dict[str, Any] = {"xla_disable_hlo_passes": f"{_FAULTY_PASS},cse_barrier_expander"}
     if jax.__version_info__ < (0, 7):
         options["xla_cpu_use_fusion_emitters"] = False  # the older generator's loops are faster
         # A backward pass has branches to run side by side. In a forward pass alone, that order

@@ -36,7 +36,9 @@ def traced(
     key = _identity(programs, f"{platform} {shapes}")
     content = traces.get(key)
     if content is None:
-        content = bytes(export.export(jax.jit(function))(*shapes).serialize())
+        # Without a platform, JAX would export for its default one: a GPU, if there is any.
+        exported = export.export(jax.jit(function), platforms=[platform])(*shapes)
+        content = bytes(exported.serialize())
         traces.put(key, content)
     return export.deserialize(bytearray(content)).call  # a first start too, so that all are alike
 

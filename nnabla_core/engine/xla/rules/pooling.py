@@ -11,6 +11,7 @@ import numpy as np
 from nnabla_core.engine.xla.filters import Window, filtered, maximum
 from nnabla_core.engine.xla.rules.layouts import image_shape, on_images
 from nnabla_core.engine.xla.rules.table import Call, Ints, rule
+from nnabla_core.engine.xla.target import on_cpu
 from nnabla_core.engine.xla.value import Value
 
 
@@ -37,7 +38,9 @@ def pooling(
 
     def pool(images: jax.Array) -> jax.Array:
         for window in reversed(windows):  # the last axis first, so that ties go as in nnabla
-            if call.function == "MaxPooling":
+            if not on_cpu():
+                images = _by_xla(images, window, call.function == "MaxPooling")
+            elif call.function == "MaxPooling":
                 images = maximum(images, window)
             else:
                 images = filtered(images, (1,) * window.size, window)
@@ -47,6 +50,20 @@ def pooling(
         return images / functools.reduce(np.multiply.outer, sizes)[..., None].astype(images.dtype)
 
     return on_images(pool, x, call.shape, space, channel_last)
+
+
+def _by_xla(x: jax.Array, window: Window, is_maximum: bool) -> jax.Array:
+    """XLA's own windowed reduction, for a GPU. On a CPU, shifted views are faster."""
+    x = jax.lax.slice_in_dim(x, 0, window.length + min(window.after, 0), axis=window.axis)
+    sizes = [1] * x.ndim
+    strides = [1] * x.ndim
+    padding = [(0, 0)] * x.ndim
+    sizes[window.axis] = window.size
+    strides[window.axis] = window.down
+    padding[window.axis] = (window.before, max(window.after, 0))
+    if is_maximum:
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, sizes, strides, padding)
+    return jax.lax.reduce_window(x, 0.0, jax.lax.add, sizes, strides, padding)
 
 
 def _sizes(window: Window, count: int, including_pad: bool) -> np.ndarray:
