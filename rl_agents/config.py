@@ -93,6 +93,8 @@ class TrainConfig(Config):
     """The learning rate of the actor and the temperature."""
     critic_learning_rate: Tunable[Positive] = 0.001
     """The learning rate of the critics, the value network and the encoder."""
+    learning_rate_fall: Tunable[Fraction] = 0.0
+    """Both rates lose this share, in a straight line over run.steps or run.minutes."""
     gamma: Fraction = 0.99
     """The discount."""
     tau: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.005

@@ -11,7 +11,7 @@ import numpy as np
 from nnabla_core import Checkpoint, Engine, Evaluation, Step, Task, UserError
 from nnabla_core.data import random_stream
 from nnabla_core.io import say, warn
-from nnabla_core.run import under
+from nnabla_core.run import Plan, under
 from rl_agents.algorithms import ALGORITHMS
 from rl_agents.algorithms.learner import Learner
 from rl_agents.algorithms.networks import Networks
@@ -54,6 +54,8 @@ class AgentTask(Task):
         engine.detach_variables()
         self.spaces = environments.spaces
         self._hook = hook or HookCaller(None)
+        self.plan = Plan(config.run)
+        self._progress = 0.0
         self._prepare_experience()
         self._prepare_agent()
         self._evaluator = Evaluator(self.policy, environments, config.eval)
@@ -75,6 +77,7 @@ class AgentTask(Task):
         """Run one iteration, then the user's hook."""
         self._earlier_noise = self.noise.state.copy()
         self._has_stored = False
+        self._progress = self.plan.progress(iteration)
         self._hook.raise_any_error()
         if not self.config.demonstrations.offline:
             metrics = self._interact(iteration)
@@ -179,7 +182,7 @@ class AgentTask(Task):
         self.noise = NOISES.build(noise, (config.env.count, self.spaces.action_size))
 
         encoder = self.networks.encoder
-        steps = algorithm.steps(Learner(self.networks, config.train))
+        steps = algorithm.steps(Learner(self.networks, config.train, lambda: self._progress))
         first = 0 if config.demonstrations.offline else config.train.random_steps
         self.updates = Updates(self.engine, steps, self._sources(), encoder, config.train, first)
         seen = encoder.inputs(config.env.count)

@@ -8,6 +8,7 @@ from rl_agents.algorithms.sac_discrete import SacDiscrete
 from rl_agents.algorithms.sac_v import SacV
 from rl_agents.algorithms.td3 import Td3
 from rl_agents.algorithms.td3_bc import Td3Bc
+from rl_agents.algorithms.tqc import Tqc
 from rl_agents.algorithms.xqc import Xqc
 
 ALGORITHMS: Registry[Algorithm] = Registry(
@@ -18,6 +19,7 @@ ALGORITHMS: Registry[Algorithm] = Registry(
         "sac_v": SacV,
         "td3": Td3,
         "ddpg": Ddpg,
+        "tqc": Tqc,
         "xqc": Xqc,
         "sac_discrete": SacDiscrete,
         "td3_bc": Td3Bc,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 import nnabla as nn
 import nnabla.functions as F
@@ -40,10 +40,15 @@ class Batch:
 class Learner:
     """Holds the batch, and turns losses into steps with the `train` settings' rates."""
 
-    def __init__(self, networks: Networks, config: TrainConfig) -> None:
+    def __init__(
+        self, networks: Networks, config: TrainConfig, progress: Callable[[], float] = lambda: 0.0
+    ) -> None:
+        """`progress` gives the share of the run that is done, by which the rates fall."""
         self._networks = networks
         self._config = config
-        self.actor_learning_rate = config.actor_learning_rate
+        self._progress = progress
+        self.actor_learning_rate = self._falling(config.actor_learning_rate)
+        self.critic_learning_rate = self._falling(config.critic_learning_rate)
         self.horizon = 1 / max(1 - config.gamma**config.n_step, 1 / _LONGEST_HORIZON)
         """What a reward of 1 in every transition is worth."""
         self.batch = _new_batch(networks, config.batch_size)
@@ -56,7 +61,7 @@ class Learner:
         assigns: Sequence[nn.Variable] = (),
     ) -> Step:
         """Minimise a loss over this scope at the critics' rate. It is logged, with `outputs`."""
-        return self._step(scope, self._config.critic_learning_rate, loss, outputs or {}, assigns)
+        return self._step(scope, self.critic_learning_rate, loss, outputs or {}, assigns)
 
     def regression(self, scope: Scope, estimates: Sequence[nn.Variable], y: nn.Variable) -> Step:
         """A critic step that fits each estimate to y, by the sum of their mean squared errors."""
@@ -78,10 +83,13 @@ class Learner:
         """Move each network made by `Networks.target_of` toward its source, by train.tau."""
         return Step("targets", assigns=self._networks.toward_sources(self._config.tau), every=every)
 
+    def _falling(self, first: float) -> Callable[[int], float]:
+        return lambda _: first * (1 - self._config.learning_rate_fall * self._progress())
+
     def _step(
         self,
         scope: Scope,
-        rate: float,
+        rate: Callable[[int], float],
         loss: nn.Variable,
         outputs: Mapping[str, nn.Variable],
         assigns: Sequence[nn.Variable] = (),

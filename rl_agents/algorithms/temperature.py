@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Callable
 
 import nnabla as nn
 import nnabla.functions as F
@@ -29,7 +30,9 @@ class Temperature:
         """An assign for the actor's step. Its estimate saves `step` a forward pass."""
         return F.assign(self._entropy, F.reshape(entropy, (1, 1)))
 
-    def step(self, target_entropy: float, learning_rate: float, every: int = 1) -> Step:
+    def step(
+        self, target_entropy: float, learning_rate: float | Callable[[int], float], every: int = 1
+    ) -> Step:
         """Raise α while the remembered entropy is below the target, and lower it otherwise."""
         loss = F.mean(self._log_alpha * (self._entropy - target_entropy))
         outputs = {"temperature_loss": loss, "temperature": F.mean(self())}

@@ -38,8 +38,8 @@ class Xqc(Sac):
 
         former_keys = {}
 
-        temperature: Positive = 0.01
-        """The weight of the entropy against scaled rewards: its first value if it is learned."""
+        temperature: Positive = 0.5
+        """The weight of the entropy, in typical rewards: its first value if it is learned."""
         target_entropy: Tunable[Optional[float]] = None
         """By default minus half the number of action dimensions."""
         delay: Count = 3
@@ -64,8 +64,9 @@ class Xqc(Sac):
             len(atoms),
         )
         target_critics = networks.target_of(critics)
-        alpha = Temperature(networks.scope("temperature"), self.config.temperature)
-        scale, update_scale = self.reward_scale(b.r, learner.horizon)
+        typical_reward = TYPICAL_VALUE / learner.horizon
+        alpha = Temperature(networks.scope("temperature"), self.config.temperature * typical_reward)
+        scale, update_scale = self.reward_scale(b.r, typical_reward)
 
         # As in CrossQ, both ends of the transitions share one batch, and so its moments.
         next_a, next_log_prob, _, _ = self.actor.sample(b.next_s)
@@ -91,14 +92,14 @@ class Xqc(Sac):
             learner.move_targets(),
         ]
 
-    def reward_scale(self, r: nn.Variable, horizon: float) -> tuple[nn.Variable, nn.Variable]:
-        """(what rewards are divided by, as (1, 1); an assign that takes in this batch)"""
+    def reward_scale(self, r: nn.Variable, typical: float) -> tuple[nn.Variable, nn.Variable]:
+        """(the divisor (1, 1) that makes rewards' size `typical`; an assign for this batch)"""
         scope = self.networks.scope("rewards")
         count = scope.buffer("count", [[0]])
         old = scope.buffer("mean_square", [[0]])
         rate = F.maximum_scalar(1 / (count + 1), _SLOWEST_RATE)
         new = old + rate * (F.mean(r**2, axis=0, keepdims=True) - old)
-        scale = new**0.5 * (horizon / TYPICAL_VALUE) + 1e-8
+        scale = new**0.5 / typical + 1e-8
         return scale, assign_all([(old, new), (count, count + 1)])
 
 

@@ -28,7 +28,8 @@ def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | Non
         if config.auto and begun_run(config) is None:
             config = suited_to(environments.copies[0], config)
         random_steps = config.train.random_steps
-        if config.run.steps <= random_steps and not config.demonstrations.offline:
+        is_too_short = config.run.minutes is None and config.run.steps <= random_steps
+        if is_too_short and not config.demonstrations.offline:
             warn(f"All steps lie within train.random_steps={random_steps}: nothing is learned.")
         folder = fit(config, partial(AgentTask, environments, hook=caller))
     caller.raise_any_error()  # of the last iteration

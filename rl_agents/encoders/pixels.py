@@ -107,12 +107,12 @@ def _shifted(images: np.ndarray, part: Part, most: int, random: np.random.Genera
     axis = _height_axis(part)
     height, width = part.shape[axis : axis + 2]
     padding = [(0, 0)] * (1 + len(part.shape))
-    padding[1 + axis] = padding[2 + axis] = (most, most)
+    padding[1 + axis : 3 + axis] = [(most, most)] * 2
     padded = np.pad(images.reshape(-1, *part.shape), padding, mode="edge")
     corners = random.integers(2 * most + 1, size=(len(padded), 2)).tolist()
     frames = [slice(None)] * axis
-    crops = [
-        image[(*frames, slice(top, top + height), slice(left, left + width))]
-        for image, (top, left) in zip(padded, corners)
-    ]
+    crops = []
+    for image, (top, left) in zip(padded, corners):
+        window = (*frames, slice(top, top + height), slice(left, left + width))
+        crops.append(image[window])
     return np.reshape(crops, images.shape)

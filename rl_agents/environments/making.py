@@ -34,6 +34,7 @@ class EnvMaker:
         self.name = f"env.id={config.id}" if given is None else "the environment that was given"
         self.has_one_instance = isinstance(given, gym.Env)
         self._wrappers = [find_wrapper(entry) for entry in config.wrappers]
+        self._create: Callable[..., gym.Env]
         if given is not None:
             self._create = partial(_with_time_limit, _factory(given, config), config.time_limit)
             return

@@ -15,7 +15,7 @@ class GlobalGenerators:
     """
 
     def __init__(self, seed: int) -> None:
-        self._numpy = np.random.MT19937(seed)
+        self._numpy: np.random.BitGenerator = np.random.MT19937(seed)
         self._python = random.Random(seed).getstate()
 
     def __enter__(self) -> None:

@@ -32,7 +32,7 @@ class WorkerInstance(Instance):
         context = multiprocessing.get_context("spawn")  # a fork is not safe once XLA has threads
         self._connection, other_end = context.Pipe()
         # Gymnasium's wrapper also carries lambdas, and classes defined in a script or notebook.
-        arguments = (CloudpickleWrapper(make), other_end)
+        arguments = (CloudpickleWrapper(make), other_end)  # type: ignore[type-var]
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         other_end.close()

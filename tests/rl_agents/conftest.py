@@ -3,12 +3,6 @@ import sys
 import pytest
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Plotting takes longer than these runs do."""
-    monkeypatch.setattr("nnabla_core.run.records.write_report", lambda *_: None)
-
-
 @pytest.fixture(autouse=True)
 def allocator_left_alone(monkeypatch):
     monkeypatch.setattr("nnabla_core.cli.keep_freed_memory", lambda: None)

@@ -6,8 +6,6 @@ from nnabla_core import open_checkpoint
 from rl_agents import AgentConfig, automatic
 from tests.rl_agents.toys import command, run, settings
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 
 def chosen(folder):
     config = open_checkpoint(folder).settings(AgentConfig)

@@ -10,8 +10,6 @@ from nnabla_core import UserError, open_checkpoint
 from tests.rl_agents.toys import Shaped, run, settings, started, stored
 from tests.support import assert_same_run
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 
 def clock_steps(**changes):
     """Episodes of 4, 3 and 3 steps. The first terminates, and no flag marks the second's end."""

@@ -18,8 +18,6 @@ from rl_agents.environments.worker import WorkerError
 from tests.rl_agents.toys import Clock, command, metrics, run, settings, started, stored
 from tests.support import ROOT, assert_same_run
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 
 def own(name, *overrides, **kwargs):
     """Settings for a class of this file, which is never registered."""

@@ -14,8 +14,6 @@ from rl_agents import Encoder, Noise, load
 from tests.rl_agents.toys import OBSERVATIONS, command, run, settings, started, stored
 from tests.support import ROOT, assert_same_run, python
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 EXAMPLE = ROOT / "examples" / "own_algorithm.py"
 SHORT = "run.engine=nnabla", "train.random_steps=5", "eval.gif=false", "env.time_limit=7"
 

@@ -7,8 +7,6 @@ from nnabla_core import UserError
 from tests.rl_agents.toys import Reach, metrics, run, settings, started, stored
 from tests.support import assert_same_run
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
 
 

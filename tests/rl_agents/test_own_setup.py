@@ -11,8 +11,6 @@ from rl_agents import train
 from tests.rl_agents.toys import Clock, command, metrics, run, settings, started, stored
 from tests.support import assert_same_run
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 WRAPPER = """
 import gymnasium as gym
 

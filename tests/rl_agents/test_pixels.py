@@ -10,8 +10,6 @@ from rl_agents.environments.spaces import Spaces
 from tests.rl_agents.toys import run, settings, started
 from tests.support import assert_close, assert_same_run
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 PIXELS = "model.encoder=pixels", "model.encoder.widths=3,2", "model.encoder.features=5"
 
 

@@ -1,6 +1,5 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -33,8 +32,7 @@ def runs(tmp_path_factory):
         overrides = f"algorithm={name}", f"run.dir={tmp_path_factory.mktemp(name)}"
         return train(settings(*overrides, "model.normalise=true", env="Shaped", action="uneven"))
 
-    with mock.patch("nnabla_core.run.records.write_report"):
-        return {name: trained(name) for name in ("sac", "td3")}
+    return {name: trained(name) for name in ("sac", "td3")}
 
 
 def expected_actions(run):

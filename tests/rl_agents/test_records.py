@@ -7,8 +7,6 @@ from rl_agents.environments.instance import Outcome
 from rl_agents.experience.statistics import EpisodeSummary, RecentEpisodes
 from tests.rl_agents.toys import metrics, run, settings, started, stored
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 
 def episode(**info):
     summary = EpisodeSummary()

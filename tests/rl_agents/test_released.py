@@ -6,15 +6,12 @@ released/ holds its step 12, and what that release made of it: an action, and th
 import shutil
 
 import numpy as np
-import pytest
 from nnabla.utils.nnp_graph import NnpLoader
 
 from nnabla_core import load_config, open_checkpoint
 from rl_agents import AgentConfig, load
 from tests.rl_agents.toys import command, started
 from tests.support import ROOT, assert_close
-
-pytestmark = pytest.mark.usefixtures("no_report")
 
 RELEASED = ROOT / "tests" / "rl_agents" / "released"
 EXPECTED = dict(np.load(RELEASED / "expected.npz"))

@@ -9,8 +9,6 @@ from rl_agents.training import AgentTask
 from tests.rl_agents.toys import kwargs_for, metrics, run, settings, started, stored
 from tests.support import assert_close, assert_same_run, assert_same_state
 
-pytestmark = pytest.mark.usefixtures("no_report")
-
 NAMES = list(ALGORITHMS.built_in)
 EVERYTHING = (
     "env.count=3 model.normalise=true noise.kind=ou train.n_step=3 train.updates=3 "
@@ -146,6 +144,12 @@ def test_learning_rates_may_change_on_a_resume(tmp_path):
     after = open_checkpoint(run(settings("train.actor_learning_rate=1e-30"), tmp_path)).state
     np.testing.assert_array_equal(after["actor/output/affine/W"], before["actor/output/affine/W"])
     assert (after["critic/output/W"] != before["critic/output/W"]).any()
+
+
+def test_the_rates_fall_over_the_run_whatever_its_rounds():
+    keys = "train.learning_rate_fall=0.9 train.actor_learning_rate=0.1 train.updates=3"
+    with started(settings(*keys.split()), 11) as task:
+        assert task.updates.compiled.rates(0) == pytest.approx([0.0007, 0.07, 0.07, 0])
 
 
 def test_the_optimiser_is_that_of_the_actor_and_the_critics():

@@ -1,0 +1,77 @@
+"""Truncated quantile critics (Kuznetsov et al. 2020, section 3 and algorithm 1)."""
+
+from __future__ import annotations
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+from pydantic import model_validator
+
+from nnabla_core import Step, constant, detach
+from nnabla_core.config import Count, Natural, Tunable
+from nnabla_core.graph import joined
+from rl_agents.algorithms.learner import Learner
+from rl_agents.algorithms.sac import Sac
+from rl_agents.algorithms.temperature import Temperature
+
+
+class Tqc(Sac):
+    """SAC whose critics predict quantiles of the return, and whose target drops the highest."""
+
+    class Config(Sac.Config):
+        """SAC's settings, and those of the critics."""
+
+        former_keys = {}
+
+        critics: Count = 2
+        """How many critics there are."""
+        quantiles: Count = 25
+        """Quantiles that each predicts."""
+        dropped: Tunable[Natural] = 2
+        """The target drops this many of the highest quantiles for each critic."""
+
+        @model_validator(mode="after")
+        def _check_some_are_kept(self) -> Tqc.Config:
+            if self.dropped >= self.quantiles:
+                raise ValueError("algorithm.dropped must be less than algorithm.quantiles")
+            return self
+
+    config: Config
+
+    def steps(self, learner: Learner) -> list[Step]:
+        """The critics, the actor, the temperature, then the targets."""
+        b = learner.batch
+        config = self.config
+        critics = self.networks.critics("critic", config.critics, outputs=config.quantiles)
+        target_critics = self.networks.target_of(critics)
+        alpha = Temperature(self.networks.scope("temperature"), config.temperature)
+
+        next_a, next_log_prob, _, _ = self.actor.sample(b.next_s)
+        pooled = F.sort(detach(joined(target_critics(b.next_s, next_a))), axis=1)
+        kept = pooled[:, : config.critics * (config.quantiles - config.dropped)]
+        y = detach(b.r + b.discount * (kept - alpha() * next_log_prob))
+        quantiles = joined(critics(b.s, b.a))
+        midpoints = (np.arange(config.quantiles) + 0.5) / config.quantiles
+        critic_loss = quantile_huber_loss(quantiles, np.tile(midpoints, config.critics), y)
+
+        a, log_prob, _, _ = self.actor.sample(b.s)
+        actor_loss = F.mean(alpha() * log_prob) - F.mean(joined(critics(b.s, a)))
+        return [
+            learner.critic_step(critics.scope, critic_loss, {"estimate/critic": F.mean(quantiles)}),
+            *self.policy_steps(learner, actor_loss, -F.mean(log_prob), alpha),
+            learner.move_targets(),
+        ]
+
+
+def quantile_huber_loss(quantiles: nn.Variable, levels: np.ndarray, y: nn.Variable) -> nn.Variable:
+    """The mean of |τ - [u < 0]| · Huber(u), where u = y - quantile, over all pairs in each row.
+
+    `quantiles` is (batch, M), with the levels τ (M,). `y` is (batch, K).
+    """
+    batch_size = y.shape[0]
+    u = F.reshape(y, (batch_size, 1, -1)) - F.reshape(quantiles, (batch_size, -1, 1))
+    magnitude = F.abs(u)
+    inner = F.minimum_scalar(magnitude, 1)
+    huber = inner * (magnitude - 0.5 * inner)
+    weight = F.abs(constant(levels.reshape(1, -1, 1)) - F.less_scalar(detach(u), 0))
+    return F.mean(weight * huber)
