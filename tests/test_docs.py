@@ -63,7 +63,9 @@ def tiny_keys(package, name, arguments):
         return ["run.engine=nnabla", "run.steps=2"] if name == "sweep" else []
     known = {key.name for key in keys_of(commands_of(package)[name].settings)}
     tiny = f"{TINY['every command']} {TINY[package]}".split()
-    if any("points" in argument for argument in arguments):
+    if any(argument.endswith("/tiny") or "=my_network:" in argument for argument in arguments):
+        tiny = [key for key in tiny if key.startswith(("run.", "eval."))]
+    elif any("points" in argument for argument in arguments):
         known -= {"data.size", "data.limit"}
         tiny.append("model.widths=8")
     elif "diffusion/finetune" in arguments:
@@ -92,7 +94,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "argv", ["python"])
     images = open_images(size=8, channels=3)
     for index in range(9):
         (folder := tmp_path / "pictures" / str(index % 3)).mkdir(parents=True, exist_ok=True)
@@ -129,6 +131,7 @@ def test_the_documented_commands_and_snippets_run(page, home):
     for command in commands_in(page):
         run(*command)
     Path("snippets.py").write_text("\n".join(code for name, code in snippets_in(page) if not name))
+    sys.argv = ["snippets.py"]
     runpy.run_path("snippets.py")
 
 
