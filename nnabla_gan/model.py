@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal, Union
 
@@ -21,6 +21,8 @@ from nnabla_gan.networks.architecture import Architecture
 
 NoiseMode = Literal["constant", "random", "none"]
 Noise = Union[NoiseMode, Sequence[np.ndarray]]
+NoiseSeed = Union[int, Sequence[int]]
+"""One seed for all the images, or one for each."""
 AVERAGE = "generator_ema"
 
 
@@ -41,6 +43,11 @@ class StyleGan(Trained):
         """Standard normal z. A larger count keeps the first rows."""
         return random_stream(seed, "latents").standard_normal((count, self.latent_size), np.float32)
 
+    def latents_of(self, seeds: Iterable[int]) -> np.ndarray:
+        """One z for each seed: the first of its `latents`."""
+        rows = [self.latents(1, seed) for seed in seeds]
+        return np.concatenate([self.latents(0), *rows])
+
     def generate(
         self,
         z: Any,
@@ -48,15 +55,15 @@ class StyleGan(Trained):
         labels: Any = None,
         cutoff: int | None = None,
         noise: NoiseMode = "constant",
-        seed: int = 0,
+        seed: NoiseSeed = 0,
         output: ImageFormat = "float",
     ) -> Any:
         """Images from z (N, latent_size): float32 (N, C, H, W), about [-1, 1] and not clipped.
 
         `psi` truncates the layers below `cutoff`, or all. `labels` is one class or N of them, by
         name or position; without it, a conditional model picks a class from each z's bits.
-        `seed` decides random noise. With `output`, the images are uint8 (N, H, W, C), or a list
-        of PIL images that a notebook shows as a grid.
+        `seed`, or one for each image, decides random noise. With `output`, the images are uint8
+        (N, H, W, C), or a list of PIL images that a notebook shows as a grid.
         """
         empty = np.empty((0, *self.architecture.image_shape), np.float32)
         images = np.concatenate([empty, *self.batches(z, psi, labels, cutoff, noise, seed)])
@@ -69,7 +76,7 @@ class StyleGan(Trained):
         labels: Any = None,
         cutoff: int | None = None,
         noise: NoiseMode = "constant",
-        seed: int = 0,
+        seed: NoiseSeed = 0,
     ) -> Iterator[np.ndarray]:
         """The images of `generate`, a few at a time."""
         z, label, psis = self._mapping_inputs(z, psi, labels, cutoff)
@@ -87,7 +94,7 @@ class StyleGan(Trained):
         self,
         ws: Any,
         noise: Noise = "constant",
-        seed: int = 0,
+        seed: NoiseSeed = 0,
         first: int = 0,
         output: ImageFormat = "float",
     ) -> Any:
@@ -140,7 +147,9 @@ class StyleGan(Trained):
         with self.engine.lock:
             return self._mapping(z=z, label=label, psi=psis)["ws"]
 
-    def _noise_maps(self, noise: Noise, seed: int, first: int, count: int) -> list[np.ndarray]:
+    def _noise_maps(
+        self, noise: Noise, seed: NoiseSeed, first: int, count: int
+    ) -> list[np.ndarray]:
         """Each of the generator's noise maps for `count` images: (count, 1, h, w)."""
         shapes = [(1, *shape) for shape in self.generator.noise_shapes]
         if not isinstance(noise, str):
@@ -153,7 +162,7 @@ class StyleGan(Trained):
         if noise == "none":
             return [np.zeros((count, *shape)) for shape in shapes]
         if noise == "random":
-            streams = [random_stream(seed, "noise", first + row) for row in range(count)]
+            streams = [_noise_stream(seed, index) for index in range(first, first + count)]
             return [np.stack([one.standard_normal(shape) for one in streams]) for shape in shapes]
         raise UserError(f"There is no noise mode '{noise}'. Choose constant, random or none.")
 
@@ -174,6 +183,15 @@ class StyleGan(Trained):
         noise = {f"noise{i}": (1, *shape) for i, shape in enumerate(self.generator.noise_shapes)}
         rows = {"ws": self.ws_shape, **noise}
         return Inference(self.engine, "synthesis", build, rows, self.batch_size)
+
+
+def _noise_stream(seed: NoiseSeed, index: int) -> np.random.Generator:
+    """The random noise of image number `index`. With its own seed, it is that seed's first."""
+    if isinstance(seed, (int, np.integer)):
+        return random_stream(seed, "noise", index)
+    if index >= len(seed):
+        raise UserError(f"There are {len(seed)} seeds. Give one, or one for each image.")
+    return random_stream(seed[index], "noise", 0)
 
 
 def load(

@@ -27,7 +27,7 @@ COMMANDS = {
     "sample": _on_run(sample.sample, sample.SampleConfig, "Generate images."),
     "mix": _on_run(mix.mix, mix.MixConfig, "Make a grid of style mixes."),
     "interpolate": _on_run(
-        interpolate.interpolate, interpolate.InterpolateConfig, "Make a GIF of a walk through W."
+        interpolate.interpolate, interpolate.InterpolateConfig, "Film a walk through W."
     ),
     "project": _on_run(
         project.project, project.ProjectConfig, "Find the latent and the noise of a picture."

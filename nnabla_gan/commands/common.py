@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Optional
 
 import numpy as np
+from pydantic import model_validator
 
 from nnabla_core import UserError
-from nnabla_core.config import EngineConfig, FullPath, Seed
+from nnabla_core.config import EngineConfig, FullPath, Seed, Seeds
 from nnabla_core.io import check_output, grid, note_input, save_picture, say, to_pixels
-from nnabla_gan.model import Noise, NoiseMode, StyleGan, load
+from nnabla_gan.model import Noise, NoiseMode, NoiseSeed, StyleGan, load
 from nnabla_gan.unused_keys import warn_unused
 
 
@@ -38,10 +39,30 @@ class LatentConfig(ToolConfig):
     """Truncation: below 1 trades variety for quality, and 0 gives the average image."""
     label: Optional[str] = None
     """A class, by name or position. By default each latent picks its own."""
+    seeds: Optional[Seeds] = None
+    """Single pictures, such as 1,5,10-20, in place of seed. Each is the first of its seed."""
+
+    @model_validator(mode="after")
+    def _check_seeds(self) -> LatentConfig:
+        if self.seeds is not None and self.was_given("seed"):
+            raise ValueError("seed and seeds both choose the pictures. Give one")
+        return self
+
+    @property
+    def noise_seed(self) -> NoiseSeed:
+        """What decides any random noise."""
+        return self.seeds or self.seed
+
+    def latents(self, model: StyleGan, count: int) -> np.ndarray:
+        """The z of each of `seeds`, or without those, of `count` images."""
+        if self.seeds is None:
+            return model.latents(count, self.seed)
+        warn_unused(self, ["count", "columns", "stops"], "beside seeds")
+        return model.latents_of(self.seeds)
 
     def styles(self, model: StyleGan, count: int) -> np.ndarray:
-        """The ws of `count` new images."""
-        return model.styles(model.latents(count, self.seed), self.psi, self.label)
+        """The ws of those `latents`."""
+        return model.styles(self.latents(model, count), self.psi, self.label)
 
 
 class ProjectedOrNewConfig(LatentConfig):
@@ -55,6 +76,8 @@ class ProjectedOrNewConfig(LatentConfig):
     def projected(self, model: StyleGan) -> tuple[np.ndarray, Noise]:
         """The ws and the noise of the picture in `projection`."""
         assert self.projection is not None
+        if self.seeds is not None:
+            raise UserError("projection and seeds both choose the pictures. Give one.")
         warn_unused(self, ["count", "psi", "label"], "beside projection")
         if self.noise != "random":
             warn_unused(self, ["seed"], "beside projection, unless noise=random")

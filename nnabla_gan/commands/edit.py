@@ -13,7 +13,7 @@ from nnabla_core.config import Count, FullPath, Natural
 from nnabla_core.io import check_output, save_samples, to_pixels
 from nnabla_gan.commands.common import ProjectedOrNewConfig, check_out, load_arrays, save_grid
 from nnabla_gan.commands.mix import mixed
-from nnabla_gan.model import Noise, StyleGan
+from nnabla_gan.model import Noise, NoiseSeed, StyleGan
 from nnabla_gan.unused_keys import warn_unused
 
 Strengths = Annotated[tuple[float, ...], Field(min_length=1)]
@@ -51,18 +51,19 @@ def edit(run: str, config: EditConfig) -> None:
     model = config.open(run)
     out = _checked_out(config)
     if config.direction is None:
-        _save_sets(model, _morphs(model, config), config.noise, config.seed, out)
+        _save_sets(model, _morphs(model, config), config.noise, config.noise_seed, out)
         return
 
     (direction,) = load_arrays(config.direction, {"direction": model.ws_shape[1:]}, "direction")
     move = np.where(model.layers_below(config.cutoff)[:, None], direction, 0)
     ws, noise = _sources(model, config)
+    seed = config.noise_seed
     if config.mode == "pairs":
         step = config.strength * move
         sets = {"source": ws, "plus": ws + step, "minus": ws - step}
-        _save_sets(model, sets, noise, config.seed, out)
+        _save_sets(model, sets, noise, seed, out)
     else:
-        columns = [model.render(ws + c * move, noise, config.seed) for c in config.strengths]
+        columns = [model.render(ws + c * move, noise, seed) for c in config.strengths]
         save_grid(np.concatenate(np.stack(columns, 1)), len(columns), out)
 
 
@@ -86,13 +87,15 @@ def _sources(model: StyleGan, config: EditConfig) -> tuple[np.ndarray, Noise]:
 
 def _morphs(model: StyleGan, config: EditConfig) -> dict[str, np.ndarray]:
     parents = config.styles(model, 2 * config.count)
+    if len(parents) % 2:
+        raise UserError("mode=morphs takes seeds in pairs. Give an even number.")
     first = parents[::2]
     second = parents[1::2]
     return {"first": first, "second": second, "morph": mixed(model, first, second, config.cutoff)}
 
 
 def _save_sets(
-    model: StyleGan, sets: dict[str, np.ndarray], noise: Noise, seed: int, out: Path
+    model: StyleGan, sets: dict[str, np.ndarray], noise: Noise, seed: NoiseSeed, out: Path
 ) -> None:
     size = model.batch_size
     for name, ws in sets.items():

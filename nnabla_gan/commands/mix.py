@@ -7,6 +7,7 @@ from typing import Optional
 
 import numpy as np
 
+from nnabla_core import UserError
 from nnabla_core.config import Count, FullPath, Natural
 from nnabla_gan.commands.common import LatentConfig, check_out, save_grid
 from nnabla_gan.model import StyleGan
@@ -30,10 +31,12 @@ def mix(run: str, config: MixConfig) -> None:
     model = config.open(run)
     check_out(config.out, ".png")
     left, top = np.split(config.styles(model, config.rows + config.columns), [config.rows])
+    if not len(top):
+        raise UserError(f"The first {config.rows} seeds are the rows. Add some for the columns.")
     rows = [np.concatenate([[ws], mixed(model, ws, top, config.cutoff)]) for ws in left]
     images = model.render(np.concatenate([top, *rows]))
     corner = np.full_like(images[:1], -1)
-    save_grid(np.concatenate([corner, images]), config.columns + 1, config.out)
+    save_grid(np.concatenate([corner, images]), len(top) + 1, config.out)
 
 
 def mixed(model: StyleGan, coarse: np.ndarray, fine: np.ndarray, cutoff: int | None) -> np.ndarray:

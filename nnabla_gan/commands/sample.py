@@ -32,6 +32,7 @@ def sample(run: str, config: SampleConfig) -> None:
         return
     if config.psi == 1:
         warn_unused(config, ["cutoff"], "while psi is 1")
-    z = model.latents(config.count, config.seed)
-    batches = model.batches(z, config.psi, config.label, config.cutoff, config.noise, config.seed)
-    save_samples(map(to_pixels, batches), config.count, config.out)
+    z = config.latents(model, config.count)
+    seed = config.noise_seed
+    batches = model.batches(z, config.psi, config.label, config.cutoff, config.noise, seed)
+    save_samples(map(to_pixels, batches), len(z), config.out)

@@ -1,8 +1,9 @@
 import json
 
+import imageio_ffmpeg
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import nnabla_gan
 from nnabla_core import Engine, UserError, constant, open_checkpoint, open_images
@@ -55,6 +56,40 @@ def test_an_interpolation_visits_its_stops(tool, model):
         gif.seek(4)
         assert gif.n_frames == 8
         assert np.array_equal(gif.convert("L"), grey(model.generate(model.latents(2)))[1])
+
+
+@pytest.mark.parametrize("noise", ["constant", "random"])
+def test_a_seed_names_one_picture_whatever_else_is_drawn(tool, noise):
+    def sampled(*keys):
+        tool("sample", f"noise={noise}", "out=a.npz", *keys)
+        return np.load("a.npz")["arr_0"]
+
+    many = sampled("seeds=1,5,10-40")
+    assert len(np.unique(many, axis=0)) == 33
+    assert np.array_equal(sampled("seeds=40,5"), many[[32, 1]])
+    assert np.array_equal(sampled("seed=40", "count=2")[0], many[32])
+
+
+def test_the_tools_work_on_the_pictures_of_seeds(tool, model):
+    pictures = grey(model.generate(model.latents_of([7, 3, 9])))
+    tool("interpolate", "seeds=7,3,9", "frames=2")
+    with Image.open("interpolation.gif") as gif:
+        frames = [np.asarray(frame.convert("L")) for frame in ImageSequence.Iterator(gif)]
+    assert len(frames) == 6 and np.array_equal(frames[::2], pictures)
+    tool("mix", "seeds=7,3,9", "rows=1")
+    assert np.array_equal(cells("mix.png")[[1, 0, 0], [0, 1, 2]], pictures)
+    np.savez("d.npz", direction=np.ones(16, np.float32))
+    tool("edit", "seeds=7,3,9", "direction=d.npz", "strengths=0")
+    assert np.array_equal(cells("edit.png")[:, 0], pictures)
+
+
+def test_a_walk_can_be_an_mp4(tool, model):
+    tool("interpolate", "seeds=7,3", "frames=3", "out=walk.mp4")
+    facts, *frames = imageio_ffmpeg.read_frames("walk.mp4", "gray", bits_per_pixel=8)
+    scale = facts["size"][0] // 8
+    fourth = np.frombuffer(frames[3], np.uint8).reshape(8, scale, 8, scale).mean((1, 3))
+    assert len(frames) == 6
+    assert np.abs(fourth - grey(model.generate(model.latents_of([3])))[0]).max() < 6
 
 
 @pytest.mark.parametrize("space", ["w", "w+"])
@@ -180,6 +215,10 @@ def test_scores_in_training_keep_the_best_and_leave_the_weights_alone(
         (["edit"], "direction=FILE"),
         (["edit", "direction=none.npz"], "Make it with the direction command"),
         (["mix", "out=table.gif"], "must end in .png"),
+        (["mix", "seeds=1,2"], "Add some for the columns"),
+        (["sample", "seeds=1,2", "seed=0"], "seed and seeds both"),
+        (["edit", "mode=morphs", "seeds=1-3"], "in pairs"),
+        (["interpolate", "out=walk.avi"], "must end in .gif or .mp4"),
         (["evaluate", "count=2"], "at least 4"),
     ],
 )
