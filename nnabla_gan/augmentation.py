@@ -98,7 +98,7 @@ class _Draws:
 
 def _geometry(x: nn.Variable, draws: _Draws, transforms: tuple[str, ...]) -> nn.Variable:
     """The geometric transforms. Apart from a transpose, they act along one axis at a time."""
-    size = x.shape[2]
+    height, width = x.shape[2:]
     zoom_y = F.constant(1, draws.shape)
     zoom_x = F.constant(1, draws.shape)
     shift_y = F.constant(0, draws.shape)
@@ -106,22 +106,23 @@ def _geometry(x: nn.Variable, draws: _Draws, transforms: tuple[str, ...]) -> nn.
     if "flip" in transforms:
         zoom_x = zoom_x * (1 - 2 * draws.choice(2))
     if "rotation" in transforms:  # quarter turns: a transpose and one flip, or two flips
-        turns = draws.choice(4)
+        turns = draws.choice(4) if height == width else 2 * draws.choice(2)
         one, two, three = (F.equal_scalar(turns, count) for count in (1, 2, 3))
-        odd = aligned(one + three, x)
-        x = x * (1 - odd) + F.transpose(x, (0, 1, 3, 2)) * odd
+        if height == width:
+            odd = aligned(one + three, x)
+            x = x * (1 - odd) + F.transpose(x, (0, 1, 3, 2)) * odd
         zoom_y = zoom_y * (1 - 2 * (one + two))
         zoom_x = zoom_x * (1 - 2 * (two + three))
     if "translation" in transforms:  # by whole pixels, which blurs nothing
-        shift_y = F.round(draws.uniform(size / 8))
-        shift_x = F.round(draws.uniform(size / 8))
+        shift_y = F.round(draws.uniform(height / 8))
+        shift_x = F.round(draws.uniform(width / 8))
     if "scaling" in transforms:
         both = draws.normal(0.2)
         stretch = draws.normal(0.2)
         zoom_y = zoom_y * 2 ** (both + stretch)
         zoom_x = zoom_x * 2 ** (both - stretch)
-    rows = interpolation_matrices(size, zoom_y, shift_y)
-    return warp(x, rows, interpolation_matrices(size, zoom_x, shift_x))
+    rows = interpolation_matrices(height, zoom_y, shift_y)
+    return warp(x, rows, interpolation_matrices(width, zoom_x, shift_x))
 
 
 def interpolation_matrices(size: int, zoom: nn.Variable, shift: nn.Variable) -> nn.Variable:
@@ -137,8 +138,8 @@ def interpolation_matrices(size: int, zoom: nn.Variable, shift: nn.Variable) -> 
 
 def warp(x: nn.Variable, rows: nn.Variable, columns: nn.Variable) -> nn.Variable:
     """Resample images (N, C, H, W) by a matrix for each image and axis."""
-    shape = x.shape
     for matrices in (columns, rows):  # each pass acts on the last axis, then swaps the two
+        shape = x.shape
         lines = F.batch_matmul(F.reshape(x, (shape[0], -1, shape[3])), matrices, transpose_b=True)
         x = F.transpose(F.reshape(lines, shape), (0, 1, 3, 2))
     return x

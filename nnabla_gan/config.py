@@ -22,10 +22,8 @@ from nnabla_core.run import EmaConfig
 from nnabla_gan.augmentation import AugmentConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.generators import GENERATORS
-from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.networks.architecture import Architecture, doublings
 from nnabla_gan.regularisers import REGULARISERS
-
-SIZES = [2**power for power in range(3, 11)]
 
 
 class ModelConfig(Config):
@@ -34,7 +32,7 @@ class ModelConfig(Config):
     latent_size: Count = 64
     """Length of z."""
     channel_base: Optional[Count] = None
-    """A layer at s pixels has channel_base / s feature maps. By default 16 times data.size."""
+    """A layer at s pixels has channel_base / s feature maps. By default the last has 16."""
     channel_max: Count = 48
     """The most feature maps in a layer."""
     generator_widths: Optional[tuple[Count, ...]] = None
@@ -79,7 +77,6 @@ class EvalConfig(ImageEvalConfig):
         "memorising": "Try augment.mode=adaptive, train.mirror=true or more images.",
         "collapsed": "Try a larger regularisers.r1.weight, or lower learning rates.",
         "stalled": "Try a larger model.channel_max, or lower learning rates.",
-        "worse": "Try augment.mode=adaptive, or a larger regularisers.r1.weight.",
     }
 
 
@@ -105,33 +102,40 @@ class GanConfig(Experiment):
 
     @model_validator(mode="after")
     def _check(self) -> GanConfig:
-        if self.data.size not in SIZES:
-            raise ValueError(f"data.size is {self.data.size}; StyleGAN2 needs one of {SIZES}")
+        largest = self.sizes[-1]
         for label in self.regularisers.keys() & {"generator", "discriminator", "ema"}:
             raise ValueError(f"regularisers.{label} has the name of a step. Choose another label")
         model = self.model
         has_widths = model.generator_widths and model.discriminator_widths
-        if not has_widths and (model.channel_base or self.data.size) < self.data.size:
-            raise ValueError(f"model.channel_base must be at least data.size, {self.data.size}")
+        if not has_widths and self.channel_base < largest:
+            raise ValueError(f"model.channel_base must be at least {largest}, for this data.size")
         for key in ("generator_widths", "discriminator_widths"):
             if len(getattr(model, key) or self.sizes) != len(self.sizes):
-                raise ValueError(f"model.{key} needs one number for each of {self.sizes} pixels")
+                raise ValueError(
+                    f"model.{key} needs one number for each of {len(self.sizes)} resolutions"
+                )
         return self
 
     @property
     def sizes(self) -> list[int]:
-        """The networks' resolutions: 4, 8, 16, ... up to data.size."""
-        return [4, *(size for size in SIZES if size <= self.data.size)]
+        """The names of the networks' resolutions: 4, 8, 16, ..., as `Architecture.sizes`."""
+        return [4 << level for level in range(doublings(self.data.height, self.data.width) + 1)]
+
+    @property
+    def channel_base(self) -> int:
+        """model.channel_base, or its default."""
+        return self.model.channel_base or 16 * self.sizes[-1]
 
     def architecture(self, channels: int, classes: int) -> Architecture:
         """The shapes that these settings give, for data with so many channels and classes."""
         model = self.model
-        base = model.channel_base or 16 * self.data.size
-        widths = tuple(min(base // size, model.channel_max) for size in self.sizes)
+        scale = self.sizes[-1] // 4
+        widths = tuple(min(self.channel_base // size, model.channel_max) for size in self.sizes)
         return Architecture(
             channels=channels,
             classes=classes,
             latent_size=model.latent_size,
             generator_widths=model.generator_widths or widths,
             discriminator_widths=model.discriminator_widths or widths,
+            first_shape=(self.data.height // scale, self.data.width // scale),
         )

@@ -81,7 +81,7 @@ def _check_width_rule(config: GanConfig, inherited: GanConfig) -> None:
     base = model.channel_base if config.was_given("model.channel_base") else None
     if base is not None and any(min(base // size, largest) != width for size, width in widths):
         raise _conflict("model.channel_base", base, theirs)
-    reachable = min(model.channel_max, (model.channel_base or 16 * inherited.data.size) // 4)
+    reachable = min(model.channel_max, inherited.channel_base // 4)
     if config.was_given("model.channel_max") and largest not in (model.channel_max, reachable):
         raise _conflict("model.channel_max", model.channel_max, theirs)
 

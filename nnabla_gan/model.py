@@ -36,7 +36,8 @@ class StyleGan(Trained):
         self.architecture = generator.architecture
         self.latent_size = self.architecture.latent_size
         self.ws_shape = (generator.style_layers, generator.w_size)
-        self.batch_size = min(max(2**18 // self.architecture.size**2, 1), 25)
+        _, height, width = self.architecture.image_shape
+        self.batch_size = min(max(2**18 // (height * width), 1), 25)
         self._noise_scope = generator.scope / "noise"
 
     def latents(self, count: int, seed: int = 0) -> np.ndarray:

@@ -22,7 +22,7 @@ class ProjectConfig(ProjectionConfig, ToolConfig):
     image: FullPath
     """The picture, in any format, size and colour mode."""
     fit: Literal["crop", "pad", "stretch"] = "crop"
-    """How a picture that is not square becomes square."""
+    """How a picture of another shape gets the model's."""
     out: FullPath = Path("projection.npz")
     """Holds ws and the noise maps. The rendered picture goes beside it, as a PNG."""
 

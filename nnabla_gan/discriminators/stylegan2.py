@@ -14,7 +14,7 @@ from nnabla_gan.networks import layers
 
 
 class StyleGan2Discriminator(Discriminator):
-    """Residual blocks down to 4x4, a minibatch standard deviation, and a label projection."""
+    """Residual blocks, a minibatch standard deviation, and a projection on the label."""
 
     class Config(VariantConfig):
         """The settings of StyleGAN2's discriminator."""
@@ -33,7 +33,7 @@ class StyleGan2Discriminator(Discriminator):
     config: Config
 
     def discriminate(self, image: nn.Variable, label: nn.Variable, batches: int) -> Discrimination:
-        """image (N, channels, size, size), label (N,) -> logits (N, 1), and each size's maps."""
+        """image (N, channels, height, width), label (N,) -> logits (N, 1), and each size's maps."""
         sizes = self.architecture.sizes
         widths = self.architecture.discriminator_widths
         with self.scope:

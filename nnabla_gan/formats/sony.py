@@ -52,6 +52,10 @@ def write(path: Path, model: StyleGan) -> None:
     """Write a generator, with its noise maps and any label embedding."""
     G = model.generator
     _check_fits(G.config)
+    if model.architecture.first_shape != (4, 4):
+        raise UserError(
+            "Sony's layout holds only squares of 8, 16, 32, ... px. Export an .onnx file."
+        )
     weights = model.engine.read(G.scope)
     trainable = G.scope.parameters()
     entries = _generator_entries(
@@ -75,7 +79,7 @@ def _check_fits(config: VariantConfig) -> None:
         if getattr(config, key) != value:
             setting = "generator" if key == "name" else f"generator.{key}"
             raise UserError(
-                f"Sony's layout cannot hold {setting}={getattr(config, key)}. Export an .nnp file."
+                f"Sony's layout cannot hold {setting}={getattr(config, key)}. Export an .onnx file."
             )
 
 

@@ -44,8 +44,8 @@ class StyleGan2Generator(Generator):
 
     @property
     def noise_shapes(self) -> list[tuple[int, int]]:
-        """One map for each 3x3 convolution: one at 4 pixels, and two at each larger size."""
-        return [(size, size) for size in self.architecture.sizes for _ in range(2)][1:]
+        """One map for each 3x3 convolution: one at the first resolution, and two at each other."""
+        return [shape for shape in self.architecture.shapes for _ in range(2)][1:]
 
     def mapping(self, z: nn.Variable, label: nn.Variable) -> nn.Variable:
         """z (N, latent_size), label (N,) -> w (N, w_size)."""
@@ -65,7 +65,7 @@ class StyleGan2Generator(Generator):
             return features[-1]
 
         with self.scope / "synthesis":
-            shape = (architecture.generator_widths[0], 4, 4)
+            shape = (architecture.generator_widths[0], *architecture.first_shape)
             x = F.broadcast(layers.normal_parameter("constant", (1, *shape)), (ws.shape[0], *shape))
             image = None
             for size, width in zip(architecture.sizes, architecture.generator_widths):

@@ -81,7 +81,7 @@ def optimise(
 
 def perceptual_size(model: StyleGan) -> int:
     """The size at which a perceptual network sees this model's images."""
-    return min(max(model.architecture.size, 64), 256)
+    return min(max(*model.architecture.image_shape[1:], 64), 256)
 
 
 def psnr(first: np.ndarray, second: np.ndarray) -> float:
@@ -103,7 +103,7 @@ def _unlike_noise(noise: nn.Variable) -> nn.Variable:
         across = noise[..., 1:] * noise[..., :-1]
         down = noise[:, :, 1:] * noise[:, :, :-1]
         penalty = penalty + F.mean(across) ** 2 + F.mean(down) ** 2
-        if noise.shape[2] <= 8:
+        if max(noise.shape[2:]) <= 8 or min(noise.shape[2:]) < 4:
             return penalty
         noise = F.average_pooling(noise, (2, 2))
 

@@ -35,16 +35,27 @@ def test_flips_and_quarter_turns_are_exact_and_as_frequent_as_asked():
         assert shares == pytest.approx([0.4 + each] + [each] * (len(options) - 1), abs=0.03)
 
 
+def test_a_rectangle_only_turns_by_half():
+    image = REAL[0, :, :6]
+    results = augmented(image, 1, transforms=("rotation",))
+    options = [image, np.rot90(image, 2, (1, 2))]
+    shares = [(np.abs(results - one).max((1, 2, 3)) < 1e-5).mean() for one in options]
+    assert sum(shares) == pytest.approx(1) and min(shares) > 0.35
+
+
 def test_the_warp_matches_scipy():
     zoom, shift = np.array([0.6, -1.3]), np.array([1.0, -2.5])
+    sides = np.array([6, 8])
     matrices = [
-        interpolation_matrices(8, constant([z]), constant([s])) for z, s in zip(zoom, shift)
+        interpolation_matrices(side, constant([z]), constant([s]))
+        for side, z, s in zip(sides.tolist(), zoom, shift)
     ]
-    offset = 3.5 - (3.5 + shift) / zoom
+    centre = (sides - 1) / 2
+    offset = centre - (centre + shift) / zoom
     expected = ndimage.affine_transform(
-        REAL[0, 0], np.diag(1 / zoom), offset, order=1, mode="reflect"
+        REAL[0, 0, :6], np.diag(1 / zoom), offset, order=1, mode="reflect"
     )
-    assert_close(value(warp(constant(REAL[:1, :1]), *matrices))[0, 0], expected)
+    assert_close(value(warp(constant(REAL[:1, :1, :6]), *matrices))[0, 0], expected)
 
 
 def test_colour_keeps_grey_grey_turns_hue_rigidly_and_leaves_alpha_alone():

@@ -1,16 +1,19 @@
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 import nnabla_gan
 from nnabla_core import load_config, open_checkpoint
 from nnabla_core.config.fields import keys_of
-from nnabla_gan.commands import COMMANDS
+from nnabla_gan.commands import COMMANDS, direction
 from nnabla_gan.unused_keys import warn_unused_in_training
-from tests.support import ROOT, assert_same_run, python
+from tests.nnabla_core.features.seeded import write_vgg
+from tests.support import ROOT, assert_close, assert_same_run, python
 
 TINY = ["train", "stylegan2/tiny", "run.engine=nnabla"]
 
@@ -104,6 +107,40 @@ def test_a_short_config_trains_in_colour_on_fewer_images_than_a_batch(tmp_path):
     assert json.loads((tmp_path / "runs/cfg/metrics.jsonl").read_text())["swd"] > 0
 
 
+def test_transparent_rectangles_go_from_training_through_every_tool(command, tmp_path):
+    random = np.random.default_rng(0)
+    for index in range(8):
+        path = tmp_path / "pictures" / "ab"[index % 2] / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(256, size=(12, 16, 4), dtype=np.uint8)).save(path)
+    keys = ["data.path=pictures", "run.steps=2", "eval.samples=8", "augment.mode=adaptive"]
+    assert command(*TINY, *keys, "data.size=[12,16]", "data.channels=4", "run.dir=a") == 0
+    assert command(*TINY, *keys, "run.init_from=a", "adapt.cdc_weight=1", "run.dir=run") == 0
+    vgg = write_vgg(tmp_path)
+    for arguments in [
+        "sample count=1 out=one.png",
+        "mix rows=1 columns=2",
+        "interpolate count=1 stops=2 frames=1",
+        f"project image=pictures/a/0.png steps=2 candidates=1 perceptual={vgg} perceptual_size=32",
+        "direction positive=a negative=b count=50 classifier_steps=1 confidence=0.5",
+        f"evaluate count=4 paths=0 features={vgg} feature_size=32",
+    ]:
+        name, *keys = arguments.split()
+        with mock.patch.object(direction, "mean_difference", lambda w, *others: w[0]):
+            assert command(name, "run", "engine=nnabla", *keys) == 0, name
+    for name, size in ("one", (16, 12)), ("projection", (16, 12)), ("mix", (48, 24)):
+        with Image.open(f"{name}.png") as picture:
+            assert (picture.mode, picture.size) == ("RGBA", size)
+
+    assert command("export", "run", "out=g.h5") == 2
+    assert command("export", "run", "out=g.onnx") == 0
+    model = nnabla_gan.load("run", "nnabla")
+    inputs = {"z": model.latents(3), "label": np.int64([0, 1, 0])}
+    (images,) = onnxruntime.InferenceSession("g.onnx").run(["image"], inputs)
+    assert images.shape == (3, 4, 12, 16)
+    assert_close(images, model.generate(inputs["z"], labels=inputs["label"]))
+
+
 def test_the_three_kinds_of_output_hold_the_same_images(tiny_run, command, tmp_path):
     for out in ("a.png", "a.npz", "folder"):
         assert command("sample", tiny_run, "count=27", f"out={out}", "engine=nnabla") == 0
@@ -118,7 +155,7 @@ def test_the_three_kinds_of_output_hold_the_same_images(tiny_run, command, tmp_p
     ("arguments", "named"),
     [
         (["train", "nothing.yaml"], "nothing.yaml"),
-        (["train", "data.size=48"], "data.size is 48"),
+        (["train", "data.size=50"], "data.size is 50"),
         (["train", "data.path=nowhere"], "nowhere"),
         (["train", "train.batchsize=2"], "train.batch_size"),
         (["train", "stylegan2/bench", "model.conditional=true"], "no labels"),

@@ -114,15 +114,26 @@ def test_the_average_follows_the_generator_and_copies_its_buffers(tiny_run):
     assert 0 < np.abs(live["synthesis/constant"] - average["synthesis/constant"]).max() < 0.05
 
 
-@pytest.mark.parametrize(("size", "channels"), [(8, 4), (64, 1), (1024, 3)])
-def test_sizes_and_channels(size, channels):
+@pytest.mark.parametrize(
+    ("size", "first_shape", "channels"),
+    [
+        ((8, 8), (4, 4), 4),
+        ((1024, 1024), (4, 4), 3),
+        ((28, 28), (7, 7), 1),
+        ((48, 64), (3, 4), 4),
+        ((128, 72), (16, 9), 3),
+        ((16, 128), (2, 16), 1),
+    ],
+)
+def test_sizes_and_channels(size, first_shape, channels):
     changes = {"data.size": size, "model.channel_base": 1024, "model.channel_max": 4}
     config = nnabla_gan.GanConfig().changed(changes)
     architecture = config.architecture(channels, classes=0)
+    assert architecture.first_shape == first_shape
     G = GENERATORS.build(config.generator, architecture, Scope("G"))
     D = DISCRIMINATORS.build(config.discriminator, architecture, Scope("D"))
     z = nn.Variable.from_numpy_array(np.ones((1, architecture.latent_size), np.float32))
     image = G.synthesis(G.per_layer(G.mapping(z, None)), G.constant_noise).image
     logit = D.discriminate(image, None, 1).logits
     logit.forward()
-    assert image.shape == (1, channels, size, size) and np.isfinite(logit.d).all()
+    assert image.shape == (1, channels, *size) and np.isfinite(logit.d).all()
