@@ -8,13 +8,19 @@ from diffusion.commands.train import train
 from diffusion.config import DiffusionConfig
 from diffusion.loading import load
 from diffusion.model import Diffusion
+from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network, NetworkConfig
+from diffusion.processes import PROCESSES
 from diffusion.processes.process import Estimate, NoiseLevel, Process, Schedule, for_each
+from diffusion.samplers import SAMPLERS
 from diffusion.samplers.sampler import Sampler, Transition, euler_step
 from diffusion.sampling.denoiser import Denoiser
 from diffusion.sampling.trace import Trace
 
 __all__ = [
+    "NETWORKS",
+    "PROCESSES",
+    "SAMPLERS",
     "Denoiser",
     "Diffusion",
     "DiffusionConfig",

@@ -9,10 +9,14 @@ from enas.config import RetrainConfig, SearchConfig
 from enas.model import Classifier, load
 from enas.networks.layers import Mode, NetworkConfig, shared_norm
 from enas.networks.rollout import Rollout
+from enas.searchers import SEARCHERS
 from enas.searchers.searcher import Searcher
+from enas.spaces import SPACES
 from enas.spaces.space import Architecture, Space
 
 __all__ = [
+    "SEARCHERS",
+    "SPACES",
     "Architecture",
     "Classifier",
     "Mode",

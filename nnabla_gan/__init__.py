@@ -6,14 +6,17 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 from nnabla_gan.commands import train
 from nnabla_gan.config import GanConfig
-from nnabla_gan.discriminators import Discrimination, Discriminator
+from nnabla_gan.discriminators import DISCRIMINATORS, Discrimination, Discriminator
 from nnabla_gan.gan import Gan, GanBatch
-from nnabla_gan.generators import Generator, Rendering
+from nnabla_gan.generators import GENERATORS, Generator, Rendering
 from nnabla_gan.model import StyleGan, load
 from nnabla_gan.networks.architecture import Architecture
-from nnabla_gan.regularisers import Penalty, Regulariser
+from nnabla_gan.regularisers import REGULARISERS, Penalty, Regulariser
 
 __all__ = [
+    "DISCRIMINATORS",
+    "GENERATORS",
+    "REGULARISERS",
     "Architecture",
     "Discrimination",
     "Discriminator",

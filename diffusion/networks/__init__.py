@@ -6,3 +6,4 @@ from diffusion.networks.unet import UNet
 from nnabla_core.config import Registry
 
 NETWORKS = Registry("network", Network, {"unet": UNet, "mlp": Mlp}, tag="network")
+"""The built-in networks: each class, by its short name."""

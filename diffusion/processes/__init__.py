@@ -24,3 +24,4 @@ PROCESSES: Registry[Process] = Registry(
     },
     tag="objective",
 )
+"""The built-in processes: each class, by its short name."""

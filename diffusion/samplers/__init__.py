@@ -23,3 +23,4 @@ SAMPLERS = Registry(
         "langevin": Langevin,
     },
 )
+"""The built-in samplers: each class, by its short name."""

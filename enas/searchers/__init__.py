@@ -8,3 +8,4 @@ from nnabla_core.config import Registry
 SEARCHERS: Registry[Searcher] = Registry(
     "controller", Searcher, {"lstm": LstmController, "random": RandomSearch}
 )
+"""The built-in searchers: each class, by its short name."""

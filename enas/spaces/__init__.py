@@ -6,3 +6,4 @@ from enas.spaces.space import Space
 from nnabla_core.config import Registry
 
 SPACES: Registry[Space] = Registry("space", Space, {"macro": MacroSpace, "micro": MicroSpace})
+"""The built-in spaces: each class, by its short name."""

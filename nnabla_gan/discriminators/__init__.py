@@ -5,5 +5,6 @@ from nnabla_gan.discriminators.discriminator import Discrimination, Discriminato
 from nnabla_gan.discriminators.stylegan2 import StyleGan2Discriminator
 
 DISCRIMINATORS = Registry("discriminator", Discriminator, {"stylegan2": StyleGan2Discriminator})
+"""The built-in discriminators: each class, by its short name."""
 
 __all__ = ["DISCRIMINATORS", "Discrimination", "Discriminator"]

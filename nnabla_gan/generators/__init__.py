@@ -5,5 +5,6 @@ from nnabla_gan.generators.generator import Generator, Rendering
 from nnabla_gan.generators.stylegan2 import StyleGan2Generator
 
 GENERATORS = Registry("generator", Generator, {"stylegan2": StyleGan2Generator})
+"""The built-in generators: each class, by its short name."""
 
 __all__ = ["GENERATORS", "Generator", "Rendering"]

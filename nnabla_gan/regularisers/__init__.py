@@ -10,5 +10,6 @@ from nnabla_gan.regularisers.regulariser import Network, Penalty, Regulariser
 REGULARISERS = Registry(
     "regulariser", Regulariser, {"r1": R1, "path_length": PathLength, "cdc": Cdc, "ewc": Ewc}
 )
+"""The built-in regularisers: each class, by its short name."""
 
 __all__ = ["REGULARISERS", "Network", "Penalty", "Regulariser"]

@@ -25,3 +25,4 @@ ALGORITHMS: Registry[Algorithm] = Registry(
         "td3_bc": Td3Bc,
     },
 )
+"""The built-in algorithms: each class, by its short name."""

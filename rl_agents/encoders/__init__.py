@@ -6,3 +6,4 @@ from rl_agents.encoders.flat import Flat
 from rl_agents.encoders.pixels import Pixels
 
 ENCODERS: Registry[Encoder] = Registry("encoder", Encoder, {"flat": Flat, "pixels": Pixels})
+"""The built-in encoders: each class, by its short name."""

@@ -9,3 +9,4 @@ from rl_agents.noise.ornstein_uhlenbeck import OrnsteinUhlenbeck
 NOISES: Registry[Noise] = Registry(
     "noise", Noise, {"none": NoNoise, "gaussian": Gaussian, "ou": OrnsteinUhlenbeck}, tag="kind"
 )
+"""The built-in noises: each class, by its short name."""
