@@ -18,7 +18,7 @@ from nnabla_core.graph.scope import Scope
 from nnabla_core.hub import model_file, read_json, read_safetensors
 
 RESIZE_FILTER = "bicubic, antialiased"
-"""The Pillow filter by which images are resized for a feature network."""
+"""How images are resized for a feature network, in words, for the record of a score."""
 _CONVNETS = {
     **dict.fromkeys(("resnet18", "resnet34"), resnet_maps),
     **dict.fromkeys(("vgg11", "vgg13", "vgg16", "vgg19"), vgg_maps),
