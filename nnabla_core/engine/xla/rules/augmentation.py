@@ -182,10 +182,8 @@ def _source_positions(
 
     across = (columns - (width - 1) / 2) / scale_x
     down = (rows - (height - 1) / 2) / scale_y
-    source_x = (
-        centre_x / scale_x - pad[1] + sign_x * (jnp.cos(turn) * across - jnp.sin(turn) * down)
-    )
-    source_y = (
-        centre_y / scale_y - pad[0] + sign_y * (jnp.sin(turn) * across + jnp.cos(turn) * down)
-    )
+    turned_x = jnp.cos(turn) * across - jnp.sin(turn) * down
+    turned_y = jnp.sin(turn) * across + jnp.cos(turn) * down
+    source_x = centre_x / scale_x - pad[1] + sign_x * turned_x
+    source_y = centre_y / scale_y - pad[0] + sign_y * turned_y
     return [source_y, source_x]

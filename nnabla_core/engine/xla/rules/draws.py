@@ -81,9 +81,8 @@ def choice(call: Call, x: jax.Array, weights: jax.Array, shape: Shape, replace: 
         chosen = jnp.minimum(search_rows(totals, levels, "right"), x.shape[-1] - 1)
     else:
         # The Gumbel-top-k trick (Kool et al. 2019).
-        _, chosen = jax.lax.top_k(
-            jnp.log(chances) + jax.random.gumbel(call.new_key(), x.shape), count
-        )
+        scores = jnp.log(chances) + jax.random.gumbel(call.new_key(), x.shape)
+        _, chosen = jax.lax.top_k(scores, count)
     # nnabla gives the weight of a chosen element the same gradient as the element.
     elements = with_gradient_of(x, x + weights)
     return jnp.take_along_axis(elements, chosen, -1).reshape(call.shape)

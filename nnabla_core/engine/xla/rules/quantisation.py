@@ -47,7 +47,11 @@ def power_of_two(
     call: Call, x: jax.Array, sign: bool, with_zero: bool, n: int, m: int, ste_fine_grained: bool
 ) -> jax.Array:
     """The nearest power of two, up to 2^m. A sign and a zero each take one of the n bits."""
-    exponent_bits = n - [sign, with_zero].count(True)
+    exponent_bits = n
+    if sign:
+        exponent_bits -= 1
+    if with_zero:
+        exponent_bits -= 1
     lowest = max(m - (2**exponent_bits - 1), -150)  # below that, float32 has only zero
     exponent = lax.round(jnp.log2(jnp.abs(x)))
     dropped = jnp.zeros(x.shape, bool) if sign else x < 0
@@ -58,7 +62,8 @@ def power_of_two(
         y = jnp.where(too_small, 0, y)
     if sign:
         y = jnp.where(x < 0, -y, y)
-    return with_gradient_of(y, jnp.where((exponent > m) | dropped, 0, x) if ste_fine_grained else x)
+    surrogate = jnp.where((exponent > m) | dropped, 0, x) if ste_fine_grained else x
+    return with_gradient_of(y, surrogate)
 
 
 @array_rule("MinMaxQuantize")

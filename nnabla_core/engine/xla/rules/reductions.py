@@ -57,12 +57,14 @@ def extreme(
     axes = sorted(axis % x.rank for axis in axes)
     rows = jnp.moveaxis(x.array, axes, range(-len(axes), 0))
     rows = rows.reshape(*rows.shape[: -len(axes)], -1)
-    index = (jnp.argmax if call.function == "Max" else jnp.argmin)(rows, -1, keepdims=True)
+    find = jnp.argmax if call.function == "Max" else jnp.argmin
+    index = find(rows, -1, keepdims=True)
     best = jnp.take_along_axis(rows, index, -1)  # on a tie, the first takes the whole gradient
-    results = [Value.plain(a.reshape(call.shape)) for a in (best, index.astype(jnp.float32))]
+    values = Value.plain(best.reshape(call.shape))
+    indices = Value.plain(index.astype(jnp.float32).reshape(call.shape))
     if only_index:
-        return results[1:]
-    return results if with_index else results[:1]
+        return [indices]
+    return [values, indices] if with_index else [values]
 
 
 @rule("CumSum", "CumProd")
