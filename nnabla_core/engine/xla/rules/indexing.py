@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.rules.shapes import with_rank
 from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
 from nnabla_core.engine.xla.rules.table import Call, array_rule, pointwise, rule
 from nnabla_core.engine.xla.value import Value
@@ -112,8 +113,7 @@ def scatter_add(
 @rule("BoolFill")
 def bool_fill(call: Call, x: Value, mask: Value, value: float) -> Value:
     """x, with `value` where the mask holds. The mask may span only the last axes."""
-    if mask.rank < x.rank:
-        mask = Value.plain(mask.array.reshape((1,) * (x.rank - mask.rank) + mask.shape))
+    mask = with_rank(mask, x.rank)
     return pointwise(lambda x, mask: jnp.where(mask != 0, value, x), [x, mask])
 
 

@@ -44,9 +44,17 @@ def transpose(call: Call, x: Value, axes: Ints) -> Value:
     return transposed(x.holding(x.data), axes)
 
 
+def with_rank(x: Value, rank: int) -> Value:
+    """x with as many new axes in front as this rank needs."""
+    if x.rank == rank:
+        return x
+    return Value.plain(x.array.reshape((1,) * (rank - x.rank) + x.shape))
+
+
 @rule("Broadcast")
 def broadcast(call: Call, x: Value, shape: Shape) -> Value:
-    """Repeat along the axes of length 1."""
+    """Repeat along the axes of length 1, and along new ones in front."""
+    x = with_rank(x, len(call.shape))
     order = activation_order(x.rank)
     return Value(expand(x.stored_as(order), permuted(call.shape, order)), order)
 

@@ -114,5 +114,11 @@ def _with_statistics(normalise: Rule) -> Rule:
     return apply
 
 
-for _name in ("Batch", "Group", "Instance", "Layer"):
-    RULES[f"{_name}Normalization"] = _with_statistics(RULES[f"{_name}Normalization"])
+for _name in (
+    "BatchNormalization",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "LayerNormalization",
+    "WeightStandardization",
+):
+    RULES[_name] = _with_statistics(RULES[_name])

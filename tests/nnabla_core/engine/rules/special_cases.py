@@ -194,6 +194,7 @@ SPECIAL = {
     "pack": lambda r: [*packed(r, False), *packed(r, True)],
     "unpack": lambda r: [*unpacked(r, False), *unpacked(r, True)],
     "shift": lambda r: [F.shift(r(), (9, 0, -2), mode) for mode in ("nearest", "reflect")],
+    "broadcast to more axes": lambda r: [F.broadcast(r(*s), (2, 3, 4, 5)) for s in ((5,), (4, 1))],
     "broadcast_to": forward_only(
         lambda r: [
             F.broadcast_to(data(r, 2, 3, 4), data(r, 3, 4)),
@@ -332,5 +333,6 @@ SPECIAL = {
         *F.group_normalization(r(), r.channel(), r.channel(), 2, output_stat=True),
         *F.instance_normalization(r(), r.channel(), r.channel(), output_stat=True),
         *F.layer_normalization(r(), None, None, output_stat=True),
+        *F.weight_standardization(r(), -2, output_stat=True),
     ],
 }
