@@ -63,7 +63,13 @@ class ImageEvaluator:
         self._scorer = None
         if config.features is not None:
             self._scorer = Scorer(
-                images, config.features, config.feature_size, config.samples, seed=0, like=engine
+                images,
+                config.features,
+                config.feature_size,
+                config.samples,
+                seed=0,
+                like=engine,
+                in_training=True,
             )
 
     def evaluate(

@@ -18,7 +18,7 @@ from nnabla_core.data.config import DataConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
-from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork
+from nnabla_core.features.network import USUAL_SIZE, FeatureNetwork
 from nnabla_core.files import write_text
 from nnabla_core.metrics.distances import NEIGHBOURS, compare
 from nnabla_core.pictures import to_pixels, to_unit_range
@@ -34,27 +34,39 @@ class Scorer:
     """Compares `count` generated images with as many real ones.
 
     The floor is the same comparison for `count` other real images: what a perfect model would get.
+    With Inception, papers compare with all the real images instead, which leaves none for a floor.
+    So does this, unless `in_training`.
     """
 
     def __init__(
-        self, images: ImageSet, model: str, size: int, count: int, seed: int, like: Engine
+        self,
+        images: ImageSet,
+        model: str,
+        size: int,
+        count: int,
+        seed: int,
+        like: Engine,
+        in_training: bool = False,
     ) -> None:
         if min(count, len(images) // 2) <= NEIGHBOURS:
             raise UserError(
                 f"Scoring needs a count of at least {NEIGHBOURS + 1} and twice as many real "
                 f"images; the count is {count}, and there are {len(images)}."
             )
-        self.images = images
-        self.seed = seed
-        self.count = min(count, len(images) // 2)
-        if self.count < count:
-            warn(f"Scoring {self.count} images, not {count}: the floor needs twice the count.")
-        order = random_stream(seed, "scored images").permutation(len(images))
-        self.compared, self._others = order[: 2 * self.count].reshape(2, -1)
-
         engine = like.another()
         engine.detach_variables()  # nobody edits these weights
         self.network = FeatureNetwork(model, size, engine.scope("features"))
+        self.images = images
+        self.seed = seed
+        self._is_fid = self.network.family == "inception" and not in_training
+        self.count = count if self._is_fid else min(count, len(images) // 2)
+        if self.count < count:
+            warn(f"Scoring {self.count} images, not {count}: the floor needs twice the count.")
+        order = random_stream(seed, "scored images").permutation(len(images))
+        self.compared = np.resize(order, self.count)
+        """For each generated image, the real one whose class it should have."""
+        self._reference = order if self._is_fid else self.compared
+        self._others = order[self.count : 2 * self.count]
         self._extract = Inference(
             engine,
             "features",
@@ -69,12 +81,13 @@ class Scorer:
 
     def score(self, batches: Iterable[np.ndarray]) -> dict[str, float]:
         """`batches` hold `count` images in all, as uint8 (N, C, H, W)."""
-        return compare(self._real, self._features(image for batch in batches for image in batch))
+        images = (image for batch in batches for image in batch)
+        return compare(self._real, self._features(images, self.count))
 
     @cached_property
     def floor(self) -> dict[str, float]:
         """The scores of other real images."""
-        return compare(self._real, self._features(self.images[i] for i in self._others))
+        return compare(self._real, self._real_features(self._others))
 
     def evaluation(self, base: Evaluation, batches: Iterable[np.ndarray]) -> Evaluation:
         """A training run's evaluation with these scores added. The best is the nearest."""
@@ -85,13 +98,16 @@ class Scorer:
 
     def record(self, batches: Iterable[np.ndarray]) -> dict[str, Any]:
         """The scores, with all that is needed to repeat them or to compare them fairly."""
+        scores = self.score(batches)
+        if self._is_fid:
+            scores = {"fid": scores.pop("frechet"), "kid": scores.pop("kernel"), **scores}
         return {
-            "scores": self.score(batches),
-            "floor": self.floor,
+            "scores": scores,
+            "floor": None if self._is_fid else self.floor,
             "extractor": self.network.model,
             "feature_size": self.network.size,
-            "resize_filter": RESIZE_FILTER,
-            "real_count": self.count,
+            "resize_filter": self.network.resize_filter,
+            "real_count": len(self._reference),
             "generated_count": self.count,
             "seed": self.seed,
             "data": self.images.fingerprint,
@@ -99,10 +115,13 @@ class Scorer:
 
     @cached_property
     def _real(self) -> np.ndarray:
-        return self._features(self.images[i] for i in self.compared)
+        return self._real_features(self._reference)
 
-    def _features(self, images: Iterable[np.ndarray]) -> np.ndarray:
-        stream = progress(images, "Scoring", self.count)
+    def _real_features(self, chosen: np.ndarray) -> np.ndarray:
+        return self._features((self.images[index] for index in chosen), len(chosen))
+
+    def _features(self, images: Iterable[np.ndarray], count: int) -> np.ndarray:
+        stream = progress(images, "Scoring", count)
         parts = []
         while batch := list(islice(stream, _BATCH)):
             parts.append(self._extract(image=to_unit_range(np.stack(batch)))["features"])
@@ -126,7 +145,7 @@ class TrainingScores(Config):
 
     features: Optional[str] = None
     """A feature network, such as facebook/dinov2-small: adds its scores, and keeps best.h5."""
-    feature_size: Count = 224
+    feature_size: Count = USUAL_SIZE
     """Images are resized to this for the feature network."""
 
 
@@ -155,12 +174,12 @@ class ScoreConfig(EngineConfig):
     """The keys that every `evaluate` command of an image model has."""
 
     count: Count = 1000
-    """Generated images, and real ones. Scores are comparable only at equal counts."""
+    """Generated images, and real ones (FID takes all). Compare scores only at equal counts."""
     seed: Seed = 0
     """Decides the samples, and which real images are used."""
     features: str = "facebook/dinov2-small"
-    """The feature network: a Hugging Face name or a folder."""
-    feature_size: Count = 224
+    """The feature network: a Hugging Face name, a folder, or for FID the Inception file."""
+    feature_size: Count = USUAL_SIZE
     """Images are resized to this for the feature network."""
     data: ScoredData = ScoredData()
     out: Optional[FullPath] = None

@@ -26,3 +26,25 @@ def picture(size):
     """(1, 3, size, size) in [-1, 1]."""
     coarse = np.random.default_rng(1).uniform(-1, 1, (1, 3, size // 4, size // 4))
     return np.float32(coarse.repeat(4, 2).repeat(4, 3))
+
+
+def write_inception(folder, layers, classes=1008):
+    """Seeded weights for `layers`, which are (a name, the shape of its filter)."""
+    random = np.random.default_rng(0)
+    tensors = {"fc.bias": np.zeros(classes)}
+    for name, shape in layers:
+        weight = random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape)
+        tensors[f"{name}.conv.weight"] = weight - weight.mean((1, 2, 3), keepdims=True) / 2
+        for part in ("weight", "running_var"):
+            tensors[f"{name}.bn.{part}"] = random.uniform(0.8, 1.4, shape[0])
+        for part in ("bias", "running_mean"):
+            tensors[f"{name}.bn.{part}"] = random.normal(0, 0.1, shape[0])
+    path = folder / "inception.safetensors"
+    save_file({name: np.float32(tensor) for name, tensor in tensors.items()}, path)
+    return path
+
+
+def two_sets():
+    """Two sets of uint8 images (N, 3, 20, 27), one of them darker."""
+    pixels = np.random.default_rng(2).integers(256, size=(14, 3, 20, 27), dtype=np.uint8)
+    return pixels[:8], pixels[8:] // 2
