@@ -1,15 +1,20 @@
 """Whatever happens to a trainer, no checkpoint is lost, and the run ends as if undisturbed."""
 
+import itertools
 import json
 import os
+import pkgutil
 import random
 import signal
 import time
+from unittest import mock
 
 import pytest
 
 from nnabla_core import open_checkpoint
+from nnabla_core.run import STOP_SIGNALS, last_record
 from nnabla_core.run.checkpoint import checkpoint_files, read_checkpoint
+from nnabla_core.run.loop import TrainingLoop
 from tests.support import assert_same_run
 from tests.trainers import TRAINERS, start, train
 
@@ -17,9 +22,11 @@ ENDLESS = "run.steps=1000000", "run.eval_every=1000000"
 
 
 class Run:
-    def __init__(self, trainer, place, engine="nnabla"):
-        self.trainer, self.folder, self.log = trainer, place / "run", place / "log"
-        self.keys = f"run.engine={engine}", "run.checkpoint_every=2", "run.log_every=1"
+    def __init__(self, trainer, place, engine="nnabla", keys=()):
+        self.trainer = trainer
+        self.folder = place / "run"
+        self.log = place / "log"
+        self.keys = f"run.engine={engine}", "run.checkpoint_every=2", "run.log_every=1", *keys
 
     def start(self, *keys, **options):
         return start(self.trainer, self.log, *self.keys, f"run.dir={self.folder}", *keys, **options)
@@ -69,6 +76,111 @@ def kill(run, times):
 def test_sigkill_at_twenty_random_moments(trainer, tmp_path):
     run = Run(trainer, tmp_path, engine="xla")
     kill(run, times=20)
+    run.assert_ends_undisturbed()
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_each_signal_to_the_process_and_to_its_group(trainer, tmp_path):
+    workers = ["env.count=2", "env.processes=true"] if trainer == "agent" else []
+    run = Run(trainer, tmp_path, keys=workers)
+    for number, send in itertools.product(STOP_SIGNALS, (os.kill, os.killpg)):
+        before = run.newest()
+        process = run.start(*ENDLESS, "run.checkpoint_every=1000000")
+        while last_record(run.folder).get("step", 0) <= before:
+            assert process.is_alive(), run.log.read_text()
+            time.sleep(0.005)
+        send(process.pid, number)
+        process.join()
+        printed = run.log.read_text()
+        assert process.exitcode == 128 + number and "Traceback" not in printed, printed
+        assert before < run.newest() == last_record(run.folder)["step"]
+    run.assert_ends_undisturbed()
+
+
+class Fault(Exception):
+    """An error that a test has planted."""
+
+
+IN_AN_ITERATION = {
+    "a batch": "nnabla_core.data.prefetch:Prefetcher.__call__",
+    "a step": "nnabla_core.engine.compiled:Compiled.__call__",
+    "an environment": "gymnasium.envs.classic_control.pendulum:PendulumEnv.step",
+}
+AFTER_AN_ITERATION = {
+    "measuring": "nnabla_core.run.records:Records.measure",
+    "an evaluation": "nnabla_core.run.task:Evaluation.__init__",
+    "the pictures": "nnabla_core.run.records:Records._keep_pictures",
+    "the report": "nnabla_core.run.report:Report.write",
+    "the metrics": "nnabla_core.run.history:History.write",
+}
+
+
+EVERY_STEP_IS_DUE = {
+    "stylegan2": ["regularisers.r1.every=1", "regularisers.path_length.every=1"],
+    "enas-search": ["controller.every=1", "train.uniform_steps=0"],
+}
+
+
+def fail(run, stage, iteration, call=0):
+    """Train, with an error at that call of a stage, in or after that iteration. Did it strike?
+
+    In an iteration it comes after the call's work, so that there is something to undo.
+    """
+    owner, _, method = {**IN_AN_ITERATION, **AFTER_AN_ITERATION}[stage].rpartition(".")
+    owner = pkgutil.resolve_name(owner)
+    work = getattr(owner, method)
+    advance = TrainingLoop._advance
+    calls = itertools.count()
+    place = None
+
+    def tracked(loop):
+        nonlocal place
+        place = IN_AN_ITERATION if loop.step == iteration else None
+        advance(loop)
+        place = AFTER_AN_ITERATION if place else None
+
+    def faulty(*arguments, **keywords):
+        if stage not in (place or ()) or next(calls) != call:
+            return work(*arguments, **keywords)
+        if place is IN_AN_ITERATION:
+            work(*arguments, **keywords)
+        raise Fault
+
+    keys = [f"run.dir={run.folder}", f"run.steps={iteration + 1}", "run.checkpoint_every=1000000"]
+    with (
+        mock.patch.multiple(TrainingLoop, _advance=tracked),
+        mock.patch.object(owner, method, faulty),
+    ):
+        try:
+            assert train(run.trainer, *run.keys, *keys, ENDLESS[1]) == 0
+        except Fault:
+            assert run.newest() == (iteration if stage in IN_AN_ITERATION else iteration + 1)
+            return True
+    return False
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_an_error_in_each_stage_of_an_iteration(trainer, tmp_path):
+    run = Run(trainer, tmp_path, keys=EVERY_STEP_IS_DUE.get(trainer, ()))
+    struck = set()
+    for stage in IN_AN_ITERATION:
+        for call in itertools.count():
+            if not fail(run, stage, max(run.newest() + 1, 4), call):
+                break
+            struck.add(stage)
+    assert {"a step", "an environment" if trainer == "agent" else "a batch"} <= struck
+    for stage in AFTER_AN_ITERATION:
+        assert fail(run, stage, run.newest() + 1)
+    run.assert_ends_undisturbed()
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_xla_undoes_half_an_iteration(trainer, tmp_path):
+    run = Run(trainer, tmp_path, engine="xla")
+    assert fail(run, "a step", iteration=5, call=1) or fail(run, "a step", iteration=7)
     run.assert_ends_undisturbed()
 
 

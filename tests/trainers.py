@@ -6,11 +6,13 @@ import multiprocessing
 import os
 import resource
 import shlex
+import signal
 import sys
 from pathlib import Path
 
 from nnabla_core import run_command
-from tests.support import ROOT
+from nnabla_core.run import STOP_SIGNALS
+from tests.support import ROOT, quick_runs
 
 PACKAGES = ("nnabla_gan", "rl_agents", "diffusion", "enas")
 TRAINERS = {
@@ -22,7 +24,9 @@ TRAINERS = {
 }
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([*(f"{name}.commands" for name in PACKAGES), "matplotlib.figure"])
+_FORKS.set_forkserver_preload(
+    [*(f"{name}.commands" for name in PACKAGES), "nnabla_core.run.events", __name__]
+)
 
 
 def commands_of(package):
@@ -46,6 +50,11 @@ def start(trainer, log, *keys, largest_file=None, spare_memory=None):
 
 def _child(trainer, log, keys, largest_file, spare_memory, environment):
     os.environ.update(environment)
+    os.setsid()  # a process group of its own
+    multiprocessing.current_process().daemon = False  # so that it may start workers
+    for number in STOP_SIGNALS:  # the tests may have been started with some of them ignored
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.stdout = sys.stderr = open(log, "w", buffering=1)  # noqa: SIM115
     if os.geteuid() == 0:  # give up the capabilities with which root ignores permissions
         ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())
@@ -54,4 +63,5 @@ def _child(trainer, log, keys, largest_file, spare_memory, environment):
     if spare_memory is not None:
         in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (in_use + spare_memory,) * 2)
-    sys.exit(train(trainer, *keys))
+    with quick_runs():
+        sys.exit(train(trainer, *keys))
