@@ -18,9 +18,11 @@ from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
 from nnabla_core.engine.xla.rules import refusal
-from nnabla_core.engine.xla.target import compiler_options, tracing_for
+from nnabla_core.engine.xla.target import compiler_options, stored, tracing_for
 from nnabla_core.engine.xla.value import Order, Value
 from nnabla_core.errors import GraphError
+
+_CHEAP_TO_STORE = 2**17  # elements; these stay in the cache
 
 PullBack = Callable[[Sequence[Any]], list[Value]]
 """The gradients of a node's outputs, each a Value or None -> those of some of its inputs."""
@@ -115,16 +117,20 @@ def _backward(
     backward: Backward, pull_backs: dict[int, PullBack], gradients: dict[int, Value]
 ) -> None:
     """Add to `gradients`, function by function, as nnabla does."""
+    consumed = {number for flow in backward.flows.values() for number in flow.outputs}
     for position in sorted(backward.flows, reverse=True):
         flow = backward.flows[position]
         shares = pull_backs[position]([gradients.get(number) for number in flow.outputs])
         targets = [number for number in flow.inputs if number is not None]
         for number, share in zip(targets, shares):
             total = gradients.get(number)
-            if total is None:
-                gradients[number] = share
-            else:
-                gradients[number] = total.holding(total.data + share.stored_as(total.order))
+            gradients[number] = share if total is None else _added(total, share, number in consumed)
+
+
+def _added(total: Value, share: Value, is_passed_on: bool) -> Value:
+    """XLA would compute a recurrent state's gradient anew, from the last step on, at each step."""
+    data = total.data + share.stored_as(total.order)
+    return total.holding(stored(data) if is_passed_on and data.size <= _CHEAP_TO_STORE else data)
 
 
 def _run(node: Node, inputs: Sequence[Value]) -> list[Value]:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial
+from typing import Callable
 
 import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.target import on_cpu, on_one_device, stored
+from nnabla_core.engine.xla.target import on_cpu, stored
 
 _SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
-_MOST_ROWS = 64
+_SHORT = 16  # and so it does for many sums of at most this many terms
+_MOST_TERMS = 8  # a longer sum inside a loop is not unrolled, and then the loop is not vectorised
 
 
 def sum_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
@@ -25,6 +27,7 @@ def sum_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
 
 
 def mean_over(x: jax.Array, axes: Iterable[int]) -> jax.Array:
+    """Average in float32, keeping the axes."""
     total = sum_over(x, axes)
     return total * (total.size / x.size)
 
@@ -38,22 +41,51 @@ def expand(x: jax.Array, shape: Shape) -> jax.Array:
     return _expand(x, x.shape, tuple(shape))
 
 
+def sum_of(
+    term: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array, y: jax.Array, small: Shape
+) -> jax.Array:
+    """term(x, y) in float32, summed down to the shape `small`. y has that shape or x's.
+
+    Neighbouring terms are added as they are computed, so that they are never all written out.
+    """
+    if x.shape == small:
+        return term(x.astype(jnp.float32), y.astype(jnp.float32))
+    if x.size >= _SMALL:
+        x = stored(x)
+        y = stored(y)
+    terms = term(x.astype(jnp.float32), y.astype(jnp.float32))
+    axis = _summed_axes(x.shape, small)[-1]
+    if x.size >= _SMALL and on_cpu() and math.prod(x.shape[axis + 1 :]) > 1:
+        count = max(n for n in range(1, _MOST_TERMS + 1) if x.shape[axis] % n == 0)
+        terms = terms.reshape(*x.shape[:axis], -1, count, *x.shape[axis + 1 :]).sum(axis + 1)
+    return terms if terms.shape == small else _sum_to(terms, terms.shape, small)
+
+
+def _summed_axes(large: Shape, small: Shape) -> list[int]:
+    return [axis for axis in range(len(large)) if large[axis] != small[axis]]
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
-    axes = [axis for axis in range(x.ndim) if large[axis] != small[axis]]
-    first, last = axes[0], axes[-1] + 1
-    outer, length, inner = (math.prod(s) for s in (large[:first], large[first:last], large[last:]))
-    adjacent = math.prod(small[first:last]) == 1
-    rows_are_cheap = inner == 1 or outer == 1 or (outer <= _MOST_ROWS and on_one_device())
-    if x.size < _SMALL or not (adjacent and on_cpu() and rows_are_cheap):
+    """As a matrix product, if the summed axes are adjacent."""
+    axes = _summed_axes(large, small)
+    summed = slice(axes[0], axes[-1] + 1)
+    outer = math.prod(large[: summed.start])
+    length = math.prod(large[summed])
+    inner = math.prod(large[summed.stop :])
+    adjacent = math.prod(small[summed]) == 1
+    is_batched = min(outer, inner) > 1
+    if x.size < _SMALL or not (adjacent and on_cpu()) or (is_batched and length <= _SHORT):
         return x.sum(axes, keepdims=True)
-    if inner == 1:
-        left, right = x.reshape(outer, length), jnp.ones(length, x.dtype)
-    else:  # a row of ones and zeros for each sum: wasteful, but XLA's batched form is far slower
-        left, right = jnp.eye(outer, dtype=x.dtype).repeat(length, 1), x.reshape(-1, inner)
-    if outer == 1:  # or XLA drops that axis itself, and the product becomes a slow loop
-        left = left[0]
-    total = stored(left) @ stored(right)
+
+    x = stored(x)  # in its own shape: a loop that also reshapes must divide to find each index
+    if is_batched:  # two rows of ones, since XLA turns a batch of single rows into a slow loop
+        ones = stored(jnp.ones((outer, 2, length), x.dtype))
+        total = stored(ones @ x.reshape(outer, length, inner))[:, 0]
+    elif inner == 1:
+        total = stored(x.reshape(outer, length)) @ stored(jnp.ones(length, x.dtype))
+    else:
+        total = stored(jnp.ones(length, x.dtype)) @ stored(x.reshape(length, inner))
     return total.reshape(small)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -81,6 +82,10 @@ def _cpu_options(training: bool) -> dict[str, Any]:
         return {}
     # The expander would remove the barriers before loops are fused.
     options: dict[str, Any] = {"xla_disable_hlo_passes": f"{_FAULTY_PASS},cse_barrier_expander"}
+    options["xla_cpu_prefer_vector_width"] = 512  # where the CPU has such registers
+    if "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
+        # Level 3 unrolls a loop over 16 or 24 channels, and then runs it six times as slowly.
+        options["xla_backend_optimization_level"] = 2
     if jax.__version_info__ < (0, 7):
         options["xla_cpu_use_fusion_emitters"] = False  # the older generator's loops are faster
         # A backward pass has branches to run side by side. In a forward pass alone, that order

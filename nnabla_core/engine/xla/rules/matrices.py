@@ -7,6 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from nnabla_core.engine.xla.products import product
 from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
 from nnabla_core.engine.xla.rules.table import Call, array_rule, rule
 from nnabla_core.engine.xla.sums import expand
@@ -24,7 +25,7 @@ def add_bias(y: jax.Array, bias: Value | None) -> jax.Array:
 def affine(call: Call, x: Value, w: Value, bias: Value | None = None, *, base_axis: int) -> Value:
     """A dense layer on the axes from `base_axis` on."""
     width = math.prod(x.shape[base_axis:])
-    y = x.array.reshape(-1, width) @ w.array.reshape(width, -1)
+    y = product(x.array.reshape(-1, width), w.array.reshape(width, -1))
     return Value.plain(add_bias(y, bias).reshape(call.shape))
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from nnabla_core.engine.xla.moments import moments, scaled_and_shifted
 from nnabla_core.engine.xla.rules.reductions import p_norm
 from nnabla_core.engine.xla.rules.table import Call, pointwise, rule
-from nnabla_core.engine.xla.sums import expand, mean_over
 from nnabla_core.engine.xla.value import Value
 
 Ints = Sequence[int]
@@ -18,15 +18,6 @@ Ints = Sequence[int]
 
 def _other_positions(x: Value, kept: Ints) -> list[int]:
     return sorted(set(range(x.rank)) - {x.position(axis) for axis in kept})
-
-
-def _moments(x: jax.Array, axes: Ints) -> tuple[jax.Array, jax.Array]:
-    x = x.astype(jnp.float32)
-    mean = mean_over(x, axes)
-    # Two passes, since E[x²] - E[x]² loses its digits when the mean is large. The identity holds
-    # for any centre, so the centre needs no gradient, which saves a sum in the backward pass.
-    centre = jax.lax.stop_gradient(mean)
-    return mean, mean_over((x - expand(centre, x.shape)) ** 2, axes) - (mean - centre) ** 2
 
 
 def _normalised(
@@ -43,7 +34,7 @@ def _normalised(
     if not no_scale:
         scale = scale * learned[-1].stored_as(x.order)
     shift = -mean * scale if no_bias else learned[0].stored_as(x.order) - mean * scale
-    return pointwise(lambda x, a, b: x * a + b, [x, x.holding(scale), x.holding(shift)])
+    return x.holding(scaled_and_shifted(x.data, scale, shift))
 
 
 @rule("BatchNormalization")
@@ -54,7 +45,7 @@ def batch_norm(
     mean, variance = (running.stopped().stored_as(x.order) for running in rest[-2:])
     if batch_stat:
         running = mean, variance
-        mean, variance = _moments(x.data, _other_positions(x, axes))
+        mean, variance = moments(x.data, _other_positions(x, axes))
         count = x.data.size // mean.size
         for old, new in zip(running, (mean, variance * count / max(count - 1, 1))):
             call.overwrites.append(x.holding(decay_rate * old + (1 - decay_rate) * new).stopped())
@@ -74,7 +65,7 @@ def layer_norm(
 ) -> Value:
     call.require("number of outputs", len(call.shapes), 1)
     kept = batch_axis if channel_axis is None else [*batch_axis, channel_axis]
-    return _normalised(x, *_moments(x.data, _other_positions(x, kept)), learned, **args)
+    return _normalised(x, *moments(x.data, _other_positions(x, kept)), learned, **args)
 
 
 @rule("GroupNormalization")
@@ -98,15 +89,15 @@ def group_norm(
         return jnp.broadcast_to(mean, groups.shape).reshape(shape)
 
     # Moments per channel first, so that the large tensor is never reshaped.
-    mean, variance = _moments(x.data, _other_positions(x, [*batch_axis, channel_axis]))
+    mean, variance = moments(x.data, _other_positions(x, [*batch_axis, channel_axis]))
     centre = pooled(mean)
     return _normalised(x, centre, pooled(variance + (mean - centre) ** 2), learned, **args)
 
 
 @rule("WeightStandardization")
 def standardised(call: Call, w: Value, channel_axis: int, eps: float) -> Value:
-    moments = _moments(w.data, _other_positions(w, [channel_axis]))
-    return _normalised(w, *moments, (), eps, no_scale=True, no_bias=True)
+    mean, variance = moments(w.data, _other_positions(w, [channel_axis]))
+    return _normalised(w, mean, variance, (), eps, no_scale=True, no_bias=True)
 
 
 @rule("WeightNormalization")

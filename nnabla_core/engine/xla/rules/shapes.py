@@ -11,6 +11,7 @@ from jax import lax
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.rules.table import Call, Ints, array_rule, rule
+from nnabla_core.engine.xla.products import unstacked
 from nnabla_core.engine.xla.sums import expand
 from nnabla_core.engine.xla.target import stored
 from nnabla_core.engine.xla.value import Value, activation_order, common_order, permuted
@@ -96,9 +97,7 @@ def stack(call: Call, *parts: Value, axis: int) -> Value:
 @rule("Split")
 def split(call: Call, x: Value, axis: int) -> list[Value]:
     """The inverse of stacking."""
-    array = x.array
-    axis %= x.rank
-    return [Value.plain(lax.index_in_dim(array, i, axis, False)) for i in range(x.shape[axis])]
+    return [Value.plain(part) for part in unstacked(x.array, axis % x.rank)]
 
 
 @rule("Slice")
