@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint test-learning test-faults test-install bench docs
+.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-install bench bench-gpu docs
 
 setup: $(READY)
 
@@ -27,6 +27,14 @@ test-learning: setup
 test-faults: setup
 	$(BIN)/pytest -m faults
 
+# The plug-in, about 5 GB, gets a folder of its own, so that other commands do not load it.
+.venv/cuda: | setup
+	$(BIN)/python -m pip install --quiet --target $@ \
+		"jax-cuda12-plugin[with-cuda]==$$($(BIN)/python -c 'import jax; print(jax.__version__)')"
+
+test-gpu-compile: .venv/cuda
+	PYTHONPATH=.venv/cuda JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 XLA_FLAGS= $(BIN)/pytest -m gpu_compile
+
 test-install: setup
 	$(BIN)/python scripts/check_install.py $(PYTHONS)
 
@@ -34,6 +42,9 @@ test-install: setup
 bench: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'gymnasium[mujoco]'
 	$(BIN)/python -m benchmarks.compare $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))
+
+bench-gpu: .venv/cuda
+	PYTHONPATH=.venv/cuda $(BIN)/python -m benchmarks.gpu $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))
 
 docs: setup
 	set -e; for script in scripts/write_*.py; do $(BIN)/python $$script; done

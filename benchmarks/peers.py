@@ -1,4 +1,4 @@
-"""The peers' side of each workload. It runs in their own Python. WORKLOAD VARIANT [CHECKOUT]"""
+"""The peers' side of each workload, in their own Python. WORKLOAD VARIANT CHECKOUT [DEVICE]"""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import importlib
 import itertools
 import sys
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -16,6 +16,7 @@ from benchmarks.worker import Subject, serve
 BATCH = 16
 LATENT = 128
 SIZE = 32
+DEVICE = sys.argv[4] if len(sys.argv) > 4 else "cpu"
 
 
 def stylegan2(variant: str, lazy: bool) -> Subject:
@@ -30,7 +31,7 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
     for block in [*G.modules(), *D.modules()]:
         if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
             block.channels_last = variant != "eager" and block.resolution > 4
-    losses = partial(importlib.import_module("training.loss").StyleGAN2Loss, "cpu", G.mapping)
+    losses = partial(importlib.import_module("training.loss").StyleGAN2Loss, DEVICE, G.mapping)
     main = losses(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
     phases = [("Gmain", G, main, 1), ("Dmain", D, main, 1)]
     if lazy:  # torch.compile has no second derivatives
@@ -135,6 +136,20 @@ def _size(network: Any) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
+def _on_the_device(workload: Callable[[str], Subject], variant: str) -> Subject:
+    if DEVICE == "cpu":
+        return workload(variant)
+    torch.set_default_device(DEVICE)
+    torch.backends.cudnn.benchmark = True
+    subject = workload(variant)
+
+    def run(count: int) -> None:
+        subject.run(count)
+        torch.cuda.synchronize()
+
+    return subject._replace(run=run)
+
+
 if __name__ == "__main__":
     workloads = {
         "stylegan2": partial(stylegan2, lazy=False),
@@ -144,4 +159,4 @@ if __name__ == "__main__":
         "sample-16": partial(sampling, batch=16),
         "sac": partial(sac),
     }
-    serve(lambda: workloads[sys.argv[1]](sys.argv[2]))
+    serve(lambda: _on_the_device(workloads[sys.argv[1]], sys.argv[2]))

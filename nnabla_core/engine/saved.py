@@ -6,6 +6,7 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from nnabla_core.errors import UserError
 from nnabla_core.files import save_arrays
 
 FORMAT_VERSION = 2
+PRECISIONS = ("float32", "tf32", "bfloat16")  # float16 needs a loss scale in the saved state
 
 
 class Call(NamedTuple):
@@ -57,11 +59,17 @@ class SavedProgram:
     """A saved training iteration, which runs on XLA without nnabla.
 
     Each `advance` repeats the saved calls, an iteration later, at the saved learning rates.
+    `precision` takes the place of the saved one. It is float32, tf32 or bfloat16.
     """
 
-    def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], device: str = "auto", precision: str | None = None
+    ) -> None:
         from nnabla_core.engine.xla.backend import XlaBackend  # saving must not load JAX
 
+        if precision not in (None, *PRECISIONS):
+            raise UserError(f"A saved program runs in {', '.join(PRECISIONS)}, not {precision}.")
+        self._precision = precision
         try:
             header, arrays = _read(Path(path).expanduser())
             self._backend = XlaBackend(device, header["seed"])
@@ -102,6 +110,8 @@ class SavedProgram:
             from_plain(description, arrays, f"constant/{number}/{index}/")
             for index, description in enumerate(call["programs"])
         ]
+        if self._precision is not None:
+            programs = [replace(p, precision=self._precision) if p.update else p for p in programs]
         runner = self._backend.compile((), programs, call["repeat"] or 1)
         compiled = Compiled(programs, list(map(_constant, call["rates"])), call["repeat"], runner)
         inputs = {name: arrays[f"input/{number}/{name}"] for name in compiled.shapes}

@@ -111,7 +111,7 @@ def _move(
         for name, rows in scalars.items()
     }
     # If the optimiser draws noise, each parameter gets its own.
-    clock = clock + position * np.uint32([0, 0, 1])
+    clock = clock + position * np.array([0, 0, 1], np.uint32)
     with without_barriers():  # so that the whole update is one loop over the parameter
         _, (new, _) = forward(program, {**old, "gradient": gradient}, inputs, clock)
     if not sparse:

@@ -10,6 +10,7 @@ import nnabla.parametric_functions as PF
 import numpy as np
 import pytest
 
+from benchmarks import gpu
 from nnabla_core import Adam, Engine, Momentum, Prefetcher, SavedProgram, Step, UserError
 from nnabla_core.cache import list_caches
 from nnabla_core.engine.xla import backend, precision, traces
@@ -219,3 +220,18 @@ def test_batches_are_made_ahead_and_once_and_an_error_waits_for_its_turn():
     with pytest.raises(OSError, match="unreadable"):
         batches(7)
     assert made[:3] == [5, 6, 7] and len(set(made)) == len(made)
+
+
+def test_the_check_for_a_gpu_passes_the_same_program_and_fails_another(tmp_path, capsys):
+    step = network(engine := Engine("nnabla"), solver=Adam)
+    with engine.saving_program(tmp_path / "unet.npz"):
+        step(0, x=IMAGES, gain=1)
+    arguments = ["--out", str(tmp_path), "--device", "cpu", "--workloads", "unet", "--steps", "1"]
+    assert gpu.main([*arguments, "--precisions", "float32", "bfloat16"]) == 0
+    exact, rounded = capsys.readouterr().out.splitlines()
+    assert "gradients 0.0e+00" in exact and "gradients 0.0e+00" not in rounded
+
+    with engine.saving_program(tmp_path / "unet.npz"):
+        step(1, x=IMAGES, gain=1)
+    assert gpu.main([*arguments, "--precisions", "float32"]) == 1
+    assert "DIFFERS" in capsys.readouterr().out
