@@ -27,7 +27,7 @@ def stylegan2(engine: Engine, lazy: bool) -> Subject:
     keys = ["train.r1_gamma=1", "train.path_length_weight=2"] if lazy else []
     config = load_config(GanConfig, "stylegan2/bench", keys)
     task = GanTask(open_data(config.data), (), config, engine)
-    return _training(task, ["generator", "discriminator"], [] if lazy else task.steps)
+    return _training(task, ["generator", "discriminator"], [] if lazy else task.steps_by_level[0])
 
 
 def unet(engine: Engine) -> Subject:

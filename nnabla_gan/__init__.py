@@ -1,4 +1,4 @@
-"""StyleGAN2 as nnabla graphs."""
+"""StyleGAN and StyleGAN2 as nnabla graphs."""
 
 import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
@@ -9,6 +9,7 @@ from nnabla_gan.config import GanConfig
 from nnabla_gan.discriminators import DISCRIMINATORS, Discrimination, Discriminator
 from nnabla_gan.gan import Gan, GanBatch
 from nnabla_gan.generators import GENERATORS, Generator, Rendering
+from nnabla_gan.growth import Growing
 from nnabla_gan.model import StyleGan, load
 from nnabla_gan.networks.architecture import Architecture
 from nnabla_gan.regularisers import REGULARISERS, Penalty, Regulariser
@@ -24,6 +25,7 @@ __all__ = [
     "GanBatch",
     "GanConfig",
     "Generator",
+    "Growing",
     "Penalty",
     "Regulariser",
     "Rendering",

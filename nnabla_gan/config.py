@@ -22,6 +22,7 @@ from nnabla_core.run import EmaConfig
 from nnabla_gan.augmentation import AugmentConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.generators import GENERATORS
+from nnabla_gan.growth import GrowthConfig
 from nnabla_gan.networks.architecture import Architecture, doublings
 from nnabla_gan.regularisers import REGULARISERS
 
@@ -96,6 +97,7 @@ class GanConfig(Experiment):
     train: TrainConfig = TrainConfig()
     regularisers: dict[str, VariantConfig] = REGULARISERS.fields("r1", "path_length", "cdc", "ewc")
     """Extra terms of the two losses, each under a label. One whose weight is 0 is off."""
+    growth: GrowthConfig = GrowthConfig()
     augment: AugmentConfig = AugmentConfig()
     adapt: AdaptConfig = AdaptConfig()
     eval: EvalConfig = EvalConfig()
@@ -103,7 +105,9 @@ class GanConfig(Experiment):
     @model_validator(mode="after")
     def _check(self) -> GanConfig:
         largest = self.sizes[-1]
-        for label in self.regularisers.keys() & {"generator", "discriminator", "ema"}:
+        if self.growth.start_size not in (None, *self.sizes):
+            raise ValueError(f"growth.start_size must be one of {self.sizes}, or null")
+        for label in self.regularisers.keys() & {"generator", "discriminator", "ema", "lod"}:
             raise ValueError(f"regularisers.{label} has the name of a step. Choose another label")
         model = self.model
         has_widths = model.generator_widths and model.discriminator_widths

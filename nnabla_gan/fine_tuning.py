@@ -9,6 +9,7 @@ import numpy as np
 
 from nnabla_core import Checkpoint, Engine, Scope, UserError, open_checkpoint
 from nnabla_core.config import OnResume, differences
+from nnabla_core.io import warn
 from nnabla_core.run import begun_run
 from nnabla_gan.config import GanConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
@@ -53,7 +54,9 @@ def with_networks_of(source: Checkpoint, config: GanConfig) -> GanConfig:
         "generator": GENERATORS.resolved(stored.generator),
         "discriminator": DISCRIMINATORS.resolved(stored.discriminator),
     }
-    inherited = config.changed({**shapes, **networks})
+    if config.was_given("growth.start_size") and config.growth.start_size is not None:
+        raise _conflict("growth.start_size", config.growth.start_size, "has all its resolutions")
+    inherited = config.changed({**shapes, **networks, "growth.start_size": None})
     kept = {}
     for key, own, theirs, on_resume in differences(config, inherited):
         if own is None and key in shapes:  # left open
@@ -103,6 +106,8 @@ def copy_weights(
     """Every generator becomes the source's averaged one, which is the one that people sample."""
     if not source.weights(discriminator.name):
         raise UserError("run.init_from has no discriminator. Import it along with the generator.")
+    if np.any(source.weights(AVERAGE).get("lod", 0)):
+        warn("The model of run.init_from had not finished growing. It now has its full resolution.")
     source_classes = source.facts["classes"]
     weights = _fitted(source.weights(AVERAGE), engine.read(generators[0]), source_classes, classes)
     for scope in generators:

@@ -97,7 +97,7 @@ class Gan:
         return F.mean(self.discriminator.per_image(values))
 
     def _cutoff(self, batch: int) -> nn.Variable:
-        layers = self.generator.style_layers
+        layers = self.generator.active_layers
         unmixed = F.constant(layers, (batch,))
         if layers == 1:
             return unmixed

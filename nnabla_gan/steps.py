@@ -47,12 +47,10 @@ def discriminator_step(gan: Gan, batch: GanBatch, solver: Solver, batch_size: in
     return Step("discriminator", _inputs(batch), outputs, loss, solver, assigns)
 
 
-def training_steps(
+def make_solvers(
     gan: Gan, regularisers: Mapping[str, Regulariser], train: TrainConfig, frozen: tuple[str, ...]
-) -> list[Step]:
-    """All the steps, in the order in which they run. `frozen` are sub-scopes of D."""
-    of_g = {name: term for name, term in regularisers.items() if term.network == "generator"}
-    of_d = {name: term for name, term in regularisers.items() if term.network == "discriminator"}
+) -> dict[Network, Solver]:
+    """Each network's solver, which all its steps share. `frozen` are sub-scopes of D."""
     g_solver = Solver(gan.generator.scope, train.generator_learning_rate, optimizer=train.optimizer)
     d_solver = Solver(
         gan.discriminator.scope,
@@ -60,12 +58,32 @@ def training_steps(
         frozen=frozen,
         optimizer=train.optimizer,
     )
+    return {
+        "generator": _slowed(g_solver, _of("generator", regularisers)),
+        "discriminator": _slowed(d_solver, _of("discriminator", regularisers)),
+    }
+
+
+def training_steps(
+    gan: Gan,
+    regularisers: Mapping[str, Regulariser],
+    train: TrainConfig,
+    solvers: Mapping[Network, Solver],
+) -> list[Step]:
+    """All the steps, in the order in which they run."""
     g_batch = _batch(gan, train.part_size, "generator")
     d_batch = _batch(gan, train.part_size, "discriminator")
-    g_step = generator_step(gan, g_batch, _slowed(g_solver, of_g))
-    d_step = discriminator_step(gan, d_batch, _slowed(d_solver, of_d), train.batch_size)
-    steps = [*_regularised(g_step, gan, g_batch, of_g), *_regularised(d_step, gan, d_batch, of_d)]
+    g_step = generator_step(gan, g_batch, solvers["generator"])
+    d_step = discriminator_step(gan, d_batch, solvers["discriminator"], train.batch_size)
+    steps = [
+        *_regularised(g_step, gan, g_batch, _of("generator", regularisers)),
+        *_regularised(d_step, gan, d_batch, _of("discriminator", regularisers)),
+    ]
     return [replace(step, parts=train.accumulate) for step in steps]
+
+
+def _of(network: Network, regularisers: Mapping[str, Regulariser]) -> dict[str, Regulariser]:
+    return {name: term for name, term in regularisers.items() if term.network == network}
 
 
 def _regularised(

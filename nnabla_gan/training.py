@@ -23,7 +23,7 @@ from nnabla_core import (
     fit,
 )
 from nnabla_core.data import is_conditional, mirrored, open_data, random_stream
-from nnabla_core.io import grid, say, to_unit_range
+from nnabla_core.io import grid, say, to_unit_range, warn
 from nnabla_core.metrics import ImageEvaluator
 from nnabla_core.run import WeightAverage
 from nnabla_gan import fine_tuning
@@ -32,10 +32,11 @@ from nnabla_gan.config import GanConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.gan import Gan
 from nnabla_gan.generators import GENERATORS
+from nnabla_gan.growth import Growing, Growth, at_level, faded, lod_steps
 from nnabla_gan.model import AVERAGE, StyleGan
 from nnabla_gan.regularisers import REGULARISERS
 from nnabla_gan.resuming import resumed_state
-from nnabla_gan.steps import training_steps
+from nnabla_gan.steps import make_solvers, training_steps
 from nnabla_gan.unused_keys import warn_unused_in_training
 
 
@@ -48,6 +49,8 @@ def run_training(config: GanConfig) -> Path:
     else:
         config = fine_tuning.with_networks_of(source, config)
         say("The networks, data.size and data.channels are those of run.init_from.")
+    if config.growth.start_size is not None:
+        _check_growth(config)
     images = open_data(config.data)
     classes = _classes(config.model.conditional, images, source.facts["classes"] if source else ())
     config = config.changed({"data.channels": images.channels, "model.conditional": bool(classes)})
@@ -66,6 +69,18 @@ def _check_needs_no_source(config: GanConfig) -> None:
         raise UserError(
             f"{keys[0]} needs a trained model to start from: set run.init_from, for a new run."
         )
+
+
+def _check_growth(config: GanConfig) -> None:
+    for network in GENERATORS[config.generator], DISCRIMINATORS[config.discriminator]:
+        if not issubclass(network, Growing):
+            raise UserError(
+                f"{network.__name__} cannot grow. Set growth.start_size=null, or choose "
+                "generator=stylegan and discriminator=stylegan."
+            )
+    growth = Growth(config.growth, config.sizes, config.train.batch_size)
+    if config.run.minutes is None and growth.lod(config.run.steps - 1) > 0:
+        warn("The run ends before it reaches full resolution. Raise run.steps, or shorten growth.")
 
 
 def _classes(
@@ -100,21 +115,30 @@ class GanTask(Task):
         }
         self.regularisers = {label: term for label, term in terms.items() if term.config.weight}
         augment = None if config.augment.mode == "off" else Augmenter(config.augment, self.state)
-        gan = Gan(G, D, train.mixing, augment, image_count=len(images))
-        for regulariser in self.regularisers.values():
-            gan = regulariser.adapted(gan, train.part_size)
+        self.growth = Growth(config.growth, architecture.sizes, train.batch_size)
+        whole = Gan(G, D, train.mixing, augment, image_count=len(images))
+        gans = [self._adapted(whole, level) for level in range(self.growth.first_level + 1)]
 
         self.average = WeightAverage(engine, G.scope, AVERAGE, train, train.batch_size)
         self.model = StyleGan(engine, make_generator(self.average.scope), classes)
         if any(regulariser.needs_source for regulariser in self.regularisers.values()):
-            gan = replace(gan, source=make_generator(engine.add(G.scope.clone("source"))))
-        self.gan = gan
+            source = make_generator(engine.add(G.scope.clone("source")))
+            gans = [replace(gan, source=source) for gan in gans]
+        self.gan = gans[0]
 
         frozen_sizes = config.adapt.frozen_sizes
         frozen = D.first_layers(frozen_sizes) if frozen_sizes else ()
-        steps = [*training_steps(gan, self.regularisers, train, frozen), self.average.step]
+        solvers = make_solvers(self.gan, self.regularisers, train, frozen)
+        steps_by_level = [
+            [
+                *lod_steps(G, D),
+                *training_steps(gan, self.regularisers, train, solvers),
+                self.average.step,
+            ]
+            for gan in gans
+        ]
         self.evaluator = ImageEvaluator(images, config.eval, engine, classes, self.model.batch_size)
-        self.steps = [engine.compile(step) for step in steps]
+        self.steps_by_level = [[engine.compile(step) for step in steps] for steps in steps_by_level]
         self.batches = Prefetcher(self._batch)
 
     def start(self, source: Checkpoint | None) -> None:
@@ -131,8 +155,10 @@ class GanTask(Task):
     def advance(self, iteration: int) -> dict[str, Any]:
         """Run each step that is due, all on the same batch."""
         inputs = {**self.batches(iteration), **self.average.inputs(iteration)}
+        if self.growth.adds_resolution(iteration):
+            self.engine.reset_solvers()
         outputs = {}
-        for step in self.steps:
+        for step in self.steps_by_level[self.growth.level(iteration)]:
             outputs.update(step(iteration, **{name: inputs[name] for name in step.shapes}))
         return outputs
 
@@ -156,6 +182,15 @@ class GanTask(Task):
     def facts(self) -> dict[str, Any]:
         """The data's fingerprint, and what `load` needs."""
         return {"data.path": self.images.fingerprint, **self.model.facts()}
+
+    def _adapted(self, gan: Gan, level: int) -> Gan:
+        """The GAN that one level of growth trains, with the regularisers' changes."""
+        G = at_level(gan.generator, level)
+        D = at_level(gan.discriminator, level)
+        gan = replace(gan, generator=G, discriminator=D)
+        for regulariser in self.regularisers.values():
+            gan = regulariser.adapted(gan, self.config.train.part_size)
+        return gan
 
     def _copy(self, source: Checkpoint) -> None:
         gan = self.gan
@@ -181,7 +216,8 @@ class GanTask(Task):
             label = random.integers(len(self.model.classes) or 1, size=size)
         else:
             label = self.labels[chosen]
-        return {"real": to_unit_range(real), "label": label}
+        lod = self.growth.lod(iteration)
+        return {"real": faded(to_unit_range(real), lod), "label": label, "lod": lod}
 
     def _labels_of_part(self, iteration: int) -> np.ndarray:
         return self._batch(iteration)["label"][: self.config.train.part_size]

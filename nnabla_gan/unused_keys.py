@@ -29,6 +29,9 @@ def warn_unused_in_training(config: GanConfig) -> None:
         used = ("augment.mode", "augment.p", "augment.transforms") if mode == "fixed" else ()
         warn_unused(config, [key for key in keys if key not in used], f"with augment.mode={mode}")
 
+    if config.growth.start_size is None:
+        warn_unused(config, _changed(config.growth, "growth"), "without growth.start_size")
+
     model = config.model
     if model.generator_widths and model.discriminator_widths and config.run.init_from is None:
         keys = [key for key in _changed(model, "model") if key.startswith("model.channel_")]

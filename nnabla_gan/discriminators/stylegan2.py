@@ -6,7 +6,6 @@ import math
 from typing import Optional
 
 import nnabla as nn
-import nnabla.functions as F
 
 from nnabla_core.config import Count, Natural, Positive, Tunable, VariantConfig
 from nnabla_gan.discriminators.discriminator import Discrimination, Discriminator
@@ -76,14 +75,10 @@ class StyleGan2Discriminator(Discriminator):
         x = layers.activate(layers.dense("dense", x, width))
         if not classes:
             return layers.dense("logit", x, 1)
-        if self.config.label_layers is None:  # Miyato and Koyama 2018, eq. 3
+        if self.config.label_layers is None:
             logit = layers.dense("logit", x, 1)
-            return logit + _projection(x, layers.embedding("label", label, classes, width))
+            return logit + layers.projection(x, layers.embedding("label", label, classes, width))
         embedded = layers.normalise(layers.embedding("label", label, classes, width))
         with nn.parameter_scope("mapping"):
             embedded = layers.mapping_layers(embedded, width, self.config.label_layers)
-        return _projection(layers.dense("logit", x, width), embedded)
-
-
-def _projection(x: nn.Variable, embedded: nn.Variable) -> nn.Variable:
-    return F.sum(x * embedded, axis=1, keepdims=True) / math.sqrt(x.shape[1])
+        return layers.projection(layers.dense("logit", x, width), embedded)

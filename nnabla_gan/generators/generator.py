@@ -58,6 +58,11 @@ class Generator(Variant):
         return 1
 
     @property
+    def active_layers(self) -> int:
+        """How many of those, from the first, reach the image. Mixing splits only these."""
+        return self.style_layers
+
+    @property
     def noise_shapes(self) -> list[tuple[int, int]]:
         """(height, width) of each noise map that `synthesis` takes; by default there are none."""
         return []

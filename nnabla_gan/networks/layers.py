@@ -1,4 +1,4 @@
-"""StyleGAN2's layers. Weights are stored at unit variance and scaled in the graph."""
+"""The StyleGANs' layers. Weights are stored at unit variance and scaled in the graph."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from nnabla.parameter import get_parameter_or_create
 from nnabla_core import aligned, constant
 
 BLUR = np.outer([1, 3, 3, 1], [1, 3, 3, 1]) / 64
+SOFT_BLUR = np.outer([1, 2, 1], [1, 2, 1]) / 16
 MAPPING_RATE = 0.01
 """The learning-rate multiplier of a mapping network's layers."""
 
@@ -64,6 +65,27 @@ def mapping_layers(x: nn.Variable, width: int, count: int) -> nn.Variable:
 def embedding(name: str, label: nn.Variable, classes: int, width: int) -> nn.Variable:
     """A learned vector for each class, (N,) -> (N, width)."""
     return F.embed(label, normal_parameter(f"{name}/W", (classes, width)))
+
+
+def projection(x: nn.Variable, embedded: nn.Variable) -> nn.Variable:
+    """A class's share of a logit (Miyato and Koyama 2018, eq. 3): two of (N, width) -> (N, 1)."""
+    return F.sum(x * embedded, axis=1, keepdims=True) / math.sqrt(x.shape[1])
+
+
+def enlarge(x: nn.Variable, factor: int = 2) -> nn.Variable:
+    """Repeat each pixel `factor` times along both axes."""
+    return x if factor == 1 else F.unpooling(x, (factor, factor))
+
+
+def shrink(x: nn.Variable, factor: int = 2) -> nn.Variable:
+    """The mean of each square of `factor` by `factor` pixels."""
+    return x if factor == 1 else F.average_pooling(x, (factor, factor))
+
+
+def soften(x: nn.Variable) -> nn.Variable:
+    """Filter each channel with [1, 2, 1] along both axes."""
+    filters = constant(np.broadcast_to(SOFT_BLUR, (x.shape[1], 1, 3, 3)))
+    return F.convolution(x, filters, pad=(1, 1), group=x.shape[1])
 
 
 def _blur_filter(x: nn.Variable, gain: float) -> nn.Variable:

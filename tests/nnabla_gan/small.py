@@ -9,8 +9,9 @@ from nnabla_gan import Gan, GanConfig
 from nnabla_gan.augmentation import Augmenter
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.generators import GENERATORS
+from nnabla_gan.growth import at_level
 from nnabla_gan.regularisers import REGULARISERS
-from nnabla_gan.steps import training_steps
+from nnabla_gan.steps import make_solvers, training_steps
 from tests.support import assert_close, assert_same_state, fixed_draws
 
 SMALL = {
@@ -26,7 +27,7 @@ REAL = np.random.default_rng(0).uniform(-1, 1, (4, 3, 8, 8))
 LABEL = np.array([0, 2, 1, 2])
 
 
-def build(engine_name, changes=None):
+def build(engine_name, changes=None, lod=None):
     """(engine, gan, steps by name). Each parameter is off its initial value, so that it matters."""
     config, engine = GanConfig().changed(SMALL).changed(changes or {}), Engine(engine_name)
     architecture = config.architecture(channels=3, classes=3)
@@ -35,6 +36,9 @@ def build(engine_name, changes=None):
     D = DISCRIMINATORS.build(config.discriminator, architecture, engine.scope("D"))
     state = engine.scope("training")
     augment = None if config.augment.mode == "off" else Augmenter(config.augment, state)
+    if lod is not None:
+        G.lod.d = D.lod.d = lod
+        G, D = at_level(G, int(lod)), at_level(D, int(lod))
     gan = Gan(G, D, config.train.mixing, augment, source, image_count=3)
     terms = {n: REGULARISERS.build(c, state) for n, c in config.regularisers.items() if c.weight}
     for term in terms.values():
@@ -42,7 +46,7 @@ def build(engine_name, changes=None):
     random = np.random.default_rng(1)
     for variable in [*G.scope.parameters().values(), *D.scope.parameters().values()]:
         variable.d += 0.3 * random.normal(size=variable.shape)
-    steps = training_steps(gan, terms, config.train, frozen=())
+    steps = training_steps(gan, terms, config.train, make_solvers(gan, terms, config.train, ()))
     return engine, gan, {step.name: step for step in steps}
 
 
@@ -51,10 +55,10 @@ def logits(gan, images, label=LABEL, batches=1):
     return replace(gan, augment=None).logits(images, constant(label), batches)
 
 
-def run_step(engine_name, name, changes=None):
+def run_step(engine_name, name, changes=None, lod=None):
     """(outputs, state before, state after, the random draws)."""
     with fixed_draws() as draws:
-        engine, _, steps = build(engine_name, changes)
+        engine, _, steps = build(engine_name, changes, lod)
     compiled = engine.compile(steps[name])
     # From zero, Adam's first move is the gradient's sign, which rounding can flip.
     before = {n: v + ("solver/var/" in n) for n, v in engine.read().items()}
@@ -69,9 +73,9 @@ def value(variable):
     return variable.d.astype(np.float64)
 
 
-def assert_engines_agree(step, changes=None):
-    outputs, before, after, _ = run_step("nnabla", step, changes)
-    xla_outputs, xla_before, xla_after, _ = run_step("xla", step, changes)
+def assert_engines_agree(step, changes=None, lod=None):
+    outputs, before, after, _ = run_step("nnabla", step, changes, lod)
+    xla_outputs, xla_before, xla_after, _ = run_step("xla", step, changes, lod)
     assert_same_state(before, xla_before)
     for name in outputs:
         assert_close(xla_outputs[name], outputs[name], 1e-4, name)

@@ -1,0 +1,93 @@
+"""The first StyleGAN's generator (Karras et al. 2019, figure 1b)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import nnabla as nn
+import nnabla.functions as F
+
+from nnabla_core import aligned
+from nnabla_core.config import Count, VariantConfig
+from nnabla_gan.generators.generator import Generator, Rendering
+from nnabla_gan.growth import Growing
+from nnabla_gan.networks import layers
+
+
+class StyleGanGenerator(Generator, Growing):
+    """Convolutions from a learned constant, each followed by noise and AdaIN. It can grow."""
+
+    class Config(VariantConfig):
+        """The settings of the first StyleGAN's generator."""
+
+        mapping_layers: Count = 2
+        """Dense layers from z to w."""
+
+    config: Config
+
+    @property
+    def style_layers(self) -> int:
+        """Two at each resolution."""
+        return 2 * len(self.architecture.sizes)
+
+    @property
+    def active_layers(self) -> int:
+        """Those at the resolutions that are not left out."""
+        return self.style_layers - 2 * self.left_out
+
+    @property
+    def noise_shapes(self) -> list[tuple[int, int]]:
+        """One map for each style layer."""
+        return [shape for shape in self.architecture.shapes for _ in range(2)]
+
+    def mapping(self, z: nn.Variable, label: nn.Variable) -> nn.Variable:
+        """z (N, latent_size), label (N,) -> w (N, latent_size)."""
+        classes = self.architecture.classes
+        with self.scope / "mapping":
+            if classes:
+                z = F.concatenate(z, layers.embedding("label", label, classes, self.w_size), axis=1)
+            x = layers.normalise(z)
+            return layers.mapping_layers(x, self.w_size, self.config.mapping_layers)
+
+    def synthesis(self, ws: nn.Variable, noise: Sequence[nn.Variable]) -> Rendering:
+        """ws (N, style_layers, w_size) -> the images, and the output of each style layer."""
+        architecture = self.architecture
+        sizes = architecture.sizes
+        features: list[nn.Variable] = []
+
+        def style(name: str, x: nn.Variable) -> nn.Variable:
+            index = len(features)
+            features.append(styled(name, x, ws[:, index], noise[index]))
+            return features[-1]
+
+        with self.scope / "synthesis":
+            shape = (architecture.generator_widths[0], *architecture.first_shape)
+            x = F.broadcast(
+                layers.filled_parameter("constant", (1, *shape), 1), (ws.shape[0], *shape)
+            )
+            image = None
+            for size, width in zip(sizes[: self.active_layers // 2], architecture.generator_widths):
+                if size > 4:
+                    x = layers.convolution(f"{size}/up", layers.enlarge(x), width, 3, bias=False)
+                    x = layers.soften(x)
+                x = style(f"{size}/up", x)
+                x = layers.convolution(f"{size}/conv", x, width, 3, bias=False)
+                x = style(f"{size}/conv", x)
+                new = layers.convolution(f"{size}/to_image", x, architecture.channels, kernel=1)
+                level = sizes[::-1].index(size)
+                image = new if image is None else self.blend(new, layers.enlarge(image), level)
+        return Rendering(layers.enlarge(image, 2**self.left_out), features)
+
+
+def styled(name: str, x: nn.Variable, w: nn.Variable, noise: nn.Variable) -> nn.Variable:
+    """Noise, bias, activation, then AdaIN (eq. 1). x is (N, C, H, W), and w (N, w_size)."""
+    width = x.shape[1]
+    strength = layers.filled_parameter(f"{name}/noise_strength", (1, width, 1, 1))
+    bias = layers.filled_parameter(f"{name}/b", (1, width, 1, 1))
+    x = layers.activate(x + noise * strength + bias)
+
+    x = x - F.mean(x, axis=(2, 3), keepdims=True)
+    x = x * (F.mean(x * x, axis=(2, 3), keepdims=True) + 1e-8) ** -0.5
+    scale = layers.dense(f"{name}/scale", w, width, bias=1.0)
+    shift = layers.dense(f"{name}/shift", w, width)
+    return x * aligned(scale, x) + aligned(shift, x)
