@@ -4,6 +4,7 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 # isort: split
 
+from diffusion.autoencoders.autoencoder import Autoencoder
 from diffusion.commands.train import train
 from diffusion.config import DiffusionConfig
 from diffusion.loading import load
@@ -21,6 +22,7 @@ __all__ = [
     "NETWORKS",
     "PROCESSES",
     "SAMPLERS",
+    "Autoencoder",
     "Denoiser",
     "Diffusion",
     "DiffusionConfig",

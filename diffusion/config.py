@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Optional
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from diffusion.autoencoders import AUTOENCODERS
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import NetworkConfig
 from diffusion.processes import PROCESSES
@@ -16,6 +17,7 @@ from nnabla_core.config import (
     BatchConfig,
     Count,
     Decay,
+    Fraction,
     Free,
     Natural,
     Positive,
@@ -52,6 +54,8 @@ class TrainConfig(BatchConfig, EmaConfig):
     """The optimiser's learning rate."""
     warm_up: Tunable[Natural] = 100
     """Iterations over which the learning rate rises from 0."""
+    cool_down: Tunable[Fraction] = 0.0
+    """The share of the run, at its end, over which the learning rate falls to 0."""
     clip_norm: Tunable[Optional[Positive]] = 1.0
     """The gradient is scaled down to this global norm; null for no limit."""
     clip_value: Tunable[Optional[Positive]] = None
@@ -93,6 +97,8 @@ class DiffusionConfig(Experiment):
     """The network."""
     process: Any = PROCESSES.field("ddpm")
     """How data become noise, and what the network learns about the way back."""
+    latent: Any = AUTOENCODERS.field("none")
+    """An autoencoder, trained in the same run, in whose codes the process works."""
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 
@@ -110,6 +116,8 @@ class DiffusionConfig(Experiment):
     def _check_combinations(self) -> DiffusionConfig:
         if self.model.pretrained is not None and self.run.init_from is not None:
             raise ValueError("model.pretrained and run.init_from both give weights; unset one")
+        if self.model.pretrained is not None and self.latent != "none":
+            raise ValueError("model.pretrained works on pixels, so latent must be none")
         if self.data.points is not None:
             for_images = self.data.image_keys()
             if isinstance(self.model, NetworkConfig):

@@ -12,6 +12,7 @@ import numpy as np
 
 from diffusion.config import EvalConfig
 from diffusion.data import Examples
+from diffusion.loading import LATEST
 from diffusion.model import Diffusion
 from diffusion.recipe import Recipe
 from diffusion.sampling.drawing import scatter
@@ -20,6 +21,9 @@ from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
 from nnabla_core.data import random_stream
 from nnabla_core.io import Picture, grid, to_pixels, warn
 from nnabla_core.metrics import ImageEvaluator, sliced_wasserstein
+
+Weights = Mapping[str, Mapping[str, np.ndarray]]
+"""The values for each scope of a model, by its name."""
 
 _PIXEL_STEP = 1 / 127.5
 
@@ -43,10 +47,11 @@ class Evaluator:
         except UserError as error:
             is_about_a_key = str(error).startswith(("sampler", "steps"))
             raise UserError(f"eval.{error}" if is_about_a_key else f"eval: {error}") from None
-        if config.likelihood and not process.has_likelihood:
+        has_likelihood = process.has_likelihood and recipe.make_autoencoder().is_identity
+        if config.likelihood and not has_likelihood:
             raise UserError(
                 "eval.likelihood needs am or dsm on the generation path, or a flow that predicts "
-                "the velocity. Set it to 0."
+                "the velocity, and no autoencoder. Set it to 0."
             )
 
         self.image_scores = None
@@ -59,9 +64,9 @@ class Evaluator:
     def model(self) -> Diffusion:
         """The model on an engine of its own, so that the loop's state is in no checkpoint."""
         engine = self.training_engine.another()
-        return Diffusion(engine, self.recipe.make_network(engine.scope("network")), self.recipe)
+        return Diffusion(engine, self.recipe.make_network(engine.scope(LATEST)), self.recipe)
 
-    def __call__(self, weights: Mapping[str, np.ndarray]) -> Evaluation:
+    def __call__(self, weights: Weights) -> Evaluation:
         real, fake, pictures = self._sample(weights, self._chosen(self.config.samples))
         if self.image_scores is None:
             distance = sliced_wasserstein([real[:, None, None]], [fake[:, None, None]])
@@ -76,7 +81,7 @@ class Evaluator:
             scores.update(self._likelihood())
         return replace(evaluation, scores=scores)
 
-    def preview(self, weights: Mapping[str, np.ndarray]) -> dict[str, Picture]:
+    def preview(self, weights: Weights) -> dict[str, Picture]:
         """The pictures of an evaluation, from no more samples than they show."""
         chosen = self._chosen(self.config.samples)
         shown = chosen[: self.config.grid] if self.examples.are_images else chosen
@@ -84,10 +89,12 @@ class Evaluator:
         return pictures if self.image_scores is None else self.image_scores.preview(pictures)
 
     def _sample(
-        self, weights: Mapping[str, np.ndarray], chosen: np.ndarray
+        self, weights: Weights, chosen: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Picture]]:
         """(the chosen real examples; a sample for each; their pictures)."""
-        self.model.engine.write(weights, self.model.network.scope)
+        for scope in self.model.engine.scopes():
+            if scope.name in weights:
+                self.model.engine.write(weights[scope.name], scope)
         real = self.examples[chosen]
         labels = self._labels(chosen)
         fake = np.concatenate(list(self._generate(chosen, labels)))
@@ -96,7 +103,12 @@ class Evaluator:
         if not self.examples.are_images:
             return real, fake, {"generated": scatter(fake, real)}
         fake = fake.clip(-1, 1)
-        return real, fake, {"generated": self._picture(real, fake, labels)}
+        pictures = {"generated": self._picture(real, fake, labels)}
+        codec = self.model.codec
+        if codec is not None:  # no sample can be sharper than these
+            rebuilt = codec.decode(codec.encode(real))
+            pictures["reconstructed"] = self._picture(real, rebuilt, labels)
+        return real, fake, pictures
 
     def _chosen(self, count: int) -> np.ndarray:
         """The same real examples at each evaluation, and those that `image_scores` compares."""

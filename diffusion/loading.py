@@ -12,6 +12,7 @@ from diffusion.config import DiffusionConfig
 from diffusion.model import Diffusion
 from diffusion.pretrained.files import pretrained_recipe, pretrained_weights
 from diffusion.recipe import Recipe
+from diffusion.sampling.codec import AUTOENCODER
 from nnabla_core import Checkpoint, Engine, UserError, open_checkpoint
 from nnabla_core.io import is_hub_name
 
@@ -34,9 +35,12 @@ def load(
         recipe = stored_recipe(checkpoint)
         weights = checkpoint.weights(AVERAGE if ema else LATEST)
     network = recipe.make_network(runner.scope(LATEST))
+    loaded = Diffusion(runner, network, recipe)
     runner.write(weights, network.scope)
+    if loaded.codec is not None:
+        runner.write(checkpoint.weights(AUTOENCODER), loaded.codec.scope)
     runner.detach_variables()
-    return Diffusion(runner, network, recipe)
+    return loaded
 
 
 def is_pretrained(model: str | os.PathLike[str]) -> bool:
@@ -52,7 +56,7 @@ def stored_recipe(checkpoint: Checkpoint) -> Recipe:
     """The recipe of the model in a checkpoint."""
     # Only these keys are read, because the rest may be those of a user's own subclass.
     stored = yaml.safe_load(checkpoint.config)
-    keys = {key: stored[key] for key in ("model", "process")}
+    keys = {key: stored[key] for key in ("model", "process", "latent") if key in stored}
     keys["data.points"] = stored["data"]["points"]
     config = replace(checkpoint, config=yaml.safe_dump(keys)).settings(DiffusionConfig)
     facts = checkpoint.facts["model"]
@@ -63,4 +67,5 @@ def stored_recipe(checkpoint: Checkpoint) -> Recipe:
         classes=tuple(facts["classes"]),
         null_class=facts["null_class"],
         clip=facts["clip"],
+        latent=config.latent,
     )

@@ -36,6 +36,7 @@ class Diffusion(Trained):
     """A trained diffusion model, which samples, predicts and scores arrays.
 
     Arrays are float32: images (N, C, H, W) from -1 to 1, or points (N, D).
+    With an autoencoder, `noise` and the x of `predict` are codes, and `codec` converts them.
     Several threads may call one model. They take turns, a batch at a time.
     """
 
@@ -46,12 +47,13 @@ class Diffusion(Trained):
         self.process = recipe.make_process()
         self.shape = recipe.shape
         self.classes = recipe.classes
+        self.codec = recipe.make_codec(engine)
 
         pixels = math.prod(self.shape[1:])
         is_image = len(self.shape) > 1
         self._batch_size = max(_PIXELS_IN_A_BATCH // pixels, 1) if is_image else _POINTS_IN_A_BATCH
         conditions = {name: v.shape[1:] for name, v in condition_inputs(self.process, 1).items()}
-        inputs = {"x": self.shape, "t": (), **conditions}
+        inputs = {"x": self.process.shape, "t": (), **conditions}
         self._predict = Inference(
             engine, "predict", self._prediction, inputs, self._batch_size, shrink=True
         )
@@ -64,7 +66,7 @@ class Diffusion(Trained):
 
         For am and sam that is the drift ∇s. For edm it is the denoised x, and t is sigma.
         """
-        x = checked_array("x", x, self.shape)
+        x = checked_array("x", x, self.process.shape)
         times = checked_times(t, len(x), self.process)
         conditions = self._conditions(len(x), labels, images)
         with self._lock:
@@ -106,7 +108,7 @@ class Diffusion(Trained):
         if images is not None and self.process.restoration is None:
             # The pictures' classes are unknown, so none is drawn for them.
             job = self._job(settings, streams, labels, noise, None)
-            job = edit(job, self.process, images, mask, settings.strength)
+            job = edit(job, self.process, self._encoded(images, mask), mask, settings.strength)
         elif mask is None and settings.strength is None:
             job = self._job(settings, streams, self._or_drawn(labels, streams), noise, images)
         elif self.process.restoration is None:
@@ -115,7 +117,7 @@ class Diffusion(Trained):
             )
         else:
             raise UserError(f"A {self.process.restoration.name} model takes no mask or strength.")
-        yield from self._runner.traces(job, settings.batch_size or self._batch_size, every)
+        yield from self._run(job, settings, every)
 
     def interpolate(self, seeds: Any, frames: int = 20, labels: Any = None, **options: Any) -> Any:
         """Walk through the samples of `seeds` and back to the first, with `frames` for each.
@@ -135,8 +137,9 @@ class Diffusion(Trained):
             raise UserError("Interpolation needs two seeds or more.")
         labels = self._conditions(len(stops), self._or_drawn(labels, stops), None)["label"]
         plan = self.plan(settings)
-        job = walk(plan, stops, labels, self.shape, frames, settings.guidance, len(self.classes))
-        traces = self._runner.traces(job, settings.batch_size or self._batch_size, every=None)
+        shape = self.process.shape
+        job = walk(plan, stops, labels, shape, frames, settings.guidance, len(self.classes))
+        traces = self._run(job, settings, every=None)
         return convert_images(Trace.joined(list(traces)).samples, output)
 
     def log_likelihood(
@@ -151,6 +154,8 @@ class Diffusion(Trained):
                 "Only am and dsm models on the generation path, and flow models that predict the "
                 "velocity, have a likelihood."
             )
+        if self.codec is not None:
+            raise UserError("A model with an autoencoder has no likelihood of images.")
         check_counts(steps=steps)
         x = checked_array("x", x, self.shape)
         conditions = self._conditions(len(x), labels, None)
@@ -185,6 +190,18 @@ class Diffusion(Trained):
             label = np.full(count, len(self.classes))
         return {"label": label, **degraded_images(images, count, self.process)}
 
+    def _run(self, job: Job, settings: SampleOptions, every: int | None) -> Iterator[Trace]:
+        for trace in self._runner.traces(job, settings.batch_size or self._batch_size, every):
+            yield trace if self.codec is None else self.codec.decoded(trace)
+
+    def _encoded(self, images: Any, mask: Any) -> np.ndarray:
+        images = checked_array("images", images, self.shape)
+        if self.codec is None:
+            return images
+        if mask is not None:
+            raise UserError("A mask needs a model of pixels, and this one has an autoencoder.")
+        return self.codec.encode(images)
+
     def _or_drawn(self, labels: Any, streams: Streams) -> Any:
         return streams.labels(len(self.classes)) if labels is None and self.classes else labels
 
@@ -195,7 +212,7 @@ class Diffusion(Trained):
         plan = self.plan(settings)
         inputs = self._conditions(count, labels, degraded)
         if noise is not None:
-            noise = checked_array("noise", noise, self.shape)
+            noise = checked_array("noise", noise, self.process.shape)
             if len(noise) != count:
                 raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
         self._check_guidance(settings)

@@ -7,12 +7,17 @@ from typing import Any
 
 import nnabla as nn
 
+from diffusion.autoencoders import AUTOENCODERS
+from diffusion.autoencoders.autoencoder import Autoencoder, NoAutoencoder
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
 from diffusion.processes import PROCESSES
 from diffusion.processes.process import Process, Spacing
+from diffusion.sampling.codec import Codec
 from diffusion.sampling.denoiser import condition_inputs
-from nnabla_core import GraphError, Scope, UserError
+from nnabla_core import Engine, GraphError, Scope, UserError
+
+_NO_AUTOENCODER = NoAutoencoder.Config(name="none")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Recipe:
     """Whether denoised images are clipped to [-1, 1] by default."""
     spacing: Spacing | None = None
     """The default of the `spacing` key."""
+    latent: Any = _NO_AUTOENCODER
+    """The Config of an Autoencoder, in whose codes the process works."""
 
     @property
     def label_count(self) -> int:
@@ -39,23 +46,32 @@ class Recipe:
         return len(self.classes) + 1 if self.null_class else len(self.classes)
 
     def make_process(self) -> Process:
-        """The process, for examples of this shape."""
-        return PROCESSES.build(self.process, self.shape)
+        """The process, for examples of this shape or for their codes."""
+        return PROCESSES.build(self.process, self.make_autoencoder().code_shape)
+
+    def make_autoencoder(self) -> Autoencoder:
+        """The autoencoder, which may be the identity."""
+        return AUTOENCODERS.build(self.latent, self.shape)
+
+    def make_codec(self, engine: Engine) -> Codec | None:
+        """The autoencoder with its variables created, or None for a model without one."""
+        autoencoder = self.make_autoencoder()
+        return None if autoencoder.is_identity else Codec(engine, autoencoder)
 
     def make_network(self, scope: Scope) -> Network:
         """The network, with any parameters that `scope` lacks created."""
         config: Any = NETWORKS.resolved(self.network)
-        problem = config.problem(self.shape)
+        process = self.make_process()
+        problem = config.problem(process.shape)
         if problem is not None:
             raise UserError(f"{problem}.")
-        process = self.make_process()
         network = NETWORKS.build(
             config, scope, process.output_channels, self.label_count, process.time_scale
         )
 
-        x = nn.Variable((1, *self.shape))
+        x = nn.Variable((1, *process.shape))
         output = network(x, nn.Variable((1,)), **condition_inputs(process, 1))
-        expected = (1, network.outputs, *self.shape[1:])
+        expected = (1, network.outputs, *process.shape[1:])
         if output.shape != expected:
             raise GraphError(f"The network {config} gives shape {output.shape}, not {expected}.")
         return network

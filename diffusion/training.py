@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import nnabla as nn
 import numpy as np
 
+from diffusion.autoencoders import AUTOENCODERS
 from diffusion.config import DiffusionConfig, TrainConfig
 from diffusion.data import Examples, open_examples
-from diffusion.evaluation import Evaluator
+from diffusion.evaluation import Evaluator, Weights
 from diffusion.loading import AVERAGE, LATEST
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
@@ -20,6 +22,7 @@ from diffusion.pretrained.fine_tuning import starting_weights, with_pretrained_s
 from diffusion.processes import PROCESSES
 from diffusion.processes.process import Process
 from diffusion.recipe import Recipe
+from diffusion.sampling.codec import Codec
 from diffusion.sampling.denoiser import condition_inputs
 from nnabla_core import (
     Checkpoint,
@@ -30,13 +33,17 @@ from nnabla_core import (
     Step,
     Task,
     batch_indices,
+    detach,
     fit,
     warm_up,
 )
 from nnabla_core.data import is_conditional, mirrored, random_stream
-from nnabla_core.io import warn
+from nnabla_core.io import waiting, warn
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import WeightAverage
+from nnabla_core.run import Plan, WeightAverage
+
+_VALUES_TO_FIT = 2**24
+_LEAST_TO_FIT = 256
 
 
 def run_training(config: DiffusionConfig) -> Path:
@@ -50,20 +57,43 @@ def run_training(config: DiffusionConfig) -> Path:
     return fit(config.changed(changes), partial(DiffusionTask, examples))
 
 
-def training_step(network: Network, process: Process, config: TrainConfig) -> Step:
-    """The step that updates the network on one batch."""
-    data = nn.Variable((config.part_size, *process.shape))
-    conditions = condition_inputs(process, config.part_size)
-    losses = process.losses(partial(network, **conditions, training=True), data, conditions)
-    solver = Solver(
-        network.scope,
-        warm_up(config.learning_rate, config.warm_up),
+def training_steps(
+    network: Network, process: Process, codec: Codec | None, config: TrainConfig, plan: Plan
+) -> list[Step]:
+    """The steps that update the network, and any autoencoder, on one batch."""
+
+    solver = partial(
+        Solver,
+        learning_rate=learning_rate(config, plan),
         clip_value=config.clip_value,
         clip_norm=config.clip_norm,
         optimizer=config.optimizer,
     )
+    step = partial(Step, parts=config.accumulate)
+    shape = process.shape if codec is None else codec.autoencoder.shape
+    data = nn.Variable((config.part_size, *shape))
+    clean = data if codec is None else detach(codec.encoder(data))
+    conditions = condition_inputs(process, config.part_size)
+    losses = process.losses(partial(network, **conditions, training=True), clean, conditions)
     inputs = {"data": data, **conditions}
-    return Step("train", inputs, losses, losses["loss"], solver, parts=config.accumulate)
+    steps = [step("train", inputs, losses, losses["loss"], solver(network.scope))]
+    if codec is not None:
+        loss = codec.loss(data)
+        outputs = {"loss/autoencoder": loss}
+        steps.append(step("autoencoder", {"data": data}, outputs, loss, solver(codec.scope)))
+    return steps
+
+
+def learning_rate(config: TrainConfig, plan: Plan) -> Callable[[int], float]:
+    """The rate of each iteration: it rises, holds, and with train.cool_down falls to 0."""
+
+    def cooled(iteration: int) -> float:
+        left = 1 - plan.progress(iteration)
+        if left >= config.cool_down:
+            return config.learning_rate
+        return config.learning_rate * left / config.cool_down
+
+    return warm_up(cooled, config.warm_up)
 
 
 class DiffusionTask(Task):
@@ -82,7 +112,10 @@ class DiffusionTask(Task):
         self._warn_of_unused_keys(network)
         train = config.train
         self.average = WeightAverage(engine, network.scope, AVERAGE, train, train.batch_size)
-        self.step = engine.compile(training_step(network, self.process, train), self.average.step)
+        self.codec = self.recipe.make_codec(engine)
+        self.plan = Plan(config.run)
+        steps = training_steps(network, self.process, self.codec, train, self.plan)
+        self.step = engine.compile(*steps, self.average.step)
         self.batches = Prefetcher(self.batch)
 
     def advance(self, iteration: int) -> dict[str, Any]:
@@ -108,20 +141,24 @@ class DiffusionTask(Task):
 
     def evaluate(self, step: int) -> Evaluation:
         """Sample and score the averaged weights."""
-        return self.evaluator(self.engine.read(self.average.scope))
+        return self.evaluator(self._sampled_weights())
 
     def preview(self, step: int) -> dict[str, np.ndarray]:
         """The picture of `evaluate`, without the scores."""
-        return self.evaluator.preview(self.engine.read(self.average.scope))
+        return self.evaluator.preview(self._sampled_weights())
 
     def start(self, source: Checkpoint | None) -> None:
-        """Take the weights of model.pretrained or run.init_from, if either is set."""
-        if self.config.model.pretrained is None:
+        """Take the weights of model.pretrained or run.init_from, or fit the autoencoder's."""
+        if source is not None:
             super().start(source)
-            return
-        weights = starting_weights(self.config.model.pretrained, self.recipe)
-        for scope in self.engine.scopes():
-            self.engine.write(weights, scope)
+        elif self.config.model.pretrained is not None:
+            weights = starting_weights(self.config.model.pretrained, self.recipe)
+            for scope in self.engine.scopes():
+                self.engine.write(weights, scope)
+        elif self.codec is not None:
+            with waiting("Fitting the encoder"):
+                fitted = self.codec.autoencoder.initial_values(self._some_images())
+            self.engine.write({**self.engine.read(self.codec.scope), **fitted}, self.codec.scope)
 
     def facts(self) -> dict[str, Any]:
         """The data's fingerprint, and the parts of the recipe that are not settings."""
@@ -136,6 +173,20 @@ class DiffusionTask(Task):
                 "clip": recipe.clip,
             },
         }
+
+    def _sampled_weights(self) -> Weights:
+        weights = {LATEST: self.engine.read(self.average.scope)}
+        if self.codec is not None:
+            weights[self.codec.scope.name] = self.engine.read(self.codec.scope)
+        return weights
+
+    def _some_images(self) -> np.ndarray:
+        """As many training images as are quick to hold and analyse."""
+        fitting = max(_VALUES_TO_FIT // math.prod(self.examples.shape), _LEAST_TO_FIT)
+        count = min(len(self.examples), fitting)
+        images = self.examples[batch_indices(len(self.examples), count, seed=0, iteration=0)]
+        chance = 0.5 if self.config.train.mirror else 0.0
+        return mirrored(images, chance, random_stream(0, "encoder"))
 
     def _warn_of_unused_keys(self, network: Network) -> None:
         config = self.config
@@ -167,11 +218,13 @@ def _is_conditional(config: DiffusionConfig, examples: Examples) -> bool:
 
 
 def _recipe(config: DiffusionConfig, examples: Examples) -> Recipe:
+    are_pixels = examples.are_images and AUTOENCODERS[config.latent].is_identity
     recipe = Recipe(
         shape=examples.shape,
         network=NETWORKS.resolved(config.model),
         process=config.process,
-        clip=examples.are_images and PROCESSES[config.process].clips_images,
+        clip=are_pixels and PROCESSES[config.process].clips_images,
+        latent=config.latent,
     )
     if not config.model.conditional:
         return recipe

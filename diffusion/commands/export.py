@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any, Callable, Optional
 
 import nnabla as nn
 import nnabla.functions as F
@@ -25,7 +25,8 @@ class ExportConfig(Config):
     """The keys of the export command."""
 
     out: FullPath = Path("pipeline")
-    """x.onnx or x.nnp holds the denoiser. Anything else is a folder for diffusers."""
+    """x.onnx or x.nnp holds the denoiser, and x-decoder.onnx or .nnp any autoencoder's decoder.
+    Anything else is a folder for diffusers."""
     ema: bool = True
     """Use the averaged weights, not the latest."""
     label: Optional[str] = None
@@ -48,10 +49,8 @@ def export(source: str, config: ExportConfig) -> None:
             f"{model.process.export_obstacle}."
         )
     label = _fixed_label(model, config)
-    if suffix == ".onnx":
-        _export_onnx(model, label, config.out)
-    elif suffix == ".nnp":
-        _export_nnp(model, label, config.out)
+    if suffix in (".onnx", ".nnp"):
+        _export_graphs(model, label, config.out)
     else:
         _export_pipeline(model, label, config.out)
     if label is None and model.classes:
@@ -64,7 +63,7 @@ def _example_inputs(model: Diffusion, label: int | None) -> dict[str, np.ndarray
     rows = 3
     random = np.random.default_rng(0)
     inputs: dict[str, np.ndarray] = {
-        "x": random.standard_normal((rows, *model.shape), np.float32),
+        "x": random.standard_normal((rows, *model.process.shape), np.float32),
         "t": np.linspace(*model.process.time_range, rows, dtype=np.float32),
     }
     if model.classes and label is None:
@@ -95,19 +94,37 @@ def _fixed_label(model: Diffusion, config: ExportConfig) -> int | None:
     return len(model.classes)
 
 
-def _export_onnx(model: Diffusion, label: int | None, out: Path) -> None:
-    check_output(out)
-    notes = {"process": model.process.config.model_dump(mode="json"), "classes": model.classes}
-    build = partial(_denoiser, model, label)
-    save_onnx(out, "denoiser", build, _example_inputs(model, label), model.engine, notes)
-
-
-def _export_nnp(model: Diffusion, label: int | None, out: Path) -> None:
-    check_output(out)
+def _export_graphs(model: Diffusion, label: int | None, out: Path) -> None:
     examples = _example_inputs(model, label)
-    inputs = {name: nn.Variable(rows[:1].shape) for name, rows in examples.items()}
-    save_nnp(out, "denoiser", inputs, _denoiser(model, label, **inputs), model.engine)
-    say(f"Wrote {out}. Its network 'denoiser' takes {', '.join(inputs)} and gives output.")
+    decoder_out = out.with_stem(f"{out.stem}-decoder")
+    codec = model.codec
+    check_output(out)
+    if codec is not None:
+        check_output(decoder_out)
+    _save_graph(model, "denoiser", partial(_denoiser, model, label), examples, out)
+    if codec is not None:
+        codes = {"code": examples["x"]}
+        _save_graph(
+            model, "decoder", lambda code: {"image": codec.decoder(code)}, codes, decoder_out
+        )
+
+
+def _save_graph(
+    model: Diffusion,
+    name: str,
+    build: Callable[..., dict[str, nn.Variable]],
+    examples: dict[str, np.ndarray],
+    out: Path,
+) -> None:
+    inputs = {key: nn.Variable(rows[:1].shape) for key, rows in examples.items()}
+    outputs = build(**inputs)
+    if out.suffix.lower() == ".nnp":
+        save_nnp(out, name, inputs, outputs, model.engine)
+    else:
+        notes = {"process": model.process.config.model_dump(mode="json"), "classes": model.classes}
+        save_onnx(out, name, build, examples, model.engine, notes)
+    taken = ", ".join(inputs)
+    say(f"Wrote {out}. Its network '{name}' takes {taken} and gives {', '.join(outputs)}.")
 
 
 def _export_pipeline(model: Diffusion, label: int | None, out: Path) -> None:

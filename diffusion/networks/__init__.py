@@ -1,9 +1,16 @@
 """Networks: the contract in network.py, and one file for each."""
 
+from diffusion.networks.dense import Dense
 from diffusion.networks.mlp import Mlp
 from diffusion.networks.network import Network
+from diffusion.networks.transformer import Transformer
 from diffusion.networks.unet import UNet
 from nnabla_core.config import Registry
 
-NETWORKS = Registry("network", Network, {"unet": UNet, "mlp": Mlp}, tag="network")
+NETWORKS: Registry[Network] = Registry(
+    "network",
+    Network,
+    {"unet": UNet, "transformer": Transformer, "dense": Dense, "mlp": Mlp},
+    tag="network",
+)
 """The built-in networks: each class, by its short name."""

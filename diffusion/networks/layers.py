@@ -15,6 +15,7 @@ from diffusion.networks.network import NetworkConfig
 from nnabla_core import constant
 
 _LONGEST_PERIOD = 10_000
+_CONDITION_WIDTH = 32
 
 
 class TimeEmbeddingConfig(NetworkConfig):
@@ -70,6 +71,19 @@ def add_label(embedding: nn.Variable, label: nn.Variable, labels: int) -> nn.Var
         return embedding
     initial = I.NormalInitializer(0.5)
     return embedding + PF.embed(label, labels, embedding.shape[1], initial, name="label")
+
+
+def condition(
+    t: nn.Variable, label: nn.Variable, labels: int, config: TimeEmbeddingConfig
+) -> nn.Variable:
+    """A short learned vector for each example's time and label."""
+    h = dense(time_embedding(t, _CONDITION_WIDTH, config), _CONDITION_WIDTH, "time")
+    return F.swish(add_label(3 * h, label, labels))  # a new dense layer shrinks its input
+
+
+def layer_norm(x: nn.Variable) -> nn.Variable:
+    """Normalise along the last axis, with no parameters."""
+    return F.layer_normalization(x, None, None, batch_axis=list(range(x.ndim - 1)))
 
 
 def self_attention(tokens: nn.Variable, head_size: int) -> nn.Variable:

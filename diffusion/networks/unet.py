@@ -60,6 +60,8 @@ class UNet(Network):
 
         def problem(self, shape: tuple[int, ...]) -> str | None:
             """A size that does not divide as it must, if there is one."""
+            if len(shape) == 1:
+                return "model=unet needs images; for codes that are vectors, use model=dense"
             widths = self.widths
             last = len(widths) - 1
             if widths[0] % 2 or widths[0] < 4:

@@ -27,6 +27,8 @@ def obstacle(recipe: Recipe) -> str | None:
     """Why diffusers cannot express this model, or None if it can."""
     if len(recipe.shape) == 1:
         return "it makes points, and a pipeline makes images"
+    if not recipe.make_autoencoder().is_identity:
+        return f"latent is {recipe.latent}, and diffusers has no such autoencoder"
     if recipe.process.variant is not Ddpm:
         return f"process.objective is {recipe.process}, and DDPMPipeline samples only ddpm"
     if recipe.network.variant is not UNet:

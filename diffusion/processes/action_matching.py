@@ -44,7 +44,7 @@ class ActionMatching(ContinuousProcess):
         super().__init__(config, shape)
         self.has_likelihood = config.path == "generation"
         if config.path != "generation" and len(shape) == 1:
-            raise UserError("process.path is for images, but data.points is set.")
+            raise UserError("process.path is for images, but data.points or latent is set.")
         if config.path == "colourisation":
             if shape[0] != 3:
                 raise UserError(

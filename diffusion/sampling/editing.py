@@ -9,7 +9,6 @@ import numpy as np
 
 from diffusion.processes.process import Process, Schedule
 from diffusion.samplers import SAMPLERS
-from diffusion.sampling.arguments import checked_array
 from diffusion.sampling.plan import TraceOptions, plan_over
 from diffusion.sampling.runner import Job
 from nnabla_core import UserError
@@ -31,10 +30,10 @@ def for_inpainting(options: TraceOptions, process: Process) -> TraceOptions:
     return options.model_copy(update={"sampler": sampler})
 
 
-def edit(job: Job, process: Process, images: Any, mask: Any, strength: float | None) -> Job:
+def edit(job: Job, process: Process, images: np.ndarray, mask: Any, strength: float | None) -> Job:
     """The job, changed to start from these images. Sample i gets image i, cycling."""
     count = len(job.streams)
-    known = _cycled("images", checked_array("images", images, process.shape), count)
+    known = _cycled("images", images, count)
     if strength is None:
         strength = USUAL_STRENGTH if mask is None else 1.0
     if mask is not None or strength == 0:

@@ -13,17 +13,8 @@ from diffusion.processes.process import NoiseLevel
 from diffusion.samplers.sampler import Sampler, Transition
 from diffusion.sampling.denoiser import Denoiser
 from diffusion.sampling.plan import Plan
+from diffusion.sampling.trace import MoveResult
 from nnabla_core import Engine, Step, assign_all
-
-
-class MoveResult(NamedTuple):
-    """What one move gives. The arrays may still be on the device."""
-
-    x: Any
-    """The batch after the move."""
-    x0: Any
-    """The data that the move's first evaluation predicted."""
-    evaluations: int
 
 
 class _CompiledMove(NamedTuple):

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffusion.sampling.loop import MoveResult
+
+class MoveResult(NamedTuple):
+    """What one move gives. The arrays may still be on the device."""
+
+    x: Any
+    """The batch after the move."""
+    x0: Any
+    """The data that the move's first evaluation predicted."""
+    evaluations: int
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ def test_an_export_replaces_only_an_earlier_export(run, tmp_path, capsys):
 def onnx_output(path, **inputs):
     session = pytest.importorskip("onnxruntime").InferenceSession(str(path))
     assert {given.name for given in session.get_inputs()} == set(inputs)
-    return session.run(["output"], inputs)[0]
+    return session.run(None, inputs)[0]
 
 
 def test_an_onnx_file_gives_what_diffusers_recorded_for_any_batch(tmp_path):

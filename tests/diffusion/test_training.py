@@ -7,6 +7,7 @@ from PIL import Image
 
 import diffusion
 from diffusion import DiffusionConfig
+from diffusion.autoencoders import AUTOENCODERS
 from diffusion.data import open_examples
 from nnabla_core import Engine, Momentum, Step, UserError, constant, load_config, open_checkpoint
 from nnabla_core.config.files import preset_names
@@ -44,7 +45,7 @@ def test_the_defaults_are_the_default_preset():
 def test_each_preset_describes_a_network_that_can_be_built(name):
     config = load_config(DiffusionConfig, name)
     shape = (2,) if config.data.points else (3, config.data.size, config.data.size)
-    assert config.model.problem(shape) is None
+    assert config.model.problem(AUTOENCODERS.build(config.latent, shape).code_shape) is None
 
 
 def test_resuming_is_bit_for_bit_however_often_it_is_evaluated(tmp_path, engine_name):

@@ -1,0 +1,128 @@
+"""Principal components as codes, with a small convolutional decoder.
+
+The encoder needs no training, so the codes hold still while the network and the decoder learn.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated
+
+import nnabla as nn
+import nnabla.functions as F
+import numpy as np
+from nnabla.parameter import get_parameter_or_create
+from pydantic import Field
+
+from diffusion.autoencoders.autoencoder import Autoencoder
+from diffusion.networks.layers import conv, dense
+from nnabla_core import UserError
+from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
+from nnabla_core.data import random_stream
+
+_HIDDEN_WIDTH = 256
+_SPARE_COMPONENTS = 16
+_POWER_ITERATIONS = 4
+
+
+class Pca(Autoencoder):
+    """Codes are the images' leading principal components, and a learned decoder sharpens them."""
+
+    class Config(VariantConfig):
+        """The size of a code, and the decoder."""
+
+        codes: Count = 64
+        """Principal components in a code."""
+        widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (128, 64, 32)
+        """The decoder's feature maps at each level. Each level doubles the size."""
+        noise: Tunable[NonNegative] = 0.3
+        """Noise on the codes that train the decoder, so that it suits generated ones too."""
+        batch_share: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.25
+        """The share of each batch that trains the decoder, which costs more for each image."""
+
+    config: Config
+
+    def __init__(self, config: Config, shape: tuple[int, ...]) -> None:
+        super().__init__(config, shape)
+        if len(shape) == 1:
+            raise UserError("latent is for images, but data.points is set.")
+        self.scale = 2 ** len(config.widths)
+        if any(side % self.scale for side in shape[1:]):
+            raise UserError(
+                f"data.size is {list(shape[1:])}; the {len(config.widths)} levels of "
+                f"latent.widths need multiples of {self.scale}."
+            )
+        if config.codes > math.prod(shape):
+            raise UserError(f"latent.codes is {config.codes}, which is more than an image holds.")
+
+    @property
+    def code_shape(self) -> tuple[int, ...]:
+        """A vector."""
+        return (self.config.codes,)
+
+    def encode(self, images: nn.Variable) -> nn.Variable:
+        """Project on the scaled components."""
+        shape = (math.prod(self.shape), self.config.codes)
+        components = get_parameter_or_create("components", shape, need_grad=False)
+        offset = get_parameter_or_create("offset", self.code_shape, need_grad=False)
+        return F.affine(images, components, offset)
+
+    def decode(self, codes: nn.Variable) -> nn.Variable:
+        """Dense layers to a coarse grid, then a residual block and a doubling at each level."""
+        widths = self.config.widths
+        channels, height, width = self.shape
+        grid = (widths[0], height // self.scale, width // self.scale)
+        h = F.swish(dense(codes, _HIDDEN_WIDTH, "hidden"))
+        h = F.reshape(dense(h, math.prod(grid), "grid"), (codes.shape[0], *grid))
+        for level, following in enumerate([*widths[1:], channels]):
+            with nn.parameter_scope(f"level{level}"):
+                h = h + conv(F.swish(h), widths[level], "mix")
+                h = _pixel_shuffle(conv(F.swish(h), 4 * following, "double"))
+        return h
+
+    def loss(self, images: nn.Variable) -> nn.Variable:
+        """The absolute error of the pixels and of their differences, which keeps edges sharp."""
+        images = images[: math.ceil(self.config.batch_share * images.shape[0])]
+        codes = self.encode(images)
+        error = self.decode(codes + self.config.noise * F.randn(shape=codes.shape)) - images
+        # Overshooting black or white is no error, because saving clips it. So backgrounds are flat.
+        error = F.where(F.greater_equal_scalar(images, 1), F.minimum_scalar(error, 0), error)
+        error = F.where(F.less_equal_scalar(images, -1), F.maximum_scalar(error, 0), error)
+        across = error[:, :, :, 1:] - error[:, :, :, :-1]
+        down = error[:, :, 1:] - error[:, :, :-1]
+        return F.mean(F.abs(error)) + F.mean(F.abs(across)) + F.mean(F.abs(down))
+
+    def initial_values(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        """The components, each divided by the root of its spread.
+
+        Dividing by the whole spread would give the faintest details as much weight as the layout.
+        """
+        rows = images.reshape(len(images), -1)
+        mean = rows.mean(0)
+        directions, spreads = principal_components(rows - mean, self.config.codes)
+        spreads = np.maximum(spreads, 1e-3)  # few images have few components
+        components = directions / np.sqrt(spreads * spreads.mean())
+        return {"components": components, "offset": -mean @ components}
+
+
+def principal_components(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading directions (D, count) of centred rows (N, D), and the spread along each.
+
+    This is subspace iteration (Halko et al. 2011, algorithm 4.4): a whole SVD takes minutes.
+    """
+    random = random_stream(0, "components")
+    basis = random.standard_normal((rows.shape[1], count + _SPARE_COMPONENTS), np.float32)
+    for _ in range(_POWER_ITERATIONS):
+        basis, _ = np.linalg.qr(rows.T @ (rows @ basis))
+    projected = (rows @ basis).astype(np.float64)
+    variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))  # rising
+    return basis @ rotation[:, ::-1][:, :count], np.sqrt(variances[::-1][:count].clip(0))
+
+
+def _pixel_shuffle(x: nn.Variable) -> nn.Variable:
+    """(B, 4 C, H, W) -> (B, C, 2 H, 2 W)"""
+    batch, channels, height, width = x.shape
+    blocks = F.reshape(x, (batch, channels // 4, 2, 2, height, width))
+    return F.reshape(
+        F.transpose(blocks, (0, 1, 4, 2, 5, 3)), (batch, channels // 4, 2 * height, 2 * width)
+    )
