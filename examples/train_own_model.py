@@ -13,6 +13,8 @@ import nnabla.parametric_functions as PF
 
 
 class Settings(core.Experiment):
+    """The keys of this trainer, beside those of `run`."""
+
     batch_size: int = 64
     """Images in each iteration."""
     learning_rate: float = 2e-3
@@ -20,6 +22,7 @@ class Settings(core.Experiment):
 
 
 def network(image: nn.Variable, classes: int) -> nn.Variable:
+    """Two strided convolutions and a dense layer: (N, 1, 28, 28) -> (N, classes)."""
     x = image / 255
     for index, width in enumerate((16, 32)):
         x = F.relu(PF.convolution(x, width, (3, 3), (1, 1), (2, 2), name=f"conv{index}"))
@@ -27,8 +30,11 @@ def network(image: nn.Variable, classes: int) -> nn.Variable:
 
 
 class Classifier(core.Task):
+    """The task: it builds one training step, and runs it once in each iteration."""
+
     def __init__(self, settings: Settings, engine: core.Engine) -> None:
-        self.settings, self.engine = settings, engine
+        self.settings = settings
+        self.engine = engine
         self.images = core.open_images(size=28, channels=1)
         image = nn.Variable((settings.batch_size, 1, 28, 28))
         label = nn.Variable((settings.batch_size, 1))
@@ -41,7 +47,9 @@ class Classifier(core.Task):
         self.update = engine.compile(step)
 
     def advance(self, iteration: int) -> dict[str, Any]:
-        images, settings = self.images, self.settings
+        """Train on this iteration's batch."""
+        images = self.images
+        settings = self.settings
         assert images.labels is not None
         chosen = core.batch_indices(len(images), settings.batch_size, settings.run.seed, iteration)
         return self.update(iteration, image=images[chosen], label=images.labels[chosen, None])

@@ -22,6 +22,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.engine.engine import Engine
     from nnabla_core.engine.user_graph import compile_graph
     from nnabla_core.engine.user_rules import xla_rule
+    from nnabla_core.export import load_nnp, save_nnp
     from nnabla_core.graph.grad import grad
     from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
     from nnabla_core.graph.scope import Scope, assign_all, move_toward
@@ -69,11 +70,13 @@ __all__ = [
     "fit",
     "grad",
     "load_config",
+    "load_nnp",
     "move_toward",
     "open_checkpoint",
     "open_images",
     "run_command",
     "run_commands",
+    "save_nnp",
     "sum_per_example",
     "warm_up",
     "watch",

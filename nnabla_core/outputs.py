@@ -23,6 +23,8 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 @dataclass
 class _Inputs:
+    """What the running command reads, and so must not write over."""
+
     read: dict[Path, str] = field(default_factory=dict)
     """Each file or folder that the command reads, and what it is."""
     named: dict[str, Path] = field(default_factory=dict)

@@ -38,7 +38,7 @@ class ImageList(list):
         shown = ImageList(self[:_SHOWN_IMAGES]).grid()
         scale = max(_SHOWN_WIDTH // shown.width, 1)
         shown = shown.resize((shown.width * scale, shown.height * scale), Image.Resampling.NEAREST)
-        return png_of(np.atleast_3d(shown))
+        return png_of(np.atleast_3d(np.asarray(shown)))
 
 
 def on_white(pixels: np.ndarray) -> np.ndarray:

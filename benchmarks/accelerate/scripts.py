@@ -80,7 +80,8 @@ def lstm() -> Problem:
     """nnabla's LSTM cell, unrolled: width 256, 32 tokens, batch 32."""
 
     def network(tokens: nn.Variable) -> nn.Variable:
-        h = c = F.constant(0, (32, 256))
+        h = F.constant(0, (32, 256))
+        c = F.constant(0, (32, 256))
         outputs = []
         for token in F.split(tokens):
             h, c = PF.lstm_cell(token, h, c, 256, name="cell")

@@ -18,6 +18,8 @@ from nnabla_core import Engine, Step, assign_all
 
 
 class _CompiledMove(NamedTuple):
+    """A sampler's move as a compiled step, with the noise and the network calls that it needs."""
+
     step: Callable[..., dict[str, Any]]
     noise_inputs: list[str]
     evaluations: int

@@ -115,7 +115,7 @@ class _Builder:
                 raise UserError(unknown_key(self.root, model, prefix, name, group[0]))
             self._note(prefix + name, group)
 
-        values = {}
+        values: dict[str, Any] = {}
         for name, field in model.model_fields.items():
             key = prefix + name
             group = groups.get(name, [])
@@ -155,7 +155,7 @@ class _Builder:
             for variant in registry.built_in.values()
             for name, field in variant.Config.model_fields.items()
         }
-        values = {}
+        values: dict[str, Any] = {}
         for name, group in by_first_name(keys).items():
             self._note(prefix + name, group)
             values[name] = typed(group[-1].value, types.get(name, Any))

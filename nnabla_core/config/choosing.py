@@ -51,8 +51,8 @@ def choose(
     choice: Choice, key: str, group: list[Setting], label: str | None
 ) -> tuple[Chosen, list[Setting]]:
     """Split a field's settings into the variant that they name, and its keys."""
-    names = []
-    keys = []
+    names: list[Setting] = []
+    keys: list[Setting] = []
     for setting in _opened(group):
         is_name = setting.path in ((), ("name",), (choice.registry.tag,))
         (names if is_name else keys).append(setting)

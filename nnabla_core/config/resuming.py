@@ -56,7 +56,7 @@ def _folder(layers: list[Layer], named_run: Path | None, usual_folder: Path) -> 
     last = written[-1]
     value = str(last.value) if isinstance(last.value, Text) else last.value
     try:
-        folder = RunConfig(dir=value).dir
+        folder = RunConfig.model_validate({"dir": value}).dir
     except ValueError:
         raise UserError(f"{last.place}: run.dir is {value!r:.80}, which is no path.") from None
     assert folder is not None

@@ -147,7 +147,7 @@ class Registry(Generic[V]):
         contract = self.contract.__name__
         if not (isinstance(variant, type) and issubclass(variant, self.contract)):
             raise UserError(f"{name} is no {self.kind}: make it a subclass of {contract}.")
-        if missing := sorted(variant.__abstractmethods__):
+        if missing := sorted(getattr(variant, "__abstractmethods__", ())):
             raise UserError(f"{name} lacks {', '.join(missing)}, which every {contract} needs.")
         return variant
 
@@ -201,5 +201,6 @@ def section_of(field: FieldInfo) -> type[Config] | None:
         return None
     if isinstance(field.default, Config):
         return type(field.default)
-    is_config = isinstance(field.annotation, type(Config)) and issubclass(field.annotation, Config)
-    return field.annotation if is_config else None
+    annotation: Any = field.annotation
+    is_config = isinstance(annotation, type(Config)) and issubclass(annotation, Config)
+    return annotation if is_config else None

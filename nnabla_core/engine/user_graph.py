@@ -49,13 +49,15 @@ def compile_graph(
 
     refresh()
     compiled = Compiled([program], [None], None, backend.compile([step], [program], 1))
-    overwritten, calls = program.overwritten(), itertools.count()
+    overwritten = program.overwritten()
+    calls = itertools.count()
 
     def run(**arrays: Any) -> dict[str, np.ndarray]:
         refresh()
         results = compiled(next(calls), **arrays)
         for name in overwritten:
-            variables[name].d = sent[name] = backend.read(name)
+            sent[name] = backend.read(name)
+            variables[name].d = sent[name]
         return {name: np.array(value) for name, value in results.items()}
 
     return run

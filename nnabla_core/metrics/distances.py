@@ -58,7 +58,7 @@ def diversity(x: np.ndarray) -> float:
 
 
 def _covariance_root(x: np.ndarray) -> np.ndarray:
-    return np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r")
+    return np.asarray(np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), mode="r"))
 
 
 def _blocks(x: np.ndarray) -> list[np.ndarray]:

@@ -34,6 +34,8 @@ _NOT_SET = "–"
 
 @dataclass(frozen=True)
 class _Run:
+    """One run, as the page shows it."""
+
     folder: Path
     settings: dict[str, Any]
     curves: dict[str, np.ndarray]
@@ -69,7 +71,7 @@ def mean_and_spread(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarra
     """
     steps = np.unique(np.concatenate([curve[:, 0] for curve in curves]))
     steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), _MOST_POINTS)).round().astype(int)]
-    values = np.array([np.interp(steps, *curve.T, left=np.nan, right=np.nan) for curve in curves])
+    values = np.array([np.interp(steps, c[:, 0], c[:, 1], np.nan, np.nan) for c in curves])
     mean = np.nanmean(values, axis=0)
     freedom = np.maximum(np.isfinite(values).sum(axis=0) - 1, 1)
     return steps, mean, np.sqrt(np.nansum((values - mean) ** 2, axis=0) / freedom)

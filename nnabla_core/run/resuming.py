@@ -91,10 +91,9 @@ def _image_sets(holder: Any, depth: int) -> Iterator[ImageSet]:
         if isinstance(holder, (list, tuple)):
             members = holder[:100]
         else:
-            members = (
-                holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-            ).values()
-        for member in list(members):
+            attributes = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+            members = list(attributes.values())
+        for member in members:
             yield from _image_sets(member, depth - 1)
 
 

@@ -52,7 +52,7 @@ def _round(x: Tensor) -> Tensor:
     return is_half.op("Where", x + x.op("Sign") * 0.5, x.op("Round"))
 
 
-_FORMULAS: dict[str, Callable[..., Tensor]] = {
+_FORMULAS: dict[str, Any] = {
     "AddScalar": lambda x, val: x + val,
     "MulScalar": lambda x, val: x * val,
     "PowScalar": lambda x, val: x.op("Pow", val),

@@ -65,7 +65,8 @@ def _run(model: Any, inputs: Mapping[str, np.ndarray]) -> tuple[str, list[np.nda
     if find_spec("onnxruntime") is None:
         from onnx.reference import ReferenceEvaluator
 
-        return "onnx's reference evaluator", list(ReferenceEvaluator(model).run(None, dict(inputs)))
+        outputs: Any = ReferenceEvaluator(model).run(None, dict(inputs))
+        return "onnx's reference evaluator", outputs
     import onnxruntime
 
     content = model.SerializeToString()

@@ -24,7 +24,7 @@ def accelerate(variables: nn.Variable | Sequence[nn.Variable]) -> nn.Variable | 
     which gives a list. Functions that XLA cannot run stay on nnabla, and one warning names them.
     """
     is_list = isinstance(variables, (list, tuple))
-    given = list(variables) if is_list else [variables]
+    given: list[nn.Variable] = list(variables) if is_list else [variables]
     for variable in given:
         if not isinstance(variable, nn.Variable):
             raise GraphError(

@@ -15,6 +15,7 @@ import numpy as np
 from nnabla.function import PythonFunction
 
 from nnabla_core.engine.acceleration import arrays
+from nnabla_core.engine.acceleration.originals import RESULT_FUNCTIONS
 from nnabla_core.engine.acceleration.runner import Runner
 
 
@@ -142,19 +143,20 @@ class _Result(_BridgeFunction):
     def __init__(self, bridge: _Bridge, index: int) -> None:
         super().__init__(bridge)
         self._index = index
-        self._root = bridge.roots[index]
+        self.root = bridge.roots[index]
         self._is_alone = len(bridge.roots) == 1
+        RESULT_FUNCTIONS[hash(bridge.anchors[index])] = self
 
     def setup_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        outputs[0].reset_shape(self._root.shape, True)
+        outputs[0].reset_shape(self.root.shape, True)
 
     def forward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if self._is_alone:
             self._bridge.begin_forward()
         self._bridge.forward(self._index, outputs[0].data)
-        if outputs[0].shape != self._root.shape:  # it depends on the data
+        if outputs[0].shape != self.root.shape:  # it depends on the data
             self.setup_impl(inputs, outputs)
-            arrays.copy(self._root.data, outputs[0].data)
+            arrays.copy(self.root.data, outputs[0].data)
 
     def backward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any], *_: Any) -> None:
         self._bridge.note_gradient(self._index, outputs[0].grad)

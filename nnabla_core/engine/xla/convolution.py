@@ -22,6 +22,8 @@ _NARROW = 64  # up to here, a depthwise filter is fastest as a dense one that is
 
 
 class Geometry(NamedTuple):
+    """How a filter moves over an image: one entry for each spatial axis, and the groups."""
+
     pad: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -128,7 +130,8 @@ def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:
     if w.ndim != 4 or w.sum() == 0:
         return None
     first = w[:, :, 0, 0].astype(np.float64)
-    down, across = first.sum(1), first.sum(0) / (first.sum() or 1.0)
+    down = first.sum(1)
+    across = first.sum(0) / (first.sum() or 1.0)
     if not np.allclose(w, np.outer(down, across)[:, :, None, None], rtol=1e-6, atol=0):
         return None
     return tuple(down.tolist()), tuple(across.tolist())
@@ -136,7 +139,8 @@ def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:
 
 def _blur(x: jax.Array, taps: tuple[Taps, Taps], geometry: Geometry) -> jax.Array:
     for axis in (1, 2):
-        pad, stride = geometry.pad[axis - 1], geometry.stride[axis - 1]
+        pad = geometry.pad[axis - 1]
+        stride = geometry.stride[axis - 1]
         window = Window(len(taps[axis - 1]), axis, x.shape[axis], pad, pad, 1, stride)
         x = filtered(x, taps[axis - 1], window)
     return x

@@ -33,12 +33,16 @@ class Window(NamedTuple):
 
     @property
     def places(self) -> int:
+        """How many positions the window can take, before every `down`-th is kept."""
         return (self.length - 1) * self.up + 2 + self.before + self.after - self.size
 
     def transposed(self) -> Window:
-        reach, unused = self.size - 1, (self.places - 1) % self.down
+        """The window that carries a gradient back to the input."""
+        reach = self.size - 1
+        unused = (self.places - 1) % self.down
         length = (self.places - 1) // self.down + 1
-        before, after = reach - self.before, reach - self.after + unused
+        before = reach - self.before
+        after = reach - self.after + unused
         return Window(self.size, self.axis, length, before, after, self.down, self.up)
 
     def sources(self) -> np.ndarray:
@@ -49,7 +53,8 @@ class Window(NamedTuple):
 
     def views(self, x: jax.Array, fill: float = 0) -> list[jax.Array]:
         """For each place in the window, the values that it meets."""
-        x, shape = stored(x), [-1 if axis == self.axis else 1 for axis in range(x.ndim)]
+        x = stored(x)
+        shape = [-1 if axis == self.axis else 1 for axis in range(x.ndim)]
         return [
             jnp.where(row.reshape(shape) < 0, fill, jnp.take(x, row, self.axis, mode="clip"))
             for row in self.sources()
@@ -58,6 +63,7 @@ class Window(NamedTuple):
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def filtered(x: jax.Array, taps: Taps, window: Window) -> jax.Array:
+    """The sum, in each window, of the values times the taps."""
     return stored(banded(stored(x), window.sources().T, np.array(taps), window.axis))
 
 
@@ -77,7 +83,8 @@ def _maximum_and_place(x: jax.Array, window: Window) -> tuple[jax.Array, jax.Arr
     best, *others = window.views(x, -jnp.inf)
     place = jnp.zeros_like(best)
     for k, view in enumerate(others, 1):
-        best, place = jnp.where(view > best, view, best), jnp.where(view > best, k, place)
+        place = jnp.where(view > best, k, place)
+        best = jnp.where(view > best, view, best)
     return stored(best), lax.stop_gradient(place)
 
 

@@ -20,10 +20,12 @@ Order = tuple[int, ...]
 
 
 def plain_order(rank: int) -> Order:
+    """The axes as the graph has them."""
     return tuple(range(rank))
 
 
 def channels_last(rank: int) -> Order:
+    """(batch, channels, *space) stored as (batch, *space, channels)."""
     return (0, *range(2, rank), 1)
 
 
@@ -33,6 +35,7 @@ def filter_order(rank: int) -> Order:
 
 
 def activation_order(rank: int) -> Order:
+    """How an input or an activation is stored: images have their channels last."""
     return channels_last(rank) if rank == 4 else plain_order(rank)
 
 
@@ -42,11 +45,14 @@ def state_order(rank: int) -> Order:
 
 
 def permuted(items: Sequence[Any], order: Order) -> tuple[Any, ...]:
+    """One item for each of the graph's axes, put in the stored order."""
     return tuple(items[axis] for axis in order)
 
 
 @dataclass(frozen=True)
 class Value:
+    """A JAX array, with the order in which it stores the graph's axes."""
+
     data: jax.Array
     order: Order
     """data.shape[i] is the length of the graph's axis order[i]."""
@@ -55,6 +61,7 @@ class Value:
 
     @staticmethod
     def plain(data: jax.Array) -> Value:
+        """Data whose axes are those of the graph."""
         return Value(data, plain_order(data.ndim))
 
     @property
@@ -63,6 +70,7 @@ class Value:
 
     @property
     def shape(self) -> Shape:
+        """The shape as the graph sees it."""
         return tuple(self.data.shape[self.position(axis)] for axis in range(self.rank))
 
     @property
@@ -75,17 +83,20 @@ class Value:
         return self.order.index(axis % self.rank)
 
     def stored_as(self, order: Order) -> jax.Array:
+        """The data with its axes in another order."""
         if order == self.order:
             return self.data
         return jnp.transpose(self.data, [self.order.index(axis) for axis in order])
 
     def holding(self, data: jax.Array) -> Value:
+        """Other data in the same order."""
         return Value(data, self.order)
 
     def cast(self, dtype: Any) -> Value:
         return self if self.data.dtype == dtype else replace(self, data=self.data.astype(dtype))
 
     def stopped(self) -> Value:
+        """The same, with no gradient through it."""
         return replace(self, data=jax.lax.stop_gradient(self.data))
 
 

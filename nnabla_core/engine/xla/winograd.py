@@ -24,7 +24,10 @@ _FEWEST_TILES = 48
 
 
 def pays(x: Shape, w: Shape) -> bool:
-    """The transforms cost per pixel and per weight; the saving is per product of the two."""
+    """Whether this beats the direct form, for an input and a filter of these shapes.
+
+    The transforms cost per pixel and per weight; the saving is per product of the two.
+    """
     if not (HAS_BARRIERS and on_cpu()) or w[:-2] not in ((3, 3), (5, 5)):
         return False
     tiles = x[0] * math.prod(length // _step(w[0]) for length in x[1:3])
@@ -37,6 +40,7 @@ def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def data_gradient(dy: jax.Array, w: jax.Array) -> jax.Array:
+    """The gradient of x: a convolution of dy by the flipped and transposed filters."""
     # Stored as a matrix, or XLA would only relabel the axes, and read across them six times.
     swapped = stored(stored(w).swapaxes(2, 3).reshape(-1, w.shape[2]))
     swapped = swapped.reshape(*w.shape[:2], -1, w.shape[2])
@@ -44,9 +48,10 @@ def data_gradient(dy: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def filter_gradient(x: jax.Array, dy: jax.Array, kernel: int) -> jax.Array:
-    """That of `data_gradient`, by symmetry, so that XLA finds dy transformed already."""
+    """The gradient of w. It transforms dy as `data_gradient` does, so XLA does that only once."""
     step = _step(kernel)
-    left, right = _tiles(x, _evaluation(step), step), _tiles(dy, _interpolation().T, step)
+    left = _tiles(x, _evaluation(step), step)
+    right = _tiles(dy, _interpolation().T, step)
     dw = stored(jnp.einsum("pti,pto->pio", _as_matrices(left), _as_matrices(right)))
     dw = dw.reshape(_TILE, _TILE, *dw.shape[1:])
     for _ in range(2):
@@ -55,7 +60,7 @@ def filter_gradient(x: jax.Array, dy: jax.Array, kernel: int) -> jax.Array:
 
 
 def _filters(w: jax.Array, matrix: np.ndarray) -> jax.Array:
-    """(36, in, out)."""
+    """The transformed filters, (36, in, out)."""
     w = stored(w)
     for _ in range(2):
         w = _mixed(matrix, [w[:, k] for k in range(w.shape[1])], 0)

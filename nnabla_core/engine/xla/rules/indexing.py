@@ -56,7 +56,7 @@ def gather(call: Call, x: Value, index: Value, axis: int, batch_dims: int) -> Va
     """Slices along an axis. The first `batch_dims` axes of x and of the index go together."""
     take = partial(_take, axis=axis % x.rank - batch_dims)
     for _ in range(batch_dims):
-        take = jax.vmap(take)  # type: ignore[assignment]
+        take = jax.vmap(take)
     return Value.plain(take(x.array, indices(index)))
 
 

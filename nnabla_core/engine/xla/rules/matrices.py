@@ -52,7 +52,7 @@ def triangle(call: Call, x: Value, k: int, upper: bool) -> Value:
 @array_rule("EyeLike")
 def eye_like(call: Call, x: jax.Array, k: int) -> jax.Array:
     """Ones on the k-th diagonal."""
-    return jnp.eye(*x.shape, k=k)
+    return jnp.eye(x.shape[0], x.shape[1], k)
 
 
 @array_rule("MatrixDiag")

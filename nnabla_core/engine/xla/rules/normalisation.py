@@ -41,10 +41,11 @@ def _normalised(
 def batch_norm(
     call: Call, x: Value, *rest: Value, axes: Ints, decay_rate: float, batch_stat: bool, **args: Any
 ) -> Value:
+    """Batch normalisation. `rest` is beta and gamma, if present, and the running statistics."""
     call.require("number of outputs", len(call.shapes), 1)
     mean, variance = (running.stopped().stored_as(x.order) for running in rest[-2:])
     if batch_stat:
-        running = mean, variance
+        running = (mean, variance)
         mean, variance = moments(x.data, _other_positions(x, axes))
         count = x.data.size // mean.size
         for old, new in zip(running, (mean, variance * count / max(count - 1, 1))):
@@ -54,6 +55,7 @@ def batch_norm(
 
 @rule("FusedBatchNormalization")
 def fused_batch_norm(call: Call, *inputs: Value, nonlinearity: str, **args: Any) -> Value:
+    """Batch normalisation, an optional residual, and ReLU."""
     call.require("nonlinearity", nonlinearity, "relu")
     y = batch_norm(call, *inputs[:5], no_scale=False, no_bias=False, **args)
     return pointwise(lambda y, residual=0: jax.nn.relu(y + residual), [y, *inputs[5:]])
@@ -63,6 +65,7 @@ def fused_batch_norm(call: Call, *inputs: Value, nonlinearity: str, **args: Any)
 def layer_norm(
     call: Call, x: Value, *learned: Value, batch_axis: Ints, channel_axis: Any = None, **args: Any
 ) -> Value:
+    """Normalise each example, or with `channel_axis` each of its channels."""
     call.require("number of outputs", len(call.shapes), 1)
     kept = batch_axis if channel_axis is None else [*batch_axis, channel_axis]
     return _normalised(x, *moments(x.data, _other_positions(x, kept)), learned, **args)
@@ -78,6 +81,7 @@ def group_norm(
     batch_axis: Ints,
     **args: Any,
 ) -> Value:
+    """Normalise each example's channels in groups."""
     call.require("number of outputs", len(call.shapes), 1)
     channels = x.position(channel_axis)
 
@@ -96,16 +100,19 @@ def group_norm(
 
 @rule("WeightStandardization")
 def standardised(call: Call, w: Value, channel_axis: int, eps: float) -> Value:
+    """Give each filter mean 0 and variance 1."""
     mean, variance = moments(w.data, _other_positions(w, [channel_axis]))
     return _normalised(w, mean, variance, (), eps, no_scale=True, no_bias=True)
 
 
 @rule("WeightNormalization")
 def weight_norm(call: Call, w: Value, length: Value, dim: int, eps: float) -> Value:
+    """Give each filter its learned length."""
     norm = p_norm(w.data, _other_positions(w, [dim]), 2, eps)
     return w.holding(w.data * (length.array.reshape(norm.shape) / norm))
 
 
 @rule("NormNormalization")
 def unit_norm(call: Call, x: Value, p: float, axes: Ints, eps: float) -> Value:
+    """Divide by the p-norm over `axes`."""
     return x.holding(x.data / (p_norm(x.data, [x.position(axis) for axis in axes], p) + eps))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from nnabla_core.engine.xla.rules.table import Call, array_rule, rule
 from nnabla_core.engine.xla.value import Value
 
 _HALF = np.float32(0.5)
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda positions: np.ceil(positions - _HALF),
     "round_prefer_ceil": lambda positions: np.floor(positions + _HALF),
     "floor": np.floor,

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.rules.table import Call, Ints, array_rule, rule
 from nnabla_core.engine.xla.products import unstacked
+from nnabla_core.engine.xla.rules.table import Call, Ints, array_rule, rule
 from nnabla_core.engine.xla.sums import expand
 from nnabla_core.engine.xla.target import stored
 from nnabla_core.engine.xla.value import Value, activation_order, common_order, permuted

@@ -20,6 +20,8 @@ _WINDOW_MEANS = {"hanning": 0.5, "hamming": 0.54, "rectangular": 1.0}
 
 @dataclass(frozen=True)
 class _Transform:
+    """The settings of a short-time Fourier transform."""
+
     window_size: int
     stride: int
     fft_size: int
