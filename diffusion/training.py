@@ -86,14 +86,7 @@ def training_steps(
 
 def learning_rate(config: TrainConfig, plan: Plan) -> Callable[[int], float]:
     """The rate of each iteration: it rises, holds, and with train.cool_down falls to 0."""
-
-    def cooled(iteration: int) -> float:
-        left = 1 - plan.progress(iteration)
-        if left >= config.cool_down:
-            return config.learning_rate
-        return config.learning_rate * left / config.cool_down
-
-    return warm_up(cooled, config.warm_up)
+    return warm_up(plan.cooled(config.learning_rate, config.cool_down), config.warm_up)
 
 
 class DiffusionTask(Task):

@@ -10,6 +10,7 @@ from nnabla_gan.discriminators import DISCRIMINATORS, Discrimination, Discrimina
 from nnabla_gan.gan import Gan, GanBatch
 from nnabla_gan.generators import GENERATORS, Generator, Rendering
 from nnabla_gan.growth import Growing
+from nnabla_gan.losses import LOSSES, AdversarialLoss
 from nnabla_gan.model import StyleGan, load
 from nnabla_gan.networks.architecture import Architecture
 from nnabla_gan.regularisers import REGULARISERS, Penalty, Regulariser
@@ -17,7 +18,9 @@ from nnabla_gan.regularisers import REGULARISERS, Penalty, Regulariser
 __all__ = [
     "DISCRIMINATORS",
     "GENERATORS",
+    "LOSSES",
     "REGULARISERS",
+    "AdversarialLoss",
     "Architecture",
     "Discrimination",
     "Discriminator",

@@ -16,8 +16,9 @@ from pydantic import model_validator
 
 from nnabla_core import Config, Scope, aligned, constant, detach
 from nnabla_core.config import Fraction, Positive, Tunable
+from nnabla_gan.resampling import interpolation_matrices, rotated, warp
 
-Transform = Literal["flip", "rotation", "translation", "scaling", "colour"]
+Transform = Literal["flip", "rotation", "translation", "scaling", "colour", "tilt"]
 TRANSFORMS: tuple[Transform, ...] = ("flip", "rotation", "translation", "scaling", "colour")
 
 
@@ -29,7 +30,7 @@ class AugmentConfig(Config):
     p: Tunable[Fraction] = 0.0
     """Probability of each transform; when adaptive, at the start."""
     transforms: Tunable[tuple[Transform, ...]] = TRANSFORMS
-    """Any of flip, rotation (quarter turns), translation, scaling and colour."""
+    """Any of flip, rotation (quarter turns), translation, scaling, colour and tilt (any angle)."""
     target: Tunable[Fraction] = 0.6
     """p moves to hold the mean sign of the discriminator on real images at this."""
     reaction_images: Tunable[Positive] = 20_000
@@ -60,8 +61,10 @@ class Augmenter:
         """Transform images (N, C, H, W), each in its own way."""
         transforms = self.config.transforms
         draws = _Draws(self.p, images.shape[0])
-        if set(transforms) - {"colour"}:
+        if set(transforms) - {"colour", "tilt"}:
             images = _geometry(images, draws, transforms)
+        if "tilt" in transforms:
+            images = rotated(images, draws.uniform(math.pi))
         return _colour(images, draws) if "colour" in transforms else images
 
     def adjust(self, real_sign: nn.Variable, batch_size: int) -> list[nn.Variable]:
@@ -123,26 +126,6 @@ def _geometry(x: nn.Variable, draws: _Draws, transforms: tuple[str, ...]) -> nn.
         zoom_x = zoom_x * 2 ** (both - stretch)
     rows = interpolation_matrices(height, zoom_y, shift_y)
     return warp(x, rows, interpolation_matrices(width, zoom_x, shift_x))
-
-
-def interpolation_matrices(size: int, zoom: nn.Variable, shift: nn.Variable) -> nn.Variable:
-    """Linear interpolation along one axis, mirrored at the edges: (N, new position, old one)."""
-    centre = (size - 1) / 2
-    new = constant(np.arange(size)[None, :, None])
-    old = constant(np.arange(size)[None, None, :])
-    source = (new - centre - aligned(shift, new)) / aligned(zoom, new) + centre
-    phase = (source + 0.5) / (2 * size)
-    mirrored = F.abs(phase - F.round(phase)) * (2 * size) - 0.5
-    return F.relu(1 - F.abs(F.clip_by_value(mirrored, 0, size - 1) - old))
-
-
-def warp(x: nn.Variable, rows: nn.Variable, columns: nn.Variable) -> nn.Variable:
-    """Resample images (N, C, H, W) by a matrix for each image and axis."""
-    for matrices in (columns, rows):  # each pass acts on the last axis, then swaps the two
-        shape = x.shape
-        lines = F.batch_matmul(F.reshape(x, (shape[0], -1, shape[3])), matrices, transpose_b=True)
-        x = F.transpose(F.reshape(lines, shape), (0, 1, 3, 2))
-    return x
 
 
 def _colour(images: nn.Variable, draws: _Draws) -> nn.Variable:

@@ -11,6 +11,7 @@ from nnabla_core.config import (
     BatchConfig,
     Count,
     Fraction,
+    Free,
     Natural,
     Positive,
     Tunable,
@@ -23,6 +24,7 @@ from nnabla_gan.augmentation import AugmentConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.generators import GENERATORS
 from nnabla_gan.growth import GrowthConfig
+from nnabla_gan.losses import LOSSES
 from nnabla_gan.networks.architecture import Architecture, doublings
 from nnabla_gan.regularisers import REGULARISERS
 
@@ -45,7 +47,7 @@ class ModelConfig(Config):
 
 
 class TrainConfig(EmaConfig, BatchConfig):
-    """The batch, the optimiser and the average of the generator's weights."""
+    """The batch, the loss, the optimiser and the average of the generator's weights."""
 
     former_names = {
         "generator_rate": "generator_learning_rate",
@@ -54,12 +56,16 @@ class TrainConfig(EmaConfig, BatchConfig):
         "beta2": "optimizer.beta2",
     }
 
+    loss: VariantConfig = LOSSES.field("logistic")
+    """The adversarial loss."""
     optimizer: VariantConfig = OPTIMIZERS.field("adam", beta1=0.0, beta2=0.99)
     """The optimiser of both networks."""
     generator_learning_rate: Tunable[Positive] = 0.006
     """The generator's learning rate."""
     discriminator_learning_rate: Tunable[Positive] = 0.006
     """The discriminator's learning rate."""
+    cool_down: Tunable[Fraction] = 0.0
+    """The share of the run, at its end, over which both learning rates fall to 0."""
     mixing: Tunable[Fraction] = 0.9
     """Probability that a training image is made from two latents."""
 
@@ -87,6 +93,8 @@ class GanConfig(Experiment):
     kind: ClassVar[str] = "stylegan2"
     shared_batch: ClassVar[str] = "train.batch_size"
 
+    auto: Free[bool] = False
+    """In a new run, choose the keys that are not given from the pictures, device and time."""
     run: RunConfig = RunConfig(steps=4000, eval_every=1000, checkpoint_every=1000)
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()

@@ -1,4 +1,4 @@
-"""The steps of one training iteration: the logistic GAN loss, and any regularisers."""
+"""The steps of one training iteration: the adversarial loss, and any regularisers."""
 
 from __future__ import annotations
 
@@ -10,30 +10,34 @@ import nnabla.functions as F
 
 from nnabla_core import Step, detach
 from nnabla_core.optimizers import Solver, time_scaled
+from nnabla_core.run import Plan
 from nnabla_gan.config import TrainConfig
 from nnabla_gan.gan import Gan, GanBatch
+from nnabla_gan.losses import LOSSES, AdversarialLoss
 from nnabla_gan.regularisers import Network, Regulariser
 
 DLATENT_AVG_DECAY = 0.995
 
 
-def generator_step(gan: Gan, batch: GanBatch, solver: Solver) -> Step:
-    """G minimises softplus(-D(fake)), and the average w follows the batch's."""
-    loss = gan.mean(F.softplus(-gan.logits(batch.fakes.image, batch.label)))
+def generator_step(gan: Gan, game: AdversarialLoss, batch: GanBatch, solver: Solver) -> Step:
+    """G minimises its loss, and the average w follows the batch's."""
+    loss = gan.mean(game.of_generator(gan, batch))
     mean_w = F.mean(gan.prior.standard_rows(batch.fakes.w), axis=0, keepdims=True)
     average = gan.generator.dlatent_avg
     assigns = [F.assign(average, mean_w + DLATENT_AVG_DECAY * (average - mean_w))]
     return Step("generator", _inputs(batch), {"loss/generator": loss}, loss, solver, assigns)
 
 
-def discriminator_step(gan: Gan, batch: GanBatch, solver: Solver, batch_size: int) -> Step:
-    """D minimises softplus(-D(real)) + softplus(D(fake)), in one pass over both."""
+def discriminator_step(
+    gan: Gan, game: AdversarialLoss, batch: GanBatch, solver: Solver, batch_size: int
+) -> Step:
+    """D minimises its loss, in one pass over the real and the generated images."""
     count = batch.label.shape[0]
     images = F.concatenate(batch.real, batch.fakes.image, axis=0)
     logits = gan.logits(images, F.concatenate(batch.label, batch.label, axis=0), batches=2)
     on_real = logits[:count]
     on_fake = logits[count:]
-    loss = gan.mean(F.softplus(-on_real) + F.softplus(on_fake))
+    loss = gan.mean(game.of_discriminator(on_real, on_fake))
     outputs = {
         "loss/discriminator": loss,
         "logit/real": gan.mean(on_real),
@@ -48,16 +52,17 @@ def discriminator_step(gan: Gan, batch: GanBatch, solver: Solver, batch_size: in
 
 
 def make_solvers(
-    gan: Gan, regularisers: Mapping[str, Regulariser], train: TrainConfig, frozen: tuple[str, ...]
+    gan: Gan,
+    regularisers: Mapping[str, Regulariser],
+    train: TrainConfig,
+    plan: Plan,
+    frozen: tuple[str, ...],
 ) -> dict[Network, Solver]:
     """Each network's solver, which all its steps share. `frozen` are sub-scopes of D."""
-    g_solver = Solver(gan.generator.scope, train.generator_learning_rate, optimizer=train.optimizer)
-    d_solver = Solver(
-        gan.discriminator.scope,
-        train.discriminator_learning_rate,
-        frozen=frozen,
-        optimizer=train.optimizer,
-    )
+    g_rate = plan.cooled(train.generator_learning_rate, train.cool_down)
+    d_rate = plan.cooled(train.discriminator_learning_rate, train.cool_down)
+    g_solver = Solver(gan.generator.scope, g_rate, optimizer=train.optimizer)
+    d_solver = Solver(gan.discriminator.scope, d_rate, frozen=frozen, optimizer=train.optimizer)
     return {
         "generator": _slowed(g_solver, _of("generator", regularisers)),
         "discriminator": _slowed(d_solver, _of("discriminator", regularisers)),
@@ -73,8 +78,9 @@ def training_steps(
     """All the steps, in the order in which they run."""
     g_batch = _batch(gan, train.part_size, "generator")
     d_batch = _batch(gan, train.part_size, "discriminator")
-    g_step = generator_step(gan, g_batch, solvers["generator"])
-    d_step = discriminator_step(gan, d_batch, solvers["discriminator"], train.batch_size)
+    game = LOSSES.build(train.loss)
+    g_step = generator_step(gan, game, g_batch, solvers["generator"])
+    d_step = discriminator_step(gan, game, d_batch, solvers["discriminator"], train.batch_size)
     steps = [
         *_regularised(g_step, gan, g_batch, _of("generator", regularisers)),
         *_regularised(d_step, gan, d_batch, _of("discriminator", regularisers)),
@@ -120,7 +126,9 @@ def _slowed(solver: Solver, regularisers: Mapping[str, Regulariser]) -> Solver:
     intervals = [term.config.every for term in regularisers.values() if term.config.every]
     c = 1 / (1 + sum(1 / interval for interval in intervals))
     return replace(
-        solver, learning_rate=solver.rate_at(0) * c, optimizer=time_scaled(solver.optimizer, c)
+        solver,
+        learning_rate=lambda iteration: solver.rate_at(iteration) * c,
+        optimizer=time_scaled(solver.optimizer, c),
     )
 
 

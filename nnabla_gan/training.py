@@ -25,9 +25,10 @@ from nnabla_core import (
 from nnabla_core.data import is_conditional, mirrored, open_data, random_stream
 from nnabla_core.io import grid, say, to_unit_range, warn
 from nnabla_core.metrics import ImageEvaluator
-from nnabla_core.run import WeightAverage
+from nnabla_core.run import Plan, WeightAverage, begun_run
 from nnabla_gan import fine_tuning
 from nnabla_gan.augmentation import Augmenter
+from nnabla_gan.automatic import suited_to_the_pictures
 from nnabla_gan.config import GanConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.gan import Gan
@@ -44,6 +45,8 @@ def run_training(config: GanConfig) -> Path:
     """Train or resume, and return the run's folder."""
     warn_unused_in_training(config)
     source = fine_tuning.source_header(config)
+    if config.auto and source is None and begun_run(config) is None:
+        config = suited_to_the_pictures(config)
     if source is None:
         _check_needs_no_source(config)
     else:
@@ -128,7 +131,8 @@ class GanTask(Task):
 
         frozen_sizes = config.adapt.frozen_sizes
         frozen = D.first_layers(frozen_sizes) if frozen_sizes else ()
-        solvers = make_solvers(self.gan, self.regularisers, train, frozen)
+        self.plan = Plan(config.run)
+        solvers = make_solvers(self.gan, self.regularisers, train, self.plan, frozen)
         steps_by_level = [
             [
                 *lod_steps(G, D),

@@ -39,7 +39,7 @@ def empty_global_scope():
 def optimiser(request, monkeypatch):
     node, usual = request.node, backend.compiler_options
     if node.get_closest_marker("learning") or any(part in node.nodeid for part in OPTIMISED):
-        level = {"xla_backend_optimization_level": 3}
+        level = {"xla_backend_optimization_level": 2}
         monkeypatch.setattr(backend, "compiler_options", lambda *given: {**usual(*given), **level})
 
 

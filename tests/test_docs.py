@@ -63,8 +63,12 @@ def tiny_keys(package, name, arguments):
         return ["run.engine=nnabla", "run.steps=2"] if name == "sweep" else []
     known = {key.name for key in keys_of(commands_of(package)[name].settings)}
     tiny = f"{TINY['every command']} {TINY[package]}".split()
-    if any(argument.endswith("/tiny") or "=my_network:" in argument for argument in arguments):
+    resumes = name == "train" and not any(argument.startswith("data.") for argument in arguments)
+    resumes = resumes and any(Path(a.removeprefix("run.dir=")).is_dir() for a in arguments)
+    if resumes or any(a.endswith("/tiny") or "=my_network:" in a for a in arguments):
         tiny = [key for key in tiny if key.startswith(("run.", "eval."))]
+    elif {"diffusion/auto", "diffusion/latent"} & set(arguments):
+        tiny += ["model.width=8", "latent.codes=4", "latent.widths=4"]
     elif any("points" in argument for argument in arguments):
         known -= {"data.size", "data.limit"}
         tiny.append("model.widths=8")
@@ -137,7 +141,8 @@ def test_the_documented_commands_and_snippets_run(page, home):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = "".join(page.read_text().split("```")[::2])
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

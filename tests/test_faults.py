@@ -210,10 +210,8 @@ def a_second_process_and_ctrl_c_twice(run):
 
 def a_full_disk(run):
     kept = {path: path.read_bytes() for path in checkpoint_files(run.folder)}
-    for room in (
-        700,
-        min(map(len, kept.values())) // 2,
-    ):  # not for the config; not for a checkpoint
+    too_little_for_the_config = (run.folder / "config.yaml").stat().st_size - 20
+    for room in too_little_for_the_config, min(map(len, kept.values())) // 2:
         status, printed = run.to_the_end(*ENDLESS, largest_file=room)
         assert status == 1 and "Earlier checkpoints are intact" in printed, printed
         assert {path: path.read_bytes() for path in checkpoint_files(run.folder)} == kept

@@ -54,8 +54,17 @@ def select_backend(
     return XlaBackend(device, seed, cluster, deterministic)
 
 
+def will_use_a_gpu(device: str) -> bool:
+    """Whether this value of run.device asks for a GPU, or is auto with GPU support installed."""
+    return device == "cuda" or (device == "auto" and (_has_jax_plugin() or _has_cudnn_extension()))
+
+
 def _only_nnabla_has_a_gpu() -> bool:
-    return _has_cudnn_extension() and importlib.util.find_spec("jax_plugins") is None
+    return _has_cudnn_extension() and not _has_jax_plugin()
+
+
+def _has_jax_plugin() -> bool:
+    return importlib.util.find_spec("jax_plugins") is not None
 
 
 def _has_cudnn_extension() -> bool:

@@ -2,6 +2,7 @@
 
 from nnabla_core.config.loading import Overrides
 from nnabla_core.memory import memory_limit
+from nnabla_core.run.automatic import Choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
 from nnabla_core.run.comparison import write_comparison
@@ -16,6 +17,7 @@ from nnabla_core.run.trained import ConfigSource, train_model
 
 __all__ = [
     "STOP_SIGNALS",
+    "Choices",
     "ConfigSource",
     "EmaConfig",
     "Inference",

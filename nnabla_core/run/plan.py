@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nnabla_core.config.experiment import RunConfig
 from nnabla_core.errors import UserError
+from nnabla_core.optimizers.schedules import Schedule
 
 ENDLESS = 2**31 - 1
 """The length of a timed run whose speed is not known yet."""
@@ -50,6 +51,15 @@ class Plan:
                 share = min((iteration - stage.step) / (stage.end - stage.step), 1.0)
                 return stage.progress + (1 - stage.progress) * share
         return 0.0
+
+    def cooled(self, rate: float, share: float) -> Schedule:
+        """A rate that holds, and then falls in a line to 0 over the last `share` of the run."""
+
+        def schedule(iteration: int) -> float:
+            left = 1 - self.progress(iteration)
+            return rate if left >= share else rate * left / share
+
+        return schedule
 
     def take_up(self, run: RunConfig, saved: RunConfig | None, step: int, seconds: float) -> None:
         """Called by `fit`: start, or resume from a checkpoint whose run section is `saved`."""

@@ -5,10 +5,13 @@ from nnabla_gan.regularisers.cdc import Cdc
 from nnabla_gan.regularisers.ewc import Ewc
 from nnabla_gan.regularisers.path_length import PathLength
 from nnabla_gan.regularisers.r1 import R1
+from nnabla_gan.regularisers.r2 import R2
 from nnabla_gan.regularisers.regulariser import Network, Penalty, Regulariser
 
 REGULARISERS = Registry(
-    "regulariser", Regulariser, {"r1": R1, "path_length": PathLength, "cdc": Cdc, "ewc": Ewc}
+    "regulariser",
+    Regulariser,
+    {"r1": R1, "r2": R2, "path_length": PathLength, "cdc": Cdc, "ewc": Ewc},
 )
 """The built-in regularisers: each class, by its short name."""
 

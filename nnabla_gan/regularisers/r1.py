@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Optional
 
+import nnabla as nn
 import nnabla.functions as F
 
 from nnabla_core import grad, sum_per_example, watch
@@ -29,7 +30,12 @@ class R1(Regulariser):
     network = "discriminator"
 
     def penalty(self, gan: Gan, batch: GanBatch) -> Penalty:
-        """Half the squared norm of the gradient, which passes through any augmentation."""
-        real = watch(batch.real)
-        gradient = grad(gan.discriminator.per_image(gan.logits(real, batch.label)), real)
-        return Penalty(F.mean(sum_per_example(gradient * gradient)) / 2)
+        """The gradient penalty at real images."""
+        return gradient_penalty(gan, batch.real, batch.label)
+
+
+def gradient_penalty(gan: Gan, images: nn.Variable, label: nn.Variable) -> Penalty:
+    """Half the squared norm of D's gradient at these images. It passes through any augmentation."""
+    images = watch(images)
+    gradient = grad(gan.discriminator.per_image(gan.logits(images, label)), images)
+    return Penalty(F.mean(sum_per_example(gradient * gradient)) / 2)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnabla_core import Engine, constant
+from nnabla_core.run import Plan
 from nnabla_gan import Gan, GanConfig
 from nnabla_gan.augmentation import Augmenter
 from nnabla_gan.discriminators import DISCRIMINATORS
@@ -46,7 +47,8 @@ def build(engine_name, changes=None, lod=None):
     random = np.random.default_rng(1)
     for variable in [*G.scope.parameters().values(), *D.scope.parameters().values()]:
         variable.d += 0.3 * random.normal(size=variable.shape)
-    steps = training_steps(gan, terms, config.train, make_solvers(gan, terms, config.train, ()))
+    solvers = make_solvers(gan, terms, config.train, Plan(config.run), frozen=())
+    steps = training_steps(gan, terms, config.train, solvers)
     return engine, gan, {step.name: step for step in steps}
 
 
@@ -79,6 +81,11 @@ def assert_engines_agree(step, changes=None, lod=None):
     assert_same_state(before, xla_before)
     for name in outputs:
         assert_close(xla_outputs[name], outputs[name], 1e-4, name)
+    # solver/mean holds the gradient, since beta1 is 0. One that cancels to 0 is only rounding.
+    gradients = {name: np.abs(after[name]).max() for name in after if "solver/mean/" in name}
+    rounding = 1e-5 * max(gradients.values())
     for name in after:
-        # solver/mean holds the gradient, since beta1 is 0.
-        assert_close(xla_after[name], after[name], 1e-3 if "solver/" in name else 1e-5, name)
+        if name in gradients and gradients[name] < rounding:
+            assert np.abs(xla_after[name]).max() < rounding, name
+        else:
+            assert_close(xla_after[name], after[name], 1e-3 if "solver/" in name else 1e-5, name)

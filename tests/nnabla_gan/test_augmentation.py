@@ -4,9 +4,10 @@ import pytest
 from scipy import ndimage
 
 from nnabla_core import Scope, constant
-from nnabla_gan.augmentation import AugmentConfig, Augmenter, interpolation_matrices, warp
+from nnabla_gan.augmentation import AugmentConfig, Augmenter
 from nnabla_gan.gan import GanBatch
 from nnabla_gan.regularisers.r1 import R1
+from nnabla_gan.resampling import interpolation_matrices, rotated, warp
 from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, run_step, value
 from tests.support import assert_close, fixed_draws
 
@@ -41,6 +42,14 @@ def test_a_rectangle_only_turns_by_half():
     options = [image, np.rot90(image, 2, (1, 2))]
     shares = [(np.abs(results - one).max((1, 2, 3)) < 1e-5).mean() for one in options]
     assert sum(shares) == pytest.approx(1) and min(shares) > 0.35
+
+
+def test_a_tilt_matches_scipy_and_has_second_derivatives():
+    degrees, images = [0, 33, -140, 90], REAL[:, :, :6]
+    turned = value(rotated(constant(images), constant(np.radians(degrees))))
+    for ours, image, angle in zip(turned, images, degrees):
+        assert_close(ours, ndimage.rotate(image, angle, (1, 2), False, order=1, mode="reflect"))
+    assert_engines_agree("r1", {**ADA, "augment.transforms": ["tilt"]})
 
 
 def test_the_warp_matches_scipy():

@@ -61,7 +61,7 @@ def test_generated_and_real_images_fade_linearly_between_blocky_resolutions(gan)
 
 
 def test_the_generator_matches_the_papers_layers_in_numpy(gan):
-    p = {name: np.float64(v.d) for name, v in gan.generator.scope.variables().items()}
+    p = {name: v.d.astype(np.float64) for name, v in gan.generator.scope.variables().items()}
 
     def convolve(name, x):
         w = p[f"synthesis/{name}/W"]
@@ -129,7 +129,7 @@ def test_a_run_grows_and_a_resume_in_a_fade_is_exact(command, capsys):
     largest = [state["generator/synthesis/16/conv/W"] for state in states.values()]
     assert np.array_equal(largest[0], largest[1]) and not np.array_equal(largest[1], largest[2])
     # The optimiser starts afresh with each resolution, in iterations 3 and 8.
-    assert [state["solver/counts/generator"].max() for state in states.values()] == [3, 1, 1, 4]
+    assert [state["solver/counts/generator/all"].max() for state in states.values()] == [3, 1, 1, 4]
 
     model = nnabla_gan.load("step4", "nnabla")
     image = model.generate(model.latents(1))

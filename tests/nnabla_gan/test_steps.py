@@ -54,7 +54,7 @@ def test_a_lazy_term_is_scaled_by_its_interval_and_slows_adam(name, term, factor
     assert outputs["loss"] == pytest.approx(factor * outputs[term])
     c = step.every / (step.every + 1)
     rate = 0.006 if name == "r1" else 0.004
-    assert step.solver.learning_rate == pytest.approx(rate * c)
+    assert step.solver.rate_at(0) == pytest.approx(rate * c)
     assert step.solver.optimizer.beta2 == pytest.approx(0.99**c)
 
 
@@ -63,7 +63,7 @@ def test_a_term_without_an_interval_joins_its_networks_step():
     step = steps["discriminator"]
     shown = engine.compile(Step("s", step.inputs, {**step.outputs, "loss": step.loss}))
     outputs = shown(real=REAL, label=LABEL)
-    assert "r1" not in steps and step.solver.learning_rate == 0.006
+    assert "r1" not in steps and step.solver.rate_at(0) == 0.006
     assert outputs["penalty/r1"] > 0
     assert outputs["loss"] == pytest.approx(
         outputs["loss/discriminator"] + 3 * outputs["penalty/r1"]

@@ -1,0 +1,64 @@
+"""A quick look at a set of pictures, before its size and channels are chosen."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from nnabla_core.data.config import DataConfig
+from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, decode
+from nnabla_core.data.depth import Scale
+from nnabla_core.data.formats.choosing import open_source
+from nnabla_core.data.images import BUNDLED, open_data
+from nnabla_core.data.source import Reading
+from nnabla_core.progress import waiting
+
+_LOOKED_AT = 64
+_MOST_PASSED = 5000  # an archive or a table may have to be read up to the last of them
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is typical of a set's pictures as they are stored."""
+
+    count: int
+    height: int
+    width: int
+    is_transparent: bool
+    """Whether most have pixels that are not opaque."""
+
+
+def survey(data: DataConfig) -> Survey:
+    """Decode a few of the pictures. What is wrong with any is reported when the set is opened."""
+    path = data.path or BUNDLED
+    if data.synthetic or not path.exists():
+        return _by_opening(data)
+    # Only shapes and transparency matter here, so any scale will do for deep pictures.
+    tiny = data.changed({"path": path, "size": 4, "channels": 3, "value_range": (0, 1)})
+    reading = Reading(tiny)
+    scale = Scale(reading, lambda: iter(()))
+    pictures: list[Decoded] = []
+    with waiting("Looking at the pictures"), open_source(path, reading) as source:
+        passed = min(source.size, _MOST_PASSED)
+        for item in islice(source.items(), 0, passed, math.ceil(passed / _LOOKED_AT) or 1):
+            with suppress(*DECODING_ERRORS):
+                pictures.append(decode(item.content, tiny, scale))
+        count = source.size
+        if data.classes and source.labels is not None:
+            wanted = np.flatnonzero(np.isin(source.labels.classes, data.classes))
+            count = int(np.isin(source.labels.positions, wanted).sum())
+    if not pictures:
+        return _by_opening(data)
+    width, height = np.median([picture.former_size for picture in pictures], axis=0)
+    transparent_share = np.mean([picture.lost_transparency for picture in pictures])
+    count = min(count, data.limit or count)
+    return Survey(count, round(height), round(width), bool(transparent_share > 0.5))
+
+
+def _by_opening(data: DataConfig) -> Survey:
+    """For synthetic images, and for a set with nothing to decode, whose error this raises."""
+    return Survey(len(open_data(data)), data.height, data.width, is_transparent=False)
