@@ -57,7 +57,7 @@ class Diffusion(Trained):
         self._predict = Inference(
             engine, "predict", self._prediction, inputs, self._batch_size, shrink=True
         )
-        self._runner = Runner(engine, network, self.process)
+        self._runner = Runner(engine, network, self.process, self.codec)
         self._likelihoods: dict[int, Likelihood] = {}
         self._lock = threading.Lock()
 
@@ -108,7 +108,8 @@ class Diffusion(Trained):
         if images is not None and self.process.restoration is None:
             # The pictures' classes are unknown, so none is drawn for them.
             job = self._job(settings, streams, labels, noise, None)
-            job = edit(job, self.process, self._encoded(images, mask), mask, settings.strength)
+            images = checked_array("images", images, self.shape)
+            job = edit(job, self.process, self.codec, images, mask, settings.strength)
         elif mask is None and settings.strength is None:
             job = self._job(settings, streams, self._or_drawn(labels, streams), noise, images)
         elif self.process.restoration is None:
@@ -191,16 +192,7 @@ class Diffusion(Trained):
         return {"label": label, **degraded_images(images, count, self.process)}
 
     def _run(self, job: Job, settings: SampleOptions, every: int | None) -> Iterator[Trace]:
-        for trace in self._runner.traces(job, settings.batch_size or self._batch_size, every):
-            yield trace if self.codec is None else self.codec.decoded(trace)
-
-    def _encoded(self, images: Any, mask: Any) -> np.ndarray:
-        images = checked_array("images", images, self.shape)
-        if self.codec is None:
-            return images
-        if mask is not None:
-            raise UserError("A mask needs a model of pixels, and this one has an autoencoder.")
-        return self.codec.encode(images)
+        return self._runner.traces(job, settings.batch_size or self._batch_size, every)
 
     def _or_drawn(self, labels: Any, streams: Streams) -> Any:
         return streams.labels(len(self.classes)) if labels is None and self.classes else labels

@@ -70,6 +70,7 @@ assert run(x=[7, -4])["y"].tolist() == [1, -1]
 | An infinity in a convolution or an STFT | It can turn more of that image's or signal's results into NaN, because fast forms mix neighbouring pixels, channels or frequencies. So can an infinite weight in a normalisation |
 | NaN | `relu` passes it on, where nnabla gives zero |
 | `channel_last` | It runs on any device. nnabla runs it only on a GPU |
+| `deformable_convolution` | Its gradient is the derivative. nnabla's is wrong if the image or the mask needs none, and `accelerate` then leaves it on nnabla, with a warning |
 
 Where nnabla's gradient is not the derivative, XLA gives nnabla's:
 

@@ -2,15 +2,20 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 # isort: split
 
+import gc
 import os
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # the tests' tolerances and bit-for-bit checks are a CPU's
+
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would compile our modules
 
 import nnabla as nn
 import pytest
 
 from nnabla_core.engine.xla import backend
 from tests.support import quick_runs
+
+gc.set_threshold(50_000)  # at the usual 700, collecting takes a tenth of the tests' time
 
 # Most tests run a few steps, and would spend their time in LLVM's optimiser. These keep it on.
 OPTIMISED = ("nnabla_core/engine/", "nnabla_core/features/", "test_exchange.py")

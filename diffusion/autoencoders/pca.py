@@ -23,6 +23,7 @@ from nnabla_core.data import random_stream
 _HIDDEN_WIDTH = 256
 _SPARE_COMPONENTS = 16
 _POWER_ITERATIONS = 4
+_LEAST_SPREAD = 1e-3
 
 
 class Pca(Autoencoder):
@@ -100,8 +101,9 @@ class Pca(Autoencoder):
         rows = images.reshape(len(images), -1)
         mean = rows.mean(0)
         directions, spreads = principal_components(rows - mean, self.config.codes)
-        spreads = np.maximum(spreads, 1e-3)  # few images have few components
-        components = directions / np.sqrt(spreads * spreads.mean())
+        is_empty = spreads < _LEAST_SPREAD  # few images have few components
+        spreads = np.maximum(spreads, _LEAST_SPREAD)
+        components = np.where(is_empty, 0, directions / np.sqrt(spreads * spreads.mean()))
         return {"components": components, "offset": -mean @ components}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from diffusion.networks.network import Network
 from diffusion.processes.process import Estimate, NoiseLevel, Process
+from diffusion.sampling.codec import Codec
 from nnabla_core import aligned
 
 _CONDITIONS = ("label", "degraded")
@@ -24,11 +25,17 @@ class Denoiser:
     """
 
     def __init__(
-        self, network: Network, process: Process, inputs: Mapping[str, nn.Variable], clip: bool
+        self,
+        network: Network,
+        process: Process,
+        inputs: Mapping[str, nn.Variable],
+        clip: bool,
+        codec: Codec | None = None,
     ) -> None:
         """`inputs` has those of `condition_inputs`, and perhaps those of `blend_inputs`.
 
         It may also have the images `known`, which the estimate equals wherever `redo` is 0.
+        With a `codec`, the estimate is a code, and it is the decoded one that equals them.
         """
         self.estimates: list[Estimate] = []
         """One for each call so far."""
@@ -37,6 +44,7 @@ class Denoiser:
         self._inputs = inputs
         self._conditions = {name: inputs[name] for name in _CONDITIONS if name in inputs}
         self._clip = clip
+        self._codec = codec
 
     def __call__(self, x: nn.Variable, level: NoiseLevel) -> nn.Variable:
         return self.estimate(x, level).data
@@ -47,14 +55,24 @@ class Denoiser:
             estimate = self._blended(x, level)
         else:
             estimate = self._process.denoise(partial(self._network, **self._conditions), x, level)
-        unclipped = estimate.data
-        if "redo" in self._inputs:  # Wang et al. (2023), equation 13
-            unclipped = F.where(self._inputs["redo"], unclipped, self._inputs["known"])
+        unclipped = self._with_known(estimate.data) if "redo" in self._inputs else estimate.data
         data = unclipped
         if self._clip:  # with `where`, NaN stays NaN
             data = F.where(F.greater_scalar(F.abs(data), 1), F.sign(data), data)
         self.estimates.append(estimate._replace(data=data, unclipped=unclipped))
         return self.estimates[-1]
+
+    def _with_known(self, data: nn.Variable) -> nn.Variable:
+        """Put the known pixels into an estimate (Wang et al. 2023, equation 13)."""
+        redo = self._inputs["redo"]
+        known = self._inputs["known"]
+        if self._codec is None:
+            return F.where(redo, data, known)
+        # Only the change goes into the code, since decoding and encoding alone would alter it.
+        decoded = F.clip_by_value(self._codec.decoder(data), -1, 1)
+        return (
+            data + self._codec.encoder(F.where(redo, decoded, known)) - self._codec.encoder(decoded)
+        )
 
     def _blended(self, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Denoise a copy of the batch under each label, and move toward the others' estimates."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from diffusion.processes.process import Process, Schedule
 from diffusion.samplers import SAMPLERS
+from diffusion.sampling.codec import Codec
 from diffusion.sampling.plan import TraceOptions, plan_over
 from diffusion.sampling.runner import Job
 from nnabla_core import UserError
@@ -30,7 +31,14 @@ def for_inpainting(options: TraceOptions, process: Process) -> TraceOptions:
     return options.model_copy(update={"sampler": sampler})
 
 
-def edit(job: Job, process: Process, images: np.ndarray, mask: Any, strength: float | None) -> Job:
+def edit(
+    job: Job,
+    process: Process,
+    codec: Codec | None,
+    images: np.ndarray,
+    mask: Any,
+    strength: float | None,
+) -> Job:
     """The job, changed to start from these images. Sample i gets image i, cycling."""
     count = len(job.streams)
     known = _cycled("images", images, count)
@@ -49,7 +57,8 @@ def edit(job: Job, process: Process, images: np.ndarray, mask: Any, strength: fl
     if strength == 1:
         return job
     schedule = from_noise_share(job.plan.schedule, strength)
-    return replace(job, plan=plan_over(schedule, job.plan.sampler, job.plan.clip), data=known)
+    data = known if codec is None else codec.encode(known)
+    return replace(job, plan=plan_over(schedule, job.plan.sampler, job.plan.clip), data=data)
 
 
 def from_noise_share(schedule: Schedule, share: float) -> Schedule:

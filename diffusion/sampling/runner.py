@@ -14,6 +14,7 @@ import numpy as np
 
 from diffusion.networks.network import Network
 from diffusion.processes.process import Process
+from diffusion.sampling.codec import Codec
 from diffusion.sampling.denoiser import Denoiser
 from diffusion.sampling.loop import SampleLoop
 from diffusion.sampling.noise import Streams
@@ -41,7 +42,10 @@ class Job:
 class Runner:
     """Runs jobs on one network. Several threads take turns, a batch at a time."""
 
-    def __init__(self, engine: Engine, network: Network, process: Process) -> None:
+    def __init__(
+        self, engine: Engine, network: Network, process: Process, codec: Codec | None
+    ) -> None:
+        self._codec = codec
         self._engine = engine
         self._network = network
         self._process = process
@@ -61,7 +65,9 @@ class Runner:
                 moves = self._loop(job.plan, inputs).run(job.plan, start, inputs, draws)
                 counted = (move for move, _ in zip(moves, ticks))
                 trace = record(job.plan.times, start, counted, every, new)
-            if "redo" in inputs:  # some schedules end with a little noise left
+            if self._codec is not None:
+                trace = self._codec.decoded(trace)
+            if "redo" in inputs:  # a decoder is not exact, and some schedules leave a little noise
                 trace.x[-1] = np.where(inputs["redo"][:new], trace.x[-1], inputs["known"][:new])
             yield trace
         next(ticks, None)  # closes the bar
@@ -87,7 +93,9 @@ class Runner:
         key = (type(sampler), sampler.config.model_dump_json(), plan.clip, *shapes.items())
         if key not in self._loops:
             variables = {name: nn.Variable(shape) for name, shape in shapes.items()}
-            denoiser = partial(Denoiser, self._network, self._process, variables, plan.clip)
+            denoiser = partial(
+                Denoiser, self._network, self._process, variables, plan.clip, self._codec
+            )
             shape = (len(inputs["label"]), *self._process.shape)
             self._loops[key] = SampleLoop(self._engine, plan, shape, denoiser, variables)
         return self._loops[key]

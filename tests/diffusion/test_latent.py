@@ -59,8 +59,14 @@ def test_a_latent_model_redoes_pictures_and_walks_between_them(model):
     assert nearest(model.sample(3, images=pictures, strength=0.1))[0].tolist() == [0, 1, 2]
     assert_close(model.interpolate([1, 2], 2)[::2], model.sample(seeds=[1, 2]))
     assert model.trace(1, every=2, steps=4).x0.shape == (3, 1, 3, 2, 4)
-    with pytest.raises(UserError, match="needs a model of pixels"):
-        model.sample(1, images=pictures, mask=np.eye(2, 4))
+
+
+def test_a_latent_model_fills_a_hole_with_what_belongs_there(model):
+    pictures = to_unit_range(PATTERNS).transpose(0, 3, 1, 2)[np.arange(30) % 3]
+    hole = np.broadcast_to(np.arange(4) == 3, (2, 4))
+    filled = model.sample(30, images=np.where(hole, 0, pictures), mask=hole, steps=20)
+    assert np.array_equal(filled[..., :3], pictures[..., :3])
+    assert (np.abs(filled - pictures)[..., 3].mean((1, 2)) < 0.3).mean() > 0.9
 
 
 def test_a_latent_run_resumes_bit_for_bit(tmp_path, keys):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 
 import nnabla as nn
 import numpy as np
@@ -12,16 +11,6 @@ from nnabla.ext_utils import get_extension_context
 _CPU = get_extension_context("cpu")
 # nnabla returns an address as an unsigned long, which is too short for it on Windows.
 _HAS_ADDRESSES = ctypes.sizeof(ctypes.c_ulong) == ctypes.sizeof(ctypes.c_void_p)
-
-
-def skip_failing_imports() -> None:
-    """Make `.d`, `.g` and every call of a PythonFunction about three times as fast.
-
-    On each of them, nnabla's compiled modules look through the disk for one of these modules,
-    which do not exist, before they import the right one. None tells Python not to look.
-    """
-    for name in ("nnabla.nnabla", "nnabla.nnabla_ext.cpu"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def stored_type(array: nn.NdArray) -> np.dtype | None:

@@ -46,12 +46,10 @@ def accelerate(variables: nn.Variable | Sequence[nn.Variable]) -> nn.Variable | 
 
 def _accelerated(roots: Sequence[nn.Variable]) -> list[nn.Variable]:
     # Imported here, because importing nnabla_core must not load JAX.
-    from nnabla_core.engine.acceleration.arrays import skip_failing_imports
     from nnabla_core.engine.acceleration.placement import left_to_nnabla
     from nnabla_core.engine.acceleration.results import make_results
     from nnabla_core.engine.acceleration.runner import Runner
 
-    skip_failing_imports()
     graph = Graph(roots)
     refresh_need_grad(graph)
     native = left_to_nnabla(graph)

@@ -25,7 +25,7 @@ def left_to_nnabla(graph: Graph) -> dict[Operation, str | None]:
     for operation in graph.operations:
         if operation.is_random or operation.name == "Sink":
             reasons[operation] = None
-    for find in (_without_rule, _of_varying_shape, _with_overwritten_data):
+    for find in (_without_rule, _of_varying_shape, _with_overwritten_data, _with_a_lost_gradient):
         for operation, reason in find(graph):
             reasons.setdefault(operation, reason)
     return reasons
@@ -71,6 +71,18 @@ def _of_varying_shape(graph: Graph) -> Iterator[tuple[Operation, str]]:
             found = [operation.name]
         if found:
             causes.update({port.identity: found[0] for port in operation.outputs})
+
+
+def _with_a_lost_gradient(graph: Graph) -> Iterator[tuple[Operation, str]]:
+    """nnabla's DeformableConvolution has its true gradient only if the image and mask need one."""
+    for operation in graph.operations:
+        if operation.name == "DeformableConvolution":
+            image, *others = (port.fetch() for port in operation.inputs)
+            masks = [variable for variable in others[2:] if variable.ndim == 4]
+            is_trained = any(variable.need_grad for variable in [image, *others])
+            if is_trained and not all(variable.need_grad for variable in [image, *masks]):
+                reason = "nnabla's gradient of DeformableConvolution is wrong unless its image"
+                yield operation, f"{reason} and its mask need one"
 
 
 def _with_overwritten_data(graph: Graph) -> Iterator[tuple[Operation, str]]:

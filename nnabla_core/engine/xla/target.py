@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -29,10 +30,29 @@ def tracing_for(devices: Devices) -> Iterator[None]:
     """Programs traced inside are meant for these devices."""
     token = _DEVICES.set(devices)
     try:
-        with jax.default_device(devices.first), products_in("float32"):
+        with jax.default_device(devices.first), products_in("float32"), _quickly():
             yield
     finally:
         _DEVICES.reset(token)
+
+
+@contextmanager
+def _quickly() -> Iterator[None]:
+    """Pause two things that slow tracing down and do nothing for it.
+
+    It makes millions of objects that stay alive, which the garbage collector would scan again and
+    again. And JAX would write a Python traceback beside each operation.
+    """
+    was_collecting = gc.isenabled()
+    frames = jax.config.values["jax_traceback_in_locations_limit"]
+    gc.disable()
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", frames)
+        if was_collecting:
+            gc.enable()
 
 
 def products_in(precision: str) -> AbstractContextManager[Any]:

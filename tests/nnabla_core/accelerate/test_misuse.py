@@ -1,0 +1,103 @@
+"""What the results are like, and what a script is told when it reaches too far."""
+
+import gc
+import weakref
+
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import numpy as np
+import pytest
+
+from nnabla_core import GraphError, accelerate
+from tests.nnabla_core.accelerate.scripts import (
+    Cube,
+    classifier,
+    noise,
+)
+from tests.support import assert_close
+
+
+def test_results_are_like_the_variables_given():
+    x = noise(2, 3)
+    y = F.tanh(x).apply(name="y", persistent=True)
+    y.forward()
+    same, fast, again = accelerate((x, y, y))
+    assert same is x and again is fast and type(fast) is nn.Variable
+    assert (fast.name, fast.persistent, fast.need_grad) == ("y", True, False)
+    np.testing.assert_array_equal(fast.d, y.d)
+    assert accelerate([]) == []
+    with pytest.raises(GraphError, match="but was given dict"):
+        accelerate({"y": y})
+
+
+def test_a_dropped_result_is_freed():
+    function = Cube()
+    reference = weakref.ref(function)
+    with pytest.warns(UserWarning, match="Cube"):
+        results = accelerate([function(noise(2)), F.tanh(noise(2))])
+    nn.forward_all(results)
+    del function, results
+    gc.collect()
+    assert reference() is None
+
+
+def test_auto_forward_is_left_alone():
+    with nn.auto_forward(), pytest.warns(UserWarning, match="auto-forward"):
+        y = F.tanh(noise(2))
+        assert accelerate(y) is y
+
+
+def test_a_variable_that_the_script_let_go_is_nan_at_first_and_then_kept():
+    x = noise(2)
+    y = F.exp(F.tanh(x))
+    other = F.identity(y.parent.inputs[0].get_unlinked_variable())
+    y = accelerate(y)
+    y.forward()
+    other.forward()
+    assert np.isnan(other.d).all()
+    with pytest.warns(UserWarning, match="output of Tanh was read"):
+        y.forward()
+    other.forward()
+    assert_close(other.d, np.tanh(x.d))
+
+
+def test_running_the_network_again_for_another_output_is_reported():
+    _, label, pred, loss = classifier()
+    both = [accelerate(loss), F.top_n_error(pred, label)]
+    nn.forward_all(both)
+    with pytest.warns(UserWarning, match="again, for TopNError"):
+        nn.forward_all(both)
+
+
+def test_a_change_between_forward_and_backward_is_reported():
+    x = noise(3, need_grad=True)
+    first = x.d.copy()
+    y = accelerate(F.sum(x**2))
+    y.forward()
+    x.d = first + 1
+    with pytest.warns(UserWarning, match="between forward and backward"):
+        y.backward(2)
+    assert_close(x.g, 4 * first)
+
+
+def test_an_unlinked_twin_that_needs_a_gradient_is_reported():
+    h = PF.affine(noise(2, 3), 2)
+    with pytest.warns(UserWarning, match="Affine and an unlinked variable"):
+        accelerate(F.sum(h * h.get_unlinked_variable()))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda x, y: y.backward(), "needs a forward pass"),
+        (lambda x, y: (x.reset_shape((4,), True), y.forward()), "now has (4,)"),
+        (lambda x, y: (x.rewire_on(noise(3) * 2), y.forward()), "rewired"),
+    ],
+)
+def test_misuse_is_refused(misuse, message):
+    x = noise(3, need_grad=True)
+    y = accelerate(F.sum(x**2))
+    with pytest.raises(SystemError) as caught:  # how nnabla reports a PythonFunction's error
+        misuse(x, y)
+    assert message in str(caught.value.__cause__)
