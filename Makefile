@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-install bench bench-gpu docs
+.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-install bench bench-accelerate bench-gpu docs
 
 setup: $(READY)
 
@@ -42,6 +42,9 @@ test-install: setup
 bench: setup
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'gymnasium[mujoco]'
 	$(BIN)/python -m benchmarks.compare $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))
+
+bench-accelerate: setup
+	$(BIN)/python -m benchmarks.accelerate $(if $(PEERS),--peers $(PEERS))
 
 bench-gpu: .venv/cuda
 	PYTHONPATH=.venv/cuda $(BIN)/python -m benchmarks.gpu $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))

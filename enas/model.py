@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 import nnabla as nn
@@ -74,8 +75,10 @@ class Classifier(Trained):
 
 
 def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto") -> Classifier:
-    """A retrained network, from its run's folder or a checkpoint file."""
-    checkpoint = open_checkpoint(run, RetrainConfig.kind)
+    """A retrained network, from its folder, the search's folder around it, or a checkpoint file."""
+    checkpoint = open_checkpoint(
+        RetrainConfig.run_folder(Path(run).expanduser()), RetrainConfig.kind
+    )
     classifier = Classifier(
         from_structure(checkpoint.facts["architecture"]),
         tuple(checkpoint.facts["classes"]),

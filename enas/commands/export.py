@@ -7,7 +7,6 @@ from pathlib import Path
 import nnabla as nn
 import numpy as np
 
-from enas.config import RetrainConfig
 from enas.model import load
 from enas.networks.layers import Mode
 from nnabla_core import Config, UserError
@@ -26,7 +25,7 @@ def export(run: str, config: ExportConfig) -> None:
     """Write the network of a retraining run, or of the one inside a search's folder."""
     if config.out.suffix not in (".onnx", ".nnp"):
         raise UserError(f"out={config.out} must end in .onnx or .nnp.")
-    classifier = load(RetrainConfig.run_folder(Path(run).expanduser()), "nnabla", "cpu")
+    classifier = load(run, "nnabla", "cpu")
     check_output(config.out)
 
     def network(image: nn.Variable) -> dict[str, nn.Variable]:

@@ -95,7 +95,7 @@ def test_an_interrupted_search_resumes_bit_for_bit_in_a_new_process(tmp_path, en
 def test_the_exported_network_gives_the_logits_of_the_model(searched, tmp_path):
     out = tmp_path / "classifier.onnx"
     assert run_command("export", COMMANDS["export"], [str(searched), f"out={out}"]) == 0
-    classifier = enas.load(searched / "retrain", engine="nnabla")
+    classifier = enas.load(searched, engine="nnabla")
     session = onnxruntime.InferenceSession(out)
     for count in (1, 7):
         pixels = np.random.default_rng(0).integers(256, size=(count, 1, 8, 8), dtype=np.uint8)
