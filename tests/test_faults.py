@@ -46,14 +46,15 @@ class Run:
             assert process.is_alive(), self.log.read_text()
             time.sleep(0.005)
 
-    def assert_ends_undisturbed(self):
+    def assert_ends_undisturbed(self, unmeasured=None):
         steps, whole = self.newest() + 3, self.folder.with_name("whole")
         for folder, keys in (self.folder, ()), (whole, ("run.checkpoint_every=1000000",)):
             rest = *keys, f"run.dir={folder}", f"run.steps={steps}", ENDLESS[1]
             assert train(self.trainer, *self.keys, *rest) == 0
         assert_same_run(whole, self.folder)
         lines = (self.folder / "metrics.jsonl").read_text().splitlines()
-        assert [json.loads(line)["step"] for line in lines] == list(range(1, steps + 1))
+        logged = [step for step in range(1, steps + 1) if step != unmeasured]
+        assert [json.loads(line)["step"] for line in lines] == logged
         assert not list(self.folder.rglob("*.partial"))
 
 
@@ -171,9 +172,10 @@ def test_an_error_in_each_stage_of_an_iteration(trainer, tmp_path):
                 break
             struck.add(stage)
     assert {"a step", "an environment" if trainer == "agent" else "a batch"} <= struck
+    unmeasured = run.newest() + 2  # the first stage makes a step's metrics, so that one has none
     for stage in AFTER_AN_ITERATION:
         assert fail(run, stage, run.newest() + 1)
-    run.assert_ends_undisturbed()
+    run.assert_ends_undisturbed(unmeasured)
 
 
 @pytest.mark.faults
