@@ -91,6 +91,8 @@ class DiffusionConfig(Experiment):
     kind: ClassVar[str] = "diffusion"
     shared_batch: ClassVar[str] = "train.batch_size"
 
+    auto: Free[bool] = False
+    """In a new run, choose the keys that are not given from the pictures, device and time."""
     run: RunConfig = RunConfig(steps=2000, eval_every=1000, checkpoint_every=500)
     data: ExamplesConfig = ExamplesConfig()
     model: Any = NETWORKS.field("unet")
@@ -124,6 +126,8 @@ class DiffusionConfig(Experiment):
                 for_images += [f"model.{key}" for key in self.model.image_keys()]
             if self.model.pretrained is not None:
                 for_images.append("model.pretrained")
+            if self.auto:
+                for_images.append("auto")
             if self.train.mirror:
                 for_images.append("train.mirror")
             if for_images:

@@ -12,6 +12,7 @@ import nnabla as nn
 import numpy as np
 
 from diffusion.autoencoders import AUTOENCODERS
+from diffusion.automatic import suited_to_the_pictures
 from diffusion.config import DiffusionConfig, TrainConfig
 from diffusion.data import Examples, open_examples
 from diffusion.evaluation import Evaluator, Weights
@@ -32,6 +33,7 @@ from nnabla_core import (
     Prefetcher,
     Step,
     Task,
+    UserError,
     batch_indices,
     detach,
     fit,
@@ -40,7 +42,7 @@ from nnabla_core import (
 from nnabla_core.data import is_conditional, mirrored, random_stream
 from nnabla_core.io import waiting, warn
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import Plan, WeightAverage
+from nnabla_core.run import Plan, WeightAverage, begun_run
 
 _VALUES_TO_FIT = 2**24
 _LEAST_TO_FIT = 256
@@ -50,11 +52,22 @@ def run_training(config: DiffusionConfig) -> Path:
     """Train or resume, and return the run's folder."""
     if config.model.pretrained is not None:
         config = with_pretrained_settings(config)
+    elif config.auto and begun_run(config) is None:
+        config = _with_choices(config)
     examples = open_examples(config.data)
     changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples)}
     if examples.are_images:
         changes["data.channels"] = examples.shape[0]
     return fit(config.changed(changes), partial(DiffusionTask, examples))
+
+
+def _with_choices(config: DiffusionConfig) -> DiffusionConfig:
+    if config.run.init_from is not None:
+        raise UserError(
+            "auto would choose other shapes than those of run.init_from. Give that run's "
+            "config.yaml as CONFIG, with auto=false."
+        )
+    return suited_to_the_pictures(config)
 
 
 def training_steps(

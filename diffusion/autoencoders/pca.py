@@ -15,10 +15,12 @@ from nnabla.parameter import get_parameter_or_create
 from pydantic import Field
 
 from diffusion.autoencoders.autoencoder import Autoencoder
+from diffusion.autoencoders.transparency import over_white, without_white
 from diffusion.networks.layers import conv, dense
-from nnabla_core import UserError
+from nnabla_core import Scope, UserError
 from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
 from nnabla_core.data import random_stream
+from nnabla_core.metrics import FeatureNetwork, perceptual_distance
 
 _HIDDEN_WIDTH = 256
 _SPARE_COMPONENTS = 16
@@ -38,6 +40,10 @@ class Pca(Autoencoder):
         """The decoder's feature maps at each level. Each level doubles the size."""
         noise: Tunable[NonNegative] = 0.3
         """Noise on the codes that train the decoder, so that it suits generated ones too."""
+        perceptual_weight: Tunable[NonNegative] = 0.0
+        """Weight of the decoder's error in a pretrained network's features, which sharpens it."""
+        perceptual: str = "timm/resnet18.a1_in1k"
+        """That network, a ResNet or a VGG: a Hugging Face name or a folder."""
         batch_share: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.25
         """The share of each batch that trains the decoder, which costs more for each image."""
 
@@ -66,9 +72,32 @@ class Pca(Autoencoder):
         shape = (math.prod(self.shape), self.config.codes)
         components = get_parameter_or_create("components", shape, need_grad=False)
         offset = get_parameter_or_create("offset", self.code_shape, need_grad=False)
-        return F.affine(images, components, offset)
+        return F.affine(over_white(images), components, offset)
 
     def decode(self, codes: nn.Variable) -> nn.Variable:
+        """The decoder's images, from -1 to 1."""
+        return without_white(_clipped(self._draw(codes)))
+
+    def loss(self, images: nn.Variable) -> nn.Variable:
+        """The error of the pixels, of their differences, and of a pretrained network's features."""
+        config = self.config
+        images = images[: math.ceil(config.batch_share * images.shape[0])]
+        codes = self.encode(images)
+        wanted = over_white(images)
+        drawn = self._draw(codes + config.noise * F.randn(shape=codes.shape))
+
+        # Overshooting black or white is no error, since `decode` clips it. So backgrounds are flat.
+        error = drawn - wanted
+        error = F.where(F.greater_equal_scalar(wanted, 1), F.minimum_scalar(error, 0), error)
+        error = F.where(F.less_equal_scalar(wanted, -1), F.maximum_scalar(error, 0), error)
+        across = error[:, :, :, 1:] - error[:, :, :, :-1]
+        down = error[:, :, 1:] - error[:, :, :-1]
+        loss = F.mean(F.abs(error)) + F.mean(F.abs(across)) + F.mean(F.abs(down))
+        if not config.perceptual_weight:
+            return loss
+        return loss + config.perceptual_weight * self._perceptual_error(_clipped(drawn), wanted)
+
+    def _draw(self, codes: nn.Variable) -> nn.Variable:
         """Dense layers to a coarse grid, then a residual block and a doubling at each level."""
         widths = self.config.widths
         channels, height, width = self.shape
@@ -81,24 +110,20 @@ class Pca(Autoencoder):
                 h = _pixel_shuffle(conv(F.swish(h), 4 * following, "double"))
         return h
 
-    def loss(self, images: nn.Variable) -> nn.Variable:
-        """The absolute error of the pixels and of their differences, which keeps edges sharp."""
-        images = images[: math.ceil(self.config.batch_share * images.shape[0])]
-        codes = self.encode(images)
-        error = self.decode(codes + self.config.noise * F.randn(shape=codes.shape)) - images
-        # Overshooting black or white is no error, because saving clips it. So backgrounds are flat.
-        error = F.where(F.greater_equal_scalar(images, 1), F.minimum_scalar(error, 0), error)
-        error = F.where(F.less_equal_scalar(images, -1), F.maximum_scalar(error, 0), error)
-        across = error[:, :, :, 1:] - error[:, :, :, :-1]
-        down = error[:, :, 1:] - error[:, :, :-1]
-        return F.mean(F.abs(error)) + F.mean(F.abs(across)) + F.mean(F.abs(down))
+    def _perceptual_error(self, drawn: nn.Variable, wanted: nn.Variable) -> nn.Variable:
+        # Its scope is no engine's, so its weights are constants, and stay out of checkpoints.
+        network = FeatureNetwork(self.config.perceptual, max(32, *self.shape[1:]), Scope("frozen"))
+        first, second = (network.directions(_colours(x), count=3) for x in (drawn, wanted))
+        return F.mean(perceptual_distance(first, second))
 
     def initial_values(self, images: np.ndarray) -> dict[str, np.ndarray]:
         """The components, each divided by the root of its spread.
 
         Dividing by the whole spread would give the faintest details as much weight as the layout.
         """
-        rows = images.reshape(len(images), -1)
+        pictures = F.identity(over_white(nn.Variable.from_numpy_array(images)))
+        pictures.forward()
+        rows = pictures.d.reshape(len(images), -1)
         mean = rows.mean(0)
         directions, spreads = principal_components(rows - mean, self.config.codes)
         is_empty = spreads < _LEAST_SPREAD  # few images have few components
@@ -119,6 +144,14 @@ def principal_components(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.n
     projected = (rows @ basis).astype(np.float64)
     variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))  # rising
     return basis @ rotation[:, ::-1][:, :count], np.sqrt(variances[::-1][:count].clip(0))
+
+
+def _colours(x: nn.Variable) -> nn.Variable:
+    return x[:, :3] if x.shape[1] == 4 else x
+
+
+def _clipped(x: nn.Variable) -> nn.Variable:
+    return F.minimum_scalar(F.maximum_scalar(x, -1), 1)
 
 
 def _pixel_shuffle(x: nn.Variable) -> nn.Variable:

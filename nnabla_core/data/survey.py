@@ -14,7 +14,7 @@ from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, decode
 from nnabla_core.data.depth import Scale
 from nnabla_core.data.formats.choosing import open_source
 from nnabla_core.data.images import BUNDLED, open_data
-from nnabla_core.data.source import Reading
+from nnabla_core.data.source import Labels, Reading
 from nnabla_core.progress import waiting
 
 _LOOKED_AT = 64
@@ -30,6 +30,8 @@ class Survey:
     width: int
     is_transparent: bool
     """Whether most have pixels that are not opaque."""
+    class_sizes: tuple[int, ...] = ()
+    """How many pictures each class has."""
 
 
 def survey(data: DataConfig) -> Survey:
@@ -47,16 +49,21 @@ def survey(data: DataConfig) -> Survey:
         for item in islice(source.items(), 0, passed, math.ceil(passed / _LOOKED_AT) or 1):
             with suppress(*DECODING_ERRORS):
                 pictures.append(decode(item.content, tiny, scale))
-        count = source.size
-        if data.classes and source.labels is not None:
-            wanted = np.flatnonzero(np.isin(source.labels.classes, data.classes))
-            count = int(np.isin(source.labels.positions, wanted).sum())
+        class_sizes = _class_sizes(source.labels, data.classes)
     if not pictures:
         return _by_opening(data)
     width, height = np.median([picture.former_size for picture in pictures], axis=0)
     transparent_share = np.mean([picture.lost_transparency for picture in pictures])
+    count = sum(class_sizes) or source.size
     count = min(count, data.limit or count)
-    return Survey(count, round(height), round(width), bool(transparent_share > 0.5))
+    return Survey(count, round(height), round(width), bool(transparent_share > 0.5), class_sizes)
+
+
+def _class_sizes(labels: Labels | None, wanted: tuple[str, ...]) -> tuple[int, ...]:
+    if labels is None:
+        return ()
+    sizes = zip(labels.classes, np.bincount(labels.positions))
+    return tuple(int(size) for name, size in sizes if not wanted or name in wanted)
 
 
 def _by_opening(data: DataConfig) -> Survey:

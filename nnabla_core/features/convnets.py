@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 import nnabla as nn
 import nnabla.functions as F
@@ -10,17 +11,17 @@ import nnabla.functions as F
 from nnabla_core.features.weights import Weights
 
 
-def resnet_maps(weights: Weights, x: nn.Variable) -> list[nn.Variable]:
+def resnet_maps(weights: Weights, x: nn.Variable) -> Iterator[nn.Variable]:
     """The stem's output, and each stage's."""
-    maps = [F.relu(weights.convolution("conv1", x, stride=2, norm="bn1"))]
-    x = F.max_pooling(maps[0], (3, 3), (2, 2), pad=(1, 1))
+    x = F.relu(weights.convolution("conv1", x, stride=2, norm="bn1"))
+    yield x
+    x = F.max_pooling(x, (3, 3), (2, 2), pad=(1, 1))
     for stage in range(1, 5):
         for block in itertools.count():
             if block and f"layer{stage}.{block}.conv1.weight" not in weights:
                 break
             x = _basic_block(weights, f"layer{stage}.{block}", x)
-        maps.append(x)
-    return maps
+        yield x
 
 
 def _basic_block(weights: Weights, name: str, x: nn.Variable) -> nn.Variable:
@@ -33,13 +34,12 @@ def _basic_block(weights: Weights, name: str, x: nn.Variable) -> nn.Variable:
     return F.relu(x + h)
 
 
-def vgg_maps(weights: Weights, x: nn.Variable) -> list[nn.Variable]:
+def vgg_maps(weights: Weights, x: nn.Variable) -> Iterator[nn.Variable]:
     """The last activation at each size."""
     places = sorted({int(n.split(".")[1]) for n in weights.tensors if n.startswith("features.")})
-    maps = []
     for previous, place in zip([places[0], *places], places):
         if place - previous > 2:  # a pooling layer lies between, as well as the ReLU
-            maps.append(x)
+            yield x
             x = F.max_pooling(x, (2, 2))
         x = F.relu(weights.convolution(f"features.{place}", x))
-    return [*maps, x]
+    yield x

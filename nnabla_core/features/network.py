@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import islice
 from pathlib import Path
 from typing import Any, Callable
 
@@ -68,15 +69,16 @@ class FeatureNetwork:
             return dinov2_embedding(self.weights, self.config, self._prepared(image))
         return F.mean(self.maps(image)[-1], axis=(2, 3))
 
-    def maps(self, image: nn.Variable) -> list[nn.Variable]:
-        """A convolutional network's activations at each size, largest first."""
+    def maps(self, image: nn.Variable, count: int | None = None) -> list[nn.Variable]:
+        """A convolutional network's activations at its five sizes, or the `count` largest."""
         if self.family not in _CONVNETS:
             raise UserError(f"A perceptual distance needs a ResNet or a VGG, not {self.model}.")
-        return _CONVNETS[self.family](self.weights, self._prepared(image))
+        return list(islice(_CONVNETS[self.family](self.weights, self._prepared(image)), count))
 
-    def directions(self, image: nn.Variable) -> list[nn.Variable]:
+    def directions(self, image: nn.Variable, count: int | None = None) -> list[nn.Variable]:
         """The feature maps, with each pixel's vector scaled to unit length."""
-        return [h * (F.sum(h * h, 1, keepdims=True) + 1e-8) ** -0.5 for h in self.maps(image)]
+        maps = self.maps(image, count)
+        return [h * (F.sum(h * h, 1, keepdims=True) + 1e-8) ** -0.5 for h in maps]
 
     def _prepared(self, image: nn.Variable) -> nn.Variable:
         image = _resized(_as_colour(image), self.size, _resize_matrix)
@@ -115,6 +117,8 @@ def _as_colour(image: nn.Variable) -> nn.Variable:
 def _resized(
     image: nn.Variable, size: int, matrix: Callable[[int, int], np.ndarray]
 ) -> nn.Variable:
+    if image.shape[2:] == (size, size):
+        return image
     for _ in range(2):  # the last axis, then the other
         taps = constant(matrix(image.shape[3], size))
         image = F.transpose(F.affine(image, taps, base_axis=3), (0, 1, 3, 2))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Optional
 
 import nnabla as nn
 import nnabla.functions as F
@@ -26,6 +27,8 @@ class MuonOptimizer(AdamOptimizer):
         """Decay of a matrix's mean gradient."""
         iterations: Count = 5
         """Newton-Schulz iterations in each update."""
+        block_rows: Optional[Count] = None
+        """Orthogonalise a larger matrix in blocks of at most this many rows, which costs less."""
         weight_decay: Tunable[NonNegative] = 0.0
         """Each update shrinks the weights by this times the learning rate."""
 
@@ -54,7 +57,12 @@ class MuonOptimizer(AdamOptimizer):
         mean = beta * state["mean"] + (1 - beta) * gradient
         nesterov = beta * mean + (1 - beta) * gradient
         matrix = F.reshape(nesterov, (parameter.shape[0], -1))  # a filter has a row for each output
-        direction = F.reshape(_orthogonalised(matrix, self.config.iterations), parameter.shape)
+        is_tall = matrix.shape[0] > matrix.shape[1]  # the smaller Gram matrix is cheaper
+        wide = F.transpose(matrix, (1, 0)) if is_tall else matrix
+        rows = _largest_divisor(wide.shape[0], self.config.block_rows)
+        blocks = F.reshape(wide, (-1, rows, wide.shape[1]))
+        wide = F.reshape(_orthogonalised(blocks, self.config.iterations), wide.shape)
+        direction = F.reshape(F.transpose(wide, (1, 0)) if is_tall else wide, parameter.shape)
         # This makes the move as large as Adam's, so that one learning rate serves both.
         scale = _ADAM_RMS * math.sqrt(max(matrix.shape))
         return parameter - (rate * scale) * direction, {"mean": mean}
@@ -65,15 +73,15 @@ def _is_matrix(shape: tuple[int, ...]) -> bool:
     return len(shape) >= 2 and shape[0] > 1 and math.prod(shape[1:]) > 1
 
 
-def _orthogonalised(matrix: nn.Variable, iterations: int) -> nn.Variable:
-    """Roughly U V^T, where U S V^T is the matrix's singular value decomposition."""
-    rows, columns = matrix.shape
-    if rows > columns:  # the smaller Gram matrix is cheaper
-        return F.transpose(_orthogonalised(F.transpose(matrix, (1, 0)), iterations), (1, 0))
+def _largest_divisor(count: int, limit: int | None) -> int:
+    return max(n for n in range(1, min(count, limit or count) + 1) if count % n == 0)
+
+
+def _orthogonalised(blocks: nn.Variable, iterations: int) -> nn.Variable:
+    """Roughly U V^T for each of (blocks, rows, columns), where U S V^T is its SVD."""
     a, b, c = _QUINTIC
-    x = matrix / (F.sum(matrix**2, keepdims=True) ** 0.5 + 1e-7)
-    x = F.reshape(x, (1, rows, columns))
+    x = blocks / (F.sum(blocks**2, axis=(1, 2), keepdims=True) ** 0.5 + 1e-7)
     for _ in range(iterations):
         gram = F.batch_matmul(x, x, transpose_b=True)
         x = a * x + F.batch_matmul(b * gram + c * F.batch_matmul(gram, gram), x)
-    return F.reshape(x, (rows, columns))
+    return x

@@ -14,9 +14,12 @@ from nnabla_core.progress import say
 
 _E = TypeVar("_E", bound=Experiment)
 
+_T = TypeVar("_T")
+
 _USUAL_MINUTES = 10.0
 _GPU_SPEED = 50  # times that of 2 CPU cores; a guess, since no GPU has been timed
 _SIDES = {16: 0, 32: 0, 48: 60, 64: 180, 128: 3000}  # the least work for each
+_EVEN_CLASSES = 0.25  # the smallest class over the largest
 _SIDE_STEP = 8  # the networks halve a picture three times at least
 
 
@@ -60,6 +63,24 @@ class Choices(Generic[_E]):
         reason = f"the pictures are about {pictures.height}x{pictures.width}, with {self.budget}"
         self.choose({"data.size": height if height == width else [height, width]}, reason)
         return height, width
+
+    def choose_conditioning(self) -> None:
+        """Set model.conditional. Samples take classes evenly, which suits only even classes."""
+        sizes = self.pictures.class_sizes
+        if len(sizes) > 1:
+            is_even = min(sizes) >= _EVEN_CLASSES * max(sizes)
+            reason = f"{len(sizes)} classes, of {min(sizes):,} to {max(sizes):,} pictures"
+            self.choose({"model.conditional": is_even}, reason)
+
+    @staticmethod
+    def row(table: Mapping[int, _T], amount: float) -> _T:
+        """The entry under the largest key that is at most `amount`."""
+        return table[max(least for least in table if least <= amount)]
+
+    @staticmethod
+    def tapering(widest: int, levels: int) -> list[int]:
+        """Feature maps at each resolution. Each of the last two, which cost most, halves them."""
+        return [widest >> max(level + 3 - levels, 0) for level in range(levels)]
 
     def applied(self) -> _E:
         """Say what was chosen and why, and give the config with it."""

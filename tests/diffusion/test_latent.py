@@ -5,13 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from nnabla.utils.nnp_graph import NnpLoader
+from PIL import Image
 
 import diffusion
 from diffusion.autoencoders.pca import Pca
+from diffusion.autoencoders.transparency import over_white, without_white
 from diffusion.recipe import Recipe
 from diffusion.training import learning_rate
-from nnabla_core import UserError
-from nnabla_core.io import to_unit_range
+from nnabla_core import UserError, constant
+from nnabla_core.io import to_pixels, to_unit_range
 from nnabla_core.run import Plan
 from tests.diffusion.helpers import command, random_model, tiny
 from tests.diffusion.test_export import export_of, onnx_output
@@ -162,3 +164,29 @@ def test_bad_settings_are_refused(tmp_path, given, message):
         keys = ("data.synthetic=4", "data.size=8", *given.split())
         diffusion.train(tiny(tmp_path / "run", *keys, **LATENT))
     assert not Path(tmp_path / "run").exists()
+
+
+def test_transparency_is_learned_on_white_and_comes_back():
+    pixels = np.random.default_rng(0).integers(1, 256, (5, 6, 4), np.uint8)
+    images = to_unit_range(pixels).transpose(2, 0, 1)[None]
+    laid = over_white(constant(images))
+    back = without_white(laid)
+    back.forward()
+    expected = Image.alpha_composite(Image.new("RGBA", (6, 5), "white"), Image.fromarray(pixels))
+    assert np.abs(to_pixels(laid.d)[0, ..., :3] - np.int32(expected)[..., :3]).max() <= 1
+    assert_close(back.d, images)
+
+
+def test_a_transparent_decoder_is_exported(tmp_path, keys):
+    np.save(
+        tmp_path / "clear.npy",
+        np.random.default_rng(0).integers(256, size=(8, 2, 4, 4), dtype="u1"),
+    )
+    keys = (*keys, f"data.path={tmp_path}/clear.npy", "data.channels=4", "run.steps=1")
+    run = diffusion.train(tiny(tmp_path / "run", *keys, **LATENT))
+    code = np.random.default_rng(0).standard_normal((7, 4), np.float32)
+    expected = diffusion.load(run, "nnabla").codec.decode(code)
+    for suffix in "onnx", "nnp":
+        assert command("export", run, f"out={tmp_path}/x.{suffix}") == 0
+    assert_close(onnx_output(tmp_path / "x-decoder.onnx", code=code), expected)
+    assert_close(nnp_output(tmp_path / "x-decoder.nnp", "decoder", code=code), expected)

@@ -86,6 +86,19 @@ def test_an_optimiser_follows_its_reference(engine_name, optimizer):
         )
 
 
+def test_muon_orthogonalises_each_block_of_rows_on_its_own(engine_name):
+    """With at most 2 rows, 3 go one by one, and each is only scaled."""
+    first = [{name: GRADIENTS[0][name] for name in ("tall", "filter")}]
+    state = trained(engine_name, settings("muon", block_rows=2), first).read()
+    length = 1.0
+    for _ in range(5):
+        length = 3.4445 * length - 4.7750 * length**3 + 2.0315 * length**5
+    for name, axes, count in ("tall", 0, 5), ("filter", (1, 2, 3), 16):
+        unit = first[0][name] / np.sqrt((first[0][name] ** 2).sum(axes, keepdims=True))
+        expected = -RATE * 0.2 * math.sqrt(count) * length * unit
+        assert_close(state[f"model/{name}"] - FIRST[name], expected, 2e-4, name)
+
+
 def test_adams_first_move_is_exact_even_when_beta2_is_nearly_1(engine_name):
     engine = trained(engine_name, settings("adam", beta2=0.999999, eps=0), [{"scalar": 3.0}])
     assert engine.read()["model/scalar"] == pytest.approx(FIRST["scalar"] - RATE, abs=1e-7)

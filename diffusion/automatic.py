@@ -1,0 +1,63 @@
+"""The settings that the key `auto` chooses from the pictures, the device and the time."""
+
+from __future__ import annotations
+
+from diffusion.config import DiffusionConfig
+from nnabla_core.run import Choices
+
+# By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the network's).
+_RECIPES = {0: (48, 64, 128), 4: (96, 128, 256), 60: (192, 256, 512)}
+# By the least number of pictures: the widest network that does not simply learn their codes.
+_WIDEST_NETWORKS = {0: 64, 800: 128, 3000: 256, 20_000: 512}
+_FEW_PICTURES = 3000
+_WORK_FOR_PIXELS = 1500
+_ON_PIXELS = {
+    "latent": "none",
+    "model": "unet",
+    "model.widths": [128, 256, 256],
+    "process": "edm",
+    "train.optimizer": "adam",
+    "train.learning_rate": 0.0005,
+    "train.batch_size": 128,
+    "train.warm_up": 1000,
+    "train.ema_ramp": 0.05,
+}
+
+
+def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
+    """The config with the choices that suit its pictures, for the keys that were not given."""
+    choices = Choices(config, config.data)
+    height, width = choices.choose_size()
+    choices.choose_conditioning()
+    work = choices.work * 32 * 32 / (height * width)
+    count = choices.pictures.count
+    if choices.pictures.is_transparent:
+        choices.choose({"data.channels": 4}, "most pictures are transparent")
+    if count < _FEW_PICTURES:
+        choices.choose({"train.mirror": True}, f"{count:,} pictures are few")
+
+    has_own_design = any(config.was_given(key) for key in ("latent", "model", "process"))
+    if work >= _WORK_FOR_PIXELS and not has_own_design and height % 4 == width % 4 == 0:
+        choices.choose(_ON_PIXELS, f"{choices.budget} can train a U-Net on the pixels")
+        return choices.applied()
+
+    codes, decoder_width, network_width = choices.row(_RECIPES, work)
+    if config.latent == "pca":
+        autoencoder = {
+            "latent.codes": min(codes, height * width // 4),
+            "latent.widths": choices.tapering(decoder_width, _doublings(height, width)),
+        }
+        choices.choose(autoencoder, f"as large as {choices.budget} can train")
+    if config.model == "dense":
+        widest = choices.row(_WIDEST_NETWORKS, count)
+        reason = f"for {count:,} pictures and {choices.budget}"
+        choices.choose({"model.width": min(network_width, widest)}, reason)
+    return choices.applied()
+
+
+def _doublings(height: int, width: int) -> int:
+    """How often the decoder doubles a grid of at least 4 on the longer side to reach this shape."""
+    count = 1
+    while height % (2 << count) == width % (2 << count) == 0 and max(height, width) >= 8 << count:
+        count += 1
+    return count

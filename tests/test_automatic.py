@@ -1,0 +1,117 @@
+"""What the `auto` presets for pictures choose, and that their runs resume and load."""
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+import diffusion
+import nnabla_gan
+from diffusion import automatic as for_diffusion
+from nnabla_core import UserError, load_config, open_checkpoint
+from nnabla_gan import automatic as for_gan
+from tests.nnabla_core.features.seeded import write_vgg
+from tests.support import assert_close, assert_same_run
+
+TRAINERS = {
+    "diffusion/auto": (diffusion.DiffusionConfig, for_diffusion),
+    "stylegan2/auto": (nnabla_gan.GanConfig, for_gan),
+}
+
+
+def pictures(folder, shape, classes=(4,)):
+    random = np.random.default_rng(0)
+    for label, count in enumerate(classes):
+        (folder / "data" / str(label)).mkdir(parents=True)
+        for index in range(count):
+            pixels = random.integers(256, size=shape, dtype=np.uint8)
+            Image.fromarray(pixels).save(folder / "data" / str(label) / f"{index}.png")
+    return folder / "data"
+
+
+def chosen(preset, path, *keys):
+    settings, module = TRAINERS[preset]
+    keys = [f"data.path={path}", "run.device=cpu", *keys]
+    return module.suited_to_the_pictures(load_config(settings, preset, keys))
+
+
+@pytest.mark.parametrize("preset", TRAINERS)
+@pytest.mark.parametrize(
+    ("shape", "keys", "size"),
+    [
+        ((100, 100), [], 32),
+        ((90, 160), [], (24, 40)),
+        ((300, 20), [], (48, 24)),
+        ((14, 14), [], 16),
+        ((100, 100), ["run.minutes=200"], 64),
+        ((40, 40), ["run.minutes=200"], 48),
+        ((90, 160), ["run.device=cuda"], (48, 80)),
+        ((100, 100), ["data.size=20"], 20),
+    ],
+)
+def test_the_size_follows_the_pictures_the_time_and_the_device(preset, shape, keys, size, tmp_path):
+    assert chosen(preset, pictures(tmp_path, shape), *keys).data.size == size
+
+
+@pytest.mark.parametrize("preset", TRAINERS)
+@pytest.mark.parametrize(("classes", "conditional"), [((3, 4), True), ((1, 9), False)])
+def test_only_even_classes_are_conditioned_on(preset, classes, conditional, tmp_path):
+    assert chosen(preset, pictures(tmp_path, (8, 8), classes)).model.conditional is conditional
+
+
+def test_choices_are_explained_and_yield_to_given_keys(tmp_path, capsys):
+    path = pictures(tmp_path, (32, 32, 4))
+    config = chosen("diffusion/auto", path, "train.mirror=false", "latent.codes=7")
+    assert (config.data.channels, config.train.mirror, config.latent.codes) == (4, False, 7)
+    printed = capsys.readouterr().out
+    assert "data.channels=4: most pictures are transparent" in printed and "mirror" not in printed
+    assert chosen("stylegan2/auto", path).augment.mode == "adaptive"
+    assert chosen("stylegan2/auto", path, "model.channel_max=8").model.generator_widths is None
+    long = chosen("diffusion/auto", path, "run.minutes=2000")
+    assert (long.model, long.latent, long.process) == ("unet", "none", "edm")
+
+
+@pytest.mark.parametrize("preset", TRAINERS)
+def test_missing_and_unreadable_pictures_get_the_usual_message(preset, tmp_path):
+    with pytest.raises(UserError, match="does not exist"):
+        chosen(preset, tmp_path / "nowhere")
+    (tmp_path / "a.png").write_text("no picture")
+    with pytest.raises(UserError, match="cannot be read"):
+        chosen(preset, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("package", "preset", "keys"),
+    [
+        (diffusion, "diffusion/auto", {"latent.widths": [4, 4], "eval.steps": 2}),
+        (nnabla_gan, "stylegan2/auto", {"model.channel_max": 4, "regularisers.r1.every": 2}),
+    ],
+)
+def test_a_run_resumes_as_chosen_and_loads_without_its_frozen_network(
+    package, preset, keys, tmp_path
+):
+    (tmp_path / "vgg").mkdir()
+    frozen = "latent.perceptual" if package is diffusion else "discriminator.features"
+    keys = {
+        **keys,
+        frozen: str(write_vgg(tmp_path / "vgg")),
+        "data.path": pictures(tmp_path, (12, 24, 4)),
+        "train": {"batch_size": 4, "cool_down": 0},
+        "eval": {"samples": 4, "grid": 4},
+        "run.engine": "nnabla",
+    }
+    package.train(preset, {**keys, "run.dir": tmp_path / "whole", "run.steps": 3})
+    package.train(preset, {**keys, "run.dir": tmp_path / "parts", "run.steps": 1})
+    package.train(tmp_path / "parts", {"run.steps": 3})
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    assert yaml.safe_load((tmp_path / "parts/config.yaml").read_text())["data"]["size"] == [8, 24]
+    assert not any("features." in name for name in open_checkpoint(tmp_path / "whole").state)
+
+    (tmp_path / "vgg").rename(tmp_path / "gone")
+    model = package.load(tmp_path / "whole", "nnabla")
+    if package is nnabla_gan:
+        assert model.generate(model.latents(1)).shape == (1, 3, 8, 24)
+    else:
+        samples = model.sample(2, steps=2)
+        assert samples.shape == (2, 4, 8, 24)
+        assert_close(samples, samples.clip(-1, 1), 1e-5)
