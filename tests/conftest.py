@@ -3,6 +3,7 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 # isort: split
 
 import gc
+import math
 import os
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # the tests' tolerances and bit-for-bit checks are a CPU's
@@ -12,6 +13,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would com
 import nnabla as nn
 import pytest
 
+from nnabla_core.engine.acceleration import payoff
 from nnabla_core.engine.xla import backend
 from tests.support import quick_runs
 
@@ -38,6 +40,11 @@ def runs_are_quick():
 @pytest.fixture(autouse=True)
 def empty_global_scope():
     nn.clear_parameters()
+
+
+@pytest.fixture(autouse=True)
+def small_graphs_are_accelerated_too(monkeypatch):
+    monkeypatch.setattr(payoff, "CROSSING", -math.inf)
 
 
 @pytest.fixture(autouse=True)

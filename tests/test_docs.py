@@ -68,12 +68,16 @@ def tiny_keys(package, name, arguments):
     if resumes or any(a.endswith("/tiny") or "=my_network:" in a for a in arguments):
         tiny = [key for key in tiny if key.startswith(("run.", "eval."))]
     elif {"diffusion/auto", "diffusion/latent"} & set(arguments):
-        tiny += ["model.width=8", "latent.codes=4", "latent.widths=4"]
+        tiny += ["model.width=8", "latent.codes=4", "latent.widths=4", "latent.perceptual=vgg"]
+    elif "stylegan2/auto" in arguments:
+        tiny = [key for key in tiny if "_widths" not in key]
     elif any("points" in argument for argument in arguments):
         known -= {"data.size", "data.limit"}
         tiny.append("model.widths=8")
     elif "diffusion/finetune" in arguments:
         tiny.append("model.pretrained=google/ddpm-cifar10-32")
+    elif any(argument.startswith("image=") for argument in arguments) and package == "diffusion":
+        tiny.append("label=0")  # the stand-in for the pretrained model is conditional
     elif package == "diffusion":
         tiny += ["model.widths=8", "model.groups=2", "model.attention=[]"]
     elif "td3/halfcheetah" in arguments or "sac/halfcheetah" in arguments:

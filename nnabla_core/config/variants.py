@@ -61,9 +61,19 @@ class Variant(ABC):  # noqa: B024  (each contract adds its abstract methods)
         if not (isinstance(cls.Config, type) and issubclass(cls.Config, VariantConfig)):
             raise TypeError(f"{cls.__name__}.Config must be a subclass of VariantConfig.")
         if cls.Config.__qualname__ != f"{cls.__qualname__}.Config":  # inherited, or shared
-            cls.Config = create_model("Config", __base__=cls.Config, __module__=cls.__module__)
+            cls.Config = _empty_subclass(cls.Config, cls.__module__)
             cls.Config.__qualname__ = f"{cls.__qualname__}.Config"
         cls.Config.variant = cls
+
+
+def _empty_subclass(config: type[VariantConfig], module: str) -> type[VariantConfig]:
+    # It has no source, and pydantic's vain search for its docstrings would take 50 ms.
+    without_search: Any = {"use_attribute_docstrings": False}
+    subclass = create_model(
+        "Config", __base__=config, __module__=module, __cls_kwargs__=without_search
+    )
+    subclass.model_config["use_attribute_docstrings"] = True  # for its own subclasses
+    return subclass
 
 
 V = TypeVar("V", bound=Variant)

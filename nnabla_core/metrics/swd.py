@@ -18,7 +18,7 @@ _SMALLEST_LEVEL = 16
 def patch_descriptors(batches: Iterable[np.ndarray]) -> list[np.ndarray]:
     """For each level, patches (count, C, 7, 7) of images that arrive in (N, C, H, W) batches."""
     random = random_stream(0, "swd patches")
-    parts = [[_patches(level, random) for level in _pyramid(batch)] for batch in batches]
+    parts = [[_patches(level, random) for level in _pyramid(_as_seen(batch))] for batch in batches]
     return [np.concatenate(level) for level in zip(*parts)]
 
 
@@ -36,6 +36,14 @@ def sliced_wasserstein(real: list[np.ndarray], fake: list[np.ndarray]) -> float:
         second = _sorted_projections(theirs / spread, directions)
         distances.append(np.abs(first - second).mean())
     return 1000 * float(np.mean(distances))
+
+
+def _as_seen(images: np.ndarray) -> np.ndarray:
+    """Transparent images on white, beside their alpha. The colour of a clear pixel is arbitrary."""
+    if images.shape[1] != 4:
+        return images
+    alpha = images[:, 3:]
+    return np.concatenate([1 + (images[:, :3] - 1) * (alpha + 1) / 2, alpha], axis=1)
 
 
 def _sorted_projections(patches: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -108,10 +108,15 @@ def _parse(path: Path, file: h5py.File, descriptor: int, header_only: bool) -> C
         )
     names: list[str] = []
     file.visit(names.append)
-    sums = {n: file[n].attrs["sha256"].decode() for n in names if isinstance(file[n], h5py.Dataset)}
-    if sum(file[name].nbytes for name in sums) > path.stat().st_size:  # nothing is compressed
+    members = {name: file[name] for name in names}
+    datasets = {name: item for name, item in members.items() if isinstance(item, h5py.Dataset)}
+    sums = {name: dataset.attrs["sha256"].decode() for name, dataset in datasets.items()}
+    if (
+        sum(dataset.nbytes for dataset in datasets.values()) > path.stat().st_size
+    ):  # none is compressed
         raise DamagedCheckpoint(f"{path} is damaged: it promises more data than it holds.")
-    arrays = {name: _array(file[name], descriptor) for name in (["step"] if header_only else sums)}
+    wanted = ["step"] if header_only else list(datasets)
+    arrays = {name: _array(datasets[name], descriptor) for name in wanted}
     for name, value in arrays.items():
         if _array_checksum(value) != sums[name]:
             raise DamagedCheckpoint(f"{path} is damaged: '{name}' fails its checksum.")

@@ -41,12 +41,12 @@ class Learner:
     """Holds the batch, and turns losses into steps with the `train` settings' rates."""
 
     def __init__(
-        self, networks: Networks, config: TrainConfig, progress: Callable[[], float] = lambda: 0.0
+        self, networks: Networks, config: TrainConfig, progress: Callable[[], float] | None = None
     ) -> None:
         """`progress` gives the share of the run that is done, by which the rates fall."""
         self._networks = networks
         self._config = config
-        self._progress = progress
+        self._progress = progress or (lambda: 0.0)
         self.actor_learning_rate = self._falling(config.actor_learning_rate)
         self.critic_learning_rate = self._falling(config.critic_learning_rate)
         self.horizon = 1 / max(1 - config.gamma**config.n_step, 1 / _LONGEST_HORIZON)

@@ -17,6 +17,14 @@ def test_a_shift_in_brightness_has_its_closed_form():
     assert distance(images, images) == 0
 
 
+def test_the_colour_of_clear_pixels_does_not_count():
+    images = np.random.default_rng(0).uniform(-1, 1, (8, 4, 16, 16))
+    images[:, 3, :8] = -1
+    repainted = images.copy()
+    repainted[:, :3, :8] = 1
+    assert distance(images, repainted) == 0 < distance(images, images[..., ::-1, :])
+
+
 def test_worse_images_score_worse():
     real, other = np.split(to_unit_range(open_images(channels=1)[:1000]), 2)
     noise = np.random.default_rng(0).normal(size=real.shape)

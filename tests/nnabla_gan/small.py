@@ -75,17 +75,17 @@ def value(variable):
     return variable.d.astype(np.float64)
 
 
-def assert_engines_agree(step, changes=None, lod=None):
+def assert_engines_agree(step, changes=None, lod=None, cancelling=()):
+    """The gradients named `cancelling` are almost 0, so they count against the largest of all."""
     outputs, before, after, _ = run_step("nnabla", step, changes, lod)
     xla_outputs, xla_before, xla_after, _ = run_step("xla", step, changes, lod)
     assert_same_state(before, xla_before)
     for name in outputs:
         assert_close(xla_outputs[name], outputs[name], 1e-4, name)
-    # solver/mean holds the gradient, since beta1 is 0. One that cancels to 0 is only rounding.
-    gradients = {name: np.abs(after[name]).max() for name in after if "solver/mean/" in name}
-    rounding = 1e-5 * max(gradients.values())
+    # solver/mean holds the gradient, since beta1 is 0.
+    largest = max(np.abs(after[name]).max() for name in after if "solver/mean/" in name)
     for name in after:
-        if name in gradients and gradients[name] < rounding:
-            assert np.abs(xla_after[name]).max() < rounding, name
+        if "solver/mean/" in name and name.endswith(cancelling):
+            assert np.abs(xla_after[name] - after[name]).max() < 1e-4 * largest, name
         else:
             assert_close(xla_after[name], after[name], 1e-3 if "solver/" in name else 1e-5, name)

@@ -108,7 +108,8 @@ def test_an_early_level_has_none_of_the_large_layers_and_mixes_only_its_own():
 
 @pytest.mark.parametrize("step", ["generator", "discriminator", "r1"])
 def test_the_engines_agree_in_a_fade(step):
-    assert_engines_agree(step, STYLEGAN, lod=1.5)
+    # A bias hardly changes the slope of a piecewise linear network, and that is all that R1 sees.
+    assert_engines_agree(step, STYLEGAN, lod=1.5, cancelling=("/b",) if step == "r1" else ())
 
 
 def test_a_run_grows_and_a_resume_in_a_fade_is_exact(command, capsys):

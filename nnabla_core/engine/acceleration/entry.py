@@ -9,7 +9,9 @@ from typing import overload
 import nnabla as nn
 
 from nnabla_core.engine.acceleration.graph import Graph, reached_by_gradient, refresh_need_grad
+from nnabla_core.engine.acceleration.payoff import is_worth_compiling
 from nnabla_core.errors import GraphError
+from nnabla_core.progress import say
 
 
 @overload
@@ -56,6 +58,9 @@ def _accelerated(roots: Sequence[nn.Variable]) -> list[nn.Variable]:
     notes = [*_native_notes(native.values()), *_unlinked_notes(graph)]
     if notes:
         warnings.warn(" ".join(notes), stacklevel=3)
+    elif not is_worth_compiling(graph):
+        say("accelerate: this graph is so small that nnabla is faster, so it stays as it is.")
+        return list(roots)
     return make_results(Runner(graph, native))
 
 

@@ -101,3 +101,12 @@ def test_misuse_is_refused(misuse, message):
     with pytest.raises(SystemError) as caught:  # how nnabla reports a PythonFunction's error
         misuse(x, y)
     assert message in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize(
+    ("batch", "width", "stays"), [(32, 64, True), (1, 1024, True), (64, 256, False)]
+)
+def test_a_graph_that_nnabla_runs_faster_stays_there(batch, width, stays, monkeypatch, capsys):
+    monkeypatch.undo()
+    y = PF.affine(noise(batch, width), width)
+    assert (accelerate(y) is y) == stays == ("nnabla is faster" in capsys.readouterr().out)
