@@ -45,7 +45,7 @@ def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
     if config.latent == "pca":
         autoencoder = {
             "latent.codes": min(codes, height * width // 4),
-            "latent.widths": choices.tapering(decoder_width, _doublings(height, width)),
+            "latent.widths": _tapering(decoder_width, _doublings(height, width)),
         }
         choices.choose(autoencoder, f"as large as {choices.budget} can train")
     if config.model == "dense":
@@ -61,3 +61,8 @@ def _doublings(height: int, width: int) -> int:
     while height % (2 << count) == width % (2 << count) == 0 and max(height, width) >= 8 << count:
         count += 1
     return count
+
+
+def _tapering(widest: int, levels: int) -> list[int]:
+    """Feature maps at each level. Each of the last two, which cost most, halves them."""
+    return [widest >> max(level + 3 - levels, 0) for level in range(levels)]

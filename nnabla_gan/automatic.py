@@ -5,9 +5,10 @@ from __future__ import annotations
 from nnabla_core.run import Choices
 from nnabla_gan.config import GanConfig
 
-# By the least work for 32 x 32 pixels, in minutes: (G's widest, D's widest, batch, learning rate).
-_RECIPES = {0: (64, 32, 16, 0.006), 120: (128, 128, 32, 0.004), 2000: (256, 256, 32, 0.0025)}
-_IMAGES_PER_MINUTE = 12_000  # of the first recipe
+# By the least work for 32 x 32 pixels, in minutes: (feature maps at the images' size, the most
+# feature maps, the batch, the learning rate).
+_RECIPES = {0: (16, 48, 16, 0.006), 120: (32, 128, 32, 0.004), 2000: (128, 256, 32, 0.0025)}
+_IMAGES_PER_MINUTE = 14_000  # of the first recipe
 _MANY_EPOCHS = 60  # after which a discriminator begins to know the pictures by heart
 _WORK_FOR_TRANSPARENCY = 60
 
@@ -22,14 +23,10 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
     if choices.pictures.is_transparent and work >= _WORK_FOR_TRANSPARENCY:
         choices.choose({"data.channels": 4}, "most pictures are transparent")
 
-    widest_g, widest_d, batch, rate = choices.row(_RECIPES, work)
-    if not any(config.was_given(f"model.channel_{key}") for key in ("base", "max")):
-        levels = _levels(config, height, width)
-        widths = {
-            "model.generator_widths": choices.tapering(widest_g, levels),
-            "model.discriminator_widths": choices.tapering(widest_d, levels),
-        }
-        choices.choose(widths, f"as wide as {choices.budget} can train")
+    narrowest, widest, batch, rate = choices.row(_RECIPES, work)
+    largest_size = config.changed({"data.size": [height, width]}).sizes[-1]
+    widths = {"model.channel_base": narrowest * largest_size, "model.channel_max": widest}
+    choices.choose(widths, f"as wide as {choices.budget} can train")
     training = {
         "train.batch_size": batch,
         "train.generator_learning_rate": rate,
@@ -43,7 +40,3 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
         reason = f"the discriminator would learn {count:,} pictures by heart"
         choices.choose({"augment.mode": "adaptive"}, reason)
     return choices.applied()
-
-
-def _levels(config: GanConfig, height: int, width: int) -> int:
-    return len(config.changed({"data.size": [height, width]}).sizes)

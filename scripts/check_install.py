@@ -17,7 +17,7 @@ TRAININGS = {  # by the run's folder
     "agent": "nnabla-lab agents train sac/tiny",
     "diffusion": "nnabla-lab diffusion train diffusion/tiny",
     "search": "nnabla-lab enas search enas/tiny",
-    "retrained": "python -m enas retrain enas/tiny",
+    "retrained": "python -m enas retrain enas/tiny architecture=search",
 }
 EXPECTED_OUTPUTS = {  # a command, and something that it must print
     "nnabla-lab presets": "stylegan2/tiny",

@@ -66,7 +66,7 @@ def test_choices_are_explained_and_yield_to_given_keys(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "data.channels=4: most pictures are transparent" in printed and "mirror" not in printed
     assert chosen("stylegan2/auto", path).augment.mode == "adaptive"
-    assert chosen("stylegan2/auto", path, "model.channel_max=8").model.generator_widths is None
+    assert chosen("stylegan2/auto", path, "model.channel_max=8").model.channel_max == 8
     long = chosen("diffusion/auto", path, "run.minutes=2000")
     assert (long.model, long.latent, long.process) == ("unet", "none", "edm")
 
@@ -94,6 +94,7 @@ def test_a_run_resumes_as_chosen_and_loads_without_its_frozen_network(
     frozen = "latent.perceptual" if package is diffusion else "discriminator.features"
     keys = {
         **keys,
+        **({} if package is diffusion else {"discriminator": "aided"}),
         frozen: str(write_vgg(tmp_path / "vgg")),
         "data.path": pictures(tmp_path, (12, 24, 4)),
         "train": {"batch_size": 4, "cool_down": 0},

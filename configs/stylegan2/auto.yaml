@@ -1,7 +1,7 @@
-# A GAN for your own pictures, in the time that you give. It downloads a ResNet-18, of 47 MB.
+# A GAN for your own pictures, in the time that you give.
 auto: true
 # A timed run evaluates and saves by the clock.
 run: {minutes: 10, eval_every: 1000000, checkpoint_every: 1000000}
-discriminator: aided
-train: {mixing: 0, cool_down: 0.25}
+train: {mixing: 0, cool_down: 0.3}
+regularisers: {r1: {weight: 0.1}}
 eval: {samples: 200}

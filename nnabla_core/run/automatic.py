@@ -77,11 +77,6 @@ class Choices(Generic[_E]):
         """The entry under the largest key that is at most `amount`."""
         return table[max(least for least in table if least <= amount)]
 
-    @staticmethod
-    def tapering(widest: int, levels: int) -> list[int]:
-        """Feature maps at each resolution. Each of the last two, which cost most, halves them."""
-        return [widest >> max(level + 3 - levels, 0) for level in range(levels)]
-
     def applied(self) -> _E:
         """Say what was chosen and why, and give the config with it."""
         if self._lines:
