@@ -39,7 +39,8 @@ def page() -> str:
     for module, name, thing in public_names():
         if name == module.__all__[0]:
             parts.append(f"## {module.__name__}\n\n{_first_paragraph(module.__doc__)}")
-        if inspect.isclass(thing) and not hasattr(thing, "__origin__"):
+        is_alias = hasattr(thing, "__origin__") or getattr(thing, "__name__", name) != name
+        if inspect.isclass(thing) and not is_alias:
             parts.append(_class_entry(name, thing))
         elif inspect.isfunction(thing):
             parts.append(f"**`{name}{_signature(thing)}`**  \n{inspect.getdoc(thing)}")

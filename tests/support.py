@@ -15,7 +15,6 @@ from nnabla_core import constant, open_checkpoint
 from nnabla_core.run.charts import plot_run
 
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
 
 
 def start_python(*arguments, cwd=None):
