@@ -2,6 +2,4 @@
 auto: true
 # A timed run evaluates and saves by the clock.
 run: {minutes: 10, eval_every: 1000000, checkpoint_every: 1000000}
-train: {mixing: 0, cool_down: 0.3}
-regularisers: {r1: {weight: 0.1}}
 eval: {samples: 200}
