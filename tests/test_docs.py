@@ -74,7 +74,7 @@ def tiny_keys(package, name, arguments):
         tiny.append("model.widths=8")
     elif "diffusion/finetune" in arguments:
         tiny.append("model.pretrained=google/ddpm-cifar10-32")
-    elif any(argument.startswith("image=") for argument in arguments) and package == "diffusion":
+    elif "google/ddpm-cifar10-32" in arguments and any(a.startswith("image=") for a in arguments):
         tiny.append("label=0")  # the stand-in for the pretrained model is conditional
     elif package == "diffusion":
         tiny += ["model.widths=8", "model.groups=2", "model.attention=[]"]

@@ -65,4 +65,4 @@ def test_every_public_name_is_in_the_manual():
 
 
 if __name__ == "__main__":
-    print(*(line for line in surface() if line not in PROMISED), sep="\n")
+    print("".join(f"{line}\n" for line in surface() if line not in PROMISED), end="")

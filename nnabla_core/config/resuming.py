@@ -50,7 +50,7 @@ def experiment_config(
 
 
 def _folder(layers: list[Layer], named_run: Path | None, usual_folder: Path) -> Path:
-    written = list(_run_settings("dir", (Setting.whole(layer) for layer in layers)))
+    written = list(_run_settings(("dir",), (Setting.whole(layer) for layer in layers)))
     if not written or written[-1].value is None:
         return named_run or usual_folder.resolve()
     last = written[-1]
@@ -71,19 +71,21 @@ def _folder(layers: list[Layer], named_run: Path | None, usual_folder: Path) -> 
 def _without_overruled_minutes(layers: list[Layer]) -> list[Layer]:
     """A layer that unsets run.minutes, if run.steps comes later: the last length given holds."""
     for layer in reversed(layers):
-        if any(_run_settings("minutes", [Setting.whole(layer)])):
+        lengths = [s.path[-1] for s in _run_settings(("steps", "minutes"), [Setting.whole(layer)])]
+        # The order of a command's arguments is meant; that of a file's keys may be a sorter's.
+        if "minutes" in (lengths[-1:] if layer.may_repeat else lengths):
             break
-        if any(_run_settings("steps", [Setting.whole(layer)])):
+        if lengths:
             return [Layer({"run.minutes": None}, Origin.PRESET, "run.steps")]
     return []
 
 
-def _run_settings(key: str, settings: Iterable[Setting]) -> Iterator[Setting]:
+def _run_settings(keys: tuple[str, ...], settings: Iterable[Setting]) -> Iterator[Setting]:
     for setting in settings:
-        if setting.path == ("run", key):
+        if setting.path in [("run", key) for key in keys]:
             yield setting
         elif setting.path in ((), ("run",)) and setting.holds_keys:
-            yield from _run_settings(key, setting.members())
+            yield from _run_settings(keys, setting.members())
 
 
 def _stored_layers(model: type[Experiment], folder: Path, is_named: bool) -> list[Layer]:

@@ -130,6 +130,8 @@ def test_the_length_that_is_given_last_holds(timed, tmp_path):
     assert timed(tmp_path / "a", "run.steps=2", config=tmp_path / "timed.yaml") == [0, 0.5]
     steps = len(timed(tmp_path / "b", "run.minutes=2", config=tmp_path / "a/config.yaml"))
     assert steps > 20 and len(timed(tmp_path / "b", f"run.steps={steps + 3}")) == 3
+    assert len(timed(tmp_path / "c", "run.minutes=2", "run.steps=2")) == 2
+    assert len(timed(tmp_path / "d", "run.steps=2", "run.minutes=2")) == steps
 
 
 def test_a_budget_that_compiling_uses_up_still_gives_a_model(timed, tmp_path, capsys):
