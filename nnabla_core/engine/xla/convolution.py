@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla import winograd
 from nnabla_core.engine.xla.filters import Taps, Window, filtered
 from nnabla_core.engine.xla.sums import expand
-from nnabla_core.engine.xla.target import on_cpu
+from nnabla_core.engine.xla.target import on_cpu, stored
 
 _NARROW = 64  # up to here, a depthwise filter is fastest as a dense one that is mostly zeros
+_SMALL_MAP = 256  # pixels, up to which a matrix over the whole map can be faster still
+_MANY_MAPS = 16  # a smaller batch does not repay building those matrices
 
 
 class Geometry(NamedTuple):
@@ -42,6 +45,8 @@ def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray |
         taps = None if known is None or max(geometry.dilation) > 1 else _separable_taps(known)
         if taps is not None:
             return _blur(x, taps, geometry)
+        if _are_small_maps(x.shape, w.shape):
+            return _as_matrices(x, w, geometry)
         if x.shape[-1] <= _NARROW:
             diagonal = w * jnp.eye(x.shape[-1], dtype=w.dtype)
             return _dense(x, diagonal, geometry._replace(groups=1))
@@ -123,6 +128,28 @@ def _depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     views = _windows(x, w.shape[:-2], geometry)
     terms = [view * expand(weights[i], view.shape) for i, view in enumerate(views)]
     return sum(terms[1:], terms[0])
+
+
+def _are_small_maps(x: Shape, w: Shape) -> bool:
+    """Whether `_as_matrices` does less work than a dense filter, with a batch that repays it."""
+    pixels = math.prod(x[1:-1])
+    is_cheaper = pixels <= min(math.prod(w), _SMALL_MAP)
+    return len(x) == 4 and x[-1] <= _NARROW and x[0] >= _MANY_MAPS and is_cheaper
+
+
+def _as_matrices(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """A depthwise filter as one matrix for each channel, from all its pixels to all its outputs."""
+    batch, height, width, channels = x.shape
+    meets = []  # for each axis, (place in the kernel, pixel, output): 1 where the three meet
+    for size, length, pad, stride, dilation in zip(w.shape, (height, width), *geometry[:3]):
+        starts = np.arange(-pad, length + pad - dilation * (size - 1), stride)
+        pixels = dilation * np.arange(size)[:, None, None] + starts
+        meets.append(jnp.asarray(pixels == np.arange(length)[:, None], w.dtype))
+    matrices = jnp.einsum("ijc,iho,jwv->chwov", w[:, :, 0], *meets)
+    maps = stored(stored(x).reshape(-1, channels).T).reshape(channels, batch, height * width)
+    y = maps @ stored(matrices).reshape(channels, height * width, -1)
+    y = stored(stored(y).reshape(channels, -1).T)
+    return stored(y.reshape(batch, *matrices.shape[-2:], channels))
 
 
 def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:

@@ -146,6 +146,9 @@ OTHERS = {
     "depthwise, wide": lambda r: F.depthwise_convolution(
         r(1, 65, 5, 5), r(65, 2, 2), **r.geometry()
     ),
+    "depthwise, many small maps": lambda r: F.depthwise_convolution(
+        r(16, 5, 5, 6), r(5, 2, 3), **r.geometry()
+    ),
     "tied, overlapping maxima": lambda r: F.max_pooling(
         F.round(r()), (3, 3), r.two(1, 2), pad=(1, 1)
     ),
