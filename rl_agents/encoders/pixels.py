@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Optional
 
 import nnabla as nn
 import nnabla.functions as F
@@ -20,6 +20,7 @@ from rl_agents.networks.layers import dense
 
 _SMALLEST_SIDE = 8
 _MOST_COLOURS = 4
+_SHIFT_SHARE = 4 / 84  # DrQ-v2's. On smaller images, its 4 pixels would hide where things are
 
 
 class Pixels(Encoder):
@@ -32,8 +33,8 @@ class Pixels(Encoder):
         """Channels of each 3×3 convolution. Each halves the image's sides."""
         features: Annotated[int, Field(ge=2)] = 50
         """Features made of each image."""
-        shift: Tunable[Natural] = 4
-        """In updates, images move at random by up to this many pixels each way."""
+        shift: Tunable[Optional[Natural]] = None
+        """The most pixels by which updates move an image. By default 4 for each 84 of its side."""
 
     config: Config
 
@@ -102,10 +103,14 @@ def _channels_first(image: nn.Variable, part: Part) -> nn.Variable:
     return F.reshape(image, (image.shape[0], -1, *image.shape[-2:]))
 
 
-def _shifted(images: np.ndarray, part: Part, most: int, random: np.random.Generator) -> np.ndarray:
+def _shifted(
+    images: np.ndarray, part: Part, most: int | None, random: np.random.Generator
+) -> np.ndarray:
     """`images` is (..., *part.shape)."""
     axis = _height_axis(part)
     height, width = part.shape[axis : axis + 2]
+    if most is None:
+        most = round(_SHIFT_SHARE * min(height, width))
     padding = [(0, 0)] * (1 + len(part.shape))
     padding[1 + axis : 3 + axis] = [(most, most)] * 2
     padded = np.pad(images.reshape(-1, *part.shape), padding, mode="edge")

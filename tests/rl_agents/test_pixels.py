@@ -61,6 +61,14 @@ def test_each_stack_is_shifted_as_a_whole_and_its_edge_repeated():
     assert {one.tobytes() for one in shifted} == possible
 
 
+@pytest.mark.parametrize(("shape", "most"), [((16, 16), 1), ((64, 200), 3), ((84, 84), 4)])
+def test_the_default_shift_follows_the_shorter_side(shape, most):
+    rows = np.broadcast_to(np.arange(shape[0], dtype=np.uint8)[:, None], (100, *shape))
+    encoder = encoder_of(shape, Engine("nnabla"))
+    shifted = encoder.augmented({"observation": rows}, np.random.default_rng(0))["observation"]
+    assert set(shifted[:, 8, 0]) == set(range(8 - most, 9 + most))
+
+
 def test_the_buffer_holds_each_frame_once_and_gives_the_stacks_that_were_seen():
     config = settings(*PIXELS, "env.frames=3", "env.count=2", env="Spot", side=8, in_dict=True)
     seen = []
