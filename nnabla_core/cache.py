@@ -6,12 +6,10 @@ import math
 import os
 import re
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
-
-import filelock
 
 from nnabla_core.errors import UserError
 
@@ -139,15 +137,19 @@ def _entries(name: str) -> list[_Entry]:
 
 def _delete(entry: _Entry) -> int:
     """The bytes freed: none if the entry is being written, or is another user's."""
-    lock_path = Path(f"{entry.path}.lock")
-    lock = filelock.FileLock(lock_path, timeout=0)
     try:
-        if lock_path.exists():
-            lock.acquire()
-        for path in entry.files:
-            path.unlink(missing_ok=True)
-    except (filelock.Timeout, PermissionError):
+        with _locked(Path(f"{entry.path}.lock")):
+            for path in entry.files:
+                path.unlink(missing_ok=True)
+    except (TimeoutError, PermissionError):
         return 0
-    finally:
-        lock.release()
     return entry.size
+
+
+def _locked(lock_path: Path) -> AbstractContextManager[object]:
+    """Hold an entry's lock, if it has one. Only images do."""
+    if not lock_path.exists():
+        return nullcontext()
+    import filelock  # a saved program runs without it
+
+    return filelock.FileLock(lock_path, timeout=0)

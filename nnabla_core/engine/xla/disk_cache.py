@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from pathlib import Path
 
 import jax
@@ -10,7 +11,6 @@ from jax._src import compilation_cache  # JAX has no public way to replace its s
 
 from nnabla_core.cache import cache_folder, mark_used
 from nnabla_core.files import atomically
-from nnabla_core.progress import warn
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -39,7 +39,10 @@ class DiskCache:
             with atomically(self._path / key, protect=False) as partial:
                 partial.write_bytes(hashlib.sha256(content).digest() + content)
         except OSError as error:
-            warn(f"Cannot write to the cache {self._path}: {error.strerror}.")
+            # A saved program runs without tqdm, which our own `warn` needs.
+            warnings.warn(
+                f"Cannot write to the cache {self._path}: {error.strerror}.", stacklevel=1
+            )
 
 
 def use_compile_cache() -> None:
