@@ -1,11 +1,10 @@
-"""The worker's side of a benchmark. It uses only the standard library, so peers can run it too.
+"""The worker's side of a benchmark. It needs no installed package, so peers can run it too.
 
 A worker stays alive and runs iterations on request, so that contenders can take short turns.
 """
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import resource
@@ -13,8 +12,7 @@ import sys
 import time
 from typing import Any, Callable, NamedTuple
 
-# From malloc.h, with the values that this project's commands set.
-_ALLOCATOR = {"M_TRIM_THRESHOLD": (-1, -1), "M_MMAP_MAX": (-4, 0), "M_ARENA_MAX": (-8, 1)}
+from nnabla_core.memory import keep_freed_memory
 
 
 class Subject(NamedTuple):
@@ -30,9 +28,7 @@ def serve(make: Callable[[], Subject]) -> None:
     """For each number on the standard input, run that many iterations and reply in JSON."""
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what a library prints is no reply
-    if sys.platform == "linux":
-        for setting, value in _ALLOCATOR.values():
-            ctypes.CDLL(None).mallopt(setting, value)
+    keep_freed_memory()  # as this project's commands do
     subject = make()
     for line in sys.stdin:
         began = time.perf_counter()

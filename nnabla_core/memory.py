@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import platform
 from pathlib import Path
@@ -14,6 +15,8 @@ _MMAP_MAX = -4
 _ARENA_MAX = -8
 _DEFAULT_MMAP_MAX = 65536
 _HIGHEST_OLD_THRESHOLD = 2**25  # before glibc 2.35
+_MADV_HUGEPAGE = 14  # from Linux's mman.h
+_HUGE_HEAP = 2**31  # bytes of addresses, which take no memory until they are used
 
 
 def keep_freed_memory() -> None:
@@ -26,6 +29,21 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, -1)  # never
         mallopt(_MMAP_MAX, 0)
         mallopt(_ARENA_MAX, 1)
+        _ask_for_huge_pages()
+
+
+def _ask_for_huge_pages() -> None:
+    """Lengthen the heap, and have the new part filled with pages of 2 MiB once it is used.
+
+    A step's scratch spans far more small pages than the processor can keep the addresses of.
+    """
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    block = libc.malloc(ctypes.c_size_t(_HUGE_HEAP))
+    if block:
+        page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(page, ctypes.c_size_t(_HUGE_HEAP), _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
 
 
 def map_large_blocks(size: int) -> None:
