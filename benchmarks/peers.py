@@ -17,12 +17,15 @@ BATCH = 16
 LATENT = 128
 SIZE = 32
 DEVICE = sys.argv[4] if len(sys.argv) > 4 else "cpu"
+_MODES = {"compiled": "default", "cuda-graphs": "reduce-overhead"}  # of torch.compile
 
 
 def stylegan2(variant: str, lazy: bool) -> Subject:
     """NVIDIA's networks and loss. `lazy` adds both regularisers."""
     sys.path.insert(0, sys.argv[3])
     networks = importlib.import_module("training.networks")
+    if DEVICE != "cpu":
+        _choose_nvidias_kernels(variant)
     widths = {"channel_base": 4096, "channel_max": 128}
     G = networks.Generator(LATENT, 0, LATENT, SIZE, 3, {"num_layers": 2}, widths)
     D = networks.Discriminator(0, SIZE, 3, **widths)
@@ -46,6 +49,7 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
         for iteration in itertools.islice(iterations, count):
             for name, network, loss, every in phases:
                 if iteration % every == 0:
+                    torch.compiler.cudagraph_mark_step_begin()
                     solvers[network].zero_grad()
                     network.requires_grad_(True)
                     z = torch.randn(BATCH, LATENT)
@@ -55,6 +59,19 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
             torch._foreach_lerp_(list(average.parameters()), list(G.parameters()), 0.01)
 
     return Subject(run, _size(G) + _size(D))
+
+
+def _choose_nvidias_kernels(variant: str) -> None:
+    """Eagerly, NVIDIA's CUDA kernels. Compiled, their plain forms, which the compiler can fuse."""
+    extensions = importlib.import_module("torch.utils.cpp_extension")
+    custom_ops: Any = importlib.import_module("torch_utils.custom_ops")
+    # Their own loader imports each by name, which PyTorch no longer provides for.
+    custom_ops.get_plugin = extensions.load
+    for name in ("bias_act", "upfirdn2d"):
+        operation: Any = importlib.import_module(f"torch_utils.ops.{name}")
+        if variant not in _MODES and not operation._init():
+            raise RuntimeError(f"NVIDIA's kernel {name} does not build.")
+        operation._init = lambda: variant not in _MODES
 
 
 def unet(variant: str) -> Subject:
@@ -125,7 +142,7 @@ def sac(variant: str) -> Subject:
 def _prepared(network: Any, variant: str) -> Any:
     if variant != "eager":
         network.to(memory_format=torch.channels_last)
-    return torch.compile(network) if variant == "compiled" else network
+    return torch.compile(network, mode=_MODES[variant]) if variant in _MODES else network
 
 
 def _laid_out(x: Any, variant: str) -> Any:
