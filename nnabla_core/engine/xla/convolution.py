@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla import winograd
+from nnabla_core.engine.xla import strided, winograd
 from nnabla_core.engine.xla.filters import Taps, Window, filtered
 from nnabla_core.engine.xla.sums import expand
 from nnabla_core.engine.xla.target import on_cpu, stored
@@ -85,9 +85,16 @@ def _by_winograd(x: Shape, w: jax.Array, geometry: Geometry) -> bool:
     return keeps_size and w.dtype == jnp.float32 and winograd.pays(x, w.shape)
 
 
+def _by_patches(w: jax.Array, geometry: Geometry) -> bool:
+    is_plain = geometry.groups == 1 and max(geometry.dilation) == 1
+    return is_plain and w.dtype == jnp.float32 and strided.pays(w.shape, geometry.stride)
+
+
 def _filter_gradient(x: jax.Array, dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     if _by_winograd(x.shape, w, geometry):
         return winograd.filter_gradient(x, dy, len(w))
+    if _by_patches(w, geometry):
+        return strided.filter_gradient(x, dy, w.shape, geometry.pad)
     return jax.linear_transpose(lambda w: _xla_convolution(x, w, geometry), w)(dy)[0]
 
 
@@ -102,6 +109,8 @@ def _dense(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
 def _transposed(y: jax.Array, w: jax.Array, geometry: Geometry, shape: Shape) -> jax.Array:
     if _by_winograd(shape, w, geometry):
         return winograd.data_gradient(y, w)
+    if _by_patches(w, geometry):
+        return strided.data_gradient(y, w, shape, geometry.pad)
     x = jax.ShapeDtypeStruct(shape, y.dtype)
     return jax.linear_transpose(lambda x: _xla_convolution(x, w, geometry), x)(y)[0]
 
