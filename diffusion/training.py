@@ -82,7 +82,7 @@ def training_steps(
         clip_norm=config.clip_norm,
         optimizer=config.optimizer,
     )
-    step = partial(Step, parts=config.accumulate)
+    step = partial(Step, parts=config.accumulate, recompute=config.recompute)
     shape = process.shape if codec is None else codec.autoencoder.shape
     data = nn.Variable((config.part_size, *shape))
     clean = data if codec is None else detach(codec.encoder(data))

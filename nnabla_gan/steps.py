@@ -85,7 +85,7 @@ def training_steps(
         *_regularised(g_step, gan, g_batch, _of("generator", regularisers)),
         *_regularised(d_step, gan, d_batch, _of("discriminator", regularisers)),
     ]
-    return [replace(step, parts=train.accumulate) for step in steps]
+    return [replace(step, parts=train.accumulate, recompute=train.recompute) for step in steps]
 
 
 def _of(network: Network, regularisers: Mapping[str, Regulariser]) -> dict[str, Regulariser]:

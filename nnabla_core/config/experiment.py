@@ -107,6 +107,8 @@ class BatchConfig(Config):
     """Examples in each iteration, over all processes."""
     accumulate: Count = 1
     """Work through each batch in this many parts, to save memory. It is still one update."""
+    recompute: Free[bool] = False
+    """On XLA, compute activations again in the backward pass, to save memory."""
     mirror: Tunable[bool] = False
     """Flip half of the real images left to right. For data that looks as right either way."""
 

@@ -80,6 +80,7 @@ def record(
         update=update,
         parts=step.parts,
         precision="float32" if update is None else precision,
+        recompute=step.recompute and update is not None,
     )
     warnings = [
         f"Step '{step.name}': {assign} changes a variable that {reader} has read. nnabla takes "

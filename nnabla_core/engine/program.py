@@ -95,6 +95,8 @@ class Program:
     precision: str
     stream: str = ""
     """Names the step's random numbers, if an earlier step already draws under `name`."""
+    recompute: bool = False
+    """Whether the backward pass computes activations again, to save memory."""
 
     @property
     def health(self) -> str:

@@ -60,10 +60,15 @@ class SavedProgram:
 
     Each `advance` repeats the saved calls, an iteration later, at the saved learning rates.
     `precision` takes the place of the saved one. It is float32, tf32 or bfloat16.
+    `deterministic` asks a GPU for operations that repeat bit for bit.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], device: str = "auto", precision: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        device: str = "auto",
+        precision: str | None = None,
+        deterministic: bool = False,
     ) -> None:
         from nnabla_core.engine.xla.backend import XlaBackend  # saving must not load JAX
 
@@ -72,7 +77,7 @@ class SavedProgram:
         self._precision = precision
         try:
             header, arrays = _read(Path(path).expanduser())
-            self._backend = XlaBackend(device, header["seed"])
+            self._backend = XlaBackend(device, header["seed"], deterministic=deterministic)
             self._names = [key.removeprefix("state/") for key in arrays if key.startswith("state/")]
             for name in self._names:
                 self._backend.write(name, arrays[f"state/{name}"])

@@ -35,6 +35,8 @@ class Step:
     parts: int = 1
     """Gradient accumulation. Each input, unless a scalar, is given with this many times its
     variable's rows. The gradient, the outputs and the assigned values are means over the parts."""
+    recompute: bool = False
+    """On XLA, keep few activations and compute the others again in the backward pass."""
 
     def __post_init__(self) -> None:
         if (self.loss is None) != (self.solver is None):

@@ -167,7 +167,7 @@ class XlaBackend:
             if "RESOURCE_EXHAUSTED" in first_line or "Out of memory" in first_line:
                 raise RunError(
                     f"A step does not fit in memory ({first_line}). Lower train.batch_size or, "
-                    "where there is that key, raise train.accumulate."
+                    "where there are such keys, raise train.accumulate or set train.recompute=true."
                 ) from error
             if self._devices.cluster.processes > 1:
                 raise RunError(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Callable
 
 import jax
@@ -13,6 +15,7 @@ import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
 from nnabla_core.engine.xla.precision import HALF_PRECISIONS, cast_inputs, cast_result, head_outputs
+from nnabla_core.engine.xla.recomputation import recomputed, stretches
 from nnabla_core.engine.xla.rules import Call, find_rule, refusal
 from nnabla_core.engine.xla.target import among_devices
 from nnabla_core.engine.xla.value import Value, plain_order, state_order
@@ -54,15 +57,26 @@ def forward(
 
     shared_keys = _keys(program.stream or program.name, clock)
     heads = head_outputs(program) if program.precision in HALF_PRECISIONS else set()
-    for node in program.nodes:
-        keys = shared_keys
-        if "seed" in node.args:  # as in nnabla, functions with one seed draw the same numbers
-            keys = _keys("seeded", clock.at[0].set(jnp.uint32(node.args["seed"] % 2**32)))
-        if heads.intersection(node.outputs):
-            widened = {number: values[number].cast(jnp.float32) for number in node.inputs}
-            values.update(run_node(node, widened, keys.__next__, "float32"))
-        else:
-            values.update(run_node(node, values, keys.__next__, program.precision))
+
+    def run(nodes: Sequence[Node]) -> dict[int, Value]:
+        made: dict[int, Value] = {}
+        seen = ChainMap(made, values)
+        for node in nodes:
+            keys = shared_keys
+            if "seed" in node.args:  # as in nnabla, functions with one seed draw the same numbers
+                keys = _keys("seeded", clock.at[0].set(jnp.uint32(node.args["seed"] % 2**32)))
+            if heads.intersection(node.outputs):
+                widened = {number: seen[number].cast(jnp.float32) for number in node.inputs}
+                made.update(run_node(node, widened, keys.__next__, "float32"))
+            else:
+                made.update(run_node(node, seen, keys.__next__, program.precision))
+        return made
+
+    if program.recompute:
+        for nodes in stretches(program.nodes):
+            values.update(recomputed(partial(run, nodes)))
+    else:
+        values.update(run(program.nodes))
 
     def fetch(number: int, order: Callable[[int], tuple[int, ...]] = plain_order) -> jax.Array:
         return values[number].stored_as(order(values[number].rank)).astype(jnp.float32)
