@@ -15,7 +15,7 @@ import enas
 import nnabla_gan
 import rl_agents
 from nnabla_core import Engine, Scope, Step
-from tests.support import assert_close
+from tests.support import assert_close, python
 from tests.test_format_1 import FIXTURES, OUTPUTS
 
 PACKAGES = {
@@ -125,3 +125,9 @@ def test_engines_in_different_threads_keep_their_own_weights_and_noise(quick_swi
     with ThreadPoolExecutor(4) as threads:
         together = list(threads.map(run, range(8)))
     assert np.array_equal(together, [run(seed) for seed in range(8)])
+
+
+def test_jax_logs_nothing_in_a_script_that_imports_nnabla_first(monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS")  # so that it looks for a TPU, as on a user's machine
+    _, err = python("-c", "import nnabla, nnabla_core; nnabla_core.Engine('xla', 'cpu')")
+    assert "[nnabla][INFO]" in err and "jax" not in err
