@@ -37,7 +37,9 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "stylegan2": Workload(1, 5, PYTORCH, ("xla", "nnabla")),
     "stylegan2-lazy": Workload(16, 2, PYTORCH),  # one whole cycle of both regularisers
+    "stylegan2-auto": Workload(5, 7, PYTORCH),
     "unet": Workload(1, 7, PYTORCH),
+    "diffusion-auto": Workload(2, 5, (), ("xla", "nnabla")),
     "sample-1": Workload(5, 7, PYTORCH),
     "sample-16": Workload(2, 4, PYTORCH),
     "sac": Workload(100, 9, ("SB3", "SBX")),

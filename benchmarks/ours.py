@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import diffusion
@@ -21,13 +21,19 @@ from nnabla_gan.training import GanTask
 from rl_agents import AgentConfig
 from rl_agents.training import AgentTask, open_environments
 
+_REGULARISERS = ["regularisers.r1.weight=1", "regularisers.path_length.weight=2"]
+# What the `auto` presets choose for ten minutes on a CPU and some thousands of pictures.
+_AUTO_GAN = ["model.latent_size=64", "model.channel_base=512", "model.channel_max=48"]
+_AUTO_LATENT = ["latent.codes=96", "auto=false", "run.minutes=null"]
+_NOISE = ["data.synthetic=1024", "data.channels=3"]
 
-def stylegan2(engine: Engine, lazy: bool) -> Subject:
-    """Training stylegan2/bench. `lazy` adds both regularisers."""
-    keys = ["train.r1_gamma=1", "train.path_length_weight=2"] if lazy else []
+
+def stylegan2(engine: Engine, keys: Sequence[str] = ()) -> Subject:
+    """Training stylegan2/bench, with these overrides."""
     config = load_config(GanConfig, "stylegan2/bench", keys)
     task = GanTask(open_data(config.data), (), config, engine)
-    return _training(task, ["generator", "discriminator"], [] if lazy else task.steps_by_level[0])
+    counted = [] if keys == _REGULARISERS else task.steps_by_level[0]
+    return _training(task, ["generator", "discriminator"], counted)
 
 
 def unet(engine: Engine) -> Subject:
@@ -35,6 +41,13 @@ def unet(engine: Engine) -> Subject:
     config = load_config(diffusion.DiffusionConfig, "diffusion/bench")
     task = DiffusionTask(open_examples(config.data), config, engine)
     return _training(task, ["network"], [task.step])
+
+
+def latent(engine: Engine) -> Subject:
+    """Training diffusion/auto's flow and decoder."""
+    config = load_config(diffusion.DiffusionConfig, "diffusion/auto", [*_AUTO_LATENT, *_NOISE])
+    task = DiffusionTask(open_examples(config.data), config, engine)
+    return _training(task, ["network", "autoencoder"], [])
 
 
 def sampling(engine: Engine, batch: int) -> Subject:
@@ -90,9 +103,11 @@ def flops(program: Program, state: dict[str, tuple[int, ...]]) -> float:
 
 if __name__ == "__main__":
     workloads = {
-        "stylegan2": partial(stylegan2, lazy=False),
-        "stylegan2-lazy": partial(stylegan2, lazy=True),
+        "stylegan2": partial(stylegan2),
+        "stylegan2-lazy": partial(stylegan2, keys=_REGULARISERS),
+        "stylegan2-auto": partial(stylegan2, keys=_AUTO_GAN),
         "unet": partial(unet),
+        "diffusion-auto": partial(latent),
         "sample-1": partial(sampling, batch=1),
         "sample-16": partial(sampling, batch=16),
         "sac": partial(sac),

@@ -14,20 +14,21 @@ import torch
 from benchmarks.worker import Subject, serve
 
 BATCH = 16
-LATENT = 128
 SIZE = 32
 DEVICE = sys.argv[4] if len(sys.argv) > 4 else "cpu"
 _MODES = {"compiled": "default", "cuda-graphs": "reduce-overhead"}  # of torch.compile
 
 
-def stylegan2(variant: str, lazy: bool) -> Subject:
+def stylegan2(
+    variant: str, lazy: bool = False, latent: int = 128, base: int = 4096, widest: int = 128
+) -> Subject:
     """NVIDIA's networks and loss. `lazy` adds both regularisers."""
     sys.path.insert(0, sys.argv[3])
     networks = importlib.import_module("training.networks")
     if DEVICE != "cpu":
         _choose_nvidias_kernels(variant)
-    widths = {"channel_base": 4096, "channel_max": 128}
-    G = networks.Generator(LATENT, 0, LATENT, SIZE, 3, {"num_layers": 2}, widths)
+    widths = {"channel_base": base, "channel_max": widest}
+    G = networks.Generator(latent, 0, latent, SIZE, 3, {"num_layers": 2}, widths)
     D = networks.Discriminator(0, SIZE, 3, **widths)
     average = copy.deepcopy(G.requires_grad_(False))
     D.requires_grad_(False)
@@ -52,7 +53,7 @@ def stylegan2(variant: str, lazy: bool) -> Subject:
                     torch.compiler.cudagraph_mark_step_begin()
                     solvers[network].zero_grad()
                     network.requires_grad_(True)
-                    z = torch.randn(BATCH, LATENT)
+                    z = torch.randn(BATCH, latent)
                     loss.accumulate_gradients(name, real, labels, z, labels, True, every)
                     network.requires_grad_(False)
                     solvers[network].step()
@@ -169,8 +170,9 @@ def _on_the_device(workload: Callable[[str], Subject], variant: str) -> Subject:
 
 if __name__ == "__main__":
     workloads = {
-        "stylegan2": partial(stylegan2, lazy=False),
+        "stylegan2": partial(stylegan2),
         "stylegan2-lazy": partial(stylegan2, lazy=True),
+        "stylegan2-auto": partial(stylegan2, latent=64, base=512, widest=48),
         "unet": partial(unet),
         "sample-1": partial(sampling, batch=1),
         "sample-16": partial(sampling, batch=16),
