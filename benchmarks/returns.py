@@ -9,9 +9,11 @@ from __future__ import annotations
 import argparse
 import importlib
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from typing import Any, Callable
 
 import gymnasium
@@ -56,7 +58,7 @@ class Referee:
         mean = float(np.mean(returns))
         run = {key: getattr(self.options, key) for key in ("contender", "env", "seed")}
         line = {**run, "step": step, "seconds": round(seconds, 1), "return": round(mean, 1)}
-        print(json.dumps(line), flush=True)
+        print(json.dumps(line), file=sys.__stdout__, flush=True)
         self.began = time.process_time() - seconds
         return is_late or mean >= self.target
 
@@ -81,7 +83,7 @@ def train_ours(env: str, seed: int, referee: Referee) -> None:
         if referee.is_over(progress.step, lambda observation: progress.policy.act(observation)):
             progress.stop()
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         run = {"run.dir": folder, "run.seed": seed, "run.steps": TASKS[env][2]}
         rl_agents.train("auto", {**run, "env.id": env, "eval.instance": "none"}, hook=hook)
 
