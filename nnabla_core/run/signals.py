@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ def deferred_signals() -> Iterator[list[int]]:
 
     previous = {n: signal.signal(n, handle) for n in STOP_SIGNALS if _is_ours_to_handle(n)}
     try:
-        yield received
+        with _quiet_interrupted_finalisers():
+            yield received
     except Exception:
         raise_on_second_interrupt(received)
         raise
@@ -43,6 +45,25 @@ def raise_on_second_interrupt(received: list[int]) -> None:
     """
     if signal.SIGINT in received[1:]:
         raise KeyboardInterrupt
+
+
+@contextmanager
+def _quiet_interrupted_finalisers() -> Iterator[None]:
+    """A finaliser cannot raise, so Python prints a Ctrl-C that lands in one as a traceback.
+
+    Nothing is lost without it: `raise_on_second_interrupt` raises again.
+    """
+    report = sys.unraisablehook
+
+    def report_others(unraisable: sys.UnraisableHookArgs) -> None:
+        if unraisable.exc_type is not KeyboardInterrupt:
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+    try:
+        yield
+    finally:
+        sys.unraisablehook = report
 
 
 def _is_ours_to_handle(number: int) -> bool:

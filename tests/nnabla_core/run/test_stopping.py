@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -59,6 +60,20 @@ def test_a_second_ctrl_c_is_not_lost_in_a_library_that_swallows_it(tmp_path, ins
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, before={2: swallow})
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_a_second_ctrl_c_in_a_finaliser_stops_without_a_traceback(tmp_path, monkeypatch):
+    printed = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda error: printed.append(error.exc_type))
+
+    def finalise(task):
+        signal.raise_signal(signal.SIGINT)
+        weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+        weakref.finalize(set(), crash, task)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, before={2: finalise})
+    assert printed == [ZeroDivisionError]
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
