@@ -66,7 +66,8 @@ class Referee:
         returns = []
         for seed in seeds:
             observation, _ = self.env.reset(seed=seed)
-            total, ended = 0.0, False
+            total = 0.0
+            ended = False
             while not ended:
                 observation, reward, terminated, truncated, _ = self.env.step(act(observation))
                 total += float(reward)
