@@ -1,3 +1,3 @@
 # The same ten bags, with cross-domain correspondence.
 extends: stylegan2/bags-finetune
-regularisers: {cdc: {weight: 1000}}
+regularisers: {cdc: {weight: 100}}
