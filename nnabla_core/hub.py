@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,11 @@ def _download(model: str, names: tuple[str, ...]) -> Path:
             try:
                 with waiting(f"Downloading {name} of {model}"):
                     return Path(hub.hf_hub_download(model, name))
-            except hub.errors.LocalEntryNotFoundError:  # an EntryNotFoundError, but no answer came
-                raise
+            except hub.errors.LocalEntryNotFoundError as error:
+                # No answer came, or a mirror's bare 404, which lacks the Hub's own error code.
+                response = getattr(error.__cause__, "response", None)
+                if getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
+                    raise
             except hub.errors.EntryNotFoundError:
                 continue
     except Exception as error:  # the client's transports share no narrower base

@@ -1,5 +1,6 @@
 import json
 import struct
+from types import SimpleNamespace
 
 import huggingface_hub
 import huggingface_hub.errors
@@ -87,6 +88,23 @@ def test_a_network_error_is_one_message_and_no_other_file_is_taken(hub, monkeypa
     with pytest.raises(ModelUnavailable, match=r"peer closed the connection\). Check"):
         model_file("owner/name", "full.safetensors", "fp16.safetensors")
     assert hub == ["full.safetensors"] and not caplog.records
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_mirrors_bare_404_means_that_the_file_is_missing(hub, monkeypatch, status):
+    def download(model, name):
+        if name == "b.json":
+            return name
+        answer = OSError()
+        answer.response = SimpleNamespace(status_code=status)
+        raise huggingface_hub.errors.LocalEntryNotFoundError("cannot locate") from answer
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    if status == 404:
+        assert model_file("owner/name", "a.json", "b.json").name == "b.json"
+    else:
+        with pytest.raises(ModelUnavailable, match="cannot locate"):
+            model_file("owner/name", "a.json", "b.json")
 
 
 def test_floats_become_float32_and_integers_stay(tmp_path):
