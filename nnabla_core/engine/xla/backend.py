@@ -109,7 +109,10 @@ class XlaBackend:
             lowered = jitted.lower(*example)
         training = any(program.update for program in programs)
         options = compiler_options(devices.platform, training, self._deterministic)
-        compiling = _COMPILERS.submit(self._finish_compiling, lowered, options)
+        # Whoever asks for recomputation would rather have the memory than the speed.
+        saves_memory = any(program.recompute for program in programs)
+        large = _LARGE_SCRATCH // 2 if saves_memory else _LARGE_SCRATCH
+        compiling = _COMPILERS.submit(self._finish_compiling, lowered, options, large)
 
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)
@@ -126,14 +129,17 @@ class XlaBackend:
 
         return run
 
-    def _finish_compiling(self, lowered: Any, options: dict[str, Any]) -> Callable[..., Any]:
+    def _finish_compiling(
+        self, lowered: Any, options: dict[str, Any], large: int
+    ) -> Callable[..., Any]:
+        """The executable. One with `large` bytes of scratch gives them back after each call."""
         executable = lowered.compile(options)
         scratch = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
-        if self.device != "cpu" or scratch < _LARGE_SCRATCH:
+        if self.device != "cpu" or scratch < large:
             return executable
         # A call frees its scratch block just after it has reported its end, when the next may
         # already have asked for its own. In the heap, both would stay in memory.
-        map_large_blocks(_LARGE_SCRATCH)
+        map_large_blocks(large)
 
         def alone_in_memory(*arguments: Any) -> Any:
             self.wait()
