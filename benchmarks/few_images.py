@@ -103,7 +103,8 @@ def main() -> None:
         nnabla_gan.train(f"stylegan2/bags-{method}", keys)
 
     judge = Judge(next(iter(runs.values())), options.test_images)
-    lines, grids = [], []
+    lines = []
+    grids = []
     for method in METHODS:
         models = [nnabla_gan.load(runs[method, seed]) for seed in options.seeds]
         samples = [model.generate(model.latents(_SAMPLES)) for model in models]

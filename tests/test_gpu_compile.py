@@ -88,7 +88,7 @@ def compile_for_h100(monkeypatch):
     """Compiles captured calls. Gives the bytes of state, and the most that a call adds to them."""
     executables = []
 
-    def finish(self, lowered, options):
+    def finish(self, lowered, options, large):
         assert "optimization_barrier" not in lowered.as_text()
         executable = lowered.compile(options)
         places = jax.tree.leaves(executable.output_shardings)

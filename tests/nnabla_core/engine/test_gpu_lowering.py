@@ -40,7 +40,7 @@ def compiled(monkeypatch):
             super().__init__(*arguments)
             self.platform = "gpu"
 
-    def note(self, lowered, options):
+    def note(self, lowered, options, large):
         programs.append((lowered.as_text(), options))
         return lowered.compile({**options, "xla_backend_optimization_level": 0})
 

@@ -32,7 +32,7 @@ def test_draws_statistics_and_second_derivatives_are_as_without_it():
 def test_a_deep_network_needs_under_half_of_the_memory(monkeypatch):
     scratch = []
 
-    def note(self, lowered, options):
+    def note(self, lowered, options, large):
         executable = lowered.compile(options)
         scratch.append(executable.memory_analysis().temp_size_in_bytes)
         return executable
