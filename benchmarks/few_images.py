@@ -16,7 +16,7 @@ import nnabla_gan
 from nnabla_core import Engine, open_checkpoint
 from nnabla_core.data import open_data
 from nnabla_core.memory import keep_freed_memory
-from nnabla_core.metrics import FeatureNetwork, ScoreConfig, Scorer, as_stored
+from nnabla_core.metrics import FeatureNetwork, Scorer, as_stored
 from nnabla_core.pictures import grid, save_picture, to_pixels, to_unit_range
 from nnabla_core.run import Inference
 from nnabla_gan.commands.evaluate import EvaluateConfig
@@ -35,14 +35,13 @@ class Judge:
 
     def __init__(self, run: Path, test_images: Path) -> None:
         trained_on = open_checkpoint(run).settings(nnabla_gan.GanConfig).data
-        held_out = trained_on.for_path(test_images).changed({"classes": [_BAG], "limit": None})
+        config = EvaluateConfig().changed({"data.path": test_images, "data.classes": [_BAG]})
         engine = Engine()
-        self.held_out = open_data(held_out)
-        features = ScoreConfig().features
+        self.held_out = open_data(config.data.applied_to(trained_on))
+        features = config.features
         self.scorer = Scorer(self.held_out, features, _FEATURE_SIZE, _SAMPLES, seed=0, like=engine)
 
-        name = EvaluateConfig().perceptual
-        network = FeatureNetwork(name, _PERCEPTUAL_SIZE, engine.scope("perceptual"))
+        network = FeatureNetwork(config.perceptual, _PERCEPTUAL_SIZE, engine.scope("perceptual"))
         self._vectors = Inference(
             engine,
             "vectors",
