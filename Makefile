@@ -11,7 +11,7 @@ $(READY): setup.py constraints.txt scripts/make_venv.sh
 	touch $@
 
 demo: setup
-	$(BIN)/python -m nnabla_gan train stylegan2/fashion
+	$(BIN)/python -m nnabla_gan train stylegan2/demo run.dir=runs/stylegan2/fashion
 
 lint: setup
 	$(BIN)/ruff check .

@@ -6,11 +6,17 @@ from diffusion.config import DiffusionConfig
 from nnabla_core.run import Choices
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the network's).
-_RECIPES = {0: (48, 64, 128), 4: (96, 128, 256), 60: (192, 256, 512)}
+_RECIPES = {0: (48, 64, 128), 2: (96, 96, 256), 60: (192, 192, 512)}
 # By the least number of pictures: the widest network that does not simply learn their codes.
 _WIDEST_NETWORKS = {0: 64, 800: 128, 3000: 256, 20_000: 512}
 _FEW_PICTURES = 3000
 _WORK_FOR_PIXELS = 1500
+_FOR_TEXTURES = {
+    "latent.moment_weight": 2,
+    "latent.pixel_weight": 0.3,
+    "train.batch_size": 128,
+    "latent.batch_share": 0.0625,
+}
 _ON_PIXELS = {
     "latent": "none",
     "model": "unet",
@@ -48,6 +54,8 @@ def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
             "latent.widths": _tapering(decoder_width, _doublings(height, width)),
         }
         choices.choose(autoencoder, f"as large as {choices.budget} can train")
+        if config.latent.moment_weight and not choices.pictures.is_flat:
+            choices.choose(_FOR_TEXTURES, "in photographs, a decoder has to invent the texture")
     if config.model == "dense":
         widest = choices.row(_WIDEST_NETWORKS, count)
         reason = f"for {count:,} pictures and {choices.budget}"
@@ -64,5 +72,5 @@ def _doublings(height: int, width: int) -> int:
 
 
 def _tapering(widest: int, levels: int) -> list[int]:
-    """Feature maps at each level. Each of the last two, which cost most, halves them."""
-    return [widest >> max(level + 3 - levels, 0) for level in range(levels)]
+    """Feature maps at each level. The last, which costs most, has half as many."""
+    return [*[widest] * (levels - 1), widest // 2]

@@ -92,9 +92,10 @@ class Evaluator:
         self, weights: Weights, chosen: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Picture]]:
         """(the chosen real examples; a sample for each; their pictures)."""
-        for scope in self.model.engine.scopes():
-            if scope.name in weights:
-                self.model.engine.write(weights[scope.name], scope)
+        codec = self.model.codec
+        self.model.engine.write(weights[LATEST], self.model.network.scope)
+        if codec is not None:
+            codec.load(weights[codec.scope.name])
         real = self.examples[chosen]
         labels = self._labels(chosen)
         fake = np.concatenate(list(self._generate(chosen, labels)))
@@ -104,7 +105,6 @@ class Evaluator:
             return real, fake, {"generated": scatter(fake, real)}
         fake = fake.clip(-1, 1)
         pictures = {"generated": self._picture(real, fake, labels)}
-        codec = self.model.codec
         if codec is not None:  # no sample can be sharper than these
             rebuilt = codec.decode(codec.encode(real))
             pictures["reconstructed"] = self._picture(real, rebuilt, labels)

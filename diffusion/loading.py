@@ -38,7 +38,7 @@ def load(
     loaded = Diffusion(runner, network, recipe)
     runner.write(weights, network.scope)
     if loaded.codec is not None:
-        runner.write(checkpoint.weights(AUTOENCODER), loaded.codec.scope)
+        loaded.codec.load(checkpoint.weights(AUTOENCODER))
     runner.detach_variables()
     return loaded
 

@@ -11,6 +11,16 @@ _RECIPES = {0: (16, 48, 16, 0.006), 120: (32, 128, 32, 0.004), 2000: (128, 256, 
 _IMAGES_PER_MINUTE = 14_000  # of the first recipe
 _MANY_EPOCHS = 60  # after which a discriminator begins to know the pictures by heart
 _WORK_FOR_TRANSPARENCY = 60
+_WORK_TO_DO_WITHOUT_MOMENTS = 30
+_MOMENTS = "regularisers.moments.weight"
+_WITH_MOMENTS = {
+    _MOMENTS: 20,
+    "train.batch_size": 8,
+    "train.generator_learning_rate": 0.01,
+    "train.optimizer.beta1": 0.5,
+    "train.mixing": 0,
+    "train.cool_down": 0.5,
+}
 
 
 def suited_to_the_pictures(config: GanConfig) -> GanConfig:
@@ -33,6 +43,9 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
         "train.discriminator_learning_rate": rate,
         "train.ema_half_life": 625 * batch,
     }
+    if _suits_moments(config, work):
+        choices.choose(_WITH_MOMENTS, f"a discriminator alone teaches little in {choices.budget}")
+        training = {key: value for key, value in training.items() if key not in _WITH_MOMENTS}
     choices.choose(training, "for networks of that width")
 
     count = choices.pictures.count
@@ -40,3 +53,10 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
         reason = f"the discriminator would learn {count:,} pictures by heart"
         choices.choose({"augment.mode": "adaptive"}, reason)
     return choices.applied()
+
+
+def _suits_moments(config: GanConfig, work: float) -> bool:
+    """Whether the generator should also match a pretrained network's feature moments."""
+    if config.was_given(_MOMENTS):
+        return bool(config.regularisers["moments"].weight)
+    return work < _WORK_TO_DO_WITHOUT_MOMENTS

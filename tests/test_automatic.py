@@ -71,6 +71,32 @@ def test_choices_are_explained_and_yield_to_given_keys(tmp_path, capsys):
     assert (long.model, long.latent, long.process) == ("unet", "none", "edm")
 
 
+@pytest.mark.parametrize(
+    ("keys", "weight", "batch"),
+    [
+        ([], 20, 8),
+        (["regularisers.r1.weight=2"], 20, 8),
+        (["regularisers.moments.weight=3"], 3, 8),
+        (["regularisers.moments.weight=0"], 0, 16),
+        (["run.minutes=200", "data.size=32"], 0, 32),
+    ],
+)
+def test_a_short_gan_run_matches_feature_moments_unless_told_not_to(keys, weight, batch, tmp_path):
+    config = chosen("stylegan2/auto", pictures(tmp_path, (32, 32)), *keys)
+    term = config.regularisers.get("moments")
+    assert (term.weight if term else 0, config.train.batch_size) == (weight, batch)
+
+
+def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):
+    photographs = pictures(tmp_path, (32, 32, 3))
+    drawings = tmp_path / "drawings.npy"
+    colours = np.random.default_rng(0).integers(256, size=(4, 4, 4, 3), dtype=np.uint8)
+    np.save(drawings, colours.repeat(8, axis=1).repeat(8, axis=2))
+    assert chosen("diffusion/auto", photographs).latent.moment_weight == 2
+    assert chosen("diffusion/auto", drawings).latent.moment_weight == 0.5
+    assert chosen("diffusion/auto", photographs, "latent.moment_weight=0").latent.pixel_weight == 1
+
+
 @pytest.mark.parametrize("preset", TRAINERS)
 def test_missing_and_unreadable_pictures_get_the_usual_message(preset, tmp_path):
     with pytest.raises(UserError, match="does not exist"):
@@ -91,11 +117,13 @@ def test_a_run_resumes_as_chosen_and_loads_without_its_frozen_network(
     package, preset, keys, tmp_path
 ):
     (tmp_path / "vgg").mkdir()
-    frozen = "latent.perceptual" if package is diffusion else "discriminator.features"
+    frozen = ["discriminator.features", "regularisers.moments.features"]
+    if package is diffusion:
+        frozen = ["latent.perceptual"]
     keys = {
         **keys,
         **({} if package is diffusion else {"discriminator": "aided"}),
-        frozen: str(write_vgg(tmp_path / "vgg")),
+        **dict.fromkeys(frozen, str(write_vgg(tmp_path / "vgg"))),
         "data.path": pictures(tmp_path, (12, 24, 4)),
         "train": {"batch_size": 4, "cool_down": 0},
         "eval": {"samples": 4, "grid": 4},

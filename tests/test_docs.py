@@ -69,6 +69,8 @@ def tiny_keys(package, name, arguments):
         tiny = [key for key in tiny if key.startswith(("run.", "eval."))]
     elif {"diffusion/auto", "diffusion/latent"} & set(arguments):
         tiny += ["model.width=8", "latent.codes=4", "latent.widths=4", "latent.perceptual=vgg"]
+    elif "stylegan2/auto" in arguments:
+        return [*(k for k in tiny if k.split("=")[0] in known), "regularisers.moments.features=vgg"]
     elif any("points" in argument for argument in arguments):
         known -= {"data.size", "data.limit"}
         tiny.append("model.widths=8")

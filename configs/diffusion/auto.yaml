@@ -3,4 +3,5 @@ extends: diffusion/latent
 auto: true
 # A timed run evaluates and saves by the clock.
 run: {minutes: 10, eval_every: 1000000, checkpoint_every: 1000000}
-latent: {perceptual_weight: 0.5}
+latent: {moment_weight: 0.5, batch_share: 0.015625}
+train: {batch_size: 512, learning_rate: 0.005, optimizer: {momentum: 0.9}}

@@ -40,7 +40,10 @@ class Autoencoder(Variant):
 
     @abstractmethod
     def loss(self, images: nn.Variable) -> nn.Variable:
-        """The scalar that trains its parameters on a batch."""
+        """The scalar that trains its parameters on a batch.
+
+        Variables that only this creates are kept in checkpoints, and left out of a loaded model.
+        """
 
     def initial_values(self, images: np.ndarray) -> Mapping[str, np.ndarray]:
         """Values for any of its variables, from some training images, when a new run starts."""

@@ -15,17 +15,18 @@ from nnabla.parameter import get_parameter_or_create
 from pydantic import Field
 
 from diffusion.autoencoders.autoencoder import Autoencoder
+from diffusion.autoencoders.refiner import refined
 from diffusion.autoencoders.transparency import over_white, without_white
-from diffusion.networks.layers import conv, dense
 from nnabla_core import Scope, UserError
 from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
 from nnabla_core.data import random_stream
-from nnabla_core.metrics import FeatureNetwork, perceptual_distance
+from nnabla_core.metrics import FeatureNetwork, moment_loss, perceptual_distance
 
-_HIDDEN_WIDTH = 256
 _SPARE_COMPONENTS = 16
 _POWER_ITERATIONS = 4
 _LEAST_SPREAD = 1e-3
+_FREE_OVERSHOOT = 1.1
+_OVERSHOOT_WEIGHT = 3
 
 
 class Pca(Autoencoder):
@@ -36,14 +37,18 @@ class Pca(Autoencoder):
 
         codes: Count = 64
         """Principal components in a code."""
-        widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (128, 64, 32)
+        widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (96, 96, 48)
         """The decoder's feature maps at each level. Each level doubles the size."""
         noise: Tunable[NonNegative] = 0.3
         """Noise on the codes that train the decoder, so that it suits generated ones too."""
+        pixel_weight: Tunable[NonNegative] = 1.0
+        """Weight of the decoder's error in the pixels and their differences."""
+        moment_weight: NonNegative = 0.0
+        """Weight of feature moment matching, by which the decoder invents likely detail."""
         perceptual_weight: Tunable[NonNegative] = 0.0
         """Weight of the decoder's error in a pretrained network's features, which sharpens it."""
         perceptual: str = "timm/resnet18.a1_in1k"
-        """That network, a ResNet or a VGG: a Hugging Face name or a folder."""
+        """The network of those two, a ResNet or a VGG: a Hugging Face name or a folder."""
         batch_share: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.25
         """The share of each batch that trains the decoder, which costs more for each image."""
 
@@ -53,11 +58,11 @@ class Pca(Autoencoder):
         super().__init__(config, shape)
         if len(shape) == 1:
             raise UserError("latent is for images, but data.points is set.")
-        self.scale = 2 ** len(config.widths)
-        if any(side % self.scale for side in shape[1:]):
+        scale = 2 ** len(config.widths)
+        if any(side % scale for side in shape[1:]):
             raise UserError(
                 f"data.size is {list(shape[1:])}; the {len(config.widths)} levels of "
-                f"latent.widths need multiples of {self.scale}."
+                f"latent.widths need multiples of {scale}."
             )
         if config.codes > math.prod(shape):
             raise UserError(f"latent.codes is {config.codes}, which is more than an image holds.")
@@ -92,28 +97,29 @@ class Pca(Autoencoder):
         error = F.where(F.less_equal_scalar(wanted, -1), F.maximum_scalar(error, 0), error)
         across = error[:, :, :, 1:] - error[:, :, :, :-1]
         down = error[:, :, 1:] - error[:, :, :-1]
-        loss = F.mean(F.abs(error)) + F.mean(F.abs(across)) + F.mean(F.abs(down))
-        if not config.perceptual_weight:
-            return loss
-        return loss + config.perceptual_weight * self._perceptual_error(_clipped(drawn), wanted)
+        loss = config.pixel_weight * sum(F.mean(F.abs(x)) for x in (error, across, down))
+
+        colours = (_colours(_clipped(drawn)), _colours(wanted))
+        if config.perceptual_weight:
+            loss += config.perceptual_weight * self._perceptual_error(*colours)
+        if config.moment_weight:
+            with nn.parameter_scope("moments"):
+                loss += config.moment_weight * moment_loss(config.perceptual, *colours)
+            # A clipped pixel has no gradient, so a blot far past black or white would stay.
+            loss += _OVERSHOOT_WEIGHT * F.mean(F.relu(F.abs(drawn) - _FREE_OVERSHOOT))
+        return loss
 
     def _draw(self, codes: nn.Variable) -> nn.Variable:
-        """Dense layers to a coarse grid, then a residual block and a doubling at each level."""
-        widths = self.config.widths
-        channels, height, width = self.shape
-        grid = (widths[0], height // self.scale, width // self.scale)
-        h = F.swish(dense(codes, _HIDDEN_WIDTH, "hidden"))
-        h = F.reshape(dense(h, math.prod(grid), "grid"), (codes.shape[0], *grid))
-        for level, following in enumerate([*widths[1:], channels]):
-            with nn.parameter_scope(f"level{level}"):
-                h = h + conv(F.swish(h), widths[level], "mix")
-                h = _pixel_shuffle(conv(F.swish(h), 4 * following, "double"))
-        return h
+        size = math.prod(self.shape)
+        patterns = get_parameter_or_create("patterns", (self.config.codes, size), need_grad=False)
+        mean = get_parameter_or_create("mean", (size,), need_grad=False)
+        sketch = F.reshape(F.affine(codes, patterns, mean), (codes.shape[0], *self.shape))
+        return refined(codes, sketch, self.config.widths)
 
     def _perceptual_error(self, drawn: nn.Variable, wanted: nn.Variable) -> nn.Variable:
         # Its scope is no engine's, so its weights are constants, and stay out of checkpoints.
         network = FeatureNetwork(self.config.perceptual, max(32, *self.shape[1:]), Scope("frozen"))
-        first, second = (network.directions(_colours(x), count=3) for x in (drawn, wanted))
+        first, second = (network.directions(x, count=3) for x in (drawn, wanted))
         return F.mean(perceptual_distance(first, second))
 
     def initial_values(self, images: np.ndarray) -> dict[str, np.ndarray]:
@@ -128,8 +134,14 @@ class Pca(Autoencoder):
         directions, spreads = principal_components(rows - mean, self.config.codes)
         is_empty = spreads < _LEAST_SPREAD  # few images have few components
         spreads = np.maximum(spreads, _LEAST_SPREAD)
-        components = np.where(is_empty, 0, directions / np.sqrt(spreads * spreads.mean()))
-        return {"components": components, "offset": -mean @ components}
+        scales = np.sqrt(spreads * spreads.mean())
+        directions = np.where(is_empty, 0, directions)
+        return {
+            "components": directions / scales,
+            "offset": -mean @ directions / scales,
+            "patterns": (directions * scales).T,
+            "mean": mean,
+        }
 
 
 def principal_components(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -152,12 +164,3 @@ def _colours(x: nn.Variable) -> nn.Variable:
 
 def _clipped(x: nn.Variable) -> nn.Variable:
     return F.minimum_scalar(F.maximum_scalar(x, -1), 1)
-
-
-def _pixel_shuffle(x: nn.Variable) -> nn.Variable:
-    """(B, 4 C, H, W) -> (B, C, 2 H, 2 W)"""
-    batch, channels, height, width = x.shape
-    blocks = F.reshape(x, (batch, channels // 4, 2, 2, height, width))
-    return F.reshape(
-        F.transpose(blocks, (0, 1, 4, 2, 5, 3)), (batch, channels // 4, 2 * height, 2 * width)
-    )

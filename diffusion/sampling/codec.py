@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 
 import nnabla as nn
@@ -24,6 +25,7 @@ class Codec:
         self.autoencoder = autoencoder
         self.scope = engine.scope(AUTOENCODER)
         self.decoder(self.encoder(nn.Variable((1, *autoencoder.shape))))  # creates the variables
+        self._engine = engine
         self._lock = threading.Lock()
         self._encode = Inference(
             engine,
@@ -56,6 +58,11 @@ class Codec:
         """The graph of the autoencoder's loss."""
         with self.scope:
             return self.autoencoder.loss(images)
+
+    def load(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Take a run's weights, less the variables that only the loss creates."""
+        needed = self.scope.variables()
+        self._engine.write({name: weights[name] for name in weights if name in needed}, self.scope)
 
     def encode(self, images: np.ndarray) -> np.ndarray:
         """The codes of any number of images."""

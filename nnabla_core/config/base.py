@@ -45,6 +45,8 @@ class Config(BaseModel):
         value = getattr(self, name)
         if rest and isinstance(value, Mapping):  # several variants, by label
             label, _, rest = rest.partition(".")
+            if label not in value:
+                return False
             value = value[label]
         return not rest or value.was_given(rest)
 

@@ -18,6 +18,8 @@ from nnabla_core.data.source import Labels, Reading
 from nnabla_core.progress import waiting
 
 _LOOKED_AT = 64
+_THUMBNAIL = 32
+_FLAT_SHARE = 0.25
 _MOST_PASSED = 5000  # an archive or a table may have to be read up to the last of them
 
 
@@ -30,6 +32,8 @@ class Survey:
     width: int
     is_transparent: bool
     """Whether most have pixels that are not opaque."""
+    is_flat: bool = False
+    """Whether much is of one plain colour, as in drawings, or in things on a plain background."""
     class_sizes: tuple[int, ...] = ()
     """How many pictures each class has."""
 
@@ -39,8 +43,8 @@ def survey(data: DataConfig) -> Survey:
     path = data.path or BUNDLED
     if data.synthetic or not path.exists():
         return _by_opening(data)
-    # Only shapes and transparency matter here, so any scale will do for deep pictures.
-    tiny = data.changed({"path": path, "size": 4, "channels": 3, "value_range": (0, 1)})
+    # A first look needs no true scale for deep pictures, and finding one would read them all.
+    tiny = data.changed({"path": path, "size": _THUMBNAIL, "channels": 3, "value_range": (0, 1)})
     reading = Reading(tiny)
     scale = Scale(reading, lambda: iter(()))
     pictures: list[Decoded] = []
@@ -56,7 +60,15 @@ def survey(data: DataConfig) -> Survey:
     transparent_share = np.mean([picture.lost_transparency for picture in pictures])
     count = sum(class_sizes) or source.size
     count = min(count, data.limit or count)
-    return Survey(count, round(height), round(width), bool(transparent_share > 0.5), class_sizes)
+    is_transparent = bool(transparent_share > 0.5)
+    is_flat = _flat_share(pictures) > _FLAT_SHARE
+    return Survey(count, round(height), round(width), is_transparent, is_flat, class_sizes)
+
+
+def _flat_share(pictures: list[Decoded]) -> float:
+    """The share of pixels that have just the colour of the next one."""
+    pixels = np.stack([picture.pixels for picture in pictures])
+    return float(np.mean((pixels[:, :, 1:] == pixels[:, :, :-1]).all(axis=-1)))
 
 
 def _class_sizes(labels: Labels | None, wanted: tuple[str, ...]) -> tuple[int, ...]:

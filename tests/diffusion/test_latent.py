@@ -190,3 +190,13 @@ def test_a_transparent_decoder_is_exported(tmp_path, keys):
         assert command("export", run, f"out={tmp_path}/x.{suffix}") == 0
     assert_close(onnx_output(tmp_path / "x-decoder.onnx", code=code), expected)
     assert_close(nnp_output(tmp_path / "x-decoder.nnp", "decoder", code=code), expected)
+
+
+def test_the_sketch_is_the_projection_on_the_components():
+    rows = np.random.default_rng(0).normal(size=(200, 64)) * 0.7 ** np.arange(64) + 1
+    pca = Pca(Pca.Config(codes=5), (1, 8, 8))
+    values = pca.initial_values(np.float32(rows).reshape(200, 1, 8, 8))
+    codes = rows @ values["components"] + values["offset"]
+    left, spreads, right = np.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    expected = rows.mean(0) + (left * spreads)[:, :5] @ right[:5]
+    assert_close(codes @ values["patterns"] + values["mean"], expected, 1e-3)

@@ -1,11 +1,16 @@
+from types import SimpleNamespace
+
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 import pytest
 
-from nnabla_core import Momentum, Step, constant, watch
+from nnabla_core import Engine, Momentum, Step, constant, watch
+from nnabla_gan import GanBatch
 from nnabla_gan.networks import layers
 from nnabla_gan.regularisers import path_length
+from nnabla_gan.regularisers.variety import Variety
+from tests.nnabla_core.features.seeded import write_vgg
 from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, logits, run_step, value
 from tests.support import assert_close, fixed_draws
 
@@ -188,3 +193,31 @@ def test_one_pass_over_real_and_fake_equals_two():
     both, labels = np.concatenate([REAL[:3], -REAL[1:]]), LABEL[[0, 1, 2] * 2]
     apart = [value(logits(gan, constant(half), labels[:3])) for half in np.split(both, 2)]
     assert_close(value(logits(gan, constant(both), labels, batches=2)), np.concatenate(apart))
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_the_engines_agree_on_feature_moments(parts, tmp_path):
+    term = {"weight": 5, "features": str(write_vgg(tmp_path))}
+    changes = {"regularisers.moments": term, "train.accumulate": parts}
+    assert_engines_agree("generator", changes)
+
+
+def test_the_engines_agree_on_variety():
+    assert_engines_agree("generator", {"regularisers.variety.weight": 1})
+
+
+def test_variety_is_zero_for_the_real_images_and_grows_as_they_collapse():
+    real = np.random.default_rng(0).uniform(-1, 1, (400, 1, 16, 8))
+
+    def distance(spread):
+        fakes = SimpleNamespace(image=constant(spread * real))
+        term = Variety(Variety.Config(), Engine("nnabla").scope("training"))
+        return value(term.penalty(None, GanBatch(constant(real), None, fakes)).value)
+
+    # Each of the covariance's eigenvalues v adds (v' - v) (1 / (v + floor) - 1 / (v' + floor)).
+    thumbnails = real.reshape(400, 8, 2, 8).mean(2).reshape(400, -1)
+    variances = np.linalg.eigvalsh(np.cov(thumbnails.T, bias=True))
+    wanted = variances + 0.1 * variances.mean()
+    found = wanted - 0.75 * variances
+    assert distance(1) == 0
+    assert distance(0.5) == pytest.approx(np.mean(found / wanted + wanted / found - 2), rel=0.01)
