@@ -5,18 +5,14 @@ from __future__ import annotations
 from diffusion.config import DiffusionConfig
 from nnabla_core.run import Choices
 
-# By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the network's).
-_RECIPES = {0: (48, 64, 128), 2: (96, 96, 256), 60: (192, 192, 512)}
+# By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's
+# batch, the network's width).
+_RECIPES = {0: (48, 64, 8, 128), 2: (96, 96, 8, 256), 60: (192, 192, 32, 512)}
 # By the least number of pictures: the widest network that does not simply learn their codes.
 _WIDEST_NETWORKS = {0: 64, 800: 128, 3000: 256, 20_000: 512}
 _FEW_PICTURES = 3000
 _WORK_FOR_PIXELS = 1500
-_FOR_TEXTURES = {
-    "latent.moment_weight": 2,
-    "latent.pixel_weight": 0.3,
-    "train.batch_size": 128,
-    "latent.batch_share": 0.0625,
-}
+_FOR_TEXTURES = {"latent.moment_weight": 2, "latent.pixel_weight": 0.5, "train.batch_size": 128}
 _ON_PIXELS = {
     "latent": "none",
     "model": "unet",
@@ -47,15 +43,16 @@ def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
         choices.choose(_ON_PIXELS, f"{choices.budget} can train a U-Net on the pixels")
         return choices.applied()
 
-    codes, decoder_width, network_width = choices.row(_RECIPES, work)
+    codes, decoder_width, decoder_batch, network_width = choices.row(_RECIPES, work)
     if config.latent == "pca":
+        if config.latent.moment_weight and not choices.pictures.is_flat:
+            choices.choose(_FOR_TEXTURES, "in photographs, a decoder has to invent the texture")
         autoencoder = {
             "latent.codes": min(codes, height * width // 4),
             "latent.widths": _tapering(decoder_width, _doublings(height, width)),
+            "latent.batch_share": min(decoder_batch / choices.so_far().train.batch_size, 1),
         }
         choices.choose(autoencoder, f"as large as {choices.budget} can train")
-        if config.latent.moment_weight and not choices.pictures.is_flat:
-            choices.choose(_FOR_TEXTURES, "in photographs, a decoder has to invent the texture")
     if config.model == "dense":
         widest = choices.row(_WIDEST_NETWORKS, count)
         reason = f"for {count:,} pictures and {choices.budget}"

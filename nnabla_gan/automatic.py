@@ -8,7 +8,7 @@ from nnabla_gan.config import GanConfig
 # By the least work for 32 x 32 pixels, in minutes: (feature maps at the images' size, the most
 # feature maps, the batch, the learning rate).
 _RECIPES = {0: (16, 48, 16, 0.006), 120: (32, 128, 32, 0.004), 2000: (128, 256, 32, 0.0025)}
-_IMAGES_PER_MINUTE = 14_000  # of the first recipe
+_IMAGES_PER_MINUTE = 14_000  # of the first recipe, and half as many with feature moments
 _MANY_EPOCHS = 60  # after which a discriminator begins to know the pictures by heart
 _WORK_FOR_TRANSPARENCY = 60
 _WORK_TO_DO_WITHOUT_MOMENTS = 30
@@ -43,13 +43,15 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
         "train.discriminator_learning_rate": rate,
         "train.ema_half_life": 625 * batch,
     }
+    images = work * _IMAGES_PER_MINUTE
     if _suits_moments(config, work):
+        images /= 2
         choices.choose(_WITH_MOMENTS, f"a discriminator alone teaches little in {choices.budget}")
         training = {key: value for key, value in training.items() if key not in _WITH_MOMENTS}
     choices.choose(training, "for networks of that width")
 
     count = choices.pictures.count
-    if work * _IMAGES_PER_MINUTE > _MANY_EPOCHS * count:
+    if images > _MANY_EPOCHS * count:
         reason = f"the discriminator would learn {count:,} pictures by heart"
         choices.choose({"augment.mode": "adaptive"}, reason)
     return choices.applied()

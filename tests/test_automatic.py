@@ -90,10 +90,12 @@ def test_a_short_gan_run_matches_feature_moments_unless_told_not_to(keys, weight
 def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):
     photographs = pictures(tmp_path, (32, 32, 3))
     drawings = tmp_path / "drawings.npy"
-    colours = np.random.default_rng(0).integers(256, size=(4, 4, 4, 3), dtype=np.uint8)
-    np.save(drawings, colours.repeat(8, axis=1).repeat(8, axis=2))
+    things = np.random.default_rng(0).integers(256, size=(4, 20, 20, 3), dtype=np.uint8)
+    np.save(drawings, np.pad(things, [(0, 0), (6, 6), (6, 6), (0, 0)], constant_values=255))
     assert chosen("diffusion/auto", photographs).latent.moment_weight == 2
     assert chosen("diffusion/auto", drawings).latent.moment_weight == 0.5
+    assert chosen("diffusion/auto", photographs).latent.batch_share == 8 / 128
+    assert chosen("diffusion/auto", drawings, "train.batch_size=32").latent.batch_share == 8 / 32
     assert chosen("diffusion/auto", photographs, "latent.moment_weight=0").latent.pixel_weight == 1
 
 

@@ -67,8 +67,8 @@ def survey(data: DataConfig) -> Survey:
 
 def _flat_share(pictures: list[Decoded]) -> float:
     """The share of pixels that have just the colour of the next one."""
-    pixels = np.stack([picture.pixels for picture in pictures])
-    return float(np.mean((pixels[:, :, 1:] == pixels[:, :, :-1]).all(axis=-1)))
+    pixels = np.stack([picture.pixels for picture in pictures])  # (N, C, H, W)
+    return float(np.mean((pixels[..., 1:] == pixels[..., :-1]).all(axis=1)))
 
 
 def _class_sizes(labels: Labels | None, wanted: tuple[str, ...]) -> tuple[int, ...]:

@@ -33,12 +33,13 @@ class Moments(NamedTuple):
 
 
 def moment_loss(
-    model: str, generated: nn.Variable, real: nn.Variable, batches: int = 100
+    model: str, generated: nn.Variable, real: nn.Variable, batches: int = 30
 ) -> nn.Variable:
     """How far the features of generated images are from those of real ones, as a scalar.
 
     `model` is a ResNet or a VGG. The generated images' moments are averaged over about `batches`
-    forward passes, in buffers of the current parameter scope.
+    forward passes, in buffers of the current parameter scope. A long average lags, and then the
+    images can match it by changing their colours from batch to batch.
     """
     # A network for ImageNet knows larger shapes than a small image has.
     size = int(np.clip(2 * max(real.shape[2:]), 32, USUAL_SIZE))

@@ -77,11 +77,15 @@ class Choices(Generic[_E]):
         """The entry under the largest key that is at most `amount`."""
         return table[max(least for least in table if least <= amount)]
 
+    def so_far(self) -> _E:
+        """The config with what has been chosen up to now."""
+        return self.config.changed(self._chosen)
+
     def applied(self) -> _E:
         """Say what was chosen and why, and give the config with it."""
         if self._lines:
             say("\n".join(["Chosen for this run (give a key to overrule it):", *self._lines]))
-        return self.config.changed(self._chosen)
+        return self.so_far()
 
 
 def _spelled(value: Any) -> str:

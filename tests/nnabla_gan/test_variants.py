@@ -68,3 +68,14 @@ def test_the_example_runs_as_a_script_and_resumes_from_another_folder(
 def test_a_regulariser_may_not_take_the_name_of_a_step(command, capsys, label):
     assert command("train", "stylegan2/tiny", f"regularisers.{label}=r1") == 2
     assert "another label" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("presets", [("demo", "fashion"), ("fashion", "demo")])
+def test_a_run_keeps_its_regularisers_under_a_preset_with_others(presets, tmp_path):
+    small = {"data.size": 8, "data.synthetic": 8, "model.channel_max": 4, "run.engine": "nnabla"}
+    keys = {**small, "eval": {"samples": 4, "grid": 4}, "run.dir": tmp_path}
+    for steps, preset in enumerate(presets, 1):
+        nnabla_gan.train(f"stylegan2/{preset}", {**keys, "run.steps": steps})
+    state = open_checkpoint(tmp_path).state
+    counts = [value.item() for name, value in state.items() if "variety/real/count" in name]
+    assert counts == ([2] if presets[0] == "demo" else [])
