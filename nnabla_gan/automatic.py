@@ -17,7 +17,6 @@ _WITH_MOMENTS = {
     _MOMENTS: 20,
     "train.batch_size": 8,
     "train.generator_learning_rate": 0.01,
-    "train.optimizer.beta1": 0.5,
     "train.mixing": 0,
     "train.cool_down": 0.5,
 }
@@ -47,6 +46,8 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
     if _suits_moments(config, work):
         images /= 2
         choices.choose(_WITH_MOMENTS, f"a discriminator alone teaches little in {choices.budget}")
+        if config.train.optimizer == "adam":
+            choices.choose({"train.optimizer.beta1": 0.5}, "momentum steadies so small a batch")
         training = {key: value for key, value in training.items() if key not in _WITH_MOMENTS}
     choices.choose(training, "for networks of that width")
 
@@ -60,5 +61,5 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
 def _suits_moments(config: GanConfig, work: float) -> bool:
     """Whether the generator should also match a pretrained network's feature moments."""
     if config.was_given(_MOMENTS):
-        return bool(config.regularisers["moments"].weight)
+        return bool(config.regularisers["moments"].model_dump()["weight"])
     return work < _WORK_TO_DO_WITHOUT_MOMENTS

@@ -76,6 +76,7 @@ def test_choices_are_explained_and_yield_to_given_keys(tmp_path, capsys):
     [
         ([], 20, 8),
         (["regularisers.r1.weight=2"], 20, 8),
+        (["train.optimizer=momentum"], 20, 8),
         (["regularisers.moments.weight=3"], 3, 8),
         (["regularisers.moments.weight=0"], 0, 16),
         (["run.minutes=200", "data.size=32"], 0, 32),
@@ -85,6 +86,8 @@ def test_a_short_gan_run_matches_feature_moments_unless_told_not_to(keys, weight
     config = chosen("stylegan2/auto", pictures(tmp_path, (32, 32)), *keys)
     term = config.regularisers.get("moments")
     assert (term.weight if term else 0, config.train.batch_size) == (weight, batch)
+    if config.train.optimizer == "adam":
+        assert config.train.optimizer.beta1 == (0.5 if weight else 0)
 
 
 def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):

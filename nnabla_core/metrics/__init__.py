@@ -1,6 +1,6 @@
 """Scores of generated images, and the pretrained networks behind them."""
 
-from nnabla_core.features.moments import moment_loss
+from nnabla_core.features.moments import moment_loss, running_distance
 from nnabla_core.features.network import RESIZE_FILTER, FeatureNetwork, perceptual_distance
 from nnabla_core.metrics.evaluator import ImageEvalConfig, ImageEvaluator
 from nnabla_core.metrics.scorer import ScoreConfig, Scorer, TrainingScores, as_stored, publish
@@ -19,5 +19,6 @@ __all__ = [
     "patch_descriptors",
     "perceptual_distance",
     "publish",
+    "running_distance",
     "sliced_wasserstein",
 ]
