@@ -9,13 +9,14 @@ import signal
 import time
 from unittest import mock
 
+import h5py
 import pytest
 
 from nnabla_core import open_checkpoint
 from nnabla_core.run import STOP_SIGNALS, last_record
 from nnabla_core.run.checkpoint import checkpoint_files, read_checkpoint
 from nnabla_core.run.loop import TrainingLoop
-from tests.support import assert_same_run
+from tests.support import ROOT, assert_same_run
 from tests.trainers import TRAINERS, start, train
 
 ENDLESS = "run.steps=1000000", "run.eval_every=1000000"
@@ -234,3 +235,30 @@ def a_damaged_checkpoint(run, damage):
     status, printed = run.to_the_end(f"run.steps={step + 1}")
     assert status == 0 and f"Using {older.name} instead" in printed, printed
     assert newest.with_suffix(".damaged").exists() and open_checkpoint(run.folder).step == step + 1
+
+
+@pytest.mark.parametrize("moment", ["opened", "closing"])
+def test_ctrl_c_never_leaves_a_checkpoint_half_open(moment, tmp_path, monkeypatch):
+    files = []
+
+    class Interrupted(h5py.File):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            files.append(self)
+            if moment == "opened":
+                signal.raise_signal(signal.SIGINT)
+
+        def close(self):
+            if moment == "closing":
+                signal.raise_signal(signal.SIGINT)
+            super().close()
+
+    checkpoint = open_checkpoint(next(ROOT.glob("tests/format_1/**/checkpoints/*.h5")))
+    monkeypatch.setattr(h5py, "File", Interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            checkpoint.save(tmp_path / "x.h5")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert [bool(file) for file in files] == [False] and not list(tmp_path.iterdir())

@@ -6,10 +6,11 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -21,6 +22,7 @@ from nnabla_core.errors import RunError, UserError
 from nnabla_core.files import atomically
 from nnabla_core.outputs import note_data
 from nnabla_core.progress import warn
+from nnabla_core.run.signals import uninterrupted
 from nnabla_core.run.stored import SLICE_BYTES, SavedArrays, StoredArray, under
 
 FORMAT_VERSION = 1
@@ -70,7 +72,7 @@ class Checkpoint:
             with (
                 atomically(path, protect=False) as partial,
                 partial.open("w+b") as raw,
-                h5py.File(raw, "w", libver=("v110", "v110")) as file,
+                _new_hdf5(raw) as file,
             ):
                 for name, value in arrays.items():
                     file.create_dataset(name, data=value).attrs["sha256"] = _fixed(sums[name])
@@ -209,3 +211,13 @@ def _array_checksum(array: np.ndarray | StoredArray) -> str:
 
 def _file_checksum(texts: Mapping[str, str], sums: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps([texts, sums], sort_keys=True).encode()).hexdigest()
+
+
+@contextmanager
+def _new_hdf5(raw: IO[bytes]) -> Iterator[h5py.File]:
+    """A file that Ctrl-C cannot leave half open, to write to `raw` after that has been closed."""
+    with ExitStack() as closing:
+        with uninterrupted():
+            file = h5py.File(raw, "w", libver=("v110", "v110"))
+            closing.callback(uninterrupted()(file.close))
+        yield file

@@ -38,6 +38,22 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C until a short block is over."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        for number in held:
+            signal.raise_signal(number)
+
+
 def raise_on_second_interrupt(received: list[int]) -> None:
     """Raise KeyboardInterrupt if Ctrl-C followed another signal.
 
