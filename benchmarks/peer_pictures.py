@@ -1,15 +1,13 @@
 """Train NVIDIA's StyleGAN2 or diffusers' U-Net on a folder by the clock, and save samples.
 
-Run it in the peers' Python. The networks are small, since the published ones see only a few
-thousand images in ten minutes on a CPU.
+Run it in the peers' Python, with `-m benchmarks.peer_pictures`. The networks are small, since the
+published ones see only a few thousand images in ten minutes on a CPU.
 """
 
 from __future__ import annotations
 
 import argparse
 import copy
-import importlib
-import sys
 import time
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
@@ -17,6 +15,8 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+
+from benchmarks.nvidia_gan import NvidiaGan, Phase
 
 BATCH = 16
 SIZE = 32
@@ -36,33 +36,15 @@ class Trainer(NamedTuple):
 
 def nvidia(checkout: Path) -> Trainer:
     """NVIDIA's networks and loss, with the widths, rates and R1 of stylegan2/fashion."""
-    sys.path.insert(0, str(checkout))
-    networks = importlib.import_module("training.networks")
-    widths = {"channel_base": 512, "channel_max": 48}
-    G = networks.Generator(_LATENT, 0, _LATENT, SIZE, 3, {"num_layers": 2}, widths)
-    D = networks.Discriminator(0, SIZE, 3, **widths)
-    average = copy.deepcopy(G.requires_grad_(False)).eval()
-    D.requires_grad_(False)
-    loss = importlib.import_module("training.loss").StyleGAN2Loss(
-        "cpu", G.mapping, G.synthesis, D, r1_gamma=0.5, pl_weight=0
-    )
-    solvers = {net: torch.optim.Adam(net.parameters(), 0.006, (0.0, 0.99)) for net in (G, D)}
-    no_labels = torch.zeros(BATCH, 0)
+    gan = NvidiaGan(str(checkout), SIZE, _LATENT, base=512, widest=48, rate=0.006)
+    loss = gan.loss(gan.G.synthesis, gan.D, r1_gamma=0.5, pl_weight=0)
+    phases = [Phase("Gmain", loss), Phase("Dmain", loss), Phase("Dreg", loss, 16)]
 
     def update(iteration: int, real: Any) -> None:
-        for name, network, every in (("Gmain", G, 1), ("Dmain", D, 1), ("Dreg", D, 16)):
-            if iteration % every == 0:
-                solvers[network].zero_grad()
-                network.requires_grad_(True)
-                z = torch.randn(BATCH, _LATENT)
-                loss.accumulate_gradients(name, real, no_labels, z, no_labels, True, every)
-                network.requires_grad_(False)
-                solvers[network].step()
         half_life = min(10_000, 0.05 * BATCH * (iteration + 1))
-        share = 1 - 0.5 ** (BATCH / half_life)
-        torch._foreach_lerp_(list(average.parameters()), list(G.parameters()), share)
+        gan.update(phases, iteration, real, average_share=1 - 0.5 ** (BATCH / half_life))
 
-    return Trainer(update, lambda count: average(torch.randn(count, _LATENT), None))
+    return Trainer(update, lambda count: gan.average(torch.randn(count, _LATENT), None))
 
 
 def diffusers_unet() -> Trainer:

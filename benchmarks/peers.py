@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import importlib
 import itertools
 import sys
@@ -11,6 +10,7 @@ from typing import Any, Callable
 
 import torch
 
+from benchmarks.nvidia_gan import NvidiaGan, Phase
 from benchmarks.worker import Subject, serve
 
 BATCH = 16
@@ -23,41 +23,24 @@ def stylegan2(
     variant: str, lazy: bool = False, latent: int = 128, base: int = 4096, widest: int = 128
 ) -> Subject:
     """NVIDIA's networks and loss. `lazy` adds both regularisers."""
-    sys.path.insert(0, sys.argv[3])
-    networks = importlib.import_module("training.networks")
+    gan = NvidiaGan(sys.argv[3], SIZE, latent, base, widest, rate=0.0025)
+    G, D = gan.G, gan.D
     if DEVICE != "cpu":
         _choose_nvidias_kernels(variant)
-    widths = {"channel_base": base, "channel_max": widest}
-    G = networks.Generator(latent, 0, latent, SIZE, 3, {"num_layers": 2}, widths)
-    D = networks.Discriminator(0, SIZE, 3, **widths)
-    average = copy.deepcopy(G.requires_grad_(False))
-    D.requires_grad_(False)
     for block in [*G.modules(), *D.modules()]:
         if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
             block.channels_last = variant != "eager" and block.resolution > 4
-    losses = partial(importlib.import_module("training.loss").StyleGAN2Loss, DEVICE, G.mapping)
-    main = losses(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
-    phases = [("Gmain", G, main, 1), ("Dmain", D, main, 1)]
+    main = gan.loss(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
+    phases = [Phase("Gmain", main), Phase("Dmain", main)]
     if lazy:  # torch.compile has no second derivatives
-        second_order = losses(G.synthesis, D, r1_gamma=1, pl_weight=2)
-        phases += [("Greg", G, second_order, 4), ("Dreg", D, second_order, 16)]
-    solvers = {net: torch.optim.Adam(net.parameters(), 0.0025, (0.0, 0.99)) for net in (G, D)}
+        second_order = gan.loss(G.synthesis, D, r1_gamma=1, pl_weight=2)
+        phases += [Phase("Greg", second_order, 4), Phase("Dreg", second_order, 16)]
     real = torch.randn(BATCH, 3, SIZE, SIZE)
-    labels = torch.zeros(BATCH, 0)
     iterations = itertools.count()
 
     def run(count: int) -> None:
         for iteration in itertools.islice(iterations, count):
-            for name, network, loss, every in phases:
-                if iteration % every == 0:
-                    torch.compiler.cudagraph_mark_step_begin()
-                    solvers[network].zero_grad()
-                    network.requires_grad_(True)
-                    z = torch.randn(BATCH, latent)
-                    loss.accumulate_gradients(name, real, labels, z, labels, True, every)
-                    network.requires_grad_(False)
-                    solvers[network].step()
-            torch._foreach_lerp_(list(average.parameters()), list(G.parameters()), 0.01)
+            gan.update(phases, iteration, real, average_share=0.01)
 
     return Subject(run, _size(G) + _size(D))
 

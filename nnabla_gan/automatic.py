@@ -36,19 +36,19 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
     largest_size = config.changed({"data.size": [height, width]}).sizes[-1]
     widths = {"model.channel_base": narrowest * largest_size, "model.channel_max": widest}
     choices.choose(widths, f"as wide as {choices.budget} can train")
-    training = {
-        "train.batch_size": batch,
-        "train.generator_learning_rate": rate,
-        "train.discriminator_learning_rate": rate,
-        "train.ema_half_life": 625 * batch,
-    }
+
     images = work * _IMAGES_PER_MINUTE
     if _suits_moments(config, work):
         images /= 2
         choices.choose(_WITH_MOMENTS, f"a discriminator alone teaches little in {choices.budget}")
         if config.train.optimizer == "adam":
             choices.choose({"train.optimizer.beta1": 0.5}, "momentum steadies so small a batch")
-        training = {key: value for key, value in training.items() if key not in _WITH_MOMENTS}
+    training = {
+        "train.batch_size": batch,
+        "train.generator_learning_rate": rate,
+        "train.discriminator_learning_rate": rate,
+        "train.ema_half_life": 625 * batch,
+    }
     choices.choose(training, "for networks of that width")
 
     count = choices.pictures.count

@@ -102,6 +102,14 @@ def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):
     assert chosen("diffusion/auto", photographs, "latent.moment_weight=0").latent.pixel_weight == 1
 
 
+@pytest.mark.parametrize(("kind", "white"), [(np.uint16, 4095), (np.float32, 255)])
+def test_deep_photographs_are_not_taken_for_drawings(kind, white, tmp_path):
+    photographs = np.random.default_rng(0).uniform(0, white, (4, 32, 32, 3)).astype(kind)
+    photographs[0] = 7  # a blank one has no range to stretch
+    np.save(tmp_path / "deep.npy", np.concatenate([photographs, photographs[1:]]))
+    assert chosen("diffusion/auto", tmp_path / "deep.npy").latent.moment_weight == 2
+
+
 @pytest.mark.parametrize("preset", TRAINERS)
 def test_missing_and_unreadable_pictures_get_the_usual_message(preset, tmp_path):
     with pytest.raises(UserError, match="does not exist"):

@@ -16,6 +16,7 @@ from nnabla_core import run_command
 from nnabla_core.engine.native import NativeBackend
 from nnabla_core.engine.xla import backend, traces
 from nnabla_core.engine.xla.devices import Devices
+from tests.nnabla_core.features.seeded import write_vgg
 from tests.trainers import TRAINERS, commands_of
 
 pytestmark = pytest.mark.gpu_compile
@@ -128,6 +129,23 @@ def test_a_trainers_steps_compile(trainer, precision, captured, compile_for_h100
     if precision != "float32":  # its evaluation is the same in every precision
         calls = [call for call in calls if any(program.update for program in call[1])]
     compile_for_h100(calls, precision)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("command", "features"),
+    [
+        ("nnabla_gan train stylegan2/auto", "regularisers.moments.features"),
+        ("diffusion train diffusion/auto", "latent.perceptual"),
+    ],
+)
+def test_feature_moments_compile(
+    command, features, precision, captured, compile_for_h100, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("nnabla_core.run.fit._train", lambda *_: None)
+    (tmp_path / "vgg").mkdir()
+    network = f"{features}={write_vgg(tmp_path / 'vgg')}"
+    compile_for_h100(captured(command, network, "data.limit=64", "run.steps=5"), precision)
 
 
 @pytest.mark.parametrize("trainer", ["stylegan2", "diffusion"])

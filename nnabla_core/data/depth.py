@@ -35,10 +35,13 @@ class Scale:
         """uint8 of the same shape."""
         if not np.isfinite(values).all():
             raise ValueError("it holds nan or inf")
+        return _rescaled(values, *self._range(values))
+
+    def _range(self, values: np.ndarray) -> tuple[float, float]:
         kind = _kind(values)
         if kind not in self._ranges:
             self._ranges[kind] = self._choose_range(kind)
-        return _rescaled(values, *self._ranges[kind])
+        return self._ranges[kind]
 
     def _choose_range(self, kind: str) -> tuple[float, float]:
         given: tuple[float, float] | None = self._reading.setting("value_range")
@@ -61,6 +64,18 @@ class Scale:
             f"{found}, so {usual[0]} is black and {usual[1]} is white (data.value_range)."
         )
         return usual
+
+
+class RoughScale(Scale):
+    """Stretches each image from its darkest value to its brightest, so it reads no other."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading, lambda: iter(()))
+
+    def _range(self, values: np.ndarray) -> tuple[float, float]:
+        darkest = float(values.min())
+        brightest = float(values.max())
+        return darkest, brightest if brightest > darkest else darkest + 1
 
 
 def deep_values(image: ImageFile.ImageFile, file: IO[bytes]) -> np.ndarray | None:

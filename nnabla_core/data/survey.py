@@ -11,7 +11,7 @@ import numpy as np
 
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, decode
-from nnabla_core.data.depth import Scale
+from nnabla_core.data.depth import RoughScale
 from nnabla_core.data.formats.choosing import open_source
 from nnabla_core.data.images import BUNDLED, open_data
 from nnabla_core.data.source import Labels, Reading
@@ -43,10 +43,9 @@ def survey(data: DataConfig) -> Survey:
     path = data.path or BUNDLED
     if data.synthetic or not path.exists():
         return _by_opening(data)
-    # A first look needs no true scale for deep pictures, and finding one would read them all.
-    tiny = data.changed({"path": path, "size": _THUMBNAIL, "channels": 3, "value_range": (0, 1)})
+    tiny = data.changed({"path": path, "size": _THUMBNAIL, "channels": 3})
     reading = Reading(tiny)
-    scale = Scale(reading, lambda: iter(()))
+    scale = RoughScale(reading)  # finding the true scale of deep pictures would read them all
     pictures: list[Decoded] = []
     with waiting("Looking at the pictures"), open_source(path, reading) as source:
         passed = min(source.size, _MOST_PASSED)

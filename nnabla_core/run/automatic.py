@@ -40,8 +40,12 @@ class Choices(Generic[_E]):
         self.budget = f"{minutes:g} min on a {'GPU' if on_gpu else 'CPU'}"
 
     def choose(self, values: Mapping[str, Any], reason: str) -> None:
-        """Set those of these dotted keys that were not given."""
-        free = {key: value for key, value in values.items() if not self.config.was_given(key)}
+        """Set those of these dotted keys that were neither given nor chosen before."""
+        free = {
+            key: value
+            for key, value in values.items()
+            if not self.config.was_given(key) and key not in self._chosen
+        }
         if free:
             self._chosen.update(free)
             keys = " ".join(f"{key}={_spelled(value)}" for key, value in free.items())
