@@ -82,7 +82,7 @@ def diffusers_unet() -> Trainer:
     def sample(count: int) -> Any:
         averaged = copy.deepcopy(network).eval()
         average.copy_to(averaged.parameters())
-        scheduler.set_timesteps(20)
+        scheduler.set_timesteps(10)
         x = torch.randn(count, 3, SIZE, SIZE)
         for t in scheduler.timesteps:
             x = scheduler.step(averaged(x, t).sample, t, x, use_clipped_model_output=True)[0]

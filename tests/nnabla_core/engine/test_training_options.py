@@ -20,7 +20,7 @@ from tests.support import assert_close, assert_same_state, python
 IMAGES = np.random.default_rng(0).normal(size=(6, 3, 6, 6))
 
 
-def network(engine, parts=1, noise=0.0, solver=Momentum):
+def network(engine, parts=1, noise=0.0, solver=Momentum, **options):
     x, gain = nn.Variable((6 // parts, 3, 6, 6)), nn.Variable(())
     with engine.scope("net") as scope:
         h = F.relu(PF.convolution(x + noise * F.randn(shape=x.shape), 8, (3, 3), name="first"))
@@ -29,7 +29,7 @@ def network(engine, parts=1, noise=0.0, solver=Momentum):
     moved = F.assign(scope.buffer("mean", [0.0]), F.reshape(F.mean(x), (1,)))
     inputs, outputs = {"x": x, "gain": gain}, {"loss": loss}
     return engine.compile(
-        Step("train", inputs, outputs, loss, solver(scope, 0.1), [moved], parts=parts)
+        Step("train", inputs, outputs, loss, solver(scope, 0.1), [moved], parts=parts, **options)
     )
 
 
@@ -204,6 +204,16 @@ def test_only_a_large_step_gives_freed_memory_back_and_its_result_is_the_same(mo
         monkeypatch.setattr(backend, "_LARGE_SCRATCH", 1000)
         assert_same_state(one_step(Engine("xla")), small)
         assert release.call_count == 1
+
+
+def test_a_step_that_recomputes_counts_as_large_sooner():
+    spied = backend.XlaBackend._finish_compiling
+    with mock.patch.object(backend.XlaBackend, spied.__name__, autospec=True) as finish:
+        finish.side_effect = spied
+        for recompute in (False, True):
+            one_step(Engine("xla"), recompute=recompute)
+    usual, recomputing = (call.args[-1] for call in finish.call_args_list)
+    assert recomputing < usual
 
 
 def test_batches_are_made_ahead_and_once_and_an_error_waits_for_its_turn():
