@@ -13,18 +13,24 @@ REMEDIES = {
 }
 _MANY_COPIES = 0.2
 _LITTLE_VARIETY = 0.3
+_WIDE_COVERAGE = 0.2
 _NEAR_THE_FLOOR = 1.25  # times it
 _GAIN = 0.05  # of the score, by which the last third of the evaluations must beat the rest
 _RELAPSE = 1.5  # times the best score
 
 
-def advise(remedies: Mapping[str, str], history: Mapping[str, Sequence[float]]) -> str:
-    """The run's state in a word, the evidence for it, and what to try."""
-    state, finding = _diagnosis(history)
+def advise(
+    remedies: Mapping[str, str], history: Mapping[str, Sequence[float]], coverage: float = 0.0
+) -> str:
+    """The run's state in a word, the evidence for it, and what to try.
+
+    `coverage` is the share of the training pictures that are the nearest to one of the samples.
+    """
+    state, finding = _diagnosis(history, coverage)
     return f"{finding} {({**REMEDIES, **remedies}).get(state, '')}".strip()
 
 
-def _diagnosis(history: Mapping[str, Sequence[float]]) -> tuple[str, str]:
+def _diagnosis(history: Mapping[str, Sequence[float]], coverage: float) -> tuple[str, str]:
     name = "frechet" if "frechet/floor" in history else "swd"
     scores = history["frechet/generated" if name == "frechet" else "swd"]
     floor = history[f"{name}/floor"][-1]
@@ -39,6 +45,10 @@ def _diagnosis(history: Mapping[str, Sequence[float]]) -> tuple[str, str]:
     # A young model's samples are all alike too, but their variety and their score are rising.
     is_young = len(scores) < 2 or (is_improving and variety[-1] > max(variety) / 2)
     if variety[-1] < _LITTLE_VARIETY and not is_young:
+        # Samples of a small set that is known by heart repeat too, even if too blurred for copies.
+        if coverage > _WIDE_COVERAGE:
+            evidence = f"the samples repeat, and resemble {coverage:.0%} of the training pictures."
+            return "memorising", f"Memorising: {evidence}"
         return "collapsed", f"Collapsed: the samples vary {variety[-1]:.0%} as much as real ones."
     if scores[-1] <= _NEAR_THE_FLOOR * floor:
         return "at the floor", f"At the floor: {name} sees no more to gain, so judge by eye."

@@ -97,7 +97,7 @@ class ImageEvaluator:
             scores,
             {**pictures, "nearest": nearness.picture},
             real=self._real_picture,
-            advice=partial(advise, self._config.remedies),
+            advice=partial(advise, self._config.remedies, coverage=nearness.coverage),
         )
         if self._scorer is None:
             return evaluation

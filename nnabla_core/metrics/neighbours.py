@@ -28,6 +28,8 @@ class Nearness:
     """The share of the samples that repeat a training picture, or its mirror image."""
     variety: float
     """The median distance from a sample to the nearest other one, over that of real pictures."""
+    coverage: float
+    """The share of the training pictures that are the nearest to some sample."""
     picture: Picture
     """A row of samples, from the closest to the farthest, over their nearest training pictures."""
 
@@ -59,7 +61,8 @@ class Neighbours:
         shown = np.argsort(distance)[_spread(len(samples), _SHOWN)]
         pairs = np.concatenate([samples[shown], self._pixels(self._indices[nearest[shown]])])
         copies = np.mean(distance <= _COPY_DISTANCE * self._spacing)
-        return Nearness(float(copies), self._variety(thumbnails), grid(pairs, len(shown)))
+        coverage = len(np.unique(nearest)) / len(self._real)
+        return Nearness(float(copies), self._variety(thumbnails), coverage, grid(pairs, len(shown)))
 
     def _variety(self, thumbnails: np.ndarray) -> float:
         """Distances shrink as a set grows, so equally many of each kind are compared."""

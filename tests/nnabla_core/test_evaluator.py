@@ -51,6 +51,18 @@ def test_a_model_with_five_pictures_has_no_variety(clothes, evaluate):
     assert evaluate(np.tile(clothes[1][:5], (40, 1, 1, 1)) + noise).scores["variety"] < 0.15
 
 
+@pytest.mark.parametrize(("known", "said"), [(150, "Memorising"), (5, "Collapsed")])
+def test_blurred_repeats_of_a_small_set_are_told_from_a_collapse(clothes, known, said):
+    images = clothes[0].subset(np.arange(150))
+    sharp = to_unit_range(images[np.random.default_rng(0).integers(known, size=200)])
+    blurred = sum(np.roll(sharp, shift, (2, 3)) for shift in np.ndindex(2, 2)) / 4
+    evaluator = ImageEvaluator(images, ImageEvalConfig(samples=200), Engine("nnabla"))
+    evaluation = evaluator.evaluate(lambda *_: [blurred], {})
+    assert evaluation.scores["copies"] < 0.2
+    history = {name: [score] * 2 for name, score in evaluation.scores.items()}
+    assert evaluation.advice(history).startswith(said)
+
+
 @pytest.mark.parametrize(("count", "size", "channels"), [(1, 4, 1), (6, 50, 4)])
 def test_any_set_finds_its_own_pictures_even_among_duplicates(count, size, channels):
     shape = (count, size, size, channels)
