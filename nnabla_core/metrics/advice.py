@@ -38,7 +38,8 @@ def _diagnosis(history: Mapping[str, Sequence[float]], coverage: float) -> tuple
     variety = history["variety"]
     recent = max(len(scores) // 3, 1)
     best_before = min(scores[:-recent], default=scores[-1])
-    is_improving = min(scores[-recent:]) < (1 - _GAIN) * best_before
+    best_lately = min(scores[-recent:])
+    is_improving = best_lately < (1 - _GAIN) * best_before
 
     if copies > _MANY_COPIES:
         return "memorising", f"Memorising: {copies:.0%} of the samples copy a training picture."
@@ -52,7 +53,7 @@ def _diagnosis(history: Mapping[str, Sequence[float]], coverage: float) -> tuple
         return "collapsed", f"Collapsed: the samples vary {variety[-1]:.0%} as much as real ones."
     if scores[-1] <= _NEAR_THE_FLOOR * floor:
         return "at the floor", f"At the floor: {name} sees no more to gain, so judge by eye."
-    change = f"{name} is {scores[-1]:.4g}, its best before was {best_before:.4g}"
+    change = f"the best {name} is {best_lately:.4g} lately and {best_before:.4g} before"
     evidence = f"{change}, and real pictures score {floor:.4g}."
     if scores[-1] > _RELAPSE * min(scores) and len(scores) > 2:
         return "worse", f"Getting worse: {name} is {scores[-1]:.4g}, up from {min(scores):.4g}."

@@ -79,6 +79,7 @@ def test_any_set_finds_its_own_pictures_even_among_duplicates(count, size, chann
     [
         ([300], [0.1], "Too early"),
         ([300, 200], [0.1, 0.2], "Still improving"),
+        ([300, 200, 150, 140, 130, 139], [0.9], "Still improving.* 130 lately and 140 before"),
         ([300, 200, 100, 104, 98, 101], [0.9], "Stalled.*my.key"),
         ([300, 200, 100, 250], [0.9], "Getting worse"),
         ([300, 200, 150], [0.5, 0.9, 0.2], "Collapsed"),
