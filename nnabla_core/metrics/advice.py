@@ -15,18 +15,26 @@ _MANY_COPIES = 0.2
 _LITTLE_VARIETY = 0.3
 _WIDE_COVERAGE = 0.2
 _NEAR_THE_FLOOR = 1.25  # times it
+_ENOUGH_SAMPLES = 100
 _GAIN = 0.05  # of the score, by which the last third of the evaluations must beat the rest
 _RELAPSE = 1.5  # times the best score
 
 
 def advise(
-    remedies: Mapping[str, str], history: Mapping[str, Sequence[float]], coverage: float = 0.0
+    remedies: Mapping[str, str],
+    history: Mapping[str, Sequence[float]],
+    coverage: float = 0.0,
+    samples: int = _ENOUGH_SAMPLES,
 ) -> str:
     """The run's state in a word, the evidence for it, and what to try.
 
     `coverage` is the share of the training pictures that are the nearest to one of the samples.
+    `samples` is how many each score was taken from.
     """
     state, finding = _diagnosis(history, coverage)
+    # Two handfuls of real pictures are so far apart that even a poor model reaches their score.
+    if state == "at the floor" and samples < _ENOUGH_SAMPLES:
+        return f"Too few samples to tell, with eval.samples={samples}. Judge by eye, or raise it."
     return f"{finding} {({**REMEDIES, **remedies}).get(state, '')}".strip()
 
 

@@ -93,11 +93,14 @@ class ImageEvaluator:
             "copies": nearness.copies,
             "variety": nearness.variety,
         }
+        config = self._config
         evaluation = Evaluation(
             scores,
             {**pictures, "nearest": nearness.picture},
             real=self._real_picture,
-            advice=partial(advise, self._config.remedies, coverage=nearness.coverage),
+            advice=partial(
+                advise, config.remedies, coverage=nearness.coverage, samples=config.samples
+            ),
         )
         if self._scorer is None:
             return evaluation

@@ -92,6 +92,13 @@ def test_advice_follows_the_history(swd, variety, said):
     assert re.match(said, advise({"stalled": "Try my.key."}, history))
 
 
+def test_the_floor_of_a_few_samples_is_not_called_success():
+    history = {"swd": [158], "swd/floor": [240], "copies": [0.06], "variety": [0.87]}
+    assert advise({}, history, samples=16).startswith("Too few samples")
+    assert advise({}, history, samples=200).startswith("At the floor")
+    assert advise({}, {**history, "copies": [0.5]}, samples=16).startswith("Memorising")
+
+
 def test_other_real_images_are_opened_without_the_keys_of_the_training_files(tmp_path):
     trained_on = DataConfig(path=tmp_path / "a", split="val", classes=["x"], limit=9, size=8)
     assert ScoredData().applied_to(trained_on) is trained_on
