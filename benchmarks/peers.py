@@ -24,7 +24,8 @@ def stylegan2(
 ) -> Subject:
     """NVIDIA's networks and loss. `lazy` adds both regularisers."""
     gan = NvidiaGan(sys.argv[3], SIZE, latent, base, widest, rate=0.0025)
-    G, D = gan.G, gan.D
+    G = gan.G
+    D = gan.D
     if DEVICE != "cpu":
         _choose_nvidias_kernels(variant)
     for block in [*G.modules(), *D.modules()]:
