@@ -10,6 +10,7 @@ REMEDIES = {
     "stalled": "More time alone will do little. Try a lower learning rate, or a larger network.",
     "worse": "Start again with a lower learning rate.",
     "improving": "A larger run.minutes or run.steps goes on from here.",
+    "few samples": "Judge by eye, or raise it.",
 }
 _MANY_COPIES = 0.2
 _LITTLE_VARIETY = 0.3
@@ -31,14 +32,13 @@ def advise(
     `coverage` is the share of the training pictures that are the nearest to one of the samples.
     `samples` is how many each score was taken from.
     """
-    state, finding = _diagnosis(history, coverage)
-    # Two handfuls of real pictures are so far apart that even a poor model reaches their score.
-    if state == "at the floor" and samples < _ENOUGH_SAMPLES:
-        return f"Too few samples to tell, with eval.samples={samples}. Judge by eye, or raise it."
+    state, finding = _diagnosis(history, coverage, samples)
     return f"{finding} {({**REMEDIES, **remedies}).get(state, '')}".strip()
 
 
-def _diagnosis(history: Mapping[str, Sequence[float]], coverage: float) -> tuple[str, str]:
+def _diagnosis(
+    history: Mapping[str, Sequence[float]], coverage: float, samples: int
+) -> tuple[str, str]:
     name = "frechet" if "frechet/floor" in history else "swd"
     scores = history["frechet/generated" if name == "frechet" else "swd"]
     floor = history[f"{name}/floor"][-1]
@@ -60,6 +60,9 @@ def _diagnosis(history: Mapping[str, Sequence[float]], coverage: float) -> tuple
             return "memorising", f"Memorising: {evidence}"
         return "collapsed", f"Collapsed: the samples vary {variety[-1]:.0%} as much as real ones."
     if scores[-1] <= _NEAR_THE_FLOOR * floor:
+        # Two handfuls of real pictures are so far apart that even a poor model reaches their score.
+        if samples < _ENOUGH_SAMPLES:
+            return "few samples", f"Too few samples to tell, with eval.samples={samples}."
         return "at the floor", f"At the floor: {name} sees no more to gain, so judge by eye."
     change = f"the best {name} is {best_lately:.4g} lately and {best_before:.4g} before"
     evidence = f"{change}, and real pictures score {floor:.4g}."
