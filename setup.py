@@ -6,11 +6,13 @@ PRESETS = "nnabla_core.config.presets"
 PARQUET = ["pyarrow>=15"]
 HEIC = ["pillow-heif>=1.0"]
 ONNX = ["onnx>=1.16", "onnxruntime>=1.18"]
+MINARI = ["minari[hdf5]"]
+MUJOCO = ["gymnasium[mujoco]"]
 VIDEO = ["imageio-ffmpeg>=0.5"]
 
 setup(
     name="nnabla-lab",
-    version="0.1.0",
+    version="0.2.0",
     description="GANs, diffusion, agents and ENAS as nnabla graphs, run by nnabla or by XLA",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -36,19 +38,23 @@ setup(
         "gymnasium[classic-control]>=1.1",
         "h5py>=3.10",
         "huggingface_hub>=0.25",
+        "imagecodecs>=2024.1.1",  # tifffile needs it for LZW and JPEG
+        "jinja2>=3.1",
         "matplotlib>=3.8",
+        "numba>=0.60",
         "pillow>=11.3",  # the first whose wheels read AVIF
         "pydantic>=2.7",
         "PyYAML>=6",
         "safetensors>=0.4",
         "tensorboardX>=2.6",
+        "tifffile>=2024.8",
         "tqdm>=4.66",
     ],
     extras_require={
         "cuda": ["nnabla-ext-cuda120"],
         "xla-cuda": ["jax[cuda12]"],
-        "minari": ["minari[hdf5]"],
-        "mujoco": ["gymnasium[mujoco]"],
+        "minari": MINARI,
+        "mujoco": MUJOCO,
         "parquet": PARQUET,
         "heic": HEIC,
         "onnx": ONNX,
@@ -58,6 +64,8 @@ setup(
             *HEIC,
             *ONNX,
             *VIDEO,
+            *MINARI,
+            *MUJOCO,
             "hypothesis",
             "ipykernel",
             "mypy",

@@ -15,10 +15,10 @@ import numpy as np
 import nnabla_gan
 from nnabla_core import Engine, open_checkpoint
 from nnabla_core.data import open_data
-from nnabla_core.memory import keep_freed_memory
-from nnabla_core.metrics import FeatureNetwork, Scorer, as_stored
-from nnabla_core.pictures import grid, save_picture, to_pixels, to_unit_range
+from nnabla_core.io.memory import keep_freed_memory
+from nnabla_core.io.pictures import grid, save_picture, to_pixels, to_unit_range
 from nnabla_core.run import Inference
+from nnabla_core.scores import FeatureNetwork, Scorer, as_stored
 from nnabla_gan.commands.evaluate import EvaluateConfig
 
 METHODS = ("finetune", "cdc", "ewc")

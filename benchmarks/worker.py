@@ -12,7 +12,7 @@ import sys
 import time
 from typing import Any, Callable, NamedTuple
 
-from nnabla_core.memory import keep_freed_memory
+from nnabla_core.io.memory import keep_freed_memory
 
 
 class Subject(NamedTuple):

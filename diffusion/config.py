@@ -24,9 +24,9 @@ from nnabla_core.config import (
     Tunable,
     VariantConfig,
 )
-from nnabla_core.metrics import ImageEvalConfig
 from nnabla_core.optimizers import OPTIMIZERS
 from nnabla_core.run import EmaConfig
+from nnabla_core.scores import ImageEvalConfig
 
 
 class ExamplesConfig(DataConfig):

@@ -20,7 +20,7 @@ from diffusion.sampling.plan import SamplerOptions, make_plan
 from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
 from nnabla_core.data import random_stream
 from nnabla_core.io import Picture, grid, to_pixels, warn
-from nnabla_core.metrics import ImageEvaluator, sliced_wasserstein
+from nnabla_core.scores import ImageEvaluator, sliced_wasserstein
 
 Weights = Mapping[str, Mapping[str, np.ndarray]]
 """The values for each scope of a model, by its name."""

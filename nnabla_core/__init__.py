@@ -2,11 +2,10 @@
 
 from importlib.util import find_spec
 
-from nnabla_core.engine.saved import SavedProgram
 from nnabla_core.errors import GraphError, RunError, UserError
 
 if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
-    from nnabla_core import _quiet_nnabla  # noqa: F401
+    from nnabla_core import _quiet_nnabla, io  # noqa: F401  (first, and in this order)
 
     # isort: split
 
@@ -22,7 +21,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.engine.engine import Engine
     from nnabla_core.engine.user_graph import compile_graph
     from nnabla_core.engine.user_rules import xla_rule
-    from nnabla_core.export import load_nnp, save_nnp
+    from nnabla_core.export.nnp import load_nnp, save_nnp
     from nnabla_core.graph.grad import grad
     from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
     from nnabla_core.graph.scope import Scope, assign_all, move_toward
@@ -34,6 +33,8 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.run.results import Table
     from nnabla_core.run.task import Evaluation, Task
     from nnabla_core.run.trained import Run, Trained
+
+from nnabla_core.engine.saved import SavedProgram
 
 __all__ = [
     "Adam",

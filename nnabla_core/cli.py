@@ -16,9 +16,9 @@ from nnabla_core.config.importing import import_user_module
 from nnabla_core.config.loading import config_layers, load_config, override_layers
 from nnabla_core.engine.cluster import abandon_others
 from nnabla_core.errors import Interrupted, RunError, UserError
-from nnabla_core.memory import keep_freed_memory
-from nnabla_core.outputs import note_input, note_settings, recording_inputs
-from nnabla_core.progress import complain
+from nnabla_core.io.memory import keep_freed_memory
+from nnabla_core.io.outputs import note_input, note_settings, recording_inputs
+from nnabla_core.io.progress import complain
 
 _HELP = ("-h", "--help")
 _TRUST = "trust="

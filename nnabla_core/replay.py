@@ -10,7 +10,7 @@ import numpy as np
 
 from nnabla_core.engine.saved import SavedProgram
 from nnabla_core.errors import UserError
-from nnabla_core.memory import keep_freed_memory
+from nnabla_core.io.memory import keep_freed_memory
 
 
 def replay(path: str, steps: int, device: str) -> None:

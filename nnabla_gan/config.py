@@ -17,9 +17,9 @@ from nnabla_core.config import (
     Tunable,
     VariantConfig,
 )
-from nnabla_core.metrics import ImageEvalConfig
 from nnabla_core.optimizers import OPTIMIZERS
 from nnabla_core.run import EmaConfig
+from nnabla_core.scores import ImageEvalConfig
 from nnabla_gan.augmentation import AugmentConfig
 from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.generators import GENERATORS

@@ -24,8 +24,8 @@ from nnabla_core import (
 )
 from nnabla_core.data import is_conditional, mirrored, open_data, random_stream
 from nnabla_core.io import grid, say, to_unit_range, warn
-from nnabla_core.metrics import ImageEvaluator
 from nnabla_core.run import Plan, WeightAverage, begun_run
+from nnabla_core.scores import ImageEvaluator
 from nnabla_gan import fine_tuning
 from nnabla_gan.augmentation import Augmenter
 from nnabla_gan.automatic import suited_to_the_pictures

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from nnabla_core import UserError
-from nnabla_core.outputs import recording_inputs
+from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run import write_comparison
 
 

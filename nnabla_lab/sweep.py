@@ -15,7 +15,7 @@ from typing import NamedTuple
 from nnabla_core import Command, Experiment, RunError, UserError, load_config, run_command
 from nnabla_core.config import differences
 from nnabla_core.errors import Interrupted
-from nnabla_core.progress import say, silence
+from nnabla_core.io.progress import say, silence
 from nnabla_core.run import newest_whole, write_comparison
 from nnabla_lab.packages import PACKAGES
 

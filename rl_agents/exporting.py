@@ -9,9 +9,9 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from nnabla_core import Engine, constant
+from nnabla_core import Engine, constant, save_nnp
 from nnabla_core.graph import joined
-from nnabla_core.io import save_nnp, save_onnx
+from nnabla_core.io import save_onnx
 from rl_agents.encoders import Encoder
 from rl_agents.environments.observations import Observation, Part
 from rl_agents.environments.spaces import Spaces

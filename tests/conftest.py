@@ -20,7 +20,7 @@ from tests.support import quick_runs
 gc.set_threshold(50_000)  # at the usual 700, collecting takes a tenth of the tests' time
 
 # Most tests run a few steps, and would spend their time in LLVM's optimiser. These keep it on.
-OPTIMISED = ("nnabla_core/engine/", "nnabla_core/features/", "test_exchange.py")
+OPTIMISED = ("nnabla_core/engine/", "nnabla_core/scores/", "test_exchange.py")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 

@@ -10,7 +10,7 @@ import nnabla_gan
 from diffusion import automatic as for_diffusion
 from nnabla_core import UserError, load_config, open_checkpoint
 from nnabla_gan import automatic as for_gan
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_close, assert_same_run
 
 TRAINERS = {

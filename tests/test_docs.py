@@ -17,7 +17,7 @@ from nnabla_core.config.fields import keys_of
 from nnabla_gan.tools.classifier import Classifier
 from nnabla_lab import packages
 from scripts import write_api_docs, write_config_docs
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import ROOT
 from tests.trainers import PACKAGES, commands_of
 

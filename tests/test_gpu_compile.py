@@ -16,7 +16,7 @@ from nnabla_core import run_command
 from nnabla_core.engine.native import NativeBackend
 from nnabla_core.engine.xla import backend, traces
 from nnabla_core.engine.xla.devices import Devices
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.trainers import TRAINERS, commands_of
 
 pytestmark = pytest.mark.gpu_compile

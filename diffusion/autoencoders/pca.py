@@ -20,7 +20,7 @@ from diffusion.autoencoders.transparency import over_white, without_white
 from nnabla_core import Scope, UserError
 from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
 from nnabla_core.data import random_stream
-from nnabla_core.metrics import FeatureNetwork, moment_loss, perceptual_distance
+from nnabla_core.scores import FeatureNetwork, moment_loss, perceptual_distance
 
 _SPARE_COMPONENTS = 16
 _POWER_ITERATIONS = 4

@@ -11,7 +11,7 @@ from diffusion.sampling.plan import SampleOptions
 from nnabla_core import DataConfig, UserError, open_checkpoint
 from nnabla_core.data import open_data
 from nnabla_core.io import check_output, say, to_unit_range
-from nnabla_core.metrics import ScoreConfig, Scorer, as_stored, publish
+from nnabla_core.scores import ScoreConfig, Scorer, as_stored, publish
 
 
 class EvaluateConfig(ScoreConfig, SampleOptions):

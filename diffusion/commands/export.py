@@ -13,10 +13,10 @@ import numpy as np
 from diffusion.loading import load
 from diffusion.model import Diffusion
 from diffusion.pretrained.pipeline import obstacle, save_pipeline, with_fixed_label
-from nnabla_core import Config, UserError
+from nnabla_core import Config, UserError, save_nnp
 from nnabla_core.config import FullPath
 from nnabla_core.data import class_positions
-from nnabla_core.io import check_output, save_nnp, save_onnx, say
+from nnabla_core.io import check_output, save_onnx, say
 
 _OTHER_FORMATS = (".h5", ".npz", ".safetensors", ".pt", ".pth", ".bin", ".pkl")
 

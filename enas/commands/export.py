@@ -9,9 +9,9 @@ import numpy as np
 
 from enas.model import load
 from enas.networks.layers import Mode
-from nnabla_core import Config, UserError
+from nnabla_core import Config, UserError, save_nnp
 from nnabla_core.config import FullPath
-from nnabla_core.io import check_output, save_nnp, save_onnx, say
+from nnabla_core.io import check_output, save_onnx, say
 
 
 class ExportConfig(Config):

@@ -10,7 +10,7 @@ from nnabla_core.config.layers import Layer, Origin, Setting
 from nnabla_core.config.values import plain, typed
 from nnabla_core.config.variants import AUTO, Choice, Registry, Variant, VariantConfig
 from nnabla_core.errors import UserError
-from nnabla_core.progress import warn
+from nnabla_core.io.progress import warn
 
 
 class Chosen(NamedTuple):

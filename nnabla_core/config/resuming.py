@@ -13,7 +13,7 @@ from nnabla_core.config.experiment import Experiment, RunConfig
 from nnabla_core.config.layers import Layer, Origin, Setting
 from nnabla_core.config.yaml_text import Text, parse_yaml, read_yaml
 from nnabla_core.errors import UserError
-from nnabla_core.progress import say
+from nnabla_core.io.progress import say
 
 _MOST_KEYS_MENTIONED = 6
 

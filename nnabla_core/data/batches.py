@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.seeds import random_stream
+from nnabla_core.graph.seeds import random_stream
 
 
 def batch_indices(count: int, batch_size: int, seed: int, iteration: int) -> np.ndarray:

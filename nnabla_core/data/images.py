@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core.cache import mark_used
 from nnabla_core.config.building import from_arguments
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, all_deep_values, decode
@@ -20,9 +19,10 @@ from nnabla_core.data.pixel_cache import cached_pixels
 from nnabla_core.data.pixel_file import Index, image_shape
 from nnabla_core.data.source import Item, Reading
 from nnabla_core.errors import UserError
-from nnabla_core.outputs import note_input
-from nnabla_core.progress import say, warn
-from nnabla_core.seeds import random_stream
+from nnabla_core.graph.seeds import random_stream
+from nnabla_core.io.cache import mark_used
+from nnabla_core.io.outputs import note_input
+from nnabla_core.io.progress import say, warn
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
 

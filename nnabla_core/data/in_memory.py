@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from nnabla_core.cache import cache_folder, mark_used
-from nnabla_core.files import atomically, save_arrays
+from nnabla_core.io.cache import cache_folder, mark_used
+from nnabla_core.io.files import atomically, save_arrays
 
 
 def stored_if_images(value: Any) -> Any:

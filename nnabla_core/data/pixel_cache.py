@@ -12,15 +12,15 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from nnabla_core.cache import cache_folder, mark_used, trim_caches
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import reads_heic
 from nnabla_core.data.formats.choosing import files_at, may_be_read, open_source
 from nnabla_core.data.in_memory import is_stored_copy
 from nnabla_core.data.pixel_file import Index, image_shape, write_pixels
 from nnabla_core.data.source import Reading
-from nnabla_core.files import atomically, write_text
-from nnabla_core.progress import waiting
+from nnabla_core.io.cache import cache_folder, mark_used, trim_caches
+from nnabla_core.io.files import atomically, write_text
+from nnabla_core.io.progress import waiting
 
 _DECODER_VERSION = 2  # raise it when decoding changes, so that old caches are not used
 _READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "legacy_reading")

@@ -18,7 +18,7 @@ from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, all_deep_values,
 from nnabla_core.data.depth import Scale
 from nnabla_core.data.source import Reading, Source
 from nnabla_core.errors import UserError
-from nnabla_core.progress import progress
+from nnabla_core.io.progress import progress
 
 _FIT_VERBS = {"crop": "cropped to their centre", "pad": "padded", "stretch": "stretched"}
 

@@ -15,7 +15,7 @@ from nnabla_core.data.depth import RoughScale
 from nnabla_core.data.formats.choosing import open_source
 from nnabla_core.data.images import BUNDLED, open_data
 from nnabla_core.data.source import Labels, Reading
-from nnabla_core.progress import waiting
+from nnabla_core.io.progress import waiting
 
 _LOOKED_AT = 64
 _THUMBNAIL = 32

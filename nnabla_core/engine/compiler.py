@@ -19,8 +19,8 @@ from nnabla_core.engine.update_graph import initial_slots
 from nnabla_core.engine.watched import Watched
 from nnabla_core.errors import GraphError
 from nnabla_core.graph.step import Step
+from nnabla_core.io.progress import warn
 from nnabla_core.optimizers import Solver
-from nnabla_core.progress import warn
 
 _FIRST_LOSS_SCALE = 2.0**10
 

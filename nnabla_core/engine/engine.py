@@ -23,8 +23,8 @@ from nnabla_core.engine.state import State
 from nnabla_core.errors import GraphError, UserError
 from nnabla_core.graph.randomness import InitializerStream
 from nnabla_core.graph.scope import BUILDING, Scope, set_owner
+from nnabla_core.graph.seeds import derived_seed
 from nnabla_core.graph.step import Step
-from nnabla_core.seeds import derived_seed
 
 
 class Engine:

@@ -18,8 +18,8 @@ from nnabla_core.engine.native_solver import NativeSolver
 from nnabla_core.engine.program import Program
 from nnabla_core.graph.randomness import function_seed
 from nnabla_core.graph.scope import assign_all
+from nnabla_core.graph.seeds import derived_seed
 from nnabla_core.graph.step import Step
-from nnabla_core.seeds import derived_seed
 
 # nnabla's forward pass releases the GIL, and its generator and clearing flags are global.
 _RUNNING = threading.RLock()

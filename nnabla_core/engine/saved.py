@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnabla_core import saved_format_1
 from nnabla_core.engine.compiled import Compiled, Schedule
 from nnabla_core.engine.serial import from_plain, to_plain
 from nnabla_core.errors import UserError
-from nnabla_core.files import save_arrays
+from nnabla_core.io.files import save_arrays
+from nnabla_core.migrate import programs
 
 FORMAT_VERSION = 2
 PRECISIONS = ("float32", "tf32", "bfloat16")  # float16 needs a loss scale in the saved state
@@ -135,5 +135,5 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}. Upgrade nnabla-lab.")
     if version == 1:
-        saved_format_1.upgrade(header, arrays)
+        programs.upgrade(header, arrays)
     return header, arrays

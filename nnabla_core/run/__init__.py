@@ -1,7 +1,7 @@
 """The training loop, and access to what it writes in a run's folder."""
 
 from nnabla_core.config.loading import Overrides
-from nnabla_core.memory import memory_limit
+from nnabla_core.io.memory import memory_limit
 from nnabla_core.run.automatic import Choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole

@@ -10,7 +10,7 @@ from nnabla_core.config.experiment import Experiment
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.survey import survey
 from nnabla_core.engine.selection import will_use_a_gpu
-from nnabla_core.progress import say
+from nnabla_core.io.progress import say
 
 _E = TypeVar("_E", bound=Experiment)
 

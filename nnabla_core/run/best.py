@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nnabla_core.config.comparison import differences
 from nnabla_core.config.experiment import Experiment
-from nnabla_core.progress import say, warn
+from nnabla_core.io.progress import say, warn
 from nnabla_core.run.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 
 

@@ -19,9 +19,9 @@ import yaml
 from nnabla_core.config.base import C
 from nnabla_core.config.building import stored_config
 from nnabla_core.errors import RunError, UserError
-from nnabla_core.files import atomically
-from nnabla_core.outputs import note_data
-from nnabla_core.progress import warn
+from nnabla_core.io.files import atomically
+from nnabla_core.io.outputs import note_data
+from nnabla_core.io.progress import warn
 from nnabla_core.run.signals import uninterrupted
 from nnabla_core.run.stored import SLICE_BYTES, SavedArrays, StoredArray, under
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Callable
 
 from nnabla_core.config.experiment import RunConfig
-from nnabla_core.progress import say
+from nnabla_core.io.progress import say
+from nnabla_core.io.stopwatch import now
 from nnabla_core.run.plan import ENDLESS, Plan
-from nnabla_core.stopwatch import now
 
 _PREVIEW_SECONDS = 30
 _EVALUATION_GAP = 0.15  # of the budget

@@ -16,9 +16,9 @@ import yaml
 
 from nnabla_core.config.base import flattened
 from nnabla_core.errors import UserError
-from nnabla_core.files import write_text
-from nnabla_core.outputs import check_output, is_run
-from nnabla_core.progress import say
+from nnabla_core.io.files import write_text
+from nnabla_core.io.outputs import check_output, is_run
+from nnabla_core.io.progress import say
 from nnabla_core.run import charts, pages
 from nnabla_core.run.checkpoint import newest_whole
 from nnabla_core.run.history import metrics_of, read_records

@@ -11,7 +11,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import image, scalar
 
-from nnabla_core.pictures import Picture
+from nnabla_core.io.pictures import Picture
 
 
 class EventFile:

@@ -13,8 +13,9 @@ from nnabla_core.config.experiment import Experiment
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import RunError, UserError
-from nnabla_core.outputs import check_output, note_data, recording_inputs
-from nnabla_core.progress import say, silence, waiting, warn
+from nnabla_core.io.outputs import check_output, note_data, recording_inputs
+from nnabla_core.io.progress import say, silence, waiting, warn
+from nnabla_core.io.stopwatch import now, take_command_start
 from nnabla_core.run import resuming
 from nnabla_core.run.checkpoint import Checkpoint, newest_whole, open_checkpoint
 from nnabla_core.run.clock import Clock
@@ -30,7 +31,6 @@ from nnabla_core.run.processes import (
 )
 from nnabla_core.run.records import Records, Start
 from nnabla_core.run.task import Task, method_of
-from nnabla_core.stopwatch import now, take_command_start
 
 _E = TypeVar("_E", bound=Experiment)
 

@@ -11,9 +11,9 @@ import filelock
 
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.errors import UserError
-from nnabla_core.files import PARTIAL
-from nnabla_core.outputs import check_writable, is_run
-from nnabla_core.progress import warn
+from nnabla_core.io.files import PARTIAL
+from nnabla_core.io.outputs import check_writable, is_run
+from nnabla_core.io.progress import warn
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, newest_whole, step_of
 
 _LOCK = ".lock"

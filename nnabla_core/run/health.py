@@ -10,7 +10,7 @@ from typing import Any
 
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import RunError
-from nnabla_core.progress import warn
+from nnabla_core.io.progress import warn
 from nnabla_core.run.checkpoint import checkpoint_files, checkpoint_path
 from nnabla_core.run.results import readable
 

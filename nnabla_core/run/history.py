@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nnabla_core.files import atomically
+from nnabla_core.io.files import atomically
 
 _MOST_POINTS = 1000
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from nnabla_core.config.experiment import RunConfig
 from nnabla_core.errors import Interrupted, RunError, UserError
-from nnabla_core.progress import progress, waiting, warn
+from nnabla_core.io.progress import progress, waiting, warn
 from nnabla_core.run.checkpoint import checkpoint_files
 from nnabla_core.run.clock import Planner
 from nnabla_core.run.health import is_skipping

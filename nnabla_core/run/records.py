@@ -13,9 +13,9 @@ import numpy as np
 
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.loading import dump_config
-from nnabla_core.files import write_text
-from nnabla_core.pictures import save_picture
-from nnabla_core.progress import say
+from nnabla_core.io.files import write_text
+from nnabla_core.io.pictures import save_picture
+from nnabla_core.io.progress import say
 from nnabla_core.run.best import find_best, set_aside_best
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path
 from nnabla_core.run.clock import Clock

@@ -18,8 +18,8 @@ from PIL import Image
 from nnabla_core.config.comparison import leaves
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.loading import dump_config
-from nnabla_core.files import atomically, write_text
-from nnabla_core.pictures import Picture, png_of
+from nnabla_core.io.files import atomically, write_text
+from nnabla_core.io.pictures import Picture, png_of
 from nnabla_core.run import pages
 from nnabla_core.run.charts import plot_run
 from nnabla_core.run.history import Curve

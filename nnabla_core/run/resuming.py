@@ -14,7 +14,7 @@ from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.types import OnResume
 from nnabla_core.data.images import ImageSet
 from nnabla_core.errors import UserError
-from nnabla_core.outputs import is_run
+from nnabla_core.io.outputs import is_run
 from nnabla_core.run.checkpoint import Checkpoint
 from nnabla_core.run.folder import folder_of
 from nnabla_core.run.task import Task

@@ -13,7 +13,7 @@ from nnabla_core.cli import Command
 from nnabla_core.config.base import Config
 from nnabla_core.config.loading import Overrides, load_config
 from nnabla_core.errors import UserError
-from nnabla_core.outputs import recording_inputs
+from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run.history import read_records
 
 ConfigSource = Union[Config, str, "os.PathLike[str]", Mapping[str, Any], None]

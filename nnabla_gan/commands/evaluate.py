@@ -8,7 +8,7 @@ from nnabla_core import Engine, open_checkpoint
 from nnabla_core.config import Natural
 from nnabla_core.data import open_data
 from nnabla_core.io import check_output, say
-from nnabla_core.metrics import (
+from nnabla_core.scores import (
     RESIZE_FILTER,
     FeatureNetwork,
     ScoreConfig,

@@ -9,9 +9,9 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from nnabla_core import Config, UserError, constant
+from nnabla_core import Config, UserError, constant, save_nnp
 from nnabla_core.config import Count, FullPath
-from nnabla_core.io import check_output, save_nnp, save_onnx, say
+from nnabla_core.io import check_output, save_onnx, say
 from nnabla_gan.formats import sony
 from nnabla_gan.generators import Generator
 from nnabla_gan.model import StyleGan, load

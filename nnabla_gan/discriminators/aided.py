@@ -12,7 +12,7 @@ import nnabla.functions as F
 
 from nnabla_core import Scope
 from nnabla_core.config import Count
-from nnabla_core.metrics import FeatureNetwork
+from nnabla_core.scores import FeatureNetwork
 from nnabla_gan.discriminators.discriminator import Discrimination
 from nnabla_gan.discriminators.stylegan2 import StyleGan2Discriminator
 from nnabla_gan.networks import layers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnabla_core.config import Count, NonNegative, Tunable
-from nnabla_core.metrics import moment_loss
+from nnabla_core.scores import moment_loss
 from nnabla_gan.gan import Gan, GanBatch
 from nnabla_gan.regularisers.regulariser import Penalty, Regulariser
 

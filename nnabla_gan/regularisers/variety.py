@@ -8,7 +8,7 @@ import nnabla as nn
 import nnabla.functions as F
 
 from nnabla_core.config import NonNegative, Tunable
-from nnabla_core.metrics import running_distance
+from nnabla_core.scores import running_distance
 from nnabla_gan.gan import Gan, GanBatch
 from nnabla_gan.regularisers.regulariser import Penalty, Regulariser
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnabla_core.data import random_stream
 from nnabla_core.io import progress
-from nnabla_core.metrics import FeatureNetwork, perceptual_distance
 from nnabla_core.run import Inference
+from nnabla_core.scores import FeatureNetwork, perceptual_distance
 from nnabla_gan.model import StyleGan
 
 PATH_STEP = 1e-4

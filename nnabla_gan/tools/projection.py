@@ -14,7 +14,7 @@ from nnabla_core import Adam, Config, Step, cosine_decay, warm_up
 from nnabla_core.config import Count, NonNegative, Positive
 from nnabla_core.data import random_stream
 from nnabla_core.io import progress
-from nnabla_core.metrics import FeatureNetwork, perceptual_distance
+from nnabla_core.scores import FeatureNetwork, perceptual_distance
 from nnabla_gan.model import StyleGan
 
 

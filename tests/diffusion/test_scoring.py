@@ -5,7 +5,7 @@ import pytest
 
 from nnabla_core import open_checkpoint
 from tests.diffusion.helpers import command, task, tiny
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_same_state
 
 

@@ -12,7 +12,7 @@ from nnabla_core import load_config, open_checkpoint
 from nnabla_core.config.fields import keys_of
 from nnabla_gan.commands import COMMANDS, direction
 from nnabla_gan.unused_keys import warn_unused_in_training
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import ROOT, assert_close, assert_same_run, python
 
 TINY = ["train", "stylegan2/tiny", "run.engine=nnabla"]

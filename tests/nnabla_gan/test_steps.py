@@ -10,7 +10,7 @@ from nnabla_gan import GanBatch
 from nnabla_gan.networks import layers
 from nnabla_gan.regularisers import path_length
 from nnabla_gan.regularisers.variety import Variety
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, logits, run_step, value
 from tests.support import assert_close, fixed_draws
 

@@ -12,7 +12,7 @@ from nnabla_gan.commands.direction import DirectionConfig, mean_difference
 from nnabla_gan.tools.classifier import Classifier
 from nnabla_gan.tools.perceptual_path_length import perceptual_path_length
 from nnabla_gan.tools.projection import psnr
-from tests.nnabla_core.features.seeded import write_vgg
+from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_same_run
 
 

@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from nnabla_core.data.source import Opener
-from nnabla_core.outputs import is_run
+from nnabla_core.io.outputs import is_run
 
 MAX_MEMBER_BYTES = 512 * 2**20
 # RuntimeError is zipfile's word for an encrypted member.

@@ -11,7 +11,7 @@ import nnabla as nn
 from nnabla_core.engine.acceleration.graph import Graph, reached_by_gradient, refresh_need_grad
 from nnabla_core.engine.acceleration.payoff import is_worth_compiling
 from nnabla_core.errors import GraphError
-from nnabla_core.progress import say
+from nnabla_core.io.progress import say
 
 
 @overload

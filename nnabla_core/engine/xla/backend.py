@@ -24,7 +24,7 @@ from nnabla_core.engine.xla.target import CAN_REUSE_ARGUMENTS, compiler_options,
 from nnabla_core.engine.xla.traces import traced
 from nnabla_core.engine.xla.value import state_order
 from nnabla_core.errors import RunError
-from nnabla_core.memory import map_large_blocks, release_freed_memory
+from nnabla_core.io.memory import map_large_blocks, release_freed_memory
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
 _LARGE_SCRATCH = 2**31  # bytes

@@ -9,8 +9,8 @@ from pathlib import Path
 import jax
 from jax._src import compilation_cache  # JAX has no public way to replace its store
 
-from nnabla_core.cache import cache_folder, mark_used
-from nnabla_core.files import atomically
+from nnabla_core.io.cache import cache_folder, mark_used
+from nnabla_core.io.files import atomically
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 

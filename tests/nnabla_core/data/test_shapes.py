@@ -7,7 +7,7 @@ from PIL import Image
 from nnabla_core import DataConfig, UserError, load_config, open_images
 from nnabla_core.data import open_data, read_picture
 from nnabla_core.io import save_samples, to_pixels, to_unit_range
-from nnabla_core.metrics.swd import patch_descriptors, sliced_wasserstein
+from nnabla_core.scores.swd import patch_descriptors, sliced_wasserstein
 from tests.nnabla_core.data.samples import save
 
 WIDE = np.random.default_rng(1).integers(256, size=(4, 12, 20, 4), dtype=np.uint8)

@@ -12,9 +12,9 @@ import pytest
 
 from benchmarks import gpu
 from nnabla_core import Adam, Engine, Momentum, Prefetcher, SavedProgram, Step, UserError
-from nnabla_core.cache import list_caches
 from nnabla_core.engine.xla import backend, precision, traces
-from nnabla_core.memory import release_freed_memory
+from nnabla_core.io.cache import list_caches
+from nnabla_core.io.memory import release_freed_memory
 from tests.support import assert_close, assert_same_state, python
 
 IMAGES = np.random.default_rng(0).normal(size=(6, 3, 6, 6))

@@ -26,5 +26,5 @@ class FakeClock:
 def clock(monkeypatch):
     """The time as a run sees it, which passes only when a test says so."""
     fake = FakeClock()
-    monkeypatch.setattr("nnabla_core.stopwatch.time", fake)
+    monkeypatch.setattr("nnabla_core.io.stopwatch.time", fake)
     return fake

@@ -17,7 +17,7 @@ from nnabla_core import (
     run_command,
 )
 from nnabla_core.io import check_output, note_input, save_arrays, save_samples, write_text
-from nnabla_core.outputs import recording_inputs
+from nnabla_core.io.outputs import recording_inputs
 from tests.nnabla_core.run.toy import Settings, Toy, saved_steps, train
 
 

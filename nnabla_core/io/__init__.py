@@ -1,0 +1,64 @@
+"""Input and output: messages, files, pictures, published models and exports."""
+
+from importlib.util import find_spec
+
+if find_spec("nnabla") is not None:  # a saved program runs with only JAX and NumPy installed
+    from nnabla_core.export.onnx.saving import save_onnx
+    from nnabla_core.io.cache import CacheInfo, cache_limit, clear_caches, list_caches
+    from nnabla_core.io.files import atomically, check_writable, save_arrays, write_text
+    from nnabla_core.io.hub import (
+        ModelUnavailable,
+        is_hub_name,
+        model_file,
+        read_json,
+        read_safetensors,
+    )
+    from nnabla_core.io.outputs import check_output, note_input
+    from nnabla_core.io.pictures import (
+        ImageFormat,
+        ImageList,
+        Picture,
+        convert_images,
+        grid,
+        rendered,
+        save_picture,
+        save_samples,
+        to_pixels,
+        to_unit_range,
+    )
+    from nnabla_core.io.progress import progress, say, waiting, warn
+    from nnabla_core.io.video import check_video
+
+__all__ = [
+    "CacheInfo",
+    "ImageFormat",
+    "ImageList",
+    "ModelUnavailable",
+    "Picture",
+    "atomically",
+    "cache_limit",
+    "check_output",
+    "check_video",
+    "check_writable",
+    "clear_caches",
+    "convert_images",
+    "grid",
+    "is_hub_name",
+    "list_caches",
+    "model_file",
+    "note_input",
+    "progress",
+    "read_json",
+    "read_safetensors",
+    "rendered",
+    "save_arrays",
+    "save_onnx",
+    "save_picture",
+    "save_samples",
+    "say",
+    "to_pixels",
+    "to_unit_range",
+    "waiting",
+    "warn",
+    "write_text",
+]

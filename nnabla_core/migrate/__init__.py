@@ -1,0 +1,1 @@
+"""Bring whatever an earlier release stored up to date, as it is read."""
