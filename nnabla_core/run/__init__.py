@@ -11,8 +11,8 @@ from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
 from nnabla_core.run.plan import Plan
 from nnabla_core.run.report import publish_tables
+from nnabla_core.run.saved_arrays import sliceable, under
 from nnabla_core.run.signals import STOP_SIGNALS
-from nnabla_core.run.stored import sliceable, under
 from nnabla_core.run.trained import ConfigSource, train_model
 
 __all__ = [

@@ -22,8 +22,8 @@ from nnabla_core.errors import RunError, UserError
 from nnabla_core.io.files import atomically
 from nnabla_core.io.outputs import note_data
 from nnabla_core.io.progress import warn
+from nnabla_core.run.saved_arrays import SLICE_BYTES, SavedArrays, StoredArray, under
 from nnabla_core.run.signals import uninterrupted
-from nnabla_core.run.stored import SLICE_BYTES, SavedArrays, StoredArray, under
 
 FORMAT_VERSION = 1
 
