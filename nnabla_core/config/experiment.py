@@ -46,10 +46,11 @@ class RunConfig(EngineConfig):
     """Decides the initial weights, the order of the data and all noise."""
     log_every: Free[Count] = 50
     """Iterations between lines of metrics.jsonl."""
-    eval_every: Free[Count] = 500
-    """Iterations between evaluations. The last iteration is always evaluated."""
-    checkpoint_every: Free[Count] = 500
-    """Iterations between checkpoints. The last iteration is always saved."""
+    eval_every: Free[Optional[Count]] = 500
+    """Iterations between evaluations; null for a tenth of run.steps, or for the clock alone under
+    run.minutes. The last iteration is always evaluated."""
+    checkpoint_every: Free[Optional[Count]] = 500
+    """Iterations between checkpoints; null to save only by the clock and with each evaluation."""
     checkpoint_minutes: Free[Optional[Positive]] = 10.0
     """Also save whenever this long has passed without a checkpoint; null for never."""
     keep_checkpoints: Free[Annotated[int, Field(ge=2)]] = 3

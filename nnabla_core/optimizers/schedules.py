@@ -27,12 +27,15 @@ def cosine_decay(start: float, steps: int, end: float = 0.0) -> Schedule:
     return rate
 
 
-def ema_rate(iteration: int, half_life: float, ramp: float = 0.05) -> float:
+def ema_rate(iteration: int, half_life: float, ramp: float | None = 0.05) -> float:
     """The rate for `move_toward` that gives an EMA this half-life, in iterations.
 
     Early on the half-life is only `ramp` times the iterations so far, so that the average of a
-    short run is not mostly the initial weights. A ramp of 0 sets no such limit.
+    short run is not mostly the initial weights. A ramp of 0 sets no such limit. Nor does None,
+    which leaves the initial weights out by Adam's bias correction (Kingma and Ba 2015, section 3).
     """
     if ramp:
         half_life = min(half_life, ramp * (iteration + 1))
-    return -math.expm1(-math.log(2) / half_life)
+    log_decay = -math.log(2) / half_life
+    rate = -math.expm1(log_decay)
+    return rate / -math.expm1(log_decay * (iteration + 1)) if ramp is None else rate

@@ -2,8 +2,8 @@
 
 from nnabla_core.config.loading import Overrides
 from nnabla_core.io.memory import memory_limit
-from nnabla_core.run.automatic import Choices
-from nnabla_core.run.averaging import EmaConfig, WeightAverage
+from nnabla_core.run.automatic import Choices, PictureBudget, with_choices
+from nnabla_core.run.averaging import EmaConfig, WeightAverage, with_given_half_life
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
 from nnabla_core.run.comparison import write_comparison
 from nnabla_core.run.folder import begun_run, folder_of
@@ -11,9 +11,11 @@ from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
 from nnabla_core.run.plan import Plan
 from nnabla_core.run.report import publish_tables
+from nnabla_core.run.resuming import refitted_state
 from nnabla_core.run.saved_arrays import sliceable, under
 from nnabla_core.run.signals import STOP_SIGNALS
 from nnabla_core.run.trained import ConfigSource, train_model
+from nnabla_core.run.transfer import NamedAxis, source_run, transfer_weights, with_inherited
 
 __all__ = [
     "STOP_SIGNALS",
@@ -21,7 +23,9 @@ __all__ = [
     "ConfigSource",
     "EmaConfig",
     "Inference",
+    "NamedAxis",
     "Overrides",
+    "PictureBudget",
     "Plan",
     "WeightAverage",
     "begun_run",
@@ -32,9 +36,15 @@ __all__ = [
     "newest_whole",
     "publish_tables",
     "read_records",
+    "refitted_state",
     "row_batches",
     "sliceable",
+    "source_run",
     "train_model",
+    "transfer_weights",
     "under",
+    "with_choices",
+    "with_given_half_life",
+    "with_inherited",
     "write_comparison",
 ]

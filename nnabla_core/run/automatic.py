@@ -1,46 +1,71 @@
-"""What the `auto` presets for pictures share: a budget, the pictures' shape, and the record."""
+"""The mechanism behind the `auto` presets: a budget, and the settings chosen to suit it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Callable, Generic, NamedTuple, TypeVar
 
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.data.config import DataConfig
-from nnabla_core.data.survey import survey
+from nnabla_core.data.survey import Survey, survey
 from nnabla_core.engine.selection import will_use_a_gpu
 from nnabla_core.io.progress import say
+from nnabla_core.run.folder import begun_run
 
 _E = TypeVar("_E", bound=Experiment)
-
 _T = TypeVar("_T")
 
-_USUAL_MINUTES = 10.0
-_GPU_SPEED = 50  # times that of 2 CPU cores; a guess, since no GPU has been timed
+_USUAL_MINUTES = 10.0  # the budget of a run whose length is given in steps
+_GPU_SPEED = 50  # times that of 2 CPU cores; an estimate
 _SIDES = {16: 0, 32: 0, 48: 60, 64: 180, 128: 3000}  # the least work for each
 _EVEN_CLASSES = 0.25  # the smallest class over the largest
 _SIDE_STEP = 8  # the networks halve a picture three times at least
 
 
-class Choices(Generic[_E]):
-    """The settings that a trainer chooses for a new run. Each yields to a key that was given."""
+def with_choices(config: _E, choose: Callable[[Choices[_E]], None]) -> _E:
+    """The config with the settings that `choose` picks, which are printed with their reasons.
 
-    def __init__(self, config: _E, data: DataConfig) -> None:
+    A run that has begun keeps the choices that it was started with.
+    """
+    if begun_run(config) is not None:
+        return config
+    choices = Choices(config)
+    choose(choices)
+    return choices.applied()
+
+
+class PictureBudget(NamedTuple):
+    """A data set's pictures, the size chosen for them, and the work that the budget allows."""
+
+    survey: Survey
+    height: int
+    width: int
+    work: float
+    """`Choices.work`, scaled to what it would be for pictures of 32 x 32."""
+
+
+class Choices(Generic[_E]):
+    """The settings that a trainer chooses for a new run. A key that the user gave is left alone."""
+
+    def __init__(self, config: _E, data: DataConfig | None = None) -> None:
         self.config = config
-        self.pictures = survey(data)
-        self._data = data
+        if data is not None:  # TEMPORARY
+            self.pictures = survey(data)
+            self.choose_size = lambda: self._choose_size(data, self.pictures)
+            self.choose_conditioning = lambda: self._choose_conditioning(self.pictures)
         self._chosen: dict[str, Any] = {}
         self._lines: list[str] = []
 
         minutes = config.run.minutes or _USUAL_MINUTES
         on_gpu = will_use_a_gpu(config.run.device)
         self.work = minutes * _GPU_SPEED if on_gpu else minutes
-        """The budget, in minutes of 2 CPU cores."""
+        """The budget, in minutes of 2 CPU cores. Every choice of a size follows from it."""
         self.budget = f"{minutes:g} min on a {'GPU' if on_gpu else 'CPU'}"
+        """The budget in words, for a reason."""
 
     def choose(self, values: Mapping[str, Any], reason: str) -> None:
-        """Set those of these dotted keys that were neither given nor chosen before."""
+        """Set these dotted keys, except any that the user gave or an earlier choice has set."""
         free = {
             key: value
             for key, value in values.items()
@@ -51,30 +76,12 @@ class Choices(Generic[_E]):
             keys = " ".join(f"{key}={_spelled(value)}" for key, value in free.items())
             self._lines.append(f"  {keys}: {reason}")
 
-    def choose_size(self) -> tuple[int, int]:
-        """Set data.size to what the budget allows, in the pictures' proportions. Gives (H, W)."""
-        if self.config.was_given("data.size"):
-            return self._data.height, self._data.width
-        pictures = self.pictures
-        stored_side = math.sqrt(pictures.height * pictures.width)
-        affordable = [side for side, work in _SIDES.items() if work <= self.work]
-        side = max((side for side in affordable if side <= 1.25 * stored_side), default=16)
-
-        step = max(side // 4, _SIDE_STEP) if side & (side - 1) == 0 else 2 * _SIDE_STEP
-        stretch = math.sqrt(min(max(pictures.width / pictures.height, 0.5), 2))
-        height = step * round(side / stretch / step)
-        width = step * round(side * stretch / step)
-        reason = f"the pictures are about {pictures.height}x{pictures.width}, with {self.budget}"
-        self.choose({"data.size": height if height == width else [height, width]}, reason)
-        return height, width
-
-    def choose_conditioning(self) -> None:
-        """Set model.conditional. Samples take classes evenly, which suits only even classes."""
-        sizes = self.pictures.class_sizes
-        if len(sizes) > 1:
-            is_even = min(sizes) >= _EVEN_CLASSES * max(sizes)
-            reason = f"{len(sizes)} classes, of {min(sizes):,} to {max(sizes):,} pictures"
-            self.choose({"model.conditional": is_even}, reason)
+    def choose_for_pictures(self, data: DataConfig) -> PictureBudget:
+        """Look at the pictures, and choose data.size and model.conditional."""
+        pictures = survey(data)
+        height, width = self._choose_size(data, pictures)
+        self._choose_conditioning(pictures)
+        return PictureBudget(pictures, height, width, self.work * 32 * 32 / (height * width))
 
     @staticmethod
     def row(table: Mapping[int, _T], amount: float) -> _T:
@@ -86,12 +93,37 @@ class Choices(Generic[_E]):
         return self.config.changed(self._chosen)
 
     def applied(self) -> _E:
-        """Say what was chosen and why, and give the config with it."""
+        """Say what was chosen and why, and give the config with those settings."""
         if self._lines:
             say("\n".join(["Chosen for this run (give a key to overrule it):", *self._lines]))
         return self.so_far()
 
+    def _choose_size(self, data: DataConfig, pictures: Survey) -> tuple[int, int]:
+        """Set data.size to what the budget allows, in the pictures' proportions. Gives (H, W)."""
+        if self.config.was_given("data.size"):
+            return data.height, data.width
+        stored_side = math.sqrt(pictures.height * pictures.width)
+        affordable = [side for side, work in _SIDES.items() if work <= self.work]
+        side = max((side for side in affordable if side <= 1.25 * stored_side), default=16)
+
+        is_power_of_2 = side & (side - 1) == 0
+        step = max(side // 4, _SIDE_STEP) if is_power_of_2 else 2 * _SIDE_STEP
+        stretch = math.sqrt(min(max(pictures.width / pictures.height, 0.5), 2))
+        height = step * round(side / stretch / step)
+        width = step * round(side * stretch / step)
+        reason = f"the pictures are about {pictures.height}x{pictures.width}, with {self.budget}"
+        self.choose({"data.size": height if height == width else [height, width]}, reason)
+        return height, width
+
+    def _choose_conditioning(self, pictures: Survey) -> None:
+        """Set model.conditional. Samples take classes evenly, which suits only even classes."""
+        sizes = pictures.class_sizes
+        if len(sizes) > 1:
+            is_even = min(sizes) >= _EVEN_CLASSES * max(sizes)
+            reason = f"{len(sizes)} classes, of {min(sizes):,} to {max(sizes):,} pictures"
+            self.choose({"model.conditional": is_even}, reason)
+
 
 def _spelled(value: Any) -> str:
-    """As on a command line."""
+    """A value as it is written on a command line."""
     return str(value).replace(" ", "").replace("'", "").lower()

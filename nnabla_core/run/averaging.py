@@ -2,23 +2,45 @@
 
 from __future__ import annotations
 
+from typing import Any, Optional, TypeVar
+
 import nnabla as nn
 
 from nnabla_core.config.base import Config
+from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.types import NonNegative, Positive, Tunable
 from nnabla_core.engine.engine import Engine
 from nnabla_core.graph.scope import Scope, move_toward
 from nnabla_core.graph.step import Step
 from nnabla_core.optimizers.schedules import ema_rate
+from nnabla_core.run.folder import begun_run
+
+_E = TypeVar("_E", bound=Experiment)
 
 
 class EmaConfig(Config):
     """The keys of a `WeightAverage`, as a base class of a trainer's train section."""
 
     ema_half_life: Tunable[Positive] = 10_000
-    """Half-life of the averaged weights, in examples."""
-    ema_ramp: Tunable[NonNegative] = 0.05
-    """The half-life is at most this share of the examples seen so far; 0 for no such limit."""
+    """Half-life of the averaged weights, in examples. If you give it, ema_ramp becomes null."""
+    ema_ramp: Tunable[Optional[NonNegative]] = 0.05
+    """The half-life is at most this share of the examples seen so far. With null or 0 it holds
+    from the start; null leaves the initial weights out of the average, and 0 keeps them in."""
+
+
+def with_given_half_life(config: _E) -> _E:
+    """The config without the EMA's ramp, if the user gave train.ema_half_life and no ramp.
+
+    The ramp would overrule that half-life for most or all of the run.
+    """
+    begun = begun_run(config)
+    train: Any = dict(config)["train"]
+    if begun is None:
+        is_alone = train.was_given("ema_half_life") and not train.was_given("ema_ramp")
+    else:
+        stored = dict(begun.settings(type(config)))["train"]
+        is_alone = train.ema_half_life != stored.ema_half_life and train.ema_ramp == stored.ema_ramp
+    return config.changed({"train.ema_ramp": None}) if is_alone and train.ema_ramp else config
 
 
 class WeightAverage:

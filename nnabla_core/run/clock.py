@@ -84,8 +84,8 @@ class Planner:
     `wait` returns when the iterations that were started have finished.
     """
 
-    def __init__(self, run: RunConfig, plan: Plan, clock: Clock, wait: Callable[[], None]) -> None:
-        self._eval_every = run.eval_every
+    def __init__(self, plan: Plan, clock: Clock, wait: Callable[[], None]) -> None:
+        self._eval_every = plan.evaluation_interval
         self._plan = plan
         self._clock = clock
         self._wait = wait

@@ -42,7 +42,7 @@ class TrainingLoop:
         self._clock = start.clock
         self._planner = None
         if run.minutes is not None and not start.repeats_a_plan:
-            self._planner = Planner(run, start.plan, start.clock, task.engine.wait)
+            self._planner = Planner(start.plan, start.clock, task.engine.wait)
         self._unlogged = start.unlogged
         self._restore_point = RestorePoint(task)
         self._methods = {n: method_of(task, n) for n in ("is_finished", "can_pause", "status")}
@@ -62,7 +62,11 @@ class TrainingLoop:
     def _iterate(self) -> None:
         run = self._run
         requests = Requests(self._task.engine, self._signals)
-        every = {"log": run.log_every, "evaluate": run.eval_every, "save": run.checkpoint_every}
+        every = {
+            "log": run.log_every,
+            "evaluate": self._plan.evaluation_interval,
+            "save": run.checkpoint_every or ENDLESS,
+        }
         status = partial(self._ask, "status")
         due: set[str] = set()
         for _ in progress(itertools.count(), "Training", self._total, self.step, status):

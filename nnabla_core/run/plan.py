@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from nnabla_core.config.experiment import RunConfig
@@ -10,6 +11,7 @@ from nnabla_core.optimizers.schedules import Schedule
 
 ENDLESS = 2**31 - 1
 """The length of a timed run whose speed is not known yet."""
+_EVALUATIONS = 10  # in a run of run.steps that does not set run.eval_every
 
 
 class Stage(NamedTuple):
@@ -39,6 +41,13 @@ class Plan:
         if self._run.minutes is None:
             return self._run.steps
         return (self._stages and self._stages[-1].end) or ENDLESS
+
+    @property
+    def evaluation_interval(self) -> int:
+        """Iterations between evaluations. A timed run also evaluates by the clock."""
+        if self._run.eval_every is not None:
+            return self._run.eval_every
+        return math.ceil(self._run.steps / _EVALUATIONS) if self._run.minutes is None else ENDLESS
 
     def progress(self, iteration: int) -> float:
         """The share of the run that lies before this iteration, from 0 to 1."""

@@ -5,19 +5,23 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from nnabla_core.config.comparison import differences
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.types import OnResume
 from nnabla_core.data.images import ImageSet
+from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import is_run
 from nnabla_core.run.checkpoint import Checkpoint
 from nnabla_core.run.folder import folder_of
 from nnabla_core.run.task import Task
+from nnabla_core.run.transfer import matches
 
 _REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
 _HASHED_BYTES = 2**28  # of all the files together; beyond that, names and sizes must do
@@ -52,6 +56,22 @@ def check_same_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpo
                 f"Cannot resume {folder}: {name} gives {value!r:.200}, but the run was trained "
                 f"with {checkpoint.facts[name]!r:.200}. {_REMEDY}"
             )
+
+
+def refitted_state(
+    checkpoint: Checkpoint, engine: Engine, may_change: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """A checkpoint's state for an engine whose settings have added or dropped some entries.
+
+    Entries that match a pattern of `may_change` may be new, and keep their initial values, or be
+    gone. Any other difference is refused.
+    """
+    fresh = engine.read()
+    for name in sorted(fresh.keys() ^ checkpoint.state.keys()):
+        if not matches(name, may_change):
+            fate = "add" if name in fresh else "remove"
+            raise UserError(f"Cannot resume: the changed settings {fate} '{name}'. {_REMEDY}")
+    return {name: checkpoint.state.get(name, value) for name, value in fresh.items()}
 
 
 def check_same_data(folder: Path, fingerprints: list[str], checkpoint: Checkpoint) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from nnabla_core.engine.engine import Engine
 from nnabla_core.run.checkpoint import Checkpoint
 from nnabla_core.run.results import Table
+from nnabla_core.run.transfer import transfer_weights
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,7 @@ class Task(Protocol):
     def start(self, source: Checkpoint | None) -> None:
         """Prepare a new run. `source` is the checkpoint that run.init_from names."""
         if source is not None:
-            for scope in self.engine.scopes():
-                self.engine.write(source.weights(scope.name), scope)
+            transfer_weights(self.engine, source.state)
 
     def facts(self) -> dict[str, Any]:
         """JSON that each checkpoint carries. A resume is refused if any of it has changed.
