@@ -5,6 +5,7 @@ from nnabla_core.data.config import Fit, Size
 from nnabla_core.data.decoding import has_picture_suffix
 from nnabla_core.data.images import open_data, read_picture
 from nnabla_core.data.labels import class_positions, is_conditional
+from nnabla_core.data.pairing import open_paired
 from nnabla_core.graph.seeds import derived_seed, random_stream
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "map_batches",
     "mirrored",
     "open_data",
+    "open_paired",
     "padded",
     "random_stream",
     "read_picture",

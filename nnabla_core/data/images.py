@@ -14,6 +14,7 @@ from nnabla_core.config.building import from_arguments
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, all_deep_values, decode
 from nnabla_core.data.depth import Scale
+from nnabla_core.data.formats.choosing import open_source
 from nnabla_core.data.in_memory import is_stored_copy
 from nnabla_core.data.pixel_cache import cached_pixels
 from nnabla_core.data.pixel_file import Index, image_shape
@@ -22,6 +23,7 @@ from nnabla_core.errors import UserError
 from nnabla_core.graph.seeds import random_stream
 from nnabla_core.io.cache import mark_used
 from nnabla_core.io.outputs import note_input
+from nnabla_core.io.pictures import has_picture_suffix
 from nnabla_core.io.progress import say, warn
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
@@ -39,6 +41,19 @@ class ImageSet:
     """Changes with the pixels or the labels, and not with where they are stored."""
     _rows: np.ndarray | None = None
     """Which of the stored images belong to the set, if not all."""
+    _config: DataConfig | None = None
+
+    @property
+    def names(self) -> list[str] | None:
+        """Each picture's file name; None for the rows of an array or a table."""
+        if self._config is None or self._config.path is None:
+            return None
+        with open_source(self._config.path, Reading(self._config)) as source:
+            items = sorted(source.items(), key=lambda item: item.position)
+        names = [item.name for item in items]
+        if not has_picture_suffix(names[0]):
+            return None
+        return names if self._rows is None else [names[row] for row in self._rows]
 
     def __len__(self) -> int:
         return len(self._stored if self._rows is None else self._rows)
@@ -66,7 +81,7 @@ class ImageSet:
         which = zlib.crc32(chosen.astype("<i8").tobytes())
         fingerprint = f"{len(chosen)} ({which:08x}) of {self.fingerprint}"
         rows = chosen if self._rows is None else self._rows[chosen]
-        return ImageSet(self._stored, labels, classes, fingerprint, rows)
+        return ImageSet(self._stored, labels, classes, fingerprint, rows, self._config)
 
     def positions_of(self, names: Iterable[str]) -> list[int]:
         """The labels of these classes."""
@@ -175,7 +190,7 @@ def _open(data: DataConfig) -> tuple[ImageSet, list[str]]:
     notices = index.notices
     if data.legacy_reading and data.path is not None:
         notices = ["The files are read as in the first release (data.legacy_reading).", *notices]
-    return ImageSet(pixels, labels, tuple(index.classes), fingerprint), notices
+    return ImageSet(pixels, labels, tuple(index.classes), fingerprint, None, data), notices
 
 
 def _report_problems(path: Path, index: Index, skip_unreadable: bool) -> None:

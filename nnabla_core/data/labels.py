@@ -23,19 +23,28 @@ def is_conditional(wanted: bool | None, classes: Sequence[str]) -> bool:
 def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarray:
     """The positions in `classes` of one label or of `count` labels, as an array of `count`.
 
-    An integer is a position. Text is a name, or a position if no class has that name.
+    A label is a class's name, and 3 names the class "3" or "003". Among classes that are named
+    by words, a number is a position.
     """
     if not classes:
         raise UserError("This model is unconditional, so it takes no label.")
     if np.shape(labels) not in ((), (count,)):
         raise UserError(f"labels has shape {np.shape(labels)}; give one value, or {count}.")
-    positions: dict[Any, int] = {}
-    for position, name in enumerate(classes):
-        positions[position] = position
-        positions.setdefault(str(position), position)
-        positions[name] = position
+    numbered = {int(name): place for place, name in enumerate(classes) if _is_number(name)}
+    could_be_confused = any(0 <= number < len(classes) for number in numbered)
+    if not could_be_confused and not all(map(_is_number, classes)):
+        numbered.update({place: place for place in range(len(classes))})
+    named = {str(number): place for number, place in numbered.items()}
+    named.update({name: place for place, name in enumerate(classes)})
+    positions: dict[Any, int] = {**named}
+    positions.update({number: named[str(number)] for number in numbered})
+
     each = np.broadcast_to(np.array(labels, object), count)
     unknown = [label for label in each if label not in positions]
     if unknown:
         raise UserError(f"There is no class {unknown[0]!r}. Choose from {list(classes)}.")
-    return np.array([positions[label] for label in each])
+    return np.array([positions[label] for label in each], int)
+
+
+def _is_number(name: str) -> bool:
+    return name.removeprefix("-").isdecimal()

@@ -18,18 +18,22 @@ if find_spec("nnabla") is not None:  # a saved program runs with only JAX and Nu
         ImageFormat,
         ImageList,
         Picture,
+        check_picture,
         convert_images,
         grid,
+        grid_size,
         rendered,
         save_picture,
-        save_samples,
+        save_video,
         to_pixels,
         to_unit_range,
     )
     from nnabla_core.io.progress import progress, say, waiting, warn
+    from nnabla_core.io.samples import MAX_SAMPLES, check_samples, save_samples, seed_names
     from nnabla_core.io.video import check_video
 
 __all__ = [
+    "MAX_SAMPLES",
     "CacheInfo",
     "ImageFormat",
     "ImageList",
@@ -38,11 +42,14 @@ __all__ = [
     "atomically",
     "cache_limit",
     "check_output",
+    "check_picture",
+    "check_samples",
     "check_video",
     "check_writable",
     "clear_caches",
     "convert_images",
     "grid",
+    "grid_size",
     "is_hub_name",
     "list_caches",
     "model_file",
@@ -55,7 +62,9 @@ __all__ = [
     "save_onnx",
     "save_picture",
     "save_samples",
+    "save_video",
     "say",
+    "seed_names",
     "to_pixels",
     "to_unit_range",
     "waiting",

@@ -1,0 +1,114 @@
+"""Give each picture its partner, such as its mask, by name."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Callable
+
+import numpy as np
+
+from nnabla_core.data.images import ImageSet, open_images
+from nnabla_core.errors import UserError
+
+_Words = tuple[str, ...]
+
+
+def open_paired(
+    images: ImageSet, path: Path, channels: int = 1, key: str = "mask", fit: str = "crop"
+) -> ImageSet:
+    """The partner of each of `images` among the pictures at `path`, at the same size.
+
+    The partner of 1.jpg is 1.png, 1_mask.png or mask_1.png. The rows of arrays and tables have
+    no names, and pair in order. Messages call the partners `key`.
+    """
+    if not path.exists():
+        raise UserError(f"{key}={path} does not exist.")
+    _, _, height, width = images.shape
+    partners = open_images(path, (height, width), channels, fit, split="all")
+    names = images.names
+    partner_names = partners.names
+    if len(partners) == 1 and (len(images) == 1 or not path.is_dir()):
+        return partners.subset(np.zeros(len(images), int))
+    if names is not None and partner_names is not None:
+        return partners.subset(pair_by_name(names, partner_names, f"{key}={path}"))
+    if len(partners) != len(images):
+        raise UserError(
+            f"There are {len(images)} images, and {key}={path} has {len(partners)}. "
+            "Give one for each."
+        )
+    return partners
+
+
+def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> np.ndarray:
+    """For each file name, the position of its partner. None or several is an error.
+
+    Names are compared without their suffix: first whole, then without what all of one side share,
+    such as _mask, and last without their folders.
+    """
+    own = [_words(name) for name in names]
+    theirs = [_words(name) for name in partners]
+    own_stems = [_words(PurePosixPath(name).name) for name in names]
+    their_stems = [_words(PurePosixPath(name).name) for name in partners]
+    attempts = [
+        _candidates(trim_own(left), trim_theirs(right))
+        for left, right in [(own, theirs), (own_stems, their_stems)]
+        for trim_own, trim_theirs in _TRIMMINGS
+    ]
+    best = max(attempts, key=lambda found: sum(map(bool, found)))  # the first, among equals
+    for name, found in zip(names, best):
+        if not found:
+            stem = PurePosixPath(name).stem
+            lacking = sum(not candidates for candidates in best)
+            raise UserError(
+                f"{origin} has no picture for {lacking} of the {len(names)} images, as {name}. "
+                f"Name that one {stem}.png, or give all one ending, as in {stem}_mask.png."
+            )
+        if len(found) > 1:
+            both = f"{partners[found[0]]} and {partners[found[1]]}"
+            raise UserError(f"{origin} has both {both} for {name}. Keep one.")
+    positions = [found[0] for found in best]
+    users: dict[int, str] = {}
+    for name, position in zip(names, positions):
+        other = users.setdefault(position, name)
+        if _words(other) != _words(name):
+            raise UserError(f"{origin} has only {partners[position]} for {other} and {name}.")
+    return np.array(positions)
+
+
+def _words(name: str) -> _Words:
+    """The runs of letters and of digits in a name, without its suffix and leading zeros."""
+    words = re.findall(r"\d+|[^\W\d_]+", str(PurePosixPath(name).with_suffix("")).casefold())
+    return tuple(str(int(word)) if word.isdecimal() else word for word in words)
+
+
+def _without_shared_ends(names: list[_Words]) -> list[_Words]:
+    """Names without the words that all begin or end with. Numbers always stay."""
+    for end, rest in ((0, slice(1, None)), (-1, slice(None, -1))):
+        while min(map(len, names)) > 1 and len({name[end] for name in names}) == 1:
+            if names[0][end].isdecimal():
+                break
+            names = [name[rest] for name in names]
+    return names
+
+
+def _without_mask_words(names: list[_Words]) -> list[_Words]:
+    return [tuple(word for word in name if word not in ("mask", "masks")) for name in names]
+
+
+_Trimming = Callable[[list[_Words]], list[_Words]]
+_TRIMMINGS: list[tuple[_Trimming, _Trimming]] = [
+    (_without_mask_words, _without_mask_words),
+    (list, list),
+    (list, _without_shared_ends),
+    (_without_shared_ends, _without_shared_ends),
+]
+
+
+def _candidates(names: list[_Words], partners: list[_Words]) -> list[list[int]]:
+    positions = defaultdict(list)
+    for position, partner in enumerate(partners):
+        positions[partner].append(position)
+    return [positions.get(name, []) for name in names]
