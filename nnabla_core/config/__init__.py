@@ -1,11 +1,11 @@
 """Typed settings from YAML files and key=value overrides, and the variants that they choose."""
 
-from nnabla_core.config.base import flattened
+from nnabla_core.config.base import Config, flattened
 from nnabla_core.config.building import from_arguments
-from nnabla_core.config.comparison import differences
-from nnabla_core.config.experiment import BatchConfig, EngineConfig
+from nnabla_core.config.comparison import differences, leaves
+from nnabla_core.config.experiment import BatchConfig, EngineConfig, Experiment, RunConfig
 from nnabla_core.config.importing import import_user_module
-from nnabla_core.config.loading import dump_config
+from nnabla_core.config.loading import Overrides, dump_config
 from nnabla_core.config.seed_lists import Seeds
 from nnabla_core.config.types import (
     Count,
@@ -21,21 +21,25 @@ from nnabla_core.config.types import (
     Tunable,
 )
 from nnabla_core.config.variants import Registry, Variant, VariantConfig
-from nnabla_core.config.yaml_text import read_yaml
+from nnabla_core.io.yaml_text import guessed, read_yaml
 
 __all__ = [
     "BatchConfig",
+    "Config",
     "Count",
     "Decay",
     "EngineConfig",
+    "Experiment",
     "Fraction",
     "Free",
     "FullPath",
     "Natural",
     "NonNegative",
     "OnResume",
+    "Overrides",
     "Positive",
     "Registry",
+    "RunConfig",
     "Seed",
     "Seeds",
     "Tunable",
@@ -45,6 +49,8 @@ __all__ = [
     "dump_config",
     "flattened",
     "from_arguments",
+    "guessed",
     "import_user_module",
+    "leaves",
     "read_yaml",
 ]

@@ -23,8 +23,8 @@ from nnabla_core.config.variants import (
     choice_of,
     section_of,
 )
-from nnabla_core.config.yaml_text import Text, parse_yaml
 from nnabla_core.errors import UserError
+from nnabla_core.io.yaml_text import Text, parse_yaml
 
 _DEFAULTS = Layer({}, Origin.DEFAULT, "the defaults")
 

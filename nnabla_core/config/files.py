@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.config.layers import Layer, Origin
-from nnabla_core.config.yaml_text import Text, read_yaml
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import note_input
+from nnabla_core.io.yaml_text import Text, read_yaml
 
 # Installing copies configs/ into this package. A checkout reads it where it is.
 _INSTALLED = Path(__file__).resolve().parent / "presets"

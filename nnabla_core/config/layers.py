@@ -9,7 +9,7 @@ from typing import Any
 
 from nnabla_core.config.base import Config
 from nnabla_core.config.variants import VariantConfig
-from nnabla_core.config.yaml_text import Text
+from nnabla_core.io.yaml_text import Text
 
 
 class Origin(Enum):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Union
-
-import yaml
 
 from nnabla_core.config.base import C, Config
 from nnabla_core.config.building import build
@@ -22,8 +21,9 @@ from nnabla_core.config.files import (
 from nnabla_core.config.layers import Layer, Origin
 from nnabla_core.config.resuming import experiment_config, is_run_folder
 from nnabla_core.config.values import plain
-from nnabla_core.config.yaml_text import Text, parse_yaml
 from nnabla_core.errors import UserError
+from nnabla_core.io.yaml_text import Text, dump_yaml, parse_yaml
+from nnabla_core.migrate import migrate
 
 Overrides = Union[Sequence[str], Mapping[str, Any]]
 """Arguments of the form key=value, or a mapping with dotted keys or nested ones."""
@@ -62,6 +62,8 @@ def config_layers(model: type[Config], name: str | None) -> list[Layer]:
     if path is None:
         raise UserError(no_such_config(name))
     layers = file_layers(path)
+    if issubclass(model, Experiment) and path.name == "config.yaml" and is_run_folder(path.parent):
+        layers = [replace(one, values=migrate(dict(one.values), model.kind)) for one in layers]
     if issubclass(model, Experiment) and model.stages:
         return [part for layer in layers for part in for_stage(layer, model)]
     return layers
@@ -78,18 +80,7 @@ def override_layers(overrides: Overrides) -> list[Layer]:
 
 def dump_config(config: Config) -> str:
     """A config as YAML, which loads as the same config."""
-    return yaml.dump(plain(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes the strings, such as 1e3, that would be read back as numbers."""
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = None if isinstance(Text(text).guess(), str) else "'"
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
+    return dump_yaml(plain(config))
 
 
 def _parsed_arguments(arguments: Sequence[str]) -> dict[Text, Any]:

@@ -11,9 +11,10 @@ from nnabla_core.config.building import build
 from nnabla_core.config.comparison import differences, leaves
 from nnabla_core.config.experiment import Experiment, RunConfig
 from nnabla_core.config.layers import Layer, Origin, Setting
-from nnabla_core.config.yaml_text import Text, parse_yaml, read_yaml
 from nnabla_core.errors import UserError
 from nnabla_core.io.progress import say
+from nnabla_core.io.yaml_text import Text, parse_yaml, read_yaml
+from nnabla_core.migrate import migrate
 
 _MOST_KEYS_MENTIONED = 6
 
@@ -100,7 +101,9 @@ def _stored_layers(model: type[Experiment], folder: Path, is_named: bool) -> lis
         return []
     if (folder / "config.yaml").is_file():
         texts.append(read_yaml(folder / "config.yaml"))
-    return [Layer(text, Origin.STORED) for text in texts if isinstance(text, dict)]
+    return [
+        Layer(migrate(text, model.kind), Origin.STORED) for text in texts if isinstance(text, dict)
+    ]
 
 
 def _mention_kept_keys(preset: Experiment, stored: Experiment, config: Experiment) -> None:

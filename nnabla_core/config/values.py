@@ -10,7 +10,7 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from nnabla_core.config.base import Config
-from nnabla_core.config.yaml_text import Text
+from nnabla_core.io.yaml_text import Text
 
 
 def choices_of(annotation: Any) -> tuple[Any, ...]:

@@ -22,10 +22,11 @@ from nnabla_core.errors import RunError, UserError
 from nnabla_core.io.files import atomically
 from nnabla_core.io.outputs import note_data
 from nnabla_core.io.progress import warn
+from nnabla_core.migrate import migrate_checkpoint
 from nnabla_core.run.saved_arrays import SLICE_BYTES, SavedArrays, StoredArray, under
 from nnabla_core.run.signals import uninterrupted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedCheckpoint(UserError):
@@ -125,7 +126,7 @@ def _parse(path: Path, file: h5py.File, descriptor: int, header_only: bool) -> C
     texts = {name: bytes(file.attrs[name]).decode() for name in ("kind", "config", "facts")}
     if _file_checksum(texts, sums) != file.attrs["sha256"].decode():
         raise DamagedCheckpoint(f"{path} is damaged: its contents fail their checksum.")
-    return Checkpoint(
+    checkpoint = Checkpoint(
         kind=texts["kind"],
         step=int(arrays["step"]),
         config=texts["config"],
@@ -136,6 +137,7 @@ def _parse(path: Path, file: h5py.File, descriptor: int, header_only: bool) -> C
         merit=float(file.attrs["merit"]) if "merit" in file.attrs else None,
         notes=json.loads(file.attrs.get("notes", "{}")),
     )
+    return migrate_checkpoint(checkpoint, version)
 
 
 def _array(dataset: h5py.Dataset, descriptor: int) -> Any:

@@ -30,7 +30,7 @@ def assert_whole(checkpoint):
 def test_a_checkpoint_reads_back_and_is_plain_hdf5(path):
     assert_whole(open_checkpoint(path))
     with h5py.File(path) as file:
-        assert file.attrs["format_version"] == 1 and file["state/net/w"][1, 2] == 5
+        assert file.attrs["format_version"] == 2 and file["state/net/w"][1, 2] == 5
 
 
 def test_no_altered_or_cut_file_is_read_as_something_else(path):
@@ -61,7 +61,7 @@ def test_a_newer_format_and_another_kind_are_refused(path):
     with pytest.raises(UserError, match="holds a kind run"):
         open_checkpoint(path, "other")
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(UserError, match="Upgrade"):
         open_checkpoint(path)
 

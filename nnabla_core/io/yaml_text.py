@@ -1,5 +1,6 @@
-"""Read YAML, leaving each plain scalar as text until its field's type is known.
+"""Read YAML within limits, and write it.
 
+A plain scalar stays text until its field's type is known, because
 YAML 1.1 would make `1e-4` a string, `no` a boolean and a folder called `1.10` a number.
 """
 
@@ -81,6 +82,38 @@ def parse_yaml(content: bytes | str, source: str, numbered: bool = False) -> Any
     except yaml.YAMLError as error:
         raise UserError(f"{source} is not valid YAML: {error}.") from error
     return None if node is None else _Converter(source, numbered).convert(node, 0)
+
+
+def guessed(value: Any) -> Any:
+    """What `read_yaml` gave, with each scalar as the number, boolean or string that it spells."""
+    if isinstance(value, dict):
+        return {guessed_key(key): guessed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [guessed(item) for item in value]
+    return value.guess() if isinstance(value, Text) else value
+
+
+def guessed_key(key: Any) -> Any:
+    """A mapping's key: a whole number if it is written as one, and otherwise a name."""
+    if not isinstance(key, Text):
+        return key
+    return key.guess() if type(key.guess()) is int else str(key)
+
+
+def dump_yaml(values: Any) -> str:
+    """Plain data as YAML that `parse_yaml` reads back as the same."""
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the strings, such as 1e3, that would be read back as numbers."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = None if isinstance(Text(text).guess(), str) else "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def _invisible_cause(mark: Any) -> str:
