@@ -8,15 +8,19 @@ from nnabla_core.config.importing import import_user_module
 from nnabla_core.config.loading import Overrides, dump_config
 from nnabla_core.config.seed_lists import Seeds
 from nnabla_core.config.types import (
+    MOST_SAMPLES,
+    BatchSize,
     Count,
     Decay,
     Fraction,
+    FrameCount,
     Free,
     FullPath,
     Natural,
     NonNegative,
     OnResume,
     Positive,
+    SampleCount,
     Seed,
     Tunable,
 )
@@ -24,13 +28,16 @@ from nnabla_core.config.variants import Registry, Variant, VariantConfig
 from nnabla_core.io.yaml_text import guessed, read_yaml
 
 __all__ = [
+    "MOST_SAMPLES",
     "BatchConfig",
+    "BatchSize",
     "Config",
     "Count",
     "Decay",
     "EngineConfig",
     "Experiment",
     "Fraction",
+    "FrameCount",
     "Free",
     "FullPath",
     "Natural",
@@ -40,6 +47,7 @@ __all__ = [
     "Positive",
     "Registry",
     "RunConfig",
+    "SampleCount",
     "Seed",
     "Seeds",
     "Tunable",

@@ -40,6 +40,14 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 """A whole number from 1."""
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 """A whole number from 0."""
+MOST_SAMPLES = 1_000_000
+"""The most samples, seeds or episodes that one command makes."""
+SampleCount = Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
+"""A number of samples, up to a million."""
+BatchSize = Annotated[int, Field(ge=1, le=65_536)]
+"""A number of examples that are held at once, up to 65,536."""
+FrameCount = Annotated[int, Field(ge=1, le=10_000)]
+"""A number of frames in a film, up to 10,000."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 """A seed of 32 bits."""
 Positive = Annotated[float, Field(gt=0)]
