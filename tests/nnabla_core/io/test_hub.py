@@ -1,50 +1,40 @@
 import json
 import struct
-from types import SimpleNamespace
 
 import huggingface_hub
-import huggingface_hub.errors
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from nnabla_core import UserError
 from nnabla_core.io.hub import (
+    HubUnreachable,
     ModelUnavailable,
+    find_model_file,
     is_hub_name,
     model_file,
+    pinned,
     read_json,
     read_safetensors,
 )
+from tests.hub import NEW, OLD, mock_hub, needs_hub
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    """A stand-in for the Hub, whose only file is b.json of owner/name. Yields the requests."""
-    requests = []
-
-    def download(model, name):
-        requests.append((model, name))
-        if model != "owner/name":
-            raise FileNotFoundError("404: not found\nand many more lines")
-        if name != "b.json":
-            raise huggingface_hub.errors.EntryNotFoundError("404")
-        return str(tmp_path / name)
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda model, name: None)
-    return requests
+    with mock_hub(monkeypatch, tmp_path) as hub:
+        hub.commits = {OLD: {"a": b"old a", "b": b"old b"}, NEW: {"a": b"new a", "b": b"new b"}}
+        yield hub
 
 
 def test_paths_are_not_taken_for_names(hub, tmp_path):
     (tmp_path / "runs").mkdir()
-    assert is_hub_name("google/ddpm-cifar10-32")
+    assert is_hub_name("google/ddpm-cifar10-32") and is_hub_name("me/model@refs/pr/1")
     for path in ("runs/mistyped", "./a", "../a", "/a/b", "a/b/c", "~/a", "a", tmp_path / "a"):
         assert not is_hub_name(path), path
     with pytest.raises(UserError, match="runs/mistyped is neither a folder nor"):
         model_file("runs/mistyped", "a.json")
-    assert not hub
+    assert not hub.requests
 
 
 def test_the_first_file_that_a_folder_has_is_found(tmp_path):
@@ -55,62 +45,65 @@ def test_the_first_file_that_a_folder_has_is_found(tmp_path):
         model_file(tmp_path, "x.json", "y.json")
 
 
-def test_the_first_file_that_the_hub_has_is_downloaded(hub, tmp_path):
-    assert model_file("owner/name", "a.json", "b.json", "c.json") == tmp_path / "b.json"
-    assert [name for _, name in hub] == ["a.json", "b.json"]
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_the_first_file_that_the_hub_has_is_downloaded(hub, is_mirror):
+    hub.is_mirror = is_mirror
+    assert model_file("me/model", "x", "b", "a").read_text() == "old b"
+    assert find_model_file("me/model", "x") is None
+    with pytest.raises(ModelUnavailable, match=r"has no x or y .*404"):
+        model_file("me/model", "x", "y")
 
 
-def test_a_cached_file_needs_no_network(hub, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda _, name: f"/c/{name}")
-    assert model_file("owner/name", "a.json").as_posix() == "/c/a.json"
-    assert not hub
+def test_a_model_is_refreshed_and_a_pinned_one_stays_whole(hub):
+    model = pinned("me/model", "a")
+    assert model == f"me/model@{OLD}"
+    hub.branches["main"] = NEW
+    assert model_file("me/model", "a").read_text() == "new a"
+    assert [model_file(model, name).read_text() for name in "ab"] == ["old a", "old b"]
 
 
-def test_a_failed_download_is_one_line_with_the_name_and_the_cause(hub):
-    with pytest.raises(ModelUnavailable, match=r"'owner/other'.*a\.json.*404") as caught:
-        model_file("owner/other", "a.json")
+def test_a_revision_is_taken(hub):
+    hub.branches["v2"] = NEW
+    assert model_file("me/model@v2", "a").read_text() == "new a"
+    assert pinned("me/model@v2", "a") == f"me/model@{NEW}"
+    with pytest.raises(ModelUnavailable, match=r"@v3.*HTTP 404.*revision"):
+        model_file("me/model@v3", "a")
+
+
+def test_what_was_fetched_needs_no_network(hub):
+    assert find_model_file(pinned("me/model", "x", "a"), "x") is None
+    hub.go_offline()
+    model = pinned("me/model", "x", "a")
+    assert model_file(model, "x", "a").read_text() == "old a"
+    assert find_model_file(model, "x") is None
+    with pytest.raises(HubUnreachable):  # it may exist, so it is not called missing
+        find_model_file(model, "b")
+
+
+@pytest.mark.parametrize("status", [401, 403, 418])
+def test_an_error_gives_its_status_in_one_line_and_skips_no_test(hub, status):
+    hub.status = status
+    with pytest.raises(ModelUnavailable, match=f"'me/model'.*HTTP {status}") as caught, needs_hub():
+        model_file("me/model", "a", "b")
     assert "\n" not in str(caught.value)
+    assert not any(path.endswith("/b") for path in hub.requests)
 
 
-def test_a_model_without_any_of_the_files_is_told_from_a_failure(hub):
-    with pytest.raises(ModelUnavailable, match=r"has no a\.json or c\.json"):
-        model_file("owner/name", "a.json", "c.json")
-
-
-class TransportError(Exception):
-    """Like those of httpx, which are no OSError."""
-
-
-@pytest.mark.parametrize(
-    "kind", [TransportError, RuntimeError, huggingface_hub.errors.LocalEntryNotFoundError]
-)
-def test_a_network_error_is_one_message_and_no_other_file_is_taken(hub, monkeypatch, caplog, kind):
-    def download(model, name):
-        hub.append(name)
+def test_a_download_that_breaks_off_is_not_an_unreachable_hub(hub, monkeypatch, caplog):
+    def download(*_, **__):
         huggingface_hub.logging.get_logger("huggingface_hub.utils").warning("Retrying in 1s")
-        raise kind("peer closed the connection\nmore")
+        raise RuntimeError("peer closed the connection\nmore")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    with pytest.raises(ModelUnavailable, match=r"peer closed the connection\). Check"):
-        model_file("owner/name", "full.safetensors", "fp16.safetensors")
-    assert hub == ["full.safetensors"] and not caplog.records
+    with pytest.raises(ModelUnavailable, match=r"peer closed the connection\). Check") as caught:
+        model_file("me/model", "a")
+    assert not isinstance(caught.value, HubUnreachable) and not caplog.records
 
 
-@pytest.mark.parametrize("status", [404, 503])
-def test_a_mirrors_bare_404_means_that_the_file_is_missing(hub, monkeypatch, status):
-    def download(model, name):
-        if name == "b.json":
-            return name
-        answer = OSError()
-        answer.response = SimpleNamespace(status_code=status)
-        raise huggingface_hub.errors.LocalEntryNotFoundError("cannot locate") from answer
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    if status == 404:
-        assert model_file("owner/name", "a.json", "b.json").name == "b.json"
-    else:
-        with pytest.raises(ModelUnavailable, match="cannot locate"):
-            model_file("owner/name", "a.json", "b.json")
+def test_an_unreachable_hub_skips_a_test_and_says_why(hub):
+    hub.go_offline()
+    with pytest.raises(pytest.skip.Exception, match=r"me/model.*[Oo]ffline"), needs_hub():
+        model_file("me/model", "a")
 
 
 def test_floats_become_float32_and_integers_stay(tmp_path):
