@@ -18,9 +18,9 @@ import nnabla.solvers as S
 import numpy as np
 
 from enas import SearchConfig, training
+from enas.data import open_splits
 from enas.networks import layers
 from enas.searching import SearchTask
-from enas.splits import open_splits
 
 ROUNDS = 3
 CHILDREN = 8

@@ -11,7 +11,7 @@ from enas.spaces.space import Provenance
 from nnabla_core import Table
 
 
-class Outcome(NamedTuple):
+class Accuracies(NamedTuple):
     """The size and the accuracies of one retrained architecture."""
 
     parameters: int
@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 def comparison(
-    found: Outcome, baseline: Sequence[Outcome], search: Provenance | None, test_images: int
+    found: Accuracies, baseline: Sequence[Accuracies], search: Provenance | None, test_images: int
 ) -> list[Table]:
     """The report's tables: the found architecture beside the random ones, with a verdict."""
     outcomes = {"searched" if search else "given": found}

@@ -19,14 +19,13 @@ from enas.architectures import (
     structure,
     write_architecture,
 )
-from enas.batches import training_batches
-from enas.comparison import Outcome, comparison
+from enas.comparison import Accuracies, comparison
 from enas.config import RetrainConfig, SearchConfig
+from enas.data import Split, Splits, open_splits, training_batches
 from enas.drawing import picture_of
 from enas.model import Classifier
 from enas.networks.layers import Mode
 from enas.spaces.space import Architecture
-from enas.splits import Part, Splits, open_splits
 from nnabla_core import Engine, Evaluation, Run, Step, Task, UserError, fit
 from nnabla_core.data import random_stream
 from nnabla_core.io import say, warn
@@ -102,7 +101,7 @@ def _on_the_data_of(search: SearchConfig, config: RetrainConfig) -> RetrainConfi
     return config
 
 
-def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) -> Outcome:
+def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) -> Accuracies:
     records = Run(fit(config, partial(RetrainTask, architecture, splits))).metrics
     last = records[-1] if records else {}
     if "accuracy/test" not in last:
@@ -110,7 +109,7 @@ def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) ->
             f"The run in {folder_of(config)} stopped at step {last.get('step')}, past "
             f"run.steps={config.run.steps}. Raise run.steps to finish it."
         )
-    return Outcome(int(last["parameters"]), last["accuracy/validation"], last["accuracy/test"])
+    return Accuracies(int(last["parameters"]), last["accuracy/validation"], last["accuracy/test"])
 
 
 class RetrainTask(Task):
@@ -162,7 +161,7 @@ class RetrainTask(Task):
     def facts(self) -> dict[str, Any]:
         return {**self.splits.facts(), "architecture": structure(self.classifier.architecture)}
 
-    def _accuracy(self, part: Part) -> float:
+    def _accuracy(self, part: Split) -> float:
         size = self.config.train.batch_size  # so that no more images than that are in memory
         starts = range(0, part.size, size)
         guesses = [self.classifier.predict(part.images[i : i + size]) for i in starts]

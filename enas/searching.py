@@ -13,15 +13,13 @@ import numpy as np
 
 from enas import training
 from enas.architectures import ARCHITECTURE_FILE, write_architecture
-from enas.batches import training_batches, whole_batches
 from enas.config import SearchConfig
+from enas.data import Splits, open_splits, training_batches, whole_batches
 from enas.drawing import picture_of
-from enas.networks.cost import multiply_adds
 from enas.networks.layers import Mode, classify
 from enas.searchers import SEARCHERS
 from enas.spaces import SPACES
 from enas.spaces.space import Provenance
-from enas.splits import Splits, open_splits
 from nnabla_core import Engine, Evaluation, Scope, Step, Table, Task, batch_indices, fit
 from nnabla_core.data import derived_seed, random_stream
 from nnabla_core.io import save_picture, say
@@ -141,3 +139,19 @@ def _shared_table(accuracies: dict[str, list[float]]) -> Table:
         "controller's samples, on which they were trained. Only retraining, beside retrained "
         "random architectures, shows whether the search beat chance.",
     )
+
+
+def multiply_adds(output: nn.Variable) -> int:
+    """The multiply-adds of the convolutions and dense layers behind `output`, for one example."""
+    counts = []
+
+    def count(function: Any) -> None:
+        kind = function.info.type_name
+        if kind in ("Convolution", "Affine"):
+            weights = function.inputs[1]
+            (result,) = function.outputs
+            channels = weights.shape[0] if kind == "Convolution" else result.shape[-1]
+            counts.append(result.size // result.shape[0] * (weights.size // channels))
+
+    output.visit(count)
+    return sum(counts)

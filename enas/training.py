@@ -9,7 +9,7 @@ import nnabla as nn
 import nnabla.functions as F
 
 from enas.config import RetrainConfig, SearchConfig, TrainConfig
-from enas.splits import Splits
+from enas.data import Splits
 from nnabla_core import Scope, UserError
 from nnabla_core.io import say
 from nnabla_core.optimizers import Solver

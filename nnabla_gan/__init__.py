@@ -6,13 +6,19 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 
 from nnabla_gan.commands import train
 from nnabla_gan.config import GanConfig
-from nnabla_gan.discriminators import DISCRIMINATORS, Discrimination, Discriminator
 from nnabla_gan.gan import Gan, GanBatch
-from nnabla_gan.generators import GENERATORS, Generator, Rendering
 from nnabla_gan.growth import Growing
 from nnabla_gan.losses import LOSSES, AdversarialLoss
 from nnabla_gan.model import StyleGan, load
-from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.networks import (
+    DISCRIMINATORS,
+    GENERATORS,
+    Discrimination,
+    Discriminator,
+    GanArchitecture,
+    Generator,
+    Rendering,
+)
 from nnabla_gan.regularisers import REGULARISERS, Penalty, Regulariser
 
 __all__ = [
@@ -21,10 +27,10 @@ __all__ = [
     "LOSSES",
     "REGULARISERS",
     "AdversarialLoss",
-    "Architecture",
     "Discrimination",
     "Discriminator",
     "Gan",
+    "GanArchitecture",
     "GanBatch",
     "GanConfig",
     "Generator",

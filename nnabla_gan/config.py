@@ -21,11 +21,10 @@ from nnabla_core.optimizers import OPTIMIZERS
 from nnabla_core.run import EmaConfig
 from nnabla_core.scores import ImageEvalConfig
 from nnabla_gan.augmentation import AugmentConfig
-from nnabla_gan.discriminators import DISCRIMINATORS
-from nnabla_gan.generators import GENERATORS
 from nnabla_gan.growth import GrowthConfig
 from nnabla_gan.losses import LOSSES
-from nnabla_gan.networks.architecture import Architecture, doublings
+from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
+from nnabla_gan.networks.network import GanArchitecture, doublings
 from nnabla_gan.regularisers import REGULARISERS
 
 
@@ -130,7 +129,7 @@ class GanConfig(Experiment):
 
     @property
     def sizes(self) -> list[int]:
-        """The names of the networks' resolutions: 4, 8, 16, ..., as `Architecture.sizes`."""
+        """The names of the networks' resolutions: 4, 8, 16, ..., as `GanArchitecture.sizes`."""
         return [4 << level for level in range(doublings(self.data.height, self.data.width) + 1)]
 
     @property
@@ -138,12 +137,12 @@ class GanConfig(Experiment):
         """model.channel_base, or its default."""
         return self.model.channel_base or 16 * self.sizes[-1]
 
-    def architecture(self, channels: int, classes: int) -> Architecture:
+    def architecture(self, channels: int, classes: int) -> GanArchitecture:
         """The shapes that these settings give, for data with so many channels and classes."""
         model = self.model
         scale = self.sizes[-1] // 4
         widths = tuple(min(self.channel_base // size, model.channel_max) for size in self.sizes)
-        return Architecture(
+        return GanArchitecture(
             channels=channels,
             classes=classes,
             latent_size=model.latent_size,

@@ -12,10 +12,8 @@ from nnabla_core.config import OnResume, differences
 from nnabla_core.io import warn
 from nnabla_core.run import begun_run
 from nnabla_gan.config import GanConfig
-from nnabla_gan.discriminators import DISCRIMINATORS
-from nnabla_gan.generators import GENERATORS
 from nnabla_gan.model import AVERAGE
-from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.networks import DISCRIMINATORS, GENERATORS, GanArchitecture
 
 _LABEL_EMBEDDING = "label/W"
 
@@ -33,7 +31,7 @@ def source_header(config: GanConfig) -> Checkpoint | None:
     return open_checkpoint(config.run.init_from, GanConfig.kind, header_only=True)
 
 
-def shape_keys(architecture: Architecture) -> dict[str, Any]:
+def shape_keys(architecture: GanArchitecture) -> dict[str, Any]:
     """The keys that give this architecture."""
     return {
         "model.latent_size": architecture.latent_size,
@@ -47,7 +45,7 @@ def shape_keys(architecture: Architecture) -> dict[str, Any]:
 
 def with_networks_of(source: Checkpoint, config: GanConfig) -> GanConfig:
     """The config with the source's networks. A key that was given, and conflicts, is refused."""
-    architecture = Architecture(**source.facts["model"])
+    architecture = GanArchitecture(**source.facts["model"])
     stored = source.settings(GanConfig)
     shapes = shape_keys(architecture)
     networks = {

@@ -12,8 +12,7 @@ import numpy as np
 
 from nnabla_core import aligned, constant
 from nnabla_gan.augmentation import Augmenter
-from nnabla_gan.discriminators import Discriminator
-from nnabla_gan.generators import Generator
+from nnabla_gan.networks import Discriminator, Generator
 
 
 class Prior:

@@ -16,8 +16,7 @@ from nnabla_core.data import class_positions, random_stream
 from nnabla_core.io import ImageFormat, convert_images
 from nnabla_core.run import Inference
 from nnabla_gan.config import GanConfig
-from nnabla_gan.generators import GENERATORS, Generator
-from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.networks import GENERATORS, GanArchitecture, Generator
 
 NoiseMode = Literal["constant", "random", "none"]
 Noise = Union[NoiseMode, Sequence[np.ndarray]]
@@ -205,7 +204,7 @@ def load(
 def from_checkpoint(checkpoint: Checkpoint, engine: Engine, ema: bool = True) -> StyleGan:
     """The generator of a checkpoint that has been read: the averaged one, or the latest."""
     scope = engine.scope(AVERAGE if ema else "generator")
-    architecture = Architecture(**checkpoint.facts["model"])
+    architecture = GanArchitecture(**checkpoint.facts["model"])
     generator = GENERATORS.build(checkpoint.settings(GanConfig).generator, architecture, scope)
     engine.write(checkpoint.weights(scope.name), scope)
     engine.detach_variables()

@@ -14,7 +14,7 @@ from nnabla_core.run import Plan
 from nnabla_gan.config import TrainConfig
 from nnabla_gan.gan import Gan, GanBatch
 from nnabla_gan.losses import LOSSES, AdversarialLoss
-from nnabla_gan.regularisers import Network, Regulariser
+from nnabla_gan.regularisers import Player, Regulariser
 
 DLATENT_AVG_DECAY = 0.995
 
@@ -57,15 +57,17 @@ def make_solvers(
     train: TrainConfig,
     plan: Plan,
     frozen: tuple[str, ...],
-) -> dict[Network, Solver]:
+) -> dict[Player, Solver]:
     """Each network's solver, which all its steps share. `frozen` are sub-scopes of D."""
     g_rate = plan.cooled(train.generator_learning_rate, train.cool_down)
     d_rate = plan.cooled(train.discriminator_learning_rate, train.cool_down)
     g_solver = Solver(gan.generator.scope, g_rate, optimizer=train.optimizer)
     d_solver = Solver(gan.discriminator.scope, d_rate, frozen=frozen, optimizer=train.optimizer)
     return {
-        "generator": _slowed(g_solver, _of("generator", regularisers)),
-        "discriminator": _slowed(d_solver, _of("discriminator", regularisers)),
+        "generator": _adjusted_for_lazy_terms(g_solver, _terms_of("generator", regularisers)),
+        "discriminator": _adjusted_for_lazy_terms(
+            d_solver, _terms_of("discriminator", regularisers)
+        ),
     }
 
 
@@ -73,26 +75,26 @@ def training_steps(
     gan: Gan,
     regularisers: Mapping[str, Regulariser],
     train: TrainConfig,
-    solvers: Mapping[Network, Solver],
+    solvers: Mapping[Player, Solver],
 ) -> list[Step]:
     """All the steps, in the order in which they run."""
-    g_batch = _batch(gan, train.part_size, "generator")
-    d_batch = _batch(gan, train.part_size, "discriminator")
+    g_batch = _new_batch(gan, train.part_size, "generator")
+    d_batch = _new_batch(gan, train.part_size, "discriminator")
     game = LOSSES.build(train.loss)
     g_step = generator_step(gan, game, g_batch, solvers["generator"])
     d_step = discriminator_step(gan, game, d_batch, solvers["discriminator"], train.batch_size)
     steps = [
-        *_regularised(g_step, gan, g_batch, _of("generator", regularisers)),
-        *_regularised(d_step, gan, d_batch, _of("discriminator", regularisers)),
+        *_with_regularisers(g_step, gan, g_batch, _terms_of("generator", regularisers)),
+        *_with_regularisers(d_step, gan, d_batch, _terms_of("discriminator", regularisers)),
     ]
     return [replace(step, parts=train.accumulate, recompute=train.recompute) for step in steps]
 
 
-def _of(network: Network, regularisers: Mapping[str, Regulariser]) -> dict[str, Regulariser]:
+def _terms_of(network: Player, regularisers: Mapping[str, Regulariser]) -> dict[str, Regulariser]:
     return {name: term for name, term in regularisers.items() if term.network == network}
 
 
-def _regularised(
+def _with_regularisers(
     main: Step, gan: Gan, main_batch: GanBatch, regularisers: Mapping[str, Regulariser]
 ) -> list[Step]:
     """A network's main step with the terms that join it, then a step for each lazy term."""
@@ -101,7 +103,7 @@ def _regularised(
     for name, regulariser in regularisers.items():
         weight = regulariser.config.weight
         every = regulariser.config.every
-        batch = main_batch if every is None else _batch(gan, size, regulariser.network)
+        batch = main_batch if every is None else _new_batch(gan, size, regulariser.network)
         penalty = regulariser.penalty(gan, batch)
         outputs = {f"penalty/{name}": penalty.value, **penalty.outputs}
         if every is None:
@@ -118,7 +120,7 @@ def _regularised(
     return [main, *lazy_steps]
 
 
-def _slowed(solver: Solver, regularisers: Mapping[str, Regulariser]) -> Solver:
+def _adjusted_for_lazy_terms(solver: Solver, regularisers: Mapping[str, Regulariser]) -> Solver:
     """Make up for the updates that lazy terms add (Karras et al. 2020, appendix B).
 
     With one term at interval k, the rate is multiplied by c = k / (k + 1), and decays raised to c.
@@ -132,7 +134,7 @@ def _slowed(solver: Solver, regularisers: Mapping[str, Regulariser]) -> Solver:
     )
 
 
-def _batch(gan: Gan, size: int, network: Network) -> GanBatch:
+def _new_batch(gan: Gan, size: int, network: Player) -> GanBatch:
     label = nn.Variable((size,))
     fakes = gan.generate(label)
     if network == "discriminator":

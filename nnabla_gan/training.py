@@ -30,11 +30,10 @@ from nnabla_gan import fine_tuning
 from nnabla_gan.augmentation import Augmenter
 from nnabla_gan.automatic import suited_to_the_pictures
 from nnabla_gan.config import GanConfig
-from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.gan import Gan
-from nnabla_gan.generators import GENERATORS
 from nnabla_gan.growth import Growing, Growth, at_level, faded, lod_steps
 from nnabla_gan.model import AVERAGE, StyleGan
+from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
 from nnabla_gan.regularisers import REGULARISERS
 from nnabla_gan.resuming import resumed_state
 from nnabla_gan.steps import make_solvers, training_steps

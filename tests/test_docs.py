@@ -14,7 +14,7 @@ from PIL import Image
 
 from nnabla_core import open_images
 from nnabla_core.config.fields import keys_of
-from nnabla_gan.tools.classifier import Classifier
+from nnabla_gan.commands.direction import AttributeClassifier
 from nnabla_lab import packages
 from scripts import write_api_docs, write_config_docs
 from tests.nnabla_core.scores.seeded import write_vgg
@@ -114,7 +114,9 @@ def home(tmp_path, monkeypatch):
     design = shutil.copytree(SMALL_MODEL, tmp_path / "google/ddpm-cifar10-32") / "unet/config.json"
     design.write_text(json.dumps({**json.loads(design.read_text()), "sample_size": 8}))
     # After two steps a generator makes nothing that a classifier could be sure of.
-    monkeypatch.setattr(Classifier, "probabilities", lambda _, x: np.eye(2)[np.arange(len(x)) % 2])
+    monkeypatch.setattr(
+        AttributeClassifier, "probabilities", lambda _, x: np.eye(2)[np.arange(len(x)) % 2]
+    )
     (tmp_path / "vgg").mkdir()
     write_vgg(tmp_path / "vgg")
     (tmp_path / "my_robot.py").write_text(

@@ -1,1 +1,1 @@
-"""Graph builders: the networks of each space, with shared weights and alone, and the LSTM."""
+"""Graph builders: the layers that the spaces share, and the controller's LSTM."""

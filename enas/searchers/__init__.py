@@ -1,8 +1,7 @@
-"""Searchers, which propose architectures: the contract, and a file for each."""
+"""Searchers, which propose architectures."""
 
 from enas.searchers.lstm import LstmController
-from enas.searchers.random_search import RandomSearch
-from enas.searchers.searcher import Searcher
+from enas.searchers.searcher import RandomSearch, Searcher
 from nnabla_core.config import Registry
 
 SEARCHERS: Registry[Searcher] = Registry(

@@ -1,4 +1,4 @@
-"""The contract of a searcher."""
+"""The contract of a searcher, and the simplest one."""
 
 from __future__ import annotations
 
@@ -41,3 +41,10 @@ class Searcher(Variant):
     def learn(self, iteration: int, rewards: Rewards) -> dict[str, Any]:
         """Called after each iteration of the shared weights. Returns scalars to log."""
         return {}
+
+
+class RandomSearch(Searcher):
+    """Uniformly random children (Li and Talwalkar 2019): the baseline for any controller."""
+
+    def propose(self, random: np.random.Generator) -> Sequence[int]:
+        return self.space.random_decisions(random)

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Optional
 
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
 import numpy as np
 from pydantic import Field
 
-from nnabla_core import Config, DataConfig, ImageSet, UserError, open_checkpoint
+from nnabla_core import (
+    Adam,
+    Config,
+    DataConfig,
+    Engine,
+    ImageSet,
+    Step,
+    UserError,
+    batch_indices,
+    cosine_decay,
+    open_checkpoint,
+)
 from nnabla_core.config import Count, FullPath
 from nnabla_core.data import open_data
-from nnabla_core.io import progress, save_arrays, say
+from nnabla_core.io import progress, save_arrays, say, to_unit_range
+from nnabla_core.run import Inference
 from nnabla_gan.commands.common import ToolConfig, check_out
 from nnabla_gan.config import GanConfig
-from nnabla_gan.tools.classifier import Classifier
 from nnabla_gan.unused_keys import warn_unused
 
 
@@ -53,7 +68,7 @@ def direction(run: str, config: DirectionConfig) -> None:
     model = config.open(run)
     examples = _examples(open_checkpoint(run, header_only=True).settings(GanConfig).data, config)
     check_out(config.out, ".npz")
-    classifier = Classifier(model.engine, examples, config.classifier_steps, config.seed)
+    classifier = AttributeClassifier(model.engine, examples, config.classifier_steps, config.seed)
     z = model.latents(config.count, config.seed)
     batches = progress(model.batches(z), "Sorting samples", math.ceil(len(z) / model.batch_size))
     p = np.concatenate([classifier.probabilities(batch.clip(-1, 1)) for batch in batches])
@@ -94,3 +109,49 @@ def _examples(trained_on: DataConfig, config: DirectionConfig) -> list[ImageSet]
             )
     order = dict.fromkeys([*images.positions_of(names), *range(len(images.classes))])
     return [images.subset(np.flatnonzero(images.labels == label)) for label in order]
+
+
+_BATCH = 32
+
+
+class AttributeClassifier:
+    """A classifier that trains on one set of images for each class, drawing equally from all."""
+
+    def __init__(self, engine: Engine, examples: Sequence[ImageSet], steps: int, seed: int) -> None:
+        self.scope = engine.scope("classifier")
+        self.classes = len(examples)
+        per_class = max(_BATCH // self.classes, 2)
+        labels = np.arange(self.classes).repeat(per_class)[:, None]
+        image = nn.Variable((len(labels), *examples[0][0].shape))
+        label = nn.Variable(labels.shape)
+        # The noise keeps it from relying on fine texture, which generated images get wrong.
+        logits = self._logits(image + F.randn(0, 0.1, image.shape))
+        loss = F.mean(F.softmax_cross_entropy(logits, label))
+        solver = Adam(self.scope, cosine_decay(3e-3, steps))
+        update = engine.compile(
+            Step("classify", {"image": image, "label": label}, {}, loss, solver)
+        )
+        for iteration in progress(range(steps), "Training the classifier", steps):
+            batch = [one[batch_indices(len(one), per_class, seed, iteration)] for one in examples]
+            update(iteration, image=to_unit_range(np.concatenate(batch)), label=labels)
+
+        def predict(image: nn.Variable) -> dict[str, nn.Variable]:
+            return {"p": F.softmax(self._logits(image), 1)}
+
+        self._predict = Inference(engine, "predict", predict, {"image": image.shape[1:]}, _BATCH)
+
+    def probabilities(self, images: np.ndarray) -> np.ndarray:
+        """Each class's probability: (N, C, H, W) in [-1, 1] -> (N, classes)."""
+        return self._predict(image=images)["p"]
+
+    def _logits(self, x: nn.Variable) -> nn.Variable:
+        factor = x.shape[2] // 64
+        if factor > 1:
+            x = F.average_pooling(x, (factor, factor))
+        with self.scope:
+            width = 16
+            while x.shape[2] > 4:
+                x = PF.convolution(x, width, (3, 3), (1, 1), (2, 2), name=f"conv{width}")
+                x = F.leaky_relu(x, 0.1)
+                width *= 2
+            return PF.affine(x, self.classes)

@@ -1,25 +1,30 @@
-"""The evaluate command: score a generator."""
+"""The evaluate command: score a generator, and measure its perceptual path length."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import nnabla as nn
+import numpy as np
 
 from nnabla_core import Engine, open_checkpoint
 from nnabla_core.config import Natural
-from nnabla_core.data import open_data
-from nnabla_core.io import check_output, say
+from nnabla_core.data import open_data, random_stream
+from nnabla_core.io import check_output, progress, say
+from nnabla_core.run import Inference
 from nnabla_core.scores import (
     RESIZE_FILTER,
     FeatureNetwork,
     ScoreConfig,
     Scorer,
     as_stored,
+    perceptual_distance,
     publish,
 )
+from nnabla_gan.commands.project import perceptual_size
 from nnabla_gan.config import GanConfig
 from nnabla_gan.model import StyleGan, from_checkpoint
-from nnabla_gan.tools.perceptual_path_length import PATH_STEP, perceptual_path_length
-from nnabla_gan.tools.projection import perceptual_size
 from nnabla_gan.unused_keys import warn_unused
 
 
@@ -68,3 +73,33 @@ def _path_length_record(model: StyleGan, config: EvaluateConfig) -> dict[str, An
         "paths": config.paths,
         "step_length": PATH_STEP,
     }
+
+
+PATH_STEP = 1e-4
+
+
+def perceptual_path_length(
+    model: StyleGan, network: FeatureNetwork, paths: int, seed: int
+) -> float:
+    """The mean squared perceptual speed along lines in W, less the 1% at each extreme."""
+
+    def distance(a: nn.Variable, b: nn.Variable) -> dict[str, nn.Variable]:
+        return {"distance": perceptual_distance(network.directions(a), network.directions(b))}
+
+    batch = model.batch_size
+    shape = model.architecture.image_shape
+    measure = Inference(model.engine, "distance", distance, {"a": shape, "b": shape}, batch)
+    random = random_stream(seed, "paths")
+    speeds = []
+    for _ in progress(range(0, paths, batch), "Path length", math.ceil(paths / batch)):
+        labels = random.integers(len(model.classes), size=batch) if model.classes else None
+        z = random.standard_normal((2, batch, model.latent_size))
+        start = model.styles(z[0], labels=labels)
+        end = model.styles(z[1], labels=labels)
+        t = random.random((batch, 1, 1))
+        a = model.render(start + t * (end - start))
+        b = model.render(start + (t + PATH_STEP) * (end - start))
+        speeds.append(measure(a=a, b=b)["distance"] / PATH_STEP**2)
+    ordered = np.sort(np.concatenate(speeds)[:paths])
+    outliers = paths // 100
+    return float(ordered[outliers : paths - outliers].mean())

@@ -13,8 +13,8 @@ from nnabla_core import Config, UserError, constant, save_nnp
 from nnabla_core.config import Count, FullPath
 from nnabla_core.io import check_output, save_onnx, say
 from nnabla_gan.formats import sony
-from nnabla_gan.generators import Generator
 from nnabla_gan.model import StyleGan, load
+from nnabla_gan.networks import Generator
 from nnabla_gan.unused_keys import warn_unused
 
 

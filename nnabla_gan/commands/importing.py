@@ -11,12 +11,11 @@ from nnabla_core.config import FullPath, dump_config
 from nnabla_core.io import check_output, say, write_text
 from nnabla_core.run import checkpoint_path
 from nnabla_gan.config import GanConfig
-from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.fine_tuning import shape_keys
 from nnabla_gan.formats import nvidia, sony
 from nnabla_gan.formats.weights import Imported
-from nnabla_gan.generators import GENERATORS
 from nnabla_gan.model import AVERAGE, StyleGan
+from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
 
 
 class ImportConfig(Config):

@@ -8,9 +8,18 @@ from typing import Any
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_gan.formats.nvidia_layers import WHOLE_BATCH, label_embedding, require
 from nnabla_gan.formats.restricted_pickle import TorchModule
-from nnabla_gan.formats.weights import Arrays, Entry, Imported, converted, count_in, sizes_in
+from nnabla_gan.formats.weights import (
+    WHOLE_BATCH,
+    Arrays,
+    Entry,
+    Imported,
+    converted,
+    count_in,
+    label_embedding,
+    require,
+    sizes_in,
+)
 from nnabla_gan.networks.layers import BLUR, MAPPING_RATE
 
 LAYOUT = "StyleGAN2-ADA's"

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_gan.formats.nvidia_layers import WHOLE_BATCH, label_embedding, require
 from nnabla_gan.formats.restricted_pickle import TensorFlowNetwork
 from nnabla_gan.formats.weights import (
+    WHOLE_BATCH,
     Arrays,
     Entry,
     Imported,
     converted,
     count_in,
     flipped,
+    label_embedding,
+    require,
     sizes_in,
 )
 from nnabla_gan.networks.layers import MAPPING_RATE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,13 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.networks import GanArchitecture
 
 Arrays = Mapping[str, np.ndarray]
 Conversion = Callable[[np.ndarray], np.ndarray]
+
+WHOLE_BATCH = 1024
+"""The stddev_group for NVIDIA's "no groups": its nearest divisor is any usual batch size."""
 
 
 class Entry(NamedTuple):
@@ -38,7 +42,7 @@ class Imported:
     classes: Sequence[str] | None = None
     """By default the classes are named by their positions."""
 
-    def architecture(self) -> Architecture:
+    def architecture(self) -> GanArchitecture:
         """The shapes, read from the weights: published networks differ in width at one size."""
         G = self.average
         sizes = sizes_in(G, r"synthesis/(\d+)/")
@@ -50,7 +54,7 @@ class Imported:
         if len(discriminator_widths) != len(widths):
             raise UserError("The generator and the discriminator are for different image sizes.")
         classes, label_size = G["mapping/label/W"].shape if "mapping/label/W" in G else (0, 0)
-        return Architecture(
+        return GanArchitecture(
             channels=len(G["synthesis/4/to_image/W"]),
             classes=classes,
             latent_size=len(G["mapping/dense0/W"]) - label_size,
@@ -95,3 +99,19 @@ def converted(tensors: Arrays, entries: Iterable[Entry], layout: str) -> dict[st
     if unknown:
         raise UserError(f"The weights have an unknown tensor, '{min(unknown)}'. Are they {layout}?")
     return {entry.ours: entry.to_ours(tensors[entry.theirs]) for entry in entries}
+
+
+def label_embedding(weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """A dense layer on one-hot labels, with weight (classes, width), as a table of embeddings.
+
+    The layer gives weight / sqrt(classes) + bias. That is normalised next, so its scale is free,
+    and the table is kept at unit variance like every other weight.
+    """
+    return weight + bias * math.sqrt(len(weight))
+
+
+def require(setting: str, value: Any, *supported: Any) -> None:
+    """Refuse, by name, a setting that our networks cannot reproduce."""
+    if not any(np.array_equal(value, option) for option in supported):
+        options = " or ".join(map(repr, supported))
+        raise UserError(f"Its {setting} is {value!r:.80}, and only {options} is supported.")

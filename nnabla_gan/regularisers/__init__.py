@@ -1,14 +1,11 @@
-"""Regularisers: the contract, and one file for each variant."""
+"""Regularisers: extra terms of the generator's or the discriminator's loss."""
 
 from nnabla_core.config import Registry
 from nnabla_gan.regularisers.cdc import Cdc
 from nnabla_gan.regularisers.ewc import Ewc
-from nnabla_gan.regularisers.moments import FeatureMoments
-from nnabla_gan.regularisers.path_length import PathLength
-from nnabla_gan.regularisers.r1 import R1
-from nnabla_gan.regularisers.r2 import R2
-from nnabla_gan.regularisers.regulariser import Network, Penalty, Regulariser
-from nnabla_gan.regularisers.variety import Variety
+from nnabla_gan.regularisers.gradients import R1, R2, PathLength
+from nnabla_gan.regularisers.moments import FeatureMoments, Variety
+from nnabla_gan.regularisers.regulariser import Penalty, Player, Regulariser
 
 REGULARISERS = Registry(
     "regulariser",
@@ -25,4 +22,4 @@ REGULARISERS = Registry(
 )
 """The built-in regularisers: each class, by its short name."""
 
-__all__ = ["REGULARISERS", "Network", "Penalty", "Regulariser"]
+__all__ = ["REGULARISERS", "Penalty", "Player", "Regulariser"]

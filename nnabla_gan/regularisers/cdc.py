@@ -17,8 +17,8 @@ from nnabla.parameter import get_parameter_or_create
 
 from nnabla_core import Scope, UserError, constant, detach
 from nnabla_core.config import Fraction, NonNegative, Tunable
-from nnabla_gan.discriminators import Discrimination, Discriminator
 from nnabla_gan.gan import Gan, GanBatch, Prior, render
+from nnabla_gan.networks import Discrimination, Discriminator
 from nnabla_gan.networks.layers import convolution
 from nnabla_gan.regularisers.regulariser import Penalty, Regulariser
 

@@ -1,15 +1,23 @@
-"""Feature moment matching, as a second critic of the generator."""
+"""Terms that match the generated images' means and covariances to the real images'."""
 
 from __future__ import annotations
 
+import math
+
+import nnabla as nn
+import nnabla.functions as F
+
 from nnabla_core.config import Count, NonNegative, Tunable
-from nnabla_core.scores import moment_loss
+from nnabla_core.scores import moment_loss, running_distance
 from nnabla_gan.gan import Gan, GanBatch
 from nnabla_gan.regularisers.regulariser import Penalty, Regulariser
 
+_THUMBNAIL_SIDE = 8
+_BATCHES = 10  # over many, a generator matches the moments by changing from batch to batch
+
 
 class FeatureMoments(Regulariser):
-    """Match the means and covariances of a pretrained network's features to the real images'."""
+    """The moments of a pretrained network's features, as a second critic of the generator."""
 
     class Config(Regulariser.Config):
         """The settings of feature moment matching."""
@@ -32,3 +40,27 @@ class FeatureMoments(Regulariser):
         with self.state / "moments":
             distance = moment_loss(config.features, batch.fakes.image, batch.real, config.batches)
         return Penalty(distance)
+
+
+class Variety(Regulariser):
+    """The moments of thumbnails, which keep shapes and colours as varied as the real ones."""
+
+    class Config(Regulariser.Config):
+        """The settings of the variety term."""
+
+        weight: Tunable[NonNegative] = 10.0
+        """Weight of the distance between the thumbnails' moments; 0 switches it off."""
+
+    network = "generator"
+
+    def penalty(self, gan: Gan, batch: GanBatch) -> Penalty:
+        """The distance, on images that are not augmented."""
+        generated = _thumbnails(batch.fakes.image)
+        with self.state / "variety":
+            return Penalty(running_distance(generated, _thumbnails(batch.real), _BATCHES))
+
+
+def _thumbnails(images: nn.Variable) -> nn.Variable:
+    """(N, features, 1, 1): a whole thumbnail is one feature vector."""
+    cell = [math.ceil(side / _THUMBNAIL_SIDE) for side in images.shape[2:]]
+    return F.reshape(F.average_pooling(images, cell), (images.shape[0], -1, 1, 1))

@@ -14,7 +14,8 @@ from nnabla_core import Engine, Scope
 from nnabla_core.config import Count, NonNegative, Tunable, Variant, VariantConfig
 from nnabla_gan.gan import Gan, GanBatch
 
-Network = Literal["generator", "discriminator"]
+Player = Literal["generator", "discriminator"]
+"""One of the two networks, by name."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Regulariser(Variant):
 
     config: Config
 
-    network: ClassVar[Network]
+    network: ClassVar[Player]
     """The network that the penalty trains."""
     needs_source: ClassVar[bool] = False
     """Whether it reads `gan.source`, and so works only in fine-tuning."""

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from enas.architectures import read_architecture
-from enas.batches import cut_out, shifted
 from enas.config import NetworkConfig, TrainConfig
+from enas.data import cut_out, shifted
 from enas.networks import layers as L
-from enas.networks import micro
-from enas.networks.cost import multiply_adds
+from enas.searching import multiply_adds
+from enas.spaces import micro
 from enas.spaces.micro import Micro
 from enas.training import cross_entropy, make_solver
 from nnabla_core import Engine, RunConfig, Scope, Step, constant

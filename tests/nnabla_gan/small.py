@@ -8,9 +8,8 @@ from nnabla_core import Engine, constant
 from nnabla_core.run import Plan
 from nnabla_gan import Gan, GanConfig
 from nnabla_gan.augmentation import Augmenter
-from nnabla_gan.discriminators import DISCRIMINATORS
-from nnabla_gan.generators import GENERATORS
 from nnabla_gan.growth import at_level
+from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
 from nnabla_gan.regularisers import REGULARISERS
 from nnabla_gan.steps import make_solvers, training_steps
 from tests.support import assert_close, assert_same_state, fixed_draws

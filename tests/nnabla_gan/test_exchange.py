@@ -11,8 +11,8 @@ import pytest
 
 import nnabla_gan
 from nnabla_core import Engine, Step, constant, open_checkpoint
-from nnabla_gan.discriminators import DISCRIMINATORS
 from nnabla_gan.model import from_checkpoint
+from nnabla_gan.networks import DISCRIMINATORS
 from tests.nnabla_gan import foreign_files
 from tests.nnabla_gan.foreign_files import LABELS, PYTORCH, TENSORFLOW, Call, dumps
 from tests.support import assert_close, python

@@ -9,8 +9,7 @@ from PIL import Image
 
 import nnabla_gan
 from nnabla_core import Scope, UserError, open_checkpoint
-from nnabla_gan.discriminators import DISCRIMINATORS
-from nnabla_gan.generators import GENERATORS
+from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
 from tests.support import assert_close, assert_same_state
 
 

@@ -8,8 +8,8 @@ import pytest
 from nnabla_core import Engine, Momentum, Step, constant, watch
 from nnabla_gan import GanBatch
 from nnabla_gan.networks import layers
-from nnabla_gan.regularisers import path_length
-from nnabla_gan.regularisers.variety import Variety
+from nnabla_gan.regularisers import gradients
+from nnabla_gan.regularisers.moments import Variety
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, logits, run_step, value
 from tests.support import assert_close, fixed_draws
@@ -132,7 +132,7 @@ def test_path_length_matches_finite_differences(engine_name):
     projection = G.synthesis(x, G.constant_noise).image * probe / 8
     slope = finite_differences(as_function(x, projection), at, 1e-3)
     expected = np.sqrt((slope**2).sum(2).mean(1))
-    lengths = path_length.path_lengths(G.synthesis(ws, G.constant_noise).image, ws, probe)
+    lengths = gradients.path_lengths(G.synthesis(ws, G.constant_noise).image, ws, probe)
     assert_close(
         engine.compile(Step("s", outputs={"lengths": lengths}))()["lengths"], expected, 0.01
     )
@@ -140,7 +140,7 @@ def test_path_length_matches_finite_differences(engine_name):
 
 def test_the_path_length_penalty_is_the_squared_distance_from_the_running_mean(monkeypatch):
     lengths = np.array([1.0, 4.0])
-    monkeypatch.setattr(path_length, "path_lengths", lambda *given: constant(lengths))
+    monkeypatch.setattr(gradients, "path_lengths", lambda *given: constant(lengths))
     engine, _, steps = build("nnabla")
     step = steps["path_length"]
     engine.write({**engine.read(), "training/path_length_mean": [0.5]})
@@ -154,7 +154,7 @@ def test_the_path_length_penalty_is_the_squared_distance_from_the_running_mean(m
 def test_the_regularisers_gradients_match_finite_differences(term, monkeypatch):
     """On nnabla; XLA agrees with that above. A kink would make the penalties jump."""
     monkeypatch.setattr(F, "leaky_relu", lambda x, alpha: F.swish(x))
-    monkeypatch.setattr(path_length, "MEAN_RATE", 0.0)  # the target takes no gradient
+    monkeypatch.setattr(gradients, "MEAN_RATE", 0.0)  # the target takes no gradient
     with fixed_draws():
         engine, _, steps = build("nnabla")
     step = steps[term]

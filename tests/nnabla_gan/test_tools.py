@@ -8,10 +8,9 @@ from PIL import Image, ImageSequence
 import nnabla_gan
 from nnabla_core import Engine, UserError, constant, open_checkpoint, open_images
 from nnabla_core.io import to_pixels, to_unit_range
-from nnabla_gan.commands.direction import DirectionConfig, mean_difference
-from nnabla_gan.tools.classifier import Classifier
-from nnabla_gan.tools.perceptual_path_length import perceptual_path_length
-from nnabla_gan.tools.projection import psnr
+from nnabla_gan.commands.direction import AttributeClassifier, DirectionConfig, mean_difference
+from nnabla_gan.commands.evaluate import perceptual_path_length
+from nnabla_gan.commands.project import psnr
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_same_run
 
@@ -126,7 +125,9 @@ def test_noise_beside_a_projection_replaces_its_own(tool, model, capsys):
 def test_the_classifier_tells_trousers_from_bags():
     images = open_images(size=16, channels=1)
     sets = [images.subset(np.flatnonzero(images.labels == label)) for label in (1, 8)]
-    classifier = Classifier(Engine("nnabla"), [s.subset(np.arange(400)) for s in sets], 60, seed=0)
+    classifier = AttributeClassifier(
+        Engine("nnabla"), [s.subset(np.arange(400)) for s in sets], 60, seed=0
+    )
     for label, one in enumerate(sets):
         assert (classifier.probabilities(to_unit_range(one[400:]))[:, label] > 0.65).mean() > 0.9
 

@@ -13,10 +13,9 @@ import nnabla.functions as F
 from nnabla_core import Scope
 from nnabla_core.config import Count
 from nnabla_core.scores import FeatureNetwork
-from nnabla_gan.discriminators.discriminator import Discrimination
-from nnabla_gan.discriminators.stylegan2 import StyleGan2Discriminator
 from nnabla_gan.networks import layers
-from nnabla_gan.networks.architecture import Architecture
+from nnabla_gan.networks.network import Discrimination, GanArchitecture
+from nnabla_gan.networks.stylegan2 import StyleGan2Discriminator
 
 _LEAST_SIZE = 32
 _HEAD_SIDE = 4
@@ -36,7 +35,7 @@ class AidedDiscriminator(StyleGan2Discriminator):
 
     config: Config
 
-    def __init__(self, config: Config, architecture: Architecture, scope: Scope) -> None:
+    def __init__(self, config: Config, architecture: GanArchitecture, scope: Scope) -> None:
         size = max(_LEAST_SIZE, *architecture.shapes[-1])
         # Its scope is no engine's, so its weights are constants, and stay out of checkpoints.
         self._frozen = FeatureNetwork(config.features, size, Scope("frozen"))

@@ -1,18 +1,22 @@
-"""Training, validation and test images that never overlap."""
+"""Training, validation and test images that never overlap, and their batches."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from enas.config import SplitConfig
-from nnabla_core import DataConfig, ImageSet, UserError
-from nnabla_core.data import open_data, random_stream
+from enas.config import SplitConfig, TrainConfig
+from nnabla_core import DataConfig, ImageSet, Prefetcher, UserError, batch_indices
+from nnabla_core.data import mirrored, open_data, random_stream
 from nnabla_core.io import say, to_unit_range
 
+Batch = dict[str, np.ndarray]
 
-class Part(NamedTuple):
+
+class Split(NamedTuple):
     """The images of one split, with their labels."""
 
     images: ImageSet
@@ -24,7 +28,7 @@ class Part(NamedTuple):
         """The number of images."""
         return len(self.images)
 
-    def batch(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def batch(self, rows: np.ndarray) -> Batch:
         """These rows as the inputs of a step."""
         return {"image": to_unit_range(self.images[rows]), "label": self.labels[rows]}
 
@@ -32,9 +36,9 @@ class Part(NamedTuple):
 class Splits(NamedTuple):
     """The three splits of a data set."""
 
-    train: Part
-    validation: Part
-    test: Part
+    train: Split
+    validation: Split
+    test: Split
     classes: tuple[str, ...]
 
     def facts(self) -> dict[str, object]:
@@ -56,7 +60,7 @@ def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
     by_class = [_split_class(labels, label, images, shares) for label in range(len(images.classes))]
     # Shuffled, so that any batch of a part mixes the classes.
     rows = [random_stream(0, "part").permutation(np.concatenate(part)) for part in zip(*by_class)]
-    parts = [Part(images.subset(chosen), labels[chosen]) for chosen in rows]
+    parts = [Split(images.subset(chosen), labels[chosen]) for chosen in rows]
     if split.test_path:
         changes = {"path": split.test_path, "channels": images.channels, "limit": None}
         test_data = data.changed({**changes, "split": None if data.legacy_reading else "test"})
@@ -89,9 +93,58 @@ def _split_class(
     return [train, *held_out]
 
 
-def _test_part(images: ImageSet, classes: tuple[str, ...]) -> Part:
+def _test_part(images: ImageSet, classes: tuple[str, ...]) -> Split:
     labels = _labels(images, "split.test_path")
     unknown = [name for name in images.classes if name not in classes]
     if unknown:
         raise UserError(f"split.test_path has the class '{unknown[0]}', which data.path lacks.")
-    return Part(images, np.array([classes.index(name) for name in images.classes])[labels])
+    return Split(images, np.array([classes.index(name) for name in images.classes])[labels])
+
+
+def training_batches(part: Split, train: TrainConfig, seed: int) -> Prefetcher[Batch]:
+    """A function from the iteration to its augmented batch."""
+    return Prefetcher(partial(_training_batch, part, train, seed))
+
+
+def _training_batch(part: Split, train: TrainConfig, seed: int, iteration: int) -> Batch:
+    batch = part.batch(batch_indices(part.size, train.batch_size, seed, iteration))
+    images = batch["image"]
+    random = random_stream(seed, "batch", iteration)
+    if train.mirror:
+        images = mirrored(images, 0.5, random)
+    if train.shift:
+        images = shifted(images, train.shift, random)
+    if train.cutout:
+        images = cut_out(images, train.cutout, random)
+    return {**batch, "image": images}
+
+
+def shifted(images: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    """Move each image by up to `most` pixels. What comes into view repeats the edge."""
+    height, width = images.shape[2:]
+    down, right = random.integers(-most, most + 1, (2, len(images), 1))
+    rows = np.clip(np.arange(height) + down, 0, height - 1)
+    columns = np.clip(np.arange(width) + right, 0, width - 1)
+    images = np.take_along_axis(images, rows[:, None, :, None], 2)
+    return np.take_along_axis(images, columns[:, None, None, :], 3)
+
+
+def cut_out(images: np.ndarray, side: int, random: np.random.Generator) -> np.ndarray:
+    """Blank a square in each image (DeVries and Taylor 2017). It may overhang the edge."""
+
+    def covered(length: int) -> np.ndarray:
+        offsets = np.arange(length) - random.integers(length, size=(len(images), 1)) + side // 2
+        return np.asarray((offsets >= 0) & (offsets < side))
+
+    rows, columns = map(covered, images.shape[2:])
+    return np.where(rows[:, None, :, None] & columns[:, None, None, :], np.float32(0), images)
+
+
+def whole_batches(part: Split, count: int, size: int) -> Iterator[tuple[Batch, int]]:
+    """Full batches through the first `count` examples, each with how many of its rows count.
+
+    The last is filled with other examples, not with copies, since shared weights normalise by
+    the batch.
+    """
+    for start in range(0, count, size):
+        yield part.batch(np.arange(start, start + size) % part.size), min(size, count - start)

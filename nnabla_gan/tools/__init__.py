@@ -1,1 +1,0 @@
-"""Algorithms that the commands run on a trained generator."""
