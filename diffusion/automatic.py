@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from diffusion.config import DiffusionConfig
+from nnabla_core import UserError
 from nnabla_core.run import Choices
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's
@@ -26,14 +27,14 @@ _ON_PIXELS = {
 }
 
 
-def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
-    """The config with the choices that suit its pictures, for the keys that were not given."""
-    choices = Choices(config, config.data)
-    height, width = choices.choose_size()
-    choices.choose_conditioning()
-    work = choices.work * 32 * 32 / (height * width)
-    count = choices.pictures.count
-    if choices.pictures.is_transparent:
+def choose_settings(choices: Choices[DiffusionConfig]) -> None:
+    """Choose the design and the sizes that suit the pictures and the budget."""
+    config = choices.config
+    if config.run.init_from is not None:
+        raise UserError("auto would choose other shapes than those of run.init_from.")
+    pictures, height, width, work = choices.choose_for_pictures(config.data)
+    count = pictures.count
+    if pictures.is_transparent:
         choices.choose({"data.channels": 4}, "most pictures are transparent")
     if count < _FEW_PICTURES:
         choices.choose({"train.mirror": True}, f"{count:,} pictures are few")
@@ -41,11 +42,11 @@ def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
     has_own_design = any(config.was_given(key) for key in ("latent", "model", "process"))
     if work >= _WORK_FOR_PIXELS and not has_own_design and height % 4 == width % 4 == 0:
         choices.choose(_ON_PIXELS, f"{choices.budget} can train a U-Net on the pixels")
-        return choices.applied()
+        return
 
     codes, decoder_width, decoder_batch, network_width = choices.row(_RECIPES, work)
-    if config.latent == "pca":
-        if config.latent.moment_weight and not choices.pictures.is_flat:
+    if config.latent.name == "pca":
+        if config.latent.moment_weight and not pictures.is_flat:
             choices.choose(_FOR_TEXTURES, "in photographs, a decoder has to invent the texture")
         autoencoder = {
             "latent.codes": min(codes, height * width // 4),
@@ -53,11 +54,10 @@ def suited_to_the_pictures(config: DiffusionConfig) -> DiffusionConfig:
             "latent.batch_share": min(decoder_batch / choices.so_far().train.batch_size, 1),
         }
         choices.choose(autoencoder, f"as large as {choices.budget} can train")
-    if config.model == "dense":
+    if config.model.name == "dense":
         widest = choices.row(_WIDEST_NETWORKS, count)
         reason = f"for {count:,} pictures and {choices.budget}"
         choices.choose({"model.width": min(network_width, widest)}, reason)
-    return choices.applied()
 
 
 def _doublings(height: int, width: int) -> int:

@@ -38,15 +38,12 @@ class ExamplesConfig(DataConfig):
 
     def image_keys(self) -> list[str]:
         """The keys that are set and say how to read images."""
-        # legacy_reading is set in every run of the first release.
-        keys = self.model_dump(exclude_defaults=True, exclude={"points", "legacy_reading"})
+        keys = self.model_dump(exclude_defaults=True, exclude={"points"})
         return [f"data.{key}" for key in keys]
 
 
 class TrainConfig(BatchConfig, EmaConfig):
     """The `train` section: the batch, the optimiser and the average of the weights."""
-
-    former_names: ClassVar[Mapping[str, str]] = {"flip": "mirror"}
 
     optimizer: VariantConfig = OPTIMIZERS.field("adam")
     """What turns gradients into updates."""
@@ -110,7 +107,7 @@ class DiffusionConfig(Experiment):
         if model.variant is None:  # only a checkpoint names it, so its class is not at hand
             return model
         if not isinstance(model, NetworkConfig):
-            raise ValueError(f"the Config of {model} must be a subclass of diffusion.NetworkConfig")
+            raise ValueError(f"the Config of {model.name} must subclass diffusion.NetworkConfig")
         has_points = "data" in info.data and info.data["data"].points is not None
         return model.for_points() if has_points and not model.image_keys() else model
 
@@ -118,7 +115,7 @@ class DiffusionConfig(Experiment):
     def _check_combinations(self) -> DiffusionConfig:
         if self.model.pretrained is not None and self.run.init_from is not None:
             raise ValueError("model.pretrained and run.init_from both give weights; unset one")
-        if self.model.pretrained is not None and self.latent != "none":
+        if self.model.pretrained is not None and self.latent.name != "none":
             raise ValueError("model.pretrained works on pixels, so latent must be none")
         if self.data.points is not None:
             for_images = self.data.image_keys()

@@ -117,7 +117,7 @@ class Evaluator:
     def _labels(self, chosen: np.ndarray) -> np.ndarray | None:
         if not self.recipe.classes or self.examples.labels is None:
             return None
-        return self.examples.labels[chosen]
+        return np.array(self.recipe.classes)[self.examples.labels[chosen]]
 
     def _generate(self, chosen: np.ndarray, labels: Any) -> Iterator[np.ndarray]:
         """A sample for each of these real examples, which a restoring model restores."""
@@ -130,7 +130,9 @@ class Evaluator:
         count = min(self.config.grid, len(fake))
         restoration = self.model.process.restoration
         if restoration is None:
-            order = np.arange(count) if labels is None else labels[:count].argsort(kind="stable")
+            order = list(range(count))
+            if labels is not None:
+                order.sort(key=lambda index: self.recipe.classes.index(labels[index]))
             return grid(to_pixels(fake[order]))
         triples = np.stack([restoration.shown(real), fake, real], axis=1)[: math.ceil(count / 3)]
         columns = 3 * math.ceil(math.sqrt(len(triples) / 3))

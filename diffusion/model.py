@@ -173,10 +173,6 @@ class Diffusion(Trained):
             settings = from_arguments(SampleOptions, "plan", settings)
         return make_plan(settings, self.recipe, self.process)
 
-    def table(self, settings: SamplerOptions | Mapping[str, Any]) -> Plan:
-        """The former name of `plan`."""
-        return self.plan(settings)
-
     def _prediction(
         self, x: nn.Variable, t: nn.Variable, **conditions: nn.Variable
     ) -> dict[str, nn.Variable]:
@@ -195,7 +191,9 @@ class Diffusion(Trained):
         return self._runner.traces(job, settings.batch_size or self._batch_size, every)
 
     def _or_drawn(self, labels: Any, streams: Streams) -> Any:
-        return streams.labels(len(self.classes)) if labels is None and self.classes else labels
+        if labels is None and self.classes:
+            return np.array(self.classes)[streams.labels(len(self.classes))]
+        return labels
 
     def _job(
         self, settings: SampleOptions, streams: Streams, labels: Any, noise: Any, degraded: Any

@@ -73,5 +73,5 @@ class Recipe:
         output = network(x, nn.Variable((1,)), **condition_inputs(process, 1))
         expected = (1, network.outputs, *process.shape[1:])
         if output.shape != expected:
-            raise GraphError(f"The network {config} gives shape {output.shape}, not {expected}.")
+            raise GraphError(f"model={config.name} gives shape {output.shape}, not {expected}.")
         return network

@@ -12,7 +12,7 @@ import nnabla as nn
 import numpy as np
 
 from diffusion.autoencoders import AUTOENCODERS
-from diffusion.automatic import suited_to_the_pictures
+from diffusion.automatic import choose_settings
 from diffusion.config import DiffusionConfig, TrainConfig
 from diffusion.data import Examples, open_examples
 from diffusion.evaluation import Evaluator, Weights
@@ -33,7 +33,6 @@ from nnabla_core import (
     Prefetcher,
     Step,
     Task,
-    UserError,
     batch_indices,
     detach,
     fit,
@@ -42,7 +41,7 @@ from nnabla_core import (
 from nnabla_core.data import is_conditional, mirrored, random_stream
 from nnabla_core.io import waiting, warn
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import Plan, WeightAverage, begun_run
+from nnabla_core.run import Plan, WeightAverage, with_choices, with_given_half_life
 
 _VALUES_TO_FIT = 2**24
 _LEAST_TO_FIT = 256
@@ -50,24 +49,16 @@ _LEAST_TO_FIT = 256
 
 def run_training(config: DiffusionConfig) -> Path:
     """Train or resume, and return the run's folder."""
+    config = with_given_half_life(config)
     if config.model.pretrained is not None:
         config = with_pretrained_settings(config)
-    elif config.auto and begun_run(config) is None:
-        config = _with_choices(config)
+    elif config.auto:
+        config = with_choices(config, choose_settings)
     examples = open_examples(config.data)
     changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples)}
     if examples.are_images:
         changes["data.channels"] = examples.shape[0]
     return fit(config.changed(changes), partial(DiffusionTask, examples))
-
-
-def _with_choices(config: DiffusionConfig) -> DiffusionConfig:
-    if config.run.init_from is not None:
-        raise UserError(
-            "auto would choose other shapes than those of run.init_from. Give that run's "
-            "config.yaml as CONFIG, with auto=false."
-        )
-    return suited_to_the_pictures(config)
 
 
 def training_steps(

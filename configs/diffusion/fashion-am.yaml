@@ -3,5 +3,5 @@
 run: {steps: 1000, eval_every: 500}
 data: {size: 16}
 model: {widths: [16, 32], groups: null, middle_attention: false}
-process: {objective: am, paired: true}
+process: {name: am, paired: true}
 eval: {samples: 100, steps: 50}

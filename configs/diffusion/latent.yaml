@@ -2,8 +2,8 @@
 run: {steps: 4000, eval_every: 1000}
 data: {size: 32}
 latent: {name: pca, noise: 0.25, batch_share: 0.083}
-model: {network: dense, conditional: false}
-process: {objective: flow, prediction: x0, logit_mean: -0.8}
+model: {name: dense, conditional: false}
+process: {name: flow, prediction: x0, logit_mean: -0.8}
 train:
   batch_size: 384
   optimizer: {name: muon, iterations: 4, block_rows: 64}

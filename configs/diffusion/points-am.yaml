@@ -1,4 +1,4 @@
 # Action matching on a ring of eight Gaussians.
 extends: points.yaml
-process: {objective: am, weighting: uniform}
+process: {name: am, weighting: uniform}
 eval: {likelihood: 1000}

@@ -1,4 +1,4 @@
 # Denoising score matching on a ring of eight Gaussians.
 extends: points.yaml
-process: {objective: dsm}
+process: {name: dsm}
 eval: {likelihood: 1000}

@@ -1,4 +1,4 @@
 # Flow matching on a ring of eight Gaussians.
 extends: points.yaml
-process: {objective: flow}
+process: {name: flow}
 eval: {likelihood: 1000}

@@ -1,3 +1,3 @@
 # Stochastic action matching on a ring of eight Gaussians.
 extends: points.yaml
-process: {objective: sam, weighting: uniform}
+process: {name: sam, weighting: uniform}

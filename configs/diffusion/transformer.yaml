@@ -2,7 +2,7 @@
 run: {steps: 2000, eval_every: 1000}
 data: {size: 32}
 model: transformer
-process: {objective: flow, prediction: x0, logit_mean: -0.8}
+process: {name: flow, prediction: x0, logit_mean: -0.8}
 train:
   batch_size: 32
   optimizer: muon

@@ -45,7 +45,7 @@ def export(source: str, config: ExportConfig) -> None:
     model = load(source, "nnabla", "cpu", config.ema)
     if model.process.export_obstacle is not None:
         raise UserError(
-            f"A model of process={model.process.config} cannot be exported: "
+            f"A model of process={model.process.config.name} cannot be exported: "
             f"{model.process.export_obstacle}."
         )
     label = _fixed_label(model, config)

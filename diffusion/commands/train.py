@@ -19,6 +19,5 @@ def train(config: ConfigSource = None, overrides: Overrides = ()) -> Any:
     """Train or resume, and return the model, which has the run's `folder` and `metrics`.
 
     `config` is a preset's name, a YAML file or a run's folder, and `overrides` a dict of keys.
-    A DiffusionConfig with no overrides gives the run's folder instead.
     """
     return train_model(TRAIN, config, overrides, load)

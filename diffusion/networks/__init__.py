@@ -11,6 +11,5 @@ NETWORKS: Registry[Network] = Registry(
     "network",
     Network,
     {"unet": UNet, "transformer": Transformer, "dense": Dense, "mlp": Mlp},
-    tag="network",
 )
 """The built-in networks: each class, by its short name."""

@@ -28,11 +28,11 @@ def obstacle(recipe: Recipe) -> str | None:
     if len(recipe.shape) == 1:
         return "it makes points, and a pipeline makes images"
     if not recipe.make_autoencoder().is_identity:
-        return f"latent is {recipe.latent}, and diffusers has no such autoencoder"
+        return f"latent is {recipe.latent.name}, and diffusers has no such autoencoder"
     if recipe.process.variant is not Ddpm:
-        return f"process.objective is {recipe.process}, and DDPMPipeline samples only ddpm"
+        return f"process is {recipe.process.name}, and DDPMPipeline samples only ddpm"
     if recipe.network.variant is not UNet:
-        return f"model.network is {recipe.network}, and only unet is a UNet2DModel"
+        return f"model is {recipe.network.name}, and only unet is a UNet2DModel"
     if recipe.network.groups is None:
         return "model.groups is null, and a UNet2DModel always has group norms"
     return None

@@ -22,6 +22,5 @@ PROCESSES: Registry[Process] = Registry(
         "ssm": SlicedScoreMatching,
         "dsm": DenoisingScoreMatching,
     },
-    tag="objective",
 )
 """The built-in processes: each class, by its short name."""

@@ -28,7 +28,7 @@ class StochasticActionMatching(ActionMatching):
             if self.path == "super_resolution":
                 raise ValueError(
                     "process.path=super_resolution holds pixels fixed, which the noise of sam "
-                    "cannot do; use process.objective=am"
+                    "cannot do; use process=am"
                 )
             return self
 

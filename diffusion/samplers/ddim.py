@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 import nnabla as nn
 import numpy as np
 
@@ -18,8 +16,6 @@ class Ddim(Sampler):
 
     class Config(VariantConfig):
         """How much noise is added, and along which noise a step goes."""
-
-        former_keys: ClassVar[dict[str, str]] = {"eta": "eta", "raw_noise": "raw_noise"}
 
         eta: Fraction = 0.0
         """0 is deterministic, and 1 adds as much noise as the ancestral sampler."""

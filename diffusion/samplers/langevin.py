@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 import nnabla as nn
 import numpy as np
 
@@ -21,8 +19,6 @@ class Langevin(Sampler):
 
     class Config(VariantConfig):
         """Whether samples are helped along the path."""
-
-        former_keys: ClassVar[dict[str, str]] = {"carry": "carry"}
 
         carry: bool = True
         """Move x along the path from each level to the next, at no extra evaluation.

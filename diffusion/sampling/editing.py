@@ -47,7 +47,7 @@ def edit(
     if mask is not None or strength == 0:
         if "ode" not in process.supports:
             raise UserError(
-                f"mask and strength=0 do not apply to the objective {process.config}, whose "
+                f"mask and strength=0 do not apply to process={process.config.name}, whose "
                 "sampler follows no denoiser."
             )
         redo = np.zeros_like(known) if mask is None else _checked_mask(mask, known.shape)

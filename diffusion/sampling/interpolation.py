@@ -23,7 +23,7 @@ def walk(
     """The job whose sample i * frames is stop i. It slows down at each stop."""
     if plan.sampler.kind != "ode":
         raise UserError(
-            f"sampler={plan.sampler.config} adds noise, so the frames would flicker. "
+            f"sampler={plan.sampler.config.name} adds noise, so the frames would flicker. "
             "Interpolation needs a deterministic one, such as dpm-solver or heun."
         )
     here = np.arange(len(stops)).repeat(frames)

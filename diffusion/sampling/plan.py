@@ -94,11 +94,11 @@ def make_plan(options: SamplerOptions, recipe: Recipe, process: Process) -> Plan
     sampler = SAMPLERS.build(SAMPLERS.resolved(options.sampler, default=process.default_sampler))
     if sampler.kind not in process.supports:
         raise UserError(
-            f"sampler={sampler.config} does not apply to the objective {process.config}. "
+            f"sampler={sampler.config.name} does not apply to process={process.config.name}. "
             f"Choose {' or '.join(_samplers_for(process))}."
         )
     if options.clip is not None and "ode" not in process.supports:
-        raise UserError(f"clip does not apply to the objective {process.config}. Leave it out.")
+        raise UserError(f"clip does not apply to process={process.config.name}. Leave it out.")
 
     schedule = sampler.expand(_schedule(options, recipe, process, sampler))
     return plan_over(schedule, sampler, recipe.clip if options.clip is None else options.clip)
@@ -110,7 +110,7 @@ def plan_over(schedule: Schedule, sampler: Sampler, clip: bool) -> Plan:
     for name, values in coefficients.items():
         if np.shape(values) != (len(schedule),):
             raise GraphError(
-                f"The coefficient '{name}' of {sampler.config} has shape {np.shape(values)}, "
+                f"The coefficient '{name}' of {sampler.config.name} has shape {np.shape(values)}, "
                 f"and there are {len(schedule)} moves."
             )
     return Plan(sampler, schedule, coefficients, clip)

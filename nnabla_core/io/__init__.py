@@ -7,9 +7,12 @@ if find_spec("nnabla") is not None:  # a saved program runs with only JAX and Nu
     from nnabla_core.io.cache import CacheInfo, cache_limit, clear_caches, list_caches
     from nnabla_core.io.files import atomically, check_writable, save_arrays, write_text
     from nnabla_core.io.hub import (
+        ModelName,
         ModelUnavailable,
+        find_model_file,
         is_hub_name,
         model_file,
+        pinned,
         read_json,
         read_safetensors,
     )
@@ -37,6 +40,7 @@ __all__ = [
     "CacheInfo",
     "ImageFormat",
     "ImageList",
+    "ModelName",
     "ModelUnavailable",
     "Picture",
     "atomically",
@@ -48,12 +52,14 @@ __all__ = [
     "check_writable",
     "clear_caches",
     "convert_images",
+    "find_model_file",
     "grid",
     "grid_size",
     "is_hub_name",
     "list_caches",
     "model_file",
     "note_input",
+    "pinned",
     "progress",
     "read_json",
     "read_safetensors",

@@ -20,9 +20,7 @@ from nnabla_core.io.outputs import note_input
 from nnabla_core.io.progress import waiting
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
-_NO_ACCESS = (
-    "Check the name. For a private or gated model, set HF_TOKEN to a token with access."
-)
+_NO_ACCESS = "Check the name. For a private or gated model, set HF_TOKEN to a token with access."
 _REMEDIES = {401: _NO_ACCESS, 403: _NO_ACCESS, 404: "Check the name and the revision."}
 
 ModelName = Union[str, "os.PathLike[str]"]
@@ -80,9 +78,7 @@ def find_model_file(model: ModelName, *names: str) -> Path | None:
     else:
         folder = Path(os.path.expanduser(model))
         if not folder.is_dir():
-            raise UserError(
-                f"{folder} is neither a folder nor a Hugging Face name, owner/name."
-            )
+            raise UserError(f"{folder} is neither a folder nor a Hugging Face name, owner/name.")
         path = next((folder / name for name in names if (folder / name).is_file()), None)
     if path is not None:
         note_input(path, "a file of the model")

@@ -18,7 +18,7 @@ SMALL = {"widths": (4, 4), "groups": 2, "middle_attention": False}
 
 
 def recipe(shape=(2,), design=None, classes=(), **process):
-    network = {"network": "mlp", "widths": (4, 4)} if len(shape) == 1 else SMALL
+    network = {"name": "mlp", "widths": (4, 4)} if len(shape) == 1 else SMALL
     config = DiffusionConfig(model={**network, **(design or {})}, process=process)
     return Recipe(
         shape=shape,
@@ -107,7 +107,7 @@ def path_slope(t, sigma=0.0):
 
 
 def exact_continuous(plan):
-    objective = plan.process.objective
+    objective = plan.process.name
 
     def network(x, t):
         t = aligned(t, x)
@@ -130,5 +130,5 @@ def exact_continuous(plan):
 
 def exact_model(engine=None, **process):
     plan = recipe(**process)
-    exact = exact_discrete if plan.process.objective == "ddpm" else exact_continuous
+    exact = exact_discrete if plan.process.name == "ddpm" else exact_continuous
     return formula_model(plan, exact(plan), engine)

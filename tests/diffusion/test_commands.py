@@ -78,7 +78,7 @@ def test_points_are_written_as_numbers_or_plots(points_run, sample, capsys):
 
 @pytest.mark.parametrize("path", ["colourisation", "super_resolution"])
 def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
-    keys = ("process.objective=am", f"process.path={path}", "data.synthetic=4")
+    keys = ("process=am", f"process.path={path}", "data.synthetic=4")
     small = ("model.widths=4", "model.groups=null", "run.steps=1")
     run = diffusion.train(tiny(tmp_path / "run", *keys, *small))
     Image.new("L", (50, 30), 204).save("photo.png")
@@ -136,8 +136,6 @@ def test_no_output_replaces_an_input_or_a_checkpoint(run, sample, tmp_path, caps
 
 
 def test_a_key_of_another_sampler_is_named(run, sample, capsys):
-    assert sample(run, "count=1 sampler=heun eta=0.5") == 0
-    assert "eta has no effect" in capsys.readouterr().err
     assert sample(run, "count=1 sampler=heun sampler.eta=0.5") == 2
     assert "sampler.eta does not apply" in capsys.readouterr().err
 

@@ -28,7 +28,7 @@ MASK = np.array([[1, 0, 0], [1, 1, 0]])
 def test_a_strength_is_the_same_noise_for_every_process(objective, strength):
     """The flow of a Gaussian keeps the standard score of the noised picture."""
     noise = np.random.default_rng(1).normal(size=PICTURES.shape)
-    model = exact_model(shape=IMAGE, objective=objective)
+    model = exact_model(shape=IMAGE, name=objective)
     options = {"images": PICTURES, "noise": noise, "strength": strength}
     samples = model.sample(2, sampler="heun", steps=80, **options)
     noised = (1 - strength) * (PICTURES - MEAN) + strength * noise
@@ -51,7 +51,7 @@ def test_any_strength_works_with_any_sampler_and_its_ends_are_exact(sampler):
 
 @pytest.mark.parametrize("objective", ["edm", "flow", "dsm"])
 def test_a_mask_keeps_its_black_exactly_and_draws_its_white_anew(objective):
-    model = exact_model(shape=IMAGE, objective=objective)
+    model = exact_model(shape=IMAGE, name=objective)
     samples = model.sample(400, images=PICTURES, mask=MASK, sampler="heun", steps=30)
     np.testing.assert_array_equal(
         samples[:4, 0][:, MASK == 0], PICTURES[[0, 1] * 2, 0][:, MASK == 0]
@@ -62,7 +62,7 @@ def test_a_mask_keeps_its_black_exactly_and_draws_its_white_anew(objective):
 
 def test_what_is_redone_agrees_with_what_is_kept():
     """All pixels of a picture are equal, and standard normal. So the kept ones give the rest."""
-    plan = recipe((1, 4, 4), objective="flow", prediction="x0")
+    plan = recipe((1, 4, 4), name="flow", prediction="x0")
 
     def network(x, t):
         t = aligned(t, x)
@@ -76,10 +76,10 @@ def test_what_is_redone_agrees_with_what_is_kept():
 
 
 def test_a_mask_is_filled_with_fresh_noise_unless_told_otherwise():
-    model = exact_model(shape=IMAGE, objective="flow")
+    model = exact_model(shape=IMAGE, name="flow")
     given = {"images": PICTURES, "mask": MASK}
-    for keys, eta in [({}, 1), ({"eta": 0}, 0)]:
-        expected = model.sample(2, sampler="ddim", eta=eta, **given)
+    for keys, eta in [({}, 1), ({"sampler.eta": 0}, 0)]:
+        expected = model.sample(2, sampler={"name": "ddim", "eta": eta}, **given)
         np.testing.assert_array_equal(model.sample(2, **given, **keys), expected)
 
 
@@ -134,9 +134,9 @@ def test_noise_turns_at_an_even_pace_and_keeps_its_length():
         ({}, lambda m: m.sample(), "count is None"),
         ({}, lambda m: m.interpolate([1]), "two seeds"),
         ({}, lambda m: m.interpolate([1, 2], sampler="ancestral"), "flicker"),
-        ({"objective": "ssm"}, lambda m: m.sample(1, images=PICTURES, mask=MASK), "do not apply"),
+        ({"name": "ssm"}, lambda m: m.sample(1, images=PICTURES, mask=MASK), "do not apply"),
         (
-            {"objective": "am", "path": "super_resolution"},
+            {"name": "am", "path": "super_resolution"},
             lambda m: m.sample(1, images=PICTURES, strength=0.5),
             "takes no mask or strength",
         ),

@@ -65,7 +65,7 @@ def test_an_nnp_file_holds_the_denoiser_for_any_batch(tmp_path, keys):
     "plan, message",
     [
         (recipe(), "points"),
-        (recipe(IMAGE, objective="flow"), "process.objective is flow"),
+        (recipe(IMAGE, name="flow"), "process is flow"),
         (recipe(IMAGE, {"groups": None}), "model.groups is null"),
     ],
 )
@@ -111,7 +111,7 @@ def export_of(model, out, monkeypatch):
 
 
 def test_an_onnx_file_holds_the_preconditioning_of_edm(tmp_path, monkeypatch):
-    model = random_model(recipe(objective="edm"))
+    model = random_model(recipe(name="edm"))
     assert export_of(model, tmp_path / "x.onnx", monkeypatch) == 0
     x = np.random.default_rng(0).standard_normal((7, 2), np.float32)
     t = np.geomspace(0.01, 50, 7, dtype=np.float32)
@@ -120,6 +120,6 @@ def test_an_onnx_file_holds_the_preconditioning_of_edm(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("out", ["x.onnx", "x.nnp"])
 def test_a_drift_that_is_a_gradient_is_refused_by_name(tmp_path, monkeypatch, capsys, out):
-    assert export_of(random_model(recipe(objective="sam")), tmp_path / out, monkeypatch) == 2
+    assert export_of(random_model(recipe(name="sam")), tmp_path / out, monkeypatch) == 2
     assert "process=sam cannot be exported" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

@@ -121,7 +121,7 @@ def test_the_rate_warms_up_holds_and_falls_to_zero(tmp_path):
 
 
 def transformer():
-    design = {"network": "transformer", "patch": 2, "width": 8, "head_size": 4, "layers": 1}
+    design = {"name": "transformer", "patch": 2, "width": 8, "head_size": 4, "layers": 1}
     config = diffusion.DiffusionConfig(model=design, process="flow")
     return random_model(Recipe((3, 2, 4), config.model, config.process))
 

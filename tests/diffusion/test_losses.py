@@ -45,20 +45,20 @@ _ONE_LEVEL = {"widths": (4,)}
 PLANS = {
     "epsilon": recipe(prediction="epsilon"),
     "x0": recipe(prediction="x0"),
-    "am uniform": recipe(objective="am", weighting="uniform"),
-    "am paired": recipe(objective="am", paired=True),
-    "sam": recipe(objective="sam"),
-    "ssm": recipe(objective="ssm"),
-    "dsm": recipe(objective="dsm"),
-    "edm": recipe(objective="edm"),
-    "flow": recipe(objective="flow", prediction="x0"),
+    "am uniform": recipe(name="am", weighting="uniform"),
+    "am paired": recipe(name="am", paired=True),
+    "sam": recipe(name="sam"),
+    "ssm": recipe(name="ssm"),
+    "dsm": recipe(name="dsm"),
+    "edm": recipe(name="edm"),
+    "flow": recipe(name="flow", prediction="x0"),
     "hybrid v": recipe(classes=("a", "b"), variance="learned"),
 }
 # The gradient of a U-Net is slow to compile, and its higher derivatives more so.
 SLOW_PLANS = {
     "hybrid v, U-Net": recipe(IMAGE, {"middle_attention": True}, ("a", "b"), variance="learned"),
-    "am, U-Net": recipe(IMAGE, _ONE_LEVEL, objective="am", path="colourisation"),
-    "sam, U-Net": recipe(IMAGE, {**_ONE_LEVEL, "middle_attention": True}, objective="sam"),
+    "am, U-Net": recipe(IMAGE, _ONE_LEVEL, name="am", path="colourisation"),
+    "sam, U-Net": recipe(IMAGE, {**_ONE_LEVEL, "middle_attention": True}, name="sam"),
 }
 
 
@@ -87,12 +87,12 @@ def wavy(x, t, sin):
 @pytest.mark.parametrize(
     "process",
     [
-        {"objective": "am"},
-        {"objective": "am", "weighting": "uniform"},
-        {"objective": "sam", "sigma": 0.8},
-        {"objective": "sam", "sigma": 0.8, "anneal": False, "weighting": "uniform"},
-        {"objective": "ssm"},
-        {"objective": "dsm"},
+        {"name": "am"},
+        {"name": "am", "weighting": "uniform"},
+        {"name": "sam", "sigma": 0.8},
+        {"name": "sam", "sigma": 0.8, "anneal": False, "weighting": "uniform"},
+        {"name": "ssm"},
+        {"name": "dsm"},
     ],
     ids=str,
 )
@@ -135,7 +135,7 @@ def test_the_paired_loss_has_the_same_mean_over_time(objective, weighting):
     start, data = np.tile([0.3, -1.2], (1000, 1)), np.tile([1.1, 0.4], (1000, 1))
 
     def mean(paired):
-        process = recipe(objective=objective, weighting=weighting, paired=paired).make_process()
+        process = recipe(name=objective, weighting=weighting, paired=paired).make_process()
         with fixed_draws():
             losses = process.example_losses(
                 lambda x, t: wavy(x, aligned(t, x), F.sin), *map(constant, (start, data, t))
@@ -147,7 +147,7 @@ def test_the_paired_loss_has_the_same_mean_over_time(objective, weighting):
 
 @pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm", "edm", "flow"])
 def test_the_field_that_generates_a_gaussian_minimises_the_loss(objective):
-    plan = recipe(objective=objective)
+    plan = recipe(name=objective)
     exact, data = exact_continuous(plan), np.random.default_rng(5).normal(MEAN, SPREAD, (50000, 2))
 
     def loss(shift, slope):
@@ -208,7 +208,7 @@ def test_the_hybrid_loss_matches_its_definition(prediction, shape):
 
 def test_the_edm_loss_is_the_plain_error_of_the_network_against_its_effective_target():
     """Karras et al. (2022), equation 8 and table 1."""
-    process = recipe(objective="edm", sigma_data=0.7).make_process()
+    process = recipe(name="edm", sigma_data=0.7).make_process()
     data = np.random.default_rng(1).normal(size=(6, 2))
     with fixed_draws() as drawn:
         losses = process.losses(lambda x, t: wavy(x, aligned(t, x), F.sin), constant(data), {})
@@ -223,7 +223,7 @@ def test_the_edm_loss_is_the_plain_error_of_the_network_against_its_effective_ta
 
 @pytest.mark.parametrize("prediction", ["velocity", "x0"])
 def test_the_flow_loss_is_the_error_of_the_velocity(prediction):
-    process = recipe(objective="flow", prediction=prediction, logit_mean=-0.8).make_process()
+    process = recipe(name="flow", prediction=prediction, logit_mean=-0.8).make_process()
     data = np.random.default_rng(1).normal(size=(6, 2))
     with fixed_draws() as drawn:
         losses = process.losses(lambda x, t: wavy(x, aligned(t, x), F.sin), constant(data), {})

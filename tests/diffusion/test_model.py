@@ -63,12 +63,12 @@ def test_predict_takes_any_count_and_any_form_of_label_and_drops_nothing_out(mod
 
 
 def test_the_drift_is_the_gradient_of_the_action():
-    model = formula_model(recipe(objective="am"), lambda x, t: x**2)
+    model = formula_model(recipe(name="am"), lambda x, t: x**2)
     assert_close(model.predict([[1.0, -2.0]], 0.5), [[3, 12]])
 
 
 def test_colourisation_starts_near_the_grey_image():
-    model = random_model(recipe(IMAGE, objective="am", path="colourisation"))
+    model = random_model(recipe(IMAGE, name="am", path="colourisation"))
     colour, noise = np.random.default_rng(0).normal(size=(2, 2, *IMAGE))
     grey = colour.mean(1, keepdims=True)
     from_colour, from_grey = (
@@ -80,7 +80,7 @@ def test_colourisation_starts_near_the_grey_image():
 
 
 def test_super_resolution_starts_from_every_second_pixel_and_noise():
-    model = random_model(recipe(IMAGE, objective="am", path="super_resolution"))
+    model = random_model(recipe(IMAGE, name="am", path="super_resolution"))
     large, noise = np.random.default_rng(0).normal(size=(2, 2, *IMAGE))
     expected = noise.copy()
     expected[..., ::2, ::2] = large[..., ::2, ::2]

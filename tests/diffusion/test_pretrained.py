@@ -14,14 +14,14 @@ from diffusion.pretrained.files import pretrained_recipe
 from diffusion.pretrained.fine_tuning import with_pretrained_settings
 from diffusion.processes.ddpm import Ddpm, betas
 from nnabla_core import UserError, load_config, open_checkpoint
-from nnabla_core.io import ModelUnavailable
 from tests.diffusion.helpers import command, tiny
+from tests.hub import needs_hub
 
 RECORDED = Path(__file__).parent / "recorded"
 SMALL, CIFAR10 = RECORDED / "small", "google/ddpm-cifar10-32"
 WEIGHTS = "unet/diffusion_pytorch_model.safetensors"
 DDIM = {
-    "ddim_default": {"raw_noise": True},
+    "ddim_default": {"sampler.raw_noise": True},
     "ddim_rederived": {},
     "ddim_unclipped": {"clip": False},
 }
@@ -49,13 +49,6 @@ def assert_predicts_as_recorded(model, case="small", limit=1e-4):
     )
 
 
-def downloaded(action):
-    try:
-        return action()
-    except ModelUnavailable as error:
-        pytest.skip(f"needs a download: {error}")
-
-
 def test_a_small_model_matches_diffusers(engine_name):
     model, known = diffusion.load(SMALL, engine_name), np.load(RECORDED / "small.npz")
     assert_predicts_as_recorded(model)
@@ -73,21 +66,24 @@ def test_the_cosine_schedule_matches_diffusers():
 
 
 @pytest.mark.parametrize("engine", ["nnabla", pytest.param("xla", marks=pytest.mark.learning)])
+@needs_hub()
 def test_cifar10_matches_diffusers_early_midway_and_late(engine):
-    model = downloaded(lambda: diffusion.load(CIFAR10, engine))
+    model = diffusion.load(CIFAR10, engine)
     assert_predicts_as_recorded(model, "cifar10", 1e-3)
 
 
 @pytest.mark.learning
+@needs_hub()
 def test_cifar10_matches_diffusers_through_ddim():
-    model, known = downloaded(lambda: diffusion.load(CIFAR10)), np.load(RECORDED / "cifar10.npz")
+    model, known = diffusion.load(CIFAR10), np.load(RECORDED / "cifar10.npz")
     given = {"noise": known["x"][:1], "sampler": "ddim", "steps": 10, "spacing": "trailing"}
     for name, options in DDIM.items():
         assert_within(model.sample(1, **given, **options), known[name], 1e-3)
 
 
+@needs_hub()
 def test_the_cifar10_preset_is_the_published_network():
-    published = downloaded(lambda: pretrained_recipe(CIFAR10))
+    published = pretrained_recipe(CIFAR10)
     preset = load_config(diffusion.DiffusionConfig, "diffusion/cifar10")
     ours = preset.model.model_dump(exclude={"dropout", "conditional"})
     assert ours == published.network.model_dump(exclude={"dropout", "conditional"})

@@ -41,23 +41,23 @@ def assert_recovers_the_gaussian(samples):
         ({"prediction": "epsilon", "schedule": "linear"}, {"sampler": "ancestral"}),
         ({"prediction": "v", "variance": "large"}, {"sampler": "ancestral", "steps": 200}),
         ({"prediction": "x0"}, {"sampler": "ddim", "steps": 200}),
-        ({"prediction": "v"}, {"sampler": "ddim", "steps": 200, "eta": 0.5}),
-        ({"prediction": "x0"}, {"sampler": "ddim", "steps": 200, "raw_noise": True}),
+        ({"prediction": "v"}, {"sampler": "ddim", "steps": 200, "sampler.eta": 0.5}),
+        ({"prediction": "x0"}, {"sampler": "ddim", "steps": 200, "sampler.raw_noise": True}),
         ({"prediction": "epsilon", "schedule": "linear"}, {"sampler": "dpm-solver"}),
         ({"prediction": "v"}, {"sampler": "dpm-solver"}),
-        ({"objective": "am"}, {}),
-        ({"objective": "sam"}, {}),
-        ({"objective": "sam", "anneal": False, "sigma": 0.7}, {}),
-        ({"objective": "ssm"}, {}),
-        ({"objective": "dsm"}, {}),
-        ({"objective": "dsm"}, {"sampler": "dpm-solver"}),
-        ({"objective": "dsm"}, {"sampler": "ancestral", "steps": 200}),
+        ({"name": "am"}, {}),
+        ({"name": "sam"}, {}),
+        ({"name": "sam", "anneal": False, "sigma": 0.7}, {}),
+        ({"name": "ssm"}, {}),
+        ({"name": "dsm"}, {}),
+        ({"name": "dsm"}, {"sampler": "dpm-solver"}),
+        ({"name": "dsm"}, {"sampler": "ancestral", "steps": 200}),
         ({"prediction": "v"}, {"sampler": "heun"}),
-        ({"objective": "edm"}, {"steps": 30}),
-        ({"objective": "edm"}, {"sampler": "ancestral", "steps": 300}),
-        ({"objective": "flow"}, {}),
-        ({"objective": "flow", "prediction": "x0"}, {"sampler": "dpm-solver", "steps": 40}),
-        ({"objective": "flow"}, {"sampler": "ddim", "eta": 1, "steps": 300}),
+        ({"name": "edm"}, {"steps": 30}),
+        ({"name": "edm"}, {"sampler": "ancestral", "steps": 300}),
+        ({"name": "flow"}, {}),
+        ({"name": "flow", "prediction": "x0"}, {"sampler": "dpm-solver", "steps": 40}),
+        ({"name": "flow"}, {"sampler": "ddim", "sampler.eta": 1, "steps": 300}),
     ],
     ids=str,
 )
@@ -69,7 +69,7 @@ def test_langevin_as_published_lags_behind_the_path_as_theory_says():
     mean = 0.0
     for t in np.append(np.arange(100).repeat(10) / 100, [1] * 100):
         mean += 3e-5 * ((1 - t + 0.01) / 0.01) ** 2 * path_score(mean, t)
-    samples = exact_model(Engine("xla"), objective="ssm").sample(2000, carry=False)
+    samples = exact_model(Engine("xla"), name="ssm").sample(2000, **{"sampler.carry": False})
     assert mean == pytest.approx(MEAN - 0.05, abs=0.01)
     assert samples.mean() == pytest.approx(mean, abs=0.025)
 
@@ -101,17 +101,17 @@ def test_the_ancestral_sampler_with_the_best_learned_variance_is_exact_in_few_st
         ({"schedule": "linear"}, "dpm-solver", 2),
         ({"schedule": "cosine"}, "ddim", 1),
         ({"schedule": "cosine"}, "dpm-solver", 2),
-        ({"objective": "am"}, "ode", 1),
-        ({"objective": "dsm"}, "ode", 1),
-        ({"objective": "dsm"}, "dpm-solver", 2),
+        ({"name": "am"}, "ode", 1),
+        ({"name": "dsm"}, "ode", 1),
+        ({"name": "dsm"}, "dpm-solver", 2),
         ({"schedule": "linear"}, "heun", 2),
         ({"schedule": "cosine"}, "heun", 2),
-        ({"objective": "dsm"}, "heun", 2),
-        ({"objective": "edm"}, "heun", 2),
-        ({"objective": "edm"}, "ode", 1),
-        ({"objective": "flow"}, "heun", 2),
-        ({"objective": "flow"}, "ode", 1),
-        ({"objective": "edm"}, Midpoint, 2),
+        ({"name": "dsm"}, "heun", 2),
+        ({"name": "edm"}, "heun", 2),
+        ({"name": "edm"}, "ode", 1),
+        ({"name": "flow"}, "heun", 2),
+        ({"name": "flow"}, "ode", 1),
+        ({"name": "edm"}, Midpoint, 2),
     ],
     ids=str,
 )
@@ -122,7 +122,7 @@ def test_the_error_of_a_deterministic_sampler_falls_at_its_order(process, sample
         # The flow keeps each sample's standard score. The last step of ddpm and edm, to sigma = 0,
         # is the same for any number of steps, so stop before it.
         trace = model.trace(2, noise=Z, sampler=sampler, steps=steps)
-        end = -2 if model.recipe.process.objective in ("ddpm", "edm") else -1
+        end = -2 if model.recipe.process.name in ("ddpm", "edm") else -1
         schedule = model.process.schedule(steps)
         means = schedule.alpha * MEAN
         spreads = np.hypot(schedule.alpha * SPREAD, schedule.sigma)
@@ -140,7 +140,7 @@ def test_heun_on_edm_is_the_authors_algorithm_1():
         denoised = MEAN + (x - MEAN) * SPREAD**2 / (SPREAD**2 + sigma**2)
         return (x - denoised) / sigma
 
-    trace = exact_model(objective="edm").trace(2, noise=Z, steps=6)
+    trace = exact_model(name="edm").trace(2, noise=Z, steps=6)
     top, bottom = 80 ** (1 / 7), 0.002 ** (1 / 7)
     sigmas = [(top + i / 5 * (bottom - top)) ** 7 for i in range(6)] + [0]
     assert_close(trace.times, sigmas, 1e-9)
@@ -153,7 +153,7 @@ def test_heun_on_edm_is_the_authors_algorithm_1():
 
 @pytest.mark.parametrize("objective", ["ddpm", "edm", "flow", "am", "ssm", "dsm"])
 def test_a_denoiser_takes_a_noise_level_at_any_scale(objective):
-    plan = recipe(objective=objective)
+    plan = recipe(name=objective)
     exact = exact_discrete(plan) if objective == "ddpm" else exact_continuous(plan)
     signal = recipe().make_process().signal[400]
     alpha, sigma = 3 * signal**0.5, 3 * (1 - signal) ** 0.5
@@ -170,9 +170,9 @@ def test_the_network_gets_exactly_the_whole_times_of_a_discrete_schedule(schedul
     assert trace.x0[:-1, 0, 0].tolist() == list(range(999, -1, -1))
 
 
-def test_the_plan_has_a_row_for_each_move_and_answers_to_its_former_name():
+def test_the_plan_has_a_row_for_each_move():
     model = exact_model()
-    plan = model.table(COMMANDS["sample"].settings(steps=4, spacing="trailing"))
+    plan = model.plan(COMMANDS["sample"].settings(steps=4, spacing="trailing"))
     assert (len(plan), len(plan.rows())) == (4, 4)
     assert plan.times.tolist() == [999, 749, 499, 249, -1]
     assert len(model.plan({"sampler": "ancestral"})) == 1000
@@ -205,11 +205,11 @@ def test_heun_corrects_every_move_but_the_last(steps):
 
 @pytest.mark.parametrize("objective, count", [("am", 100), ("sam", 100), ("dsm", 100), ("edm", 35)])
 def test_continuous_generators_report_their_evaluations(objective, count):
-    assert exact_model(objective=objective).trace(1, every=50).evaluations == count
+    assert exact_model(name=objective).trace(1, every=50).evaluations == count
 
 
 def test_langevin_follows_its_schedule():
-    model, calls = counting_model("nnabla", recipe(objective="ssm"))
+    model, calls = counting_model("nnabla", recipe(name="ssm"))
     assert model.trace(1, every=None).evaluations == calls() == 1100
     plan = model.plan({})
     t = np.append(np.arange(100).repeat(10) / 100, [1] * 100)
@@ -233,9 +233,11 @@ def test_guidance_is_one_evaluation_and_extrapolates_from_the_unlabelled_predict
 
 
 @pytest.mark.parametrize("variance", ["small", "large"])
-@pytest.mark.parametrize("options", [{"sampler": "ancestral"}, {"sampler": "ddim", "eta": 1}])
-def test_the_last_step_adds_no_noise(variance, options):
-    trace = exact_model(variance=variance).trace(2, steps=5, spacing="trailing", **options)
+@pytest.mark.parametrize(
+    "options", [{"sampler": "ancestral"}, {"sampler": "ddim", "sampler.eta": 1}]
+)
+def test_the_last_step_adds_no_noise(variance, sampler):
+    trace = exact_model(variance=variance).trace(2, steps=5, spacing="trailing", sampler=sampler)
     assert_close(trace.samples, trace.x0[-2], 1e-6)
 
 
@@ -287,7 +289,7 @@ def test_betas_stay_below_one_and_end_in_noise(schedule, T):
 @pytest.mark.parametrize("objective", ["am", "dsm", "flow"])
 def test_the_likelihood_of_a_gaussian(objective, engine_name):
     x = MEAN + SPREAD * Z
-    model = exact_model(Engine(engine_name), objective=objective)
+    model = exact_model(Engine(engine_name), name=objective)
     np.testing.assert_allclose(
         model.log_likelihood(x), norm.logpdf(x, MEAN, SPREAD).sum(1), 0, 0.01
     )
@@ -296,7 +298,7 @@ def test_the_likelihood_of_a_gaussian(objective, engine_name):
 def test_the_likelihood_in_many_dimensions_uses_a_probe():
     x = np.random.default_rng(0).normal(MEAN, SPREAD, (3, 1, 4, 4))
     exact = norm.logpdf(x, MEAN, SPREAD).sum((1, 2, 3))
-    model = exact_model(shape=(1, 4, 4), objective="am")
+    model = exact_model(shape=(1, 4, 4), name="am")
     np.testing.assert_allclose(model.log_likelihood(x), exact, 0, 0.01)
 
 
@@ -306,16 +308,16 @@ def test_the_likelihood_in_many_dimensions_uses_a_probe():
         ({}, {"steps": 1001}, "only 1000 times"),
         ({}, {"steps": 0}, "steps is 0"),
         ({}, {"sampler": "sde"}, "Choose dpm-solver or ddim or ancestral"),
-        ({"objective": "sam"}, {"sampler": "heun"}, "Choose sde"),
-        ({"objective": "am"}, {"sampler": "ddim", "eta": 1}, "does not apply"),
-        ({"objective": "ssm"}, {"clip": True}, "clip does not apply"),
-        ({"objective": "edm"}, {"times": [5]}, "times does not apply"),
-        ({}, {"eta": 0.5}, "eta does not apply"),
+        ({"name": "sam"}, {"sampler": "heun"}, "Choose sde"),
+        ({"name": "am"}, {"sampler": "ddim", "sampler.eta": 1}, "does not apply"),
+        ({"name": "ssm"}, {"clip": True}, "clip does not apply"),
+        ({"name": "edm"}, {"times": [5]}, "times does not apply"),
+        ({}, {"sampler.eta": 0.5}, "eta does not apply"),
         ({}, {"times": [5, 5]}, "must fall"),
         ({}, {"times": [1000, 5]}, "below 1000"),
         ({}, {"times": [9, 5], "steps": 2}, "one or the other"),
         ({}, {"stpes": 2}, "Did you mean 'steps'"),
-        ({"objective": "am"}, {"spacing": "trailing"}, "spacing does not apply"),
+        ({"name": "am"}, {"spacing": "trailing"}, "spacing does not apply"),
     ],
 )
 def test_options_that_cannot_work_are_refused(process, options, message):

@@ -49,7 +49,7 @@ def test_each_preset_describes_a_network_that_can_be_built(name):
 
 
 def test_resuming_is_bit_for_bit_however_often_it_is_evaluated(tmp_path, engine_name):
-    keys = (f"run.engine={engine_name}", "model.dropout=0.1", "train.flip=true", "data.size=4")
+    keys = (f"run.engine={engine_name}", "model.dropout=0.1", "train.mirror=true", "data.size=4")
     whole = diffusion.train(tiny(tmp_path / "whole", *keys, "run.steps=4"))
     diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=2"))
     assert_same_run(whole, diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=4")))
@@ -58,7 +58,7 @@ def test_resuming_is_bit_for_bit_however_often_it_is_evaluated(tmp_path, engine_
 
 @pytest.mark.parametrize("objective", ["am", "sam", "ssm", "dsm", "edm", "flow"])
 def test_every_objective_goes_on_bit_for_bit_from_its_state(tmp_path, objective):
-    config = tiny(tmp_path, *QUICK_POINTS, f"process.objective={objective}", **POINTS)
+    config = tiny(tmp_path, *QUICK_POINTS, f"process={objective}", **POINTS)
     whole, resumed = task(config), task(config)
     resumed.engine.write(advanced(whole, range(2)))
     assert_same_state(advanced(whole, range(2, 4)), advanced(resumed, range(2, 4)))
@@ -103,10 +103,10 @@ def test_a_key_that_has_no_effect_is_named(tmp_path, capsys, key):
     assert f"{key.partition('=')[0]} has no effect" in warning
 
 
-def test_points_get_the_mlp_and_released_keys_still_read(tmp_path):
-    config = tiny(tmp_path, "model.blocks=1", "process.sigma=1", preset="diffusion/points-am")
+def test_points_get_the_mlp(tmp_path):
+    config = tiny(tmp_path, "model.blocks=1", preset="diffusion/points-am")
     assert (config.model.name, config.model.widths) == ("mlp", (64, 64, 64))
-    assert (config.process.objective, config.process.weighting) == ("am", "uniform")
+    assert (config.process.name, config.process.weighting) == ("am", "uniform")
     with pytest.raises(UserError, match=r"model\.blocks is for images"):
         tiny(tmp_path, "model.blocks=2", **POINTS)
 
@@ -155,7 +155,7 @@ def test_batches_hide_some_labels_and_mirror_some_images(tmp_path):
     keys = ("train.batch_size=2000", "model.conditional=true")
     plain, changed = (
         task(tiny(tmp_path, *keys, *more)).batch(0)
-        for more in (["train.label_dropout=0"], ["train.label_dropout=0.2", "train.flip=true"])
+        for more in (["train.label_dropout=0"], ["train.label_dropout=0.2", "train.mirror=true"])
     )
     hidden = changed["label"] == 10
     assert hidden.mean() == pytest.approx(0.2, abs=0.03)
@@ -184,14 +184,14 @@ def test_init_from_takes_another_runs_weights_and_then_needs_it_no_more(tmp_path
     [("am", "colourisation"), ("sam", "colourisation"), ("am", "super_resolution")],
 )
 def test_restoring_paths_train_and_show_their_work(tmp_path, colour, objective, path):
-    keys = (f"process.objective={objective}", f"process.path={path}")
+    keys = (f"process={objective}", f"process.path={path}")
     run = diffusion.train(tiny(tmp_path / "run", *colour, *keys))
     assert 0 < last_metrics(run)["rmse"] < 2
     assert Image.open(run / "samples" / "generated-00000002.png").size == (12, 8)
 
 
 def test_an_untrained_flow_scores_the_bits_of_a_standard_normal(tmp_path, colour):
-    keys = ("process.objective=am", "eval.likelihood=6")
+    keys = ("process=am", "eval.likelihood=6")
     config = tiny(tmp_path / "run", *colour, *keys, "model.widths=4", "model.groups=null")
     scores = task(config).evaluate(0).scores
     x = open_examples(config.data)[:]
@@ -216,10 +216,10 @@ def test_a_users_points_train_and_changed_points_do_not_resume(tmp_path):
         ("model.groups=3", "model.groups is 3"),
         ("model.attention=1", "model.attention names level 1"),
         ("model.attention=0 model.head_size=3", "model.head_size is 3"),
-        ("process.objective=am process.prediction=x0", "process.prediction does not apply"),
+        ("process=am process.prediction=x0", "process.prediction does not apply"),
         ("process.path=colourisation", "process.path does not apply"),
-        ("process.objective=am process.path=colourisation", "needs colour images"),
-        ("process.objective=sam process.path=super_resolution", "holds pixels fixed"),
+        ("process=am process.path=colourisation", "needs colour images"),
+        ("process=sam process.path=super_resolution", "holds pixels fixed"),
         ("process.betas=0.1,0.2", "needs process.schedule=linear"),
         ("process.betas=0.5,0.9 process.schedule=linear", "underflows"),
         ("eval.sampler=sde", "eval.sampler=sde does not apply"),
