@@ -253,7 +253,7 @@ def test_ctrl_c_never_leaves_a_checkpoint_half_open(moment, tmp_path, monkeypatc
                 signal.raise_signal(signal.SIGINT)
             super().close()
 
-    checkpoint = open_checkpoint(next(ROOT.glob("tests/format_1/**/checkpoints/*.h5")))
+    checkpoint = open_checkpoint(next(ROOT.glob("tests/stored/release_1/**/checkpoints/*.h5")))
     monkeypatch.setattr(h5py, "File", Interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     try:

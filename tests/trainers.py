@@ -20,7 +20,7 @@ TRAINERS = {
     "agent": "rl_agents train sac/tiny train.warm_up=3 env.time_limit=7 eval.gif=false",
     "diffusion": "diffusion train diffusion/tiny data.limit=64 eval.steps=2 eval.samples=4",
     "enas-search": "enas search enas/tiny controller.every=2",
-    "enas-retrain": f"enas retrain enas/tiny 'architecture={ROOT}/tests/format_1/enas-search'",
+    "enas-retrain": f"enas retrain enas/tiny 'architecture={ROOT}/tests/stored/release_1/enas-search'",
 }
 
 _FORKS = multiprocessing.get_context("forkserver")

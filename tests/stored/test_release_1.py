@@ -1,4 +1,4 @@
-"""Files in format version 1 still open, give the same results, and resume the same way."""
+"""Files of the first release still open, give the same results, and resume the same way."""
 
 import json
 import shutil
@@ -14,7 +14,7 @@ from nnabla_core import SavedProgram, open_checkpoint, run_command
 from tests.support import ROOT, assert_close
 from tests.trainers import TRAINERS, commands_of, train
 
-FIXTURES = ROOT / "tests" / "format_1"
+FIXTURES = ROOT / "tests" / "stored" / "release_1"
 
 
 def ramp(*shape):

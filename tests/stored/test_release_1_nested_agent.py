@@ -1,6 +1,6 @@
 """A run of the first release, whose buffer is flat float32, on nested observations.
 
-released/ holds its step 12, and what that release made of it: an action, and the state at step 20.
+agent-nested/ holds its step 12, and what that release made of it: an action, and the state at step 20.
 """
 
 import shutil
@@ -13,7 +13,7 @@ from rl_agents import AgentConfig, load
 from tests.rl_agents.toys import command, started
 from tests.support import ROOT, assert_close
 
-RELEASED = ROOT / "tests" / "rl_agents" / "released"
+RELEASED = ROOT / "tests" / "stored" / "release_1" / "agent-nested"
 EXPECTED = dict(np.load(RELEASED / "expected.npz"))
 
 
