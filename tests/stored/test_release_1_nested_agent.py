@@ -1,6 +1,6 @@
 """A run of the first release, whose buffer is flat float32, on nested observations.
 
-agent-nested/ holds its step 12, and what that release made of it: an action, and the state at step 20.
+agent-nested/ holds its step 12, and what that release made of it: an action, and step 20.
 """
 
 import shutil

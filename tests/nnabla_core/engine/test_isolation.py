@@ -15,8 +15,8 @@ import enas
 import nnabla_gan
 import rl_agents
 from nnabla_core import Engine, Scope, Step
+from tests.stored.test_release_1 import FIXTURES, OUTPUTS
 from tests.support import assert_close, python
-from tests.test_format_1 import FIXTURES, OUTPUTS
 
 PACKAGES = {
     "stylegan2": nnabla_gan,
