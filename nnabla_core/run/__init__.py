@@ -5,10 +5,10 @@ from nnabla_core.io.memory import memory_limit
 from nnabla_core.run.automatic import Choices, PictureBudget, with_choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage, with_given_half_life
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
-from nnabla_core.run.comparison import write_comparison
 from nnabla_core.run.folder import begun_run, folder_of
 from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
+from nnabla_core.run.pages.comparison import write_comparison
 from nnabla_core.run.plan import Plan
 from nnabla_core.run.report import publish_tables
 from nnabla_core.run.resuming import refitted_state

@@ -13,6 +13,8 @@ from nnabla_core.run.history import Curve
 
 FEW_POINTS = 30
 """A curve with fewer is drawn with a marker at each, and is not smoothed."""
+MOST_PANELS = 60
+"""Further metrics are left out of a chart. The tables of a page have them all."""
 
 
 def plot_run(curves: Mapping[str, Curve], scores: Collection[str], marks: Iterable[int]) -> bytes:
@@ -41,10 +43,11 @@ def plot_run(curves: Mapping[str, Curve], scores: Collection[str], marks: Iterab
 
 
 def make_panels(titles: Sequence[str]) -> tuple[Any, list[Any]]:
-    """A Matplotlib figure, and its axes: one for each title, three to a row, over steps."""
+    """A Matplotlib figure, and its axes: one for each title up to MOST_PANELS, three to a row."""
     from matplotlib.figure import Figure  # slow to import, and not needed before the first step
     from matplotlib.ticker import EngFormatter
 
+    titles = titles[:MOST_PANELS]
     rows = math.ceil(len(titles) / 3)
     figure = Figure(figsize=(11.4, 2.6 * rows))
     # Fixed margins: a computed layout would draw everything twice.
@@ -69,10 +72,34 @@ def as_png(figure: Any) -> bytes:
         return file.getvalue()
 
 
+def distinct_colours(count: int) -> list[str]:
+    """So many colours, as #rrggbb."""
+    from matplotlib import colormaps, colors  # slow to import
+
+    palette = colormaps["tab10"] if count <= 10 else colormaps["turbo"].resampled(count)
+    return [colors.to_hex(palette(index)) for index in range(count)]
+
+
 def moving_mean(values: np.ndarray) -> np.ndarray:
-    """The mean over a centred window of about a twelfth of the values."""
-    window = np.ones(2 * (len(values) // 25) + 1)
-    return np.convolve(values, window, "same") / np.convolve(np.ones_like(values), window, "same")
+    """The mean of the finite values in a centred window of about a twelfth of all."""
+    reach = len(values) // 25
+    is_finite = np.isfinite(values)
+    sums = _window_sums(np.where(is_finite, values, 0), reach)
+    return np.where(is_finite, sums / np.maximum(_window_sums(is_finite, reach), 1), np.nan)
+
+
+def _window_sums(values: np.ndarray, reach: int) -> np.ndarray:
+    """For each position, the sum of the values within `reach` of it, in linear time.
+
+    The values are cut into blocks as wide as a window, which is then the end of one block and the
+    start of the next (van Herk 1992). With one running sum, a spike would drown all later values.
+    """
+    width = 2 * reach + 1
+    blocks = np.zeros((len(values) // width + 2, width))
+    blocks.flat[reach : reach + len(values)] = values
+    sums = np.cumsum(blocks[:, ::-1], axis=1)[:, ::-1]  # from each position to its block's end
+    sums[:-1, 1:] += np.cumsum(blocks[1:, :-1], axis=1)
+    return sums.ravel()[: len(values)]
 
 
 def _draw(axes: Any, curve: Curve, label: str) -> None:

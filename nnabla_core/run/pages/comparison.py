@@ -1,34 +1,30 @@
-"""One page that compares runs: their curves, grouped over seeds, and the keys that differ."""
+"""One page that compares runs: their curves, averaged over seeds, and the keys that differ."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
-from nnabla_core.config.base import flattened
+from nnabla_core.config import flattened, guessed, read_yaml
 from nnabla_core.errors import UserError
 from nnabla_core.io.files import write_text
 from nnabla_core.io.outputs import check_output, is_run
 from nnabla_core.io.progress import say
-from nnabla_core.run import charts, pages
+from nnabla_core.migrate import migrate
+from nnabla_core.run import charts
 from nnabla_core.run.checkpoint import newest_whole
 from nnabla_core.run.history import metrics_of, read_records
+from nnabla_core.run.pages import data_url, render
 from nnabla_core.run.results import readable
 
-# Runs that differ only in these keys repeat one experiment.
-_REPEAT_KEYS = re.compile(
-    r"run\.(dir|seed|steps|plan|log_every|eval_every|checkpoint_\w+|keep_checkpoints)"
-)
 _MOST_POINTS = 500
+_MOST_LEGEND_KEYS = 4
 _NOT_SET = "–"
 
 
@@ -37,9 +33,15 @@ class _Run:
     """One run, as the page shows it."""
 
     folder: Path
+    seed: Any
     settings: dict[str, Any]
+    """By dotted key, without the seed and the keys that a run writes for itself."""
     curves: dict[str, np.ndarray]
-    """By metric, (points, 2): a step and a finite value."""
+    """By metric, (points, 2): a step, and a value or NaN."""
+
+
+_Group = Sequence[_Run]
+"""Runs that differ only in their seed."""
 
 
 def write_comparison(
@@ -58,9 +60,12 @@ def write_comparison(
     found = [_read(folder) for folder in folders]
     if not any(run.curves for run in found):
         raise UserError("There are no metrics to compare. Give runs that have logged a step.")
-    groups = _grouped(found)
-    write_text(path, _page(groups))
-    say(f"Wrote {path}: {_counted(len(found), 'run')} in {_counted(len(groups), 'group')}.")
+    groups: dict[str, list[_Run]] = {}
+    for run in found:
+        groups.setdefault(json.dumps(sorted(run.settings.items())), []).append(run)
+    counts = f"{_counted(len(found), 'run')} in {_counted(len(groups), 'group')}"
+    write_text(path, _page(list(groups.values()), counts))
+    say(f"Wrote {path}: {counts}.")
     return path
 
 
@@ -88,12 +93,17 @@ def _find(folder: Path) -> list[Path]:
 
 
 def _read(folder: Path) -> _Run:
-    try:
-        settings = yaml.safe_load((folder / "config.yaml").read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"Cannot read {folder / 'config.yaml'}: {error}") from error
-    settings = dict(flattened(settings or {}))
+    """A run's files as plain data. No class is built from them, so no module is imported."""
+    config = guessed(read_yaml(folder / "config.yaml"))
+    if not isinstance(config, dict):
+        raise UserError(f"{folder / 'config.yaml'} must hold lines of 'key: value'.")
     header = newest_whole(folder, header_only=True)
+    settings = dict(flattened(migrate(config, "" if header is None else header.kind)))
+    seed = settings.pop("run.seed", _NOT_SET)
+    settings.pop("run.dir", None)
+    settings.pop("run.plan", None)
+    if settings.get("run.minutes") is not None:  # then the clock decided the number of steps
+        settings.pop("run.steps", None)
     changes = [] if header is None else header.notes.get("changes", [])
     for change in reversed(changes):  # each says what its key was before it
         later = settings.get(change["key"])
@@ -102,65 +112,52 @@ def _read(folder: Path) -> _Run:
     points: dict[str, list[tuple[int, float]]] = {}
     for record in read_records(folder):
         for name, value in metrics_of(record).items():
-            if np.isfinite(value):
-                points.setdefault(name, []).append((record["step"], value))
-    return _Run(folder, settings, {name: np.array(each, float) for name, each in points.items()})
+            points.setdefault(name, []).append((record["step"], value))
+    curves = {name: np.array(each, float) for name, each in points.items()}
+    return _Run(folder, seed, settings, curves)
 
 
-def _grouped(runs: Sequence[_Run]) -> list[list[_Run]]:
-    groups: dict[str, list[_Run]] = {}
-    for run in runs:
-        experiment = {k: v for k, v in run.settings.items() if not _REPEAT_KEYS.fullmatch(k)}
-        groups.setdefault(json.dumps(experiment, sort_keys=True, default=str), []).append(run)
-    return list(groups.values())
-
-
-def _page(groups: Sequence[Sequence[_Run]]) -> str:
+def _page(groups: Sequence[_Group], counts: str) -> str:
     runs = [run for group in groups for run in group]
     root = Path(os.path.commonpath([run.folder.parent for run in runs]))
-    names = [str(number) for number in range(1, len(groups) + 1)]
-    colours = _colours(len(groups))
+    colours = charts.distinct_colours(len(groups))
     # Scores come first. They are logged less often than losses.
     lengths = {name: len(curve) for run in runs for name, curve in run.curves.items()}
     metrics = sorted(lengths, key=lambda name: (name == "steps_per_second", lengths[name], name))
 
-    keys = _differing_keys(groups)
-    legend_keys = keys if len(keys) <= 4 else []
+    all_keys = dict.fromkeys(key for group in groups for key in group[0].settings)
+    keys = [key for key in all_keys if len({_setting(group, key) for group in groups}) > 1]
+    legend_keys = keys if len(keys) <= _MOST_LEGEND_KEYS else []
     legend = [
         [
-            name,
             *(_setting(group, key) for key in legend_keys),
-            _listed(run.settings.get("run.seed") for run in group),
-            _listed(f"{_last_step(run):,}" for run in group),
-            _listed(run.folder.relative_to(root) for run in group),
+            ", ".join(str(run.seed) for run in group),
+            ", ".join(dict.fromkeys(f"{_last_step(run):,}" for run in group)),
+            ", ".join(str(run.folder.relative_to(root)) for run in group),
         ]
-        for name, group in zip(names, groups)
+        for group in groups
     ]
-    columns = ["Group", *legend_keys, "Seeds", "Steps", "Folders"]
-    headings = [f"Group {name}" for name in names]
-    latest = [[metric, *(_latest(group, metric) for group in groups)] for metric in metrics]
-    settings = [[key, *(_setting(group, key) for group in groups)] for key in keys]
-    subtitle = f"{_counted(len(runs), 'run')} in {_counted(len(groups), 'group')}, from {root}"
-    parts = [
-        f"<header><h1>Comparison</h1><p>{escape(subtitle)}</p></header>",
-        _wide(pages.table(legend, columns, colours)),
-        f"<h2>Curves</h2>{pages.image(_chart(groups, metrics, colours), 'png', 'Metrics by step')}",
-        "<small>A line is the mean of the group's runs that reached that step, and its band is one "
-        "standard deviation either way. Dense curves are smoothed first.</small>",
-        "<h2>Last values</h2>",
-        _wide(pages.table(latest, ["Metric", *headings])),
-        "<small>The mean ± the standard deviation of each run's last finite value.</small>",
-        "<h2>Keys that differ</h2>",
-        _wide(pages.table(settings, ["Key", *headings])) if keys else "<p>None.</p>",
-    ]
-    return pages.page("Comparison", parts)
+    return render(
+        "comparison.html",
+        title="Comparison",
+        subtitle=f"{counts}, from {root}",
+        legend_columns=[*legend_keys, "Seeds", "Steps", "Folders"],
+        legend=zip(colours, legend),
+        chart=data_url(_chart(groups, metrics, colours)),
+        most_panels=charts.MOST_PANELS,
+        headings=[f"Group {number}" for number in range(1, len(groups) + 1)],
+        latest=[[metric, *(_latest(group, metric) for group in groups)] for metric in metrics],
+        settings=[[key, *(_setting(group, key) for group in groups)] for key in keys],
+    )
 
 
-def _chart(groups: Sequence[Sequence[_Run]], metrics: list[str], colours: list[str]) -> bytes:
+def _chart(groups: Sequence[_Group], metrics: list[str], colours: list[str]) -> bytes:
     figure, panels = charts.make_panels(metrics)
     for axes, metric in zip(panels, metrics):
         for group, colour in zip(groups, colours):
-            curves = [_smoothed(run.curves[metric]) for run in group if metric in run.curves]
+            logged = [run.curves[metric] for run in group if metric in run.curves]
+            finite = [curve[np.isfinite(curve[:, 1])] for curve in logged]
+            curves = [_smoothed(curve) for curve in finite if len(curve)]
             if not curves:
                 continue
             steps, mean, spread = mean_and_spread(curves)
@@ -178,45 +175,38 @@ def _smoothed(curve: np.ndarray) -> np.ndarray:
     return np.column_stack([curve[:, 0], charts.moving_mean(curve[:, 1])])
 
 
-def _colours(count: int) -> list[str]:
-    from matplotlib import colormaps, colors  # slow to import
-
-    palette = colormaps["tab10"] if count <= 10 else colormaps["turbo"].resampled(count)
-    return [colors.to_hex(palette(index)) for index in range(count)]
-
-
-def _differing_keys(groups: Sequence[Sequence[_Run]]) -> list[str]:
-    keys = dict.fromkeys(key for group in groups for key in group[0].settings)
-    return [
-        key
-        for key in keys
-        if not _REPEAT_KEYS.fullmatch(key) and len({_setting(group, key) for group in groups}) > 1
-    ]
-
-
-def _setting(group: Sequence[_Run], key: str) -> str:
+def _setting(group: _Group, key: str) -> str:
     value = group[0].settings.get(key, _NOT_SET)
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    return value if isinstance(value, str) else json.dumps(value)
 
 
-def _latest(group: Sequence[_Run], metric: str) -> str:
-    values = [run.curves[metric][-1, 1] for run in group if metric in run.curves]
-    if len(values) < 2:
-        return readable(values[0]) if values else _NOT_SET
-    return f"{readable(np.mean(values))} ± {readable(np.std(values, ddof=1))}"
+def _latest(group: _Group, metric: str) -> str:
+    """The group's last value of a metric, with a note on any run that does not count in full."""
+    curves = [run.curves[metric] for run in group if metric in run.curves]
+    if not curves:
+        return _NOT_SET
+    notes = []
+    ends = [curve[-1, 0] for curve in curves]
+    is_timed = group[0].settings.get("run.minutes") is not None  # its runs end at unequal steps
+    if not is_timed and len({_last_step(run) for run in group if metric in run.curves}) > 1:
+        curves = [curve[curve[:, 0] <= min(ends)] for curve in curves if curve[0, 0] <= min(ends)]
+        notes.append(f"at step {min(ends):,.0f}")
+    values = [curve[-1, 1] for curve in curves if np.isfinite(curve[-1, 1])]
+    if not values:
+        return "not finite"
+    if len(values) < len(curves):
+        notes.append(f"{len(curves) - len(values)} not finite")
+    if len(values) < len(group):
+        notes.append(f"{len(values)} of {len(group)} runs")
+    text = readable(float(np.mean(values)))
+    if len(values) > 1:
+        text += f" ± {readable(float(np.std(values, ddof=1)))}"
+    return f"{text} ({', '.join(notes)})" if notes else text
 
 
 def _last_step(run: _Run) -> int:
     return int(max((curve[-1, 0] for curve in run.curves.values()), default=0))
 
 
-def _listed(values: Iterable[Any]) -> str:
-    return ", ".join(dict.fromkeys(map(str, values)))
-
-
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def _wide(table: str) -> str:
-    return f'<div class="wide">{table}</div>'
