@@ -55,8 +55,6 @@ class SharedNetworkConfig(NetworkConfig):
 class TrainConfig(Config):
     """The `train` keys that a search and retraining share."""
 
-    former_names = {"momentum": "optimizer.momentum"}
-
     batch_size: Annotated[int, Field(ge=2, lt=2**31)] = 64
     """Images in each iteration."""
     optimizer: VariantConfig = OPTIMIZERS.field("momentum")

@@ -22,14 +22,12 @@ _WITH_MOMENTS = {
 }
 
 
-def suited_to_the_pictures(config: GanConfig) -> GanConfig:
-    """The config with the choices that suit its pictures, for the keys that were not given."""
-    choices = Choices(config, config.data)
-    height, width = choices.choose_size()
-    choices.choose_conditioning()
-    work = choices.work * 32 * 32 / (height * width)
+def choose_settings(choices: Choices[GanConfig]) -> None:
+    """Choose the size, the widths, the batch, the rates and any augmentation."""
+    config = choices.config
+    pictures, height, width, work = choices.choose_for_pictures(config.data)
 
-    if choices.pictures.is_transparent and work >= _WORK_FOR_TRANSPARENCY:
+    if pictures.is_transparent and work >= _WORK_FOR_TRANSPARENCY:
         choices.choose({"data.channels": 4}, "most pictures are transparent")
 
     narrowest, widest, batch, rate = choices.row(_RECIPES, work)
@@ -41,7 +39,7 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
     if _suits_moments(config, work):
         images /= 2
         choices.choose(_WITH_MOMENTS, f"a discriminator alone teaches little in {choices.budget}")
-        if config.train.optimizer == "adam":
+        if config.train.optimizer.name == "adam":
             choices.choose({"train.optimizer.beta1": 0.5}, "momentum steadies so small a batch")
     training = {
         "train.batch_size": batch,
@@ -51,15 +49,14 @@ def suited_to_the_pictures(config: GanConfig) -> GanConfig:
     }
     choices.choose(training, "for networks of that width")
 
-    count = choices.pictures.count
+    count = pictures.count
     if images > _MANY_EPOCHS * count:
         reason = f"the discriminator would learn {count:,} pictures by heart"
         choices.choose({"augment.mode": "adaptive"}, reason)
-    return choices.applied()
 
 
 def _suits_moments(config: GanConfig, work: float) -> bool:
     """Whether the generator should also match a pretrained network's feature moments."""
     if config.was_given(_MOMENTS):
-        return bool(config.regularisers["moments"].model_dump()["weight"])
+        return "moments" in config.active_regularisers
     return work < _WORK_TO_DO_WITHOUT_MOMENTS

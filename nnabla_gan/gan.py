@@ -58,7 +58,7 @@ class GanBatch(NamedTuple):
     label: nn.Variable
     """(N,), of the real images and of the generated ones."""
     fakes: Fakes
-    """They cost nothing in a step that does not use them."""
+    """Generated images, which cost nothing in a step that does not use them."""
 
 
 @dataclass(frozen=True)

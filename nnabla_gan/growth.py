@@ -37,7 +37,7 @@ class Growing:
 
     scope: Scope
     left_out = 0
-    """How many of the largest resolutions its graphs leave out. `lod` is then at least this."""
+    """How many of the largest resolutions the graphs leave out. `lod` is then at least this."""
 
     @property
     def lod(self) -> nn.Variable:
@@ -55,6 +55,7 @@ class Growth:
 
     def __init__(self, config: GrowthConfig, sizes: Sequence[int], batch_size: int) -> None:
         self.config = config
+        self.sizes = sizes
         self.batch_size = batch_size
         self.first_level = sizes[::-1].index(config.start_size or sizes[-1])
 
@@ -68,6 +69,11 @@ class Growth:
     def level(self, iteration: int) -> int:
         """How many of the largest resolutions play no part in this iteration."""
         return math.floor(self.lod(iteration))
+
+    def finished_size(self, iteration: int) -> int | None:
+        """The largest resolution that has fully faded in by this iteration; None once all have."""
+        level = math.ceil(self.lod(iteration))
+        return self.sizes[-1 - level] if level else None
 
     def adds_resolution(self, iteration: int) -> bool:
         """Whether this is the first iteration of a new resolution."""
@@ -85,7 +91,7 @@ def at_level(network: N, level: int) -> N:
 
 
 def lod_steps(*networks: Any) -> list[Step]:
-    """A step that gives its input, `lod`, to the networks that grow; none if none does."""
+    """A step that sets `lod` in the networks that can grow, or no step if neither can."""
     buffers = [network.lod for network in networks if isinstance(network, Growing)]
     if not buffers:
         return []

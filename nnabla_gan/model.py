@@ -13,7 +13,7 @@ import numpy as np
 
 from nnabla_core import Checkpoint, Engine, Trained, UserError, open_checkpoint
 from nnabla_core.data import class_positions, random_stream
-from nnabla_core.io import ImageFormat, convert_images
+from nnabla_core.io import MAX_SAMPLES, ImageFormat, convert_images
 from nnabla_core.run import Inference
 from nnabla_gan.config import GanConfig
 from nnabla_gan.networks import GENERATORS, GanArchitecture, Generator
@@ -41,7 +41,15 @@ class StyleGan(Trained):
 
     def latents(self, count: int, seed: int = 0) -> np.ndarray:
         """Standard normal z. A larger count keeps the first rows."""
+        if not 0 <= count <= MAX_SAMPLES:
+            raise UserError(f"count is {count}, and must be from 0 to {MAX_SAMPLES:,}.")
         return random_stream(seed, "latents").standard_normal((count, self.latent_size), np.float32)
+
+    def latent_batches(self, count: int, seed: int, size: int) -> Iterator[np.ndarray]:
+        """The rows of `latents`, `size` at a time."""
+        random = random_stream(seed, "latents")
+        for first in range(0, count, size):
+            yield random.standard_normal((min(size, count - first), self.latent_size), np.float32)
 
     def latents_of(self, seeds: Iterable[int]) -> np.ndarray:
         """One z for each seed: the first of its `latents`."""
@@ -60,8 +68,8 @@ class StyleGan(Trained):
     ) -> Any:
         """Images from z (N, latent_size): float32 (N, C, H, W), about [-1, 1] and not clipped.
 
-        `psi` truncates the layers below `cutoff`, or all. `labels` is one class or N of them, by
-        name or position; without it, a conditional model picks a class from each z's bits.
+        `psi` truncates the layers below `cutoff`, or all. `labels` is the name of one class, or N
+        names; without it, a conditional model picks a class from each z's bits.
         `seed`, or one for each image, decides random noise. With `output`, the images are uint8
         (N, H, W, C), or a list of PIL images that a notebook shows as a grid.
         """
@@ -100,7 +108,7 @@ class StyleGan(Trained):
     ) -> Any:
         """The second half: ws -> images. `noise` may be the maps themselves, (1, 1, h, w) each.
 
-        Random noise is that of the images numbered from `first`.
+        For random noise, the images are numbered from `first`.
         """
         ws = np.asarray(ws, np.float32)
         if ws.shape[1:] != self.ws_shape or not len(ws):
@@ -163,7 +171,7 @@ class StyleGan(Trained):
             return [np.zeros((count, *shape)) for shape in shapes]
         if noise == "random":
             streams = [_noise_stream(seed, index) for index in range(first, first + count)]
-            return [np.stack([one.standard_normal(shape) for one in streams]) for shape in shapes]
+            return [np.stack([each.standard_normal(shape) for each in streams]) for shape in shapes]
         raise UserError(f"There is no noise mode '{noise}'. Choose constant, random or none.")
 
     @cached_property
@@ -186,7 +194,7 @@ class StyleGan(Trained):
 
 
 def _noise_stream(seed: NoiseSeed, index: int) -> np.random.Generator:
-    """The random noise of image number `index`. With its own seed, it is that seed's first."""
+    """The random noise of image number `index`. An image with its own seed counts as 0."""
     if isinstance(seed, (int, np.integer)):
         return random_stream(seed, "noise", index)
     if index >= len(seed):

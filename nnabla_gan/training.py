@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,47 +24,62 @@ from nnabla_core import (
 )
 from nnabla_core.data import is_conditional, mirrored, open_data, random_stream
 from nnabla_core.io import grid, say, to_unit_range, warn
-from nnabla_core.run import Plan, WeightAverage, begun_run
+from nnabla_core.run import (
+    NamedAxis,
+    Plan,
+    WeightAverage,
+    begun_run,
+    refitted_state,
+    source_run,
+    transfer_weights,
+    with_choices,
+    with_given_half_life,
+)
 from nnabla_core.scores import ImageEvaluator
-from nnabla_gan import fine_tuning
 from nnabla_gan.augmentation import Augmenter
-from nnabla_gan.automatic import suited_to_the_pictures
+from nnabla_gan.automatic import choose_settings
 from nnabla_gan.config import GanConfig
 from nnabla_gan.gan import Gan
 from nnabla_gan.growth import Growing, Growth, at_level, faded, lod_steps
 from nnabla_gan.model import AVERAGE, StyleGan
 from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
+from nnabla_gan.networks.network import class_axes
 from nnabla_gan.regularisers import REGULARISERS
-from nnabla_gan.resuming import resumed_state
 from nnabla_gan.steps import make_solvers, training_steps
-from nnabla_gan.unused_keys import warn_unused_in_training
+
+_PATCH_HEADS = "discriminator/patch/*"  # CDC's, which a run may have or lack
 
 
 def run_training(config: GanConfig) -> Path:
     """Train or resume, and return the run's folder."""
-    warn_unused_in_training(config)
-    source = fine_tuning.source_header(config)
-    if config.auto and source is None and begun_run(config) is None:
-        config = suited_to_the_pictures(config)
-    if source is None:
-        _check_needs_no_source(config)
-    else:
-        config = fine_tuning.with_networks_of(source, config)
+    config.warn_of_unused_keys()
+    config = with_given_half_life(config)
+    begun = begun_run(config)
+    source = source_run(config)
+    if source is not None:
+        stored = source.settings(GanConfig)
+        growth = Growth(stored.growth, stored.sizes, stored.train.batch_size)
+        config = config.with_networks_of(source, growth.finished_size(source.step - 1))
         say("The networks, data.size and data.channels are those of run.init_from.")
+    elif begun is not None and (stored := begun.settings(GanConfig)).run.init_from:
+        config = config.with_networks_of(begun, stored.growth.start_size)
+    else:
+        if config.auto:
+            config = with_choices(config, choose_settings)
+        _check_needs_no_source(config)
     if config.growth.start_size is not None:
         _check_growth(config)
+
     images = open_data(config.data)
-    classes = _classes(config.model.conditional, images, source.facts["classes"] if source else ())
+    classes = _classes(images, begun, source)
+    if not is_conditional(config.model.conditional, classes):
+        classes = ()
     config = config.changed({"data.channels": images.channels, "model.conditional": bool(classes)})
     return fit(config, partial(GanTask, images, classes))
 
 
 def _check_needs_no_source(config: GanConfig) -> None:
-    keys = [
-        f"regularisers.{label}.weight"
-        for label, term in config.regularisers.items()
-        if REGULARISERS[term].needs_source and dict(term)["weight"]
-    ]
+    keys = [f"regularisers.{label}.weight" for label in config.source_regularisers]
     if config.adapt.frozen_sizes:
         keys.append("adapt.frozen_sizes")
     if keys:
@@ -86,11 +101,16 @@ def _check_growth(config: GanConfig) -> None:
 
 
 def _classes(
-    conditional: bool | None, images: ImageSet, inherited: Sequence[str]
+    images: ImageSet, begun: Checkpoint | None, source: Checkpoint | None
 ) -> tuple[str, ...]:
-    """A conditional source keeps its classes if the new images have none to tell apart."""
-    classes = images.classes if len(images.classes) > 1 else tuple(inherited or images.classes)
-    return classes if is_conditional(conditional, classes) else ()
+    """The classes of the model, if it is conditional."""
+    if begun is not None:
+        return tuple(begun.facts["classes"]) or images.classes
+    known = () if source is None else tuple(source.facts["classes"])
+    if len(images.classes) > 1 or set(images.classes) & set(known):
+        return images.classes
+    # The images have no classes to tell apart, so the source's classes stay, for their variety.
+    return known or images.classes
 
 
 class GanTask(Task):
@@ -103,13 +123,16 @@ class GanTask(Task):
         self.config = config
         self.engine = engine
         engine.detach_variables()
-        self.labels = images.labels if classes == images.classes else None
+        self.labels = None
+        if classes and set(classes) == set(images.classes):
+            self.labels = np.array([classes.index(name) for name in images.classes])[images.labels]
         train = config.train
         architecture = config.architecture(images.channels, len(classes))
         make_generator = partial(GENERATORS.build, config.generator, architecture)
 
         G = make_generator(engine.scope("generator"))
         D = DISCRIMINATORS.build(config.discriminator, architecture, engine.scope("discriminator"))
+        self.networks = (G, D)
         self.state = engine.scope("training")
         terms = {
             label: REGULARISERS.build(term, self.state)
@@ -123,7 +146,7 @@ class GanTask(Task):
 
         self.average = WeightAverage(engine, G.scope, AVERAGE, train, train.batch_size)
         self.model = StyleGan(engine, make_generator(self.average.scope), classes)
-        if any(regulariser.needs_source for regulariser in self.regularisers.values()):
+        if config.source_regularisers:
             source = make_generator(engine.add(G.scope.clone("source")))
             gans = [replace(gan, source=source) for gan in gans]
         self.gan = gans[0]
@@ -147,13 +170,29 @@ class GanTask(Task):
     def start(self, source: Checkpoint | None) -> None:
         """Take the source's weights, if there is one, and let the regularisers prepare."""
         if source is not None:
-            self._copy(source)
+            self._take_weights(source)
+            self._take_regularisers_state(source)
         for regulariser in self.regularisers.values():
             regulariser.start(self.gan, self.engine, self._labels_of_part)
 
     def resumed_state(self, checkpoint: Checkpoint) -> Mapping[str, np.ndarray]:
         """The checkpoint's state, fitted to the regularisers and augmentation that are now on."""
-        return resumed_state(checkpoint, self.config, self.engine)
+        config = self.config
+        stored = checkpoint.settings(GanConfig)
+        new_p = (stored.augment.mode, stored.augment.p) != (config.augment.mode, config.augment.p)
+        if stored.regularisers == config.regularisers and not new_p:
+            return checkpoint.state
+        for label in config.source_regularisers:
+            if label not in stored.active_regularisers:
+                raise UserError(
+                    f"regularisers.{label}.weight cannot rise from 0 on a resume: it needs the "
+                    "generator that the run started from. Start a new run with run.init_from."
+                )
+        may_change = ["training/*", "source/*", "health/*", "solver/*", _PATCH_HEADS]
+        state = refitted_state(checkpoint, self.engine, may_change)
+        if new_p and config.augment.mode != "off":
+            state["training/augment_p"] = np.float32([config.augment.p])
+        return state
 
     def advance(self, iteration: int) -> dict[str, Any]:
         """Run each step that is due, all on the same batch."""
@@ -178,7 +217,9 @@ class GanTask(Task):
         model = self.model
         count = self.config.eval.grid
         columns = math.ceil(math.sqrt(count))
-        labels = np.arange(count) // columns % len(model.classes) if model.classes else None
+        labels = None
+        if model.classes:
+            labels = [model.classes[i // columns % len(model.classes)] for i in range(count)]
         shown = model.generate(model.latents(count), labels=labels, output="uint8")
         return {"generated": grid(shown, columns)}
 
@@ -195,11 +236,31 @@ class GanTask(Task):
             gan = regulariser.adapted(gan, self.config.train.part_size)
         return gan
 
-    def _copy(self, source: Checkpoint) -> None:
-        gan = self.gan
-        generators = [G.scope for G in (gan.generator, self.model.generator, gan.source) if G]
-        classes = self.model.classes
-        fine_tuning.copy_weights(source, self.engine, generators, gan.discriminator.scope, classes)
+    def _take_weights(self, source: Checkpoint) -> None:
+        """Every generator starts as the source's averaged one, which is what people sample."""
+        if not source.weights("discriminator"):
+            raise UserError("run.init_from has no discriminator. Import it with the generator.")
+        old = tuple(source.facts["classes"])
+        new = self.model.classes
+        generators = ("generator", AVERAGE, "source")
+        axes = []
+        if old != new:
+            for network, scopes in zip(self.networks, [generators, ["discriminator"]]):
+                for name, axis in class_axes(network).items():
+                    weights = [f"{scope}/{name}" for scope in scopes]
+                    axes.append(NamedAxis("classes", weights, axis, old, new))
+        if new and not old:  # the mapping's first layer gains rows, for the label's embedding
+            G = self.gan.generator
+            z = [f"z{index}" for index in range(G.architecture.latent_size)]
+            both = [*z, *(f"label{index}" for index in range(G.w_size))]
+            weights = [f"{scope}/mapping/dense0/W" for scope in generators]
+            axes.append(NamedAxis("mapping's inputs", weights, 0, z, both))
+
+        origins: dict[str, str | None] = {scope.name: None for scope in self.engine.scopes()}
+        origins.update(dict.fromkeys(generators, AVERAGE), discriminator="discriminator")
+        transfer_weights(self.engine, source.state, axes, origins, optional=[_PATCH_HEADS])
+
+    def _take_regularisers_state(self, source: Checkpoint) -> None:
         state = self.engine.read(self.state)
         theirs = source.weights(self.state.name)
         for term in self.config.regularisers.values():
@@ -215,7 +276,7 @@ class GanTask(Task):
         random = random_stream(seed, "batch", iteration)
         if self.config.train.mirror:
             real = mirrored(real, 0.5, random)
-        if self.labels is None:  # any inherited classes just add to the latent's variety
+        if self.labels is None:  # any classes are the source's, and act as a part of the latent
             label = random.integers(len(self.model.classes) or 1, size=size)
         else:
             label = self.labels[chosen]

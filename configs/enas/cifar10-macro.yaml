@@ -14,7 +14,7 @@ train:
   weight_decay: 2.5e-4
   shift: 4
 search:
-  model: {space: macro, layers: 12, channels: 36}
+  model: {space: {name: macro, layers: 12}, channels: 36}
   controller:
     learning_rate: 0.001
     logit_bound: 1.5

@@ -3,7 +3,7 @@
 data: {size: 28}
 search:
   run: {steps: 3000}
-  model: {space: macro, layers: 6, channels: 16}
+  model: {space: {name: macro, layers: 6}, channels: 16}
 retrain:
   run: {steps: 4000}
   model: {channels: 24}

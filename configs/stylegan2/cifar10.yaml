@@ -11,5 +11,6 @@ train:
   discriminator_learning_rate: 0.0025
   mixing: 0
   ema_half_life: 500_000
+  ema_ramp: 0.05
 regularisers: {r1: {weight: 0.01}, path_length: {weight: 0}}
 eval: {samples: 4000}

@@ -14,5 +14,6 @@ train:
   discriminator_learning_rate: 0.0025
   mixing: 0.9
   ema_half_life: 20_000
+  ema_ramp: null
 regularisers: {r1: {weight: 1}, path_length: {weight: 2}}
 eval: {grid: 36, samples: 2000}

@@ -83,8 +83,6 @@ class MacroSpace(Space):
     """For each layer: its operation, then whether it takes a skip from each earlier layer."""
 
     class Config(VariantConfig):
-        former_keys = {"model.layers": "layers"}
-
         layers: Annotated[int, Field(ge=1, le=MOST_LAYERS)] = 6
         """Layers in the network."""
 

@@ -96,8 +96,6 @@ class MicroSpace(Space):
     """For each node of the normal cell, then of the reduction cell: two inputs, two operations."""
 
     class Config(VariantConfig):
-        former_keys = {"model.nodes": "nodes"}
-
         nodes: Annotated[int, Field(ge=1, le=MOST_NODES)] = 3
         """Nodes in each cell, besides its two inputs."""
 

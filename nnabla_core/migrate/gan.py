@@ -37,4 +37,9 @@ def update_keys(keys: StoredKeys) -> None:
 
 
 def update_checkpoint(run: StoredRun) -> None:
-    """The facts, notes and arrays are as they always were."""
+    """Keep only the shapes in the fact `model`. Early runs also list settings there."""
+    shapes = run.facts.get("model", {})
+    for setting in ("mapping_layers", "stddev_group"):
+        shapes.pop(setting, None)
+    if "latent_size" in shapes:
+        shapes.setdefault("first_shape", [4, 4])

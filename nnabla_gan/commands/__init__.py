@@ -1,4 +1,4 @@
-"""The commands of `python -m nnabla_gan`, one to a file."""
+"""The commands of `nnabla-lab gan`, one to a file."""
 
 from functools import partial
 from typing import Any
@@ -54,8 +54,5 @@ COMMANDS = {
 
 
 def train(config: ConfigSource = None, overrides: Overrides = ()) -> Any:
-    """Train or resume, and return the `StyleGan`, with its metrics and its folder.
-
-    A ready `GanConfig` with no overrides gives the run's folder instead.
-    """
+    """Train or resume, and return the `StyleGan`, with its metrics and its folder."""
     return train_model(COMMANDS["train"], config, overrides, load)

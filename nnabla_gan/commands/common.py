@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Optional
+from typing import Annotated, Optional
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from nnabla_core import UserError
+from nnabla_core import Checkpoint, DataConfig, UserError
 from nnabla_core.config import EngineConfig, FullPath, Seed, Seeds
-from nnabla_core.io import check_output, grid, note_input, save_picture, say, to_pixels
-from nnabla_gan.model import Noise, NoiseMode, NoiseSeed, StyleGan, load
-from nnabla_gan.unused_keys import warn_unused
+from nnabla_core.io import check_output, note_input, say, seed_names, to_pixels
+from nnabla_gan.config import GanConfig, warn_unused
+from nnabla_gan.model import Noise, NoiseMode, StyleGan, load
+
+NO_DATA = "imported weights, and no data"
+"""What an imported run records in place of its data's fingerprint."""
+_NPY_HEADER_BYTES = 1024
+
+GridSide = Annotated[int, Field(ge=1, le=1000)]
+"""A number of pictures that stand side by side."""
 
 
 class ToolConfig(EngineConfig):
@@ -38,7 +46,7 @@ class LatentConfig(ToolConfig):
     psi: float = 1.0
     """Truncation: below 1 trades variety for quality, and 0 gives the average image."""
     label: Optional[str] = None
-    """A class, by name or position. By default each latent picks its own."""
+    """The name of a class. By default each latent picks its own."""
     seeds: Optional[Seeds] = None
     """Single pictures, such as 1,5,10-20, in place of seed. Each is the first of its seed."""
 
@@ -48,21 +56,23 @@ class LatentConfig(ToolConfig):
             raise ValueError("seed and seeds both choose the pictures. Give one")
         return self
 
-    @property
-    def noise_seed(self) -> NoiseSeed:
-        """What decides any random noise."""
-        return self.seeds or self.seed
-
-    def latents(self, model: StyleGan, count: int) -> np.ndarray:
-        """The z of each of `seeds`, or without those, of `count` images."""
+    def picture_count(self, count: int) -> int:
+        """The number of `seeds`, or `count` if there are none."""
         if self.seeds is None:
-            return model.latents(count, self.seed)
+            return count
         warn_unused(self, ["count", "columns", "stops"], "beside seeds")
-        return model.latents_of(self.seeds)
+        return len(self.seeds)
 
-    def styles(self, model: StyleGan, count: int) -> np.ndarray:
-        """The ws of those `latents`."""
-        return model.styles(self.latents(model, count), self.psi, self.label)
+    def style_batches(
+        self, model: StyleGan, count: int, size: int, cutoff: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """The ws of `count` pictures, `size` at a time, with the layers below `cutoff` truncated."""
+        if self.seeds is None:
+            latents = model.latent_batches(count, self.seed, size)
+        else:
+            seeds = self.seeds
+            latents = (model.latents_of(seeds[i : i + size]) for i in range(0, count, size))
+        return (model.styles(z, self.psi, self.label, cutoff) for z in latents)
 
 
 class ProjectedOrNewConfig(LatentConfig):
@@ -73,16 +83,55 @@ class ProjectedOrNewConfig(LatentConfig):
     projection: Optional[FullPath] = None
     """Use the one picture that `project` saved in this file, instead of new samples."""
 
-    def projected(self, model: StyleGan) -> tuple[np.ndarray, Noise]:
-        """The ws and the noise of the picture in `projection`."""
-        assert self.projection is not None
-        if self.seeds is not None:
+
+class Selection:
+    """The pictures that a command's keys choose: new samples, those of seeds, or a projection."""
+
+    def __init__(self, model: StyleGan, config: ProjectedOrNewConfig, count: int) -> None:
+        self.model = model
+        self.config = config
+        self.count = config.picture_count(count)
+        self.names = seed_names(config.seeds)
+        self._noise: Noise = config.noise
+        self._projected = None
+        if config.projection is None:
+            return
+        if config.seeds is not None:
             raise UserError("projection and seeds both choose the pictures. Give one.")
-        warn_unused(self, ["count", "psi", "label"], "beside projection")
-        if self.noise != "random":
-            warn_unused(self, ["seed"], "beside projection, unless noise=random")
-        ws, *own_noise = load_arrays(self.projection, projection_shapes(model), "project")
-        return ws, self.noise if self.was_given("noise") else own_noise
+        warn_unused(config, ["count", "psi", "label"], "beside projection")
+        if config.noise != "random":
+            warn_unused(config, ["seed"], "beside projection, unless noise=random")
+        self.count = 1
+        self._projected, *maps = load_arrays(config.projection, projection_shapes(model), "project")
+        if not config.was_given("noise"):
+            self._noise = maps
+
+    def styles(self, size: int = 0, cutoff: int | None = None) -> Iterable[np.ndarray]:
+        """The pictures' ws, in batches of `size` or of the model's batch size."""
+        if self._projected is not None:
+            return [self._projected]
+        size = size or self.model.batch_size
+        return self.config.style_batches(self.model, self.count, size, cutoff)
+
+    def rendered(self, styles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """uint8 batches from batches of ws. The nth picture always has the same noise."""
+        seed = self.config.seeds or self.config.seed
+        first = 0
+        for ws in styles:
+            yield to_pixels(self.model.render(ws, self._noise, seed, first))
+            first += len(ws)
+
+
+def training_data(checkpoint: Checkpoint, replacement: Path | None) -> DataConfig:
+    """A run's data section. An imported run has no images, so data.path must replace them."""
+    if checkpoint.facts["data.path"] == NO_DATA and replacement is None:
+        raise UserError("This model was imported, so it has no training images. Give data.path.")
+    return checkpoint.settings(GanConfig).data
+
+
+def perceptual_size(model: StyleGan) -> int:
+    """The size at which a perceptual network sees this model's images."""
+    return min(max(*model.architecture.image_shape[1:], 64), 256)
 
 
 def projection_shapes(model: StyleGan) -> dict[str, tuple[int, ...]]:
@@ -91,31 +140,33 @@ def projection_shapes(model: StyleGan) -> dict[str, tuple[int, ...]]:
     return {"ws": (1, *model.ws_shape), **noise}
 
 
-def check_out(out: Path, suffix: str) -> None:
-    """Refuse an output file with another suffix, or that may not be written."""
-    if out.suffix.lower() != suffix:
-        raise UserError(f"out={out} must end in {suffix}.")
+def check_npz(out: Path) -> None:
+    """Refuse an output that is no .npz file, or that may not be written."""
+    if out.suffix.lower() != ".npz":
+        raise UserError(f"out={out} must end in .npz.")
     check_output(out)
-
-
-def save_grid(images: np.ndarray, columns: int, out: Path) -> None:
-    """Write images (N, C, H, W) side by side, as a PNG file."""
-    save_picture(grid(to_pixels(images), columns), out)
-    say(f"Wrote {out}")
 
 
 def load_arrays(
     path: Path, shapes: Mapping[str, tuple[int, ...]], made_by: str
 ) -> list[np.ndarray]:
-    """The named arrays of an .npz file, which must have these shapes."""
+    """The named arrays of an .npz file, which must hold finite numbers in these shapes."""
     note_input(path)
-    remedy = f"Make it with the {made_by} command, from this model."
     try:
         with zipfile.ZipFile(path) as archive:
-            arrays = [np.lib.format.read_array(archive.open(f"{name}.npy")) for name in shapes]
-    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            return [_read_array(archive, name, shape) for name, shape in shapes.items()]
+    except (OSError, ValueError, KeyError, MemoryError, zipfile.BadZipFile) as error:
+        remedy = f"Make it with the {made_by} command, from this model."
         raise UserError(f"Cannot read {path} ({error}). {remedy}") from error
-    for (name, shape), array in zip(shapes.items(), arrays):
-        if array.shape != shape:
-            raise UserError(f"'{name}' in {path} has shape {array.shape}, not {shape}. {remedy}")
-    return arrays
+
+
+def _read_array(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    member = archive.getinfo(f"{name}.npy")
+    if member.file_size > 8 * math.prod(shape) + _NPY_HEADER_BYTES:  # before it is unpacked
+        raise ValueError(f"'{name}' is too large for the shape {shape}")
+    array = np.lib.format.read_array(archive.open(member), allow_pickle=False)
+    if array.shape != shape:
+        raise ValueError(f"'{name}' has shape {array.shape}, not {shape}")
+    if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
+        raise ValueError(f"'{name}' must hold finite numbers")
+    return array

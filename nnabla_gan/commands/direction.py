@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Optional
 
@@ -15,8 +15,8 @@ from pydantic import Field
 
 from nnabla_core import (
     Adam,
+    Checkpoint,
     Config,
-    DataConfig,
     Engine,
     ImageSet,
     Step,
@@ -25,13 +25,14 @@ from nnabla_core import (
     cosine_decay,
     open_checkpoint,
 )
-from nnabla_core.config import Count, FullPath
+from nnabla_core.config import FullPath, SampleCount
 from nnabla_core.data import open_data
 from nnabla_core.io import progress, save_arrays, say, to_unit_range
 from nnabla_core.run import Inference
-from nnabla_gan.commands.common import ToolConfig, check_out
-from nnabla_gan.config import GanConfig
-from nnabla_gan.unused_keys import warn_unused
+from nnabla_gan.commands.common import ToolConfig, check_npz, training_data
+from nnabla_gan.model import StyleGan
+
+_BATCH = 32  # of the classifier
 
 
 class LabelledData(Config):
@@ -51,11 +52,11 @@ class DirectionConfig(ToolConfig):
     negative: str
     """What it leads away from, given in the same way."""
     data: LabelledData = LabelledData()
-    count: Count = 2000
+    count: SampleCount = 2000
     """Samples that the classifier sorts."""
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.65
     """A sample counts for a class above this probability."""
-    classifier_steps: Count = 500
+    classifier_steps: SampleCount = 500
     """Iterations that the classifier trains for."""
     out: FullPath = Path("direction.npz")
     """Holds `direction`: the mean w of the positive samples, less that of the negative."""
@@ -66,52 +67,63 @@ def direction(run: str, config: DirectionConfig) -> None:
     if config.positive == config.negative:
         raise UserError("positive and negative are the same. Give two classes or two folders.")
     model = config.open(run)
-    examples = _examples(open_checkpoint(run, header_only=True).settings(GanConfig).data, config)
-    check_out(config.out, ".npz")
+    examples = _examples(open_checkpoint(run, header_only=True), config)
+    check_npz(config.out)
     classifier = AttributeClassifier(model.engine, examples, config.classifier_steps, config.seed)
-    z = model.latents(config.count, config.seed)
-    batches = progress(model.batches(z), "Sorting samples", math.ceil(len(z) / model.batch_size))
-    p = np.concatenate([classifier.probabilities(batch.clip(-1, 1)) for batch in batches])
-    found = mean_difference(model.styles(z)[:, 0], p[:, :2] > config.confidence, config)
+    found = mean_difference(_sorted_samples(model, classifier, config), config)
     save_arrays({"direction": found}, config.out)
     say(f"Wrote {config.out}")
 
 
-def mean_difference(w: np.ndarray, confident: np.ndarray, config: DirectionConfig) -> np.ndarray:
-    """The mean w of the positive samples, less that of the negative ones.
+def _sorted_samples(
+    model: StyleGan, classifier: AttributeClassifier, config: DirectionConfig
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of w (N, w_size), and whether each is surely positive and surely negative (N, 2)."""
+    batches = model.latent_batches(config.count, config.seed, model.batch_size)
+    for z in progress(batches, "Sorting samples", math.ceil(config.count / model.batch_size)):
+        ws = model.styles(z)
+        p = classifier.probabilities(model.render(ws).clip(-1, 1))
+        yield ws[:, 0], p[:, :2] > config.confidence
 
-    `confident` is (N, 2): whether each sample is surely positive, and surely negative.
-    """
-    for name, count in zip((config.positive, config.negative), confident.sum(0)):
+
+def mean_difference(
+    batches: Iterable[tuple[np.ndarray, np.ndarray]], config: DirectionConfig
+) -> np.ndarray:
+    """The mean w of the positive samples, less that of the negative ones."""
+    sums = np.zeros((2, 1))
+    counts = np.zeros(2, int)
+    for w, confident in batches:
+        sums = sums + confident.T @ w
+        counts += confident.sum(0)
+    for name, count in zip((config.positive, config.negative), counts):
         if not count:
             raise UserError(
-                f"None of {len(w)} samples is '{name}' with confidence {config.confidence}. "
+                f"None of {config.count} samples is '{name}' with confidence {config.confidence}. "
                 "Raise count or classifier_steps, or check that the model makes such images."
             )
-        say(f"{count} of {len(w)} samples are '{name}'.")
-    return w[confident[:, 0]].mean(0) - w[confident[:, 1]].mean(0)
+        say(f"{count} of {config.count} samples are '{name}'.")
+    return (sums[0] / counts[0] - sums[1] / counts[1]).astype(np.float32)
 
 
-def _examples(trained_on: DataConfig, config: DirectionConfig) -> list[ImageSet]:
-    """The positive and the negative examples, then those of each other class."""
+def _examples(checkpoint: Checkpoint, config: DirectionConfig) -> list[ImageSet]:
+    """The positive and the negative examples, then the examples of each other class."""
     names = [config.positive, config.negative]
+    path = config.data.path
+    are_folders = path is None and all(Path(name).expanduser().exists() for name in names)
+    trained_on = training_data(checkpoint, Path(names[0]) if are_folders else path)
     whole = {"classes": (), "limit": None, "synthetic": 0}
     data = trained_on.changed({**whole, "skip_unreadable": config.data.skip_unreadable})
-    if all(Path(name).expanduser().exists() for name in names):
-        warn_unused(config, ["data.path"], "when positive and negative are folders")
+    if are_folders:
         return [open_data(data.for_path(name)) for name in names]
-    images = open_data(data.for_path(config.data.path) if config.data.path else data)
+    images = open_data(data.for_path(path) if path else data)
     for name in names:
         if name not in images.classes:
             raise UserError(
                 f"'{name}' is no class of the data, which has {list(images.classes)}. "
-                "Give two of its classes, or two folders that exist."
+                "Give two of its classes, or two folders that exist and no data.path."
             )
     order = dict.fromkeys([*images.positions_of(names), *range(len(images.classes))])
     return [images.subset(np.flatnonzero(images.labels == label)) for label in order]
-
-
-_BATCH = 32
 
 
 class AttributeClassifier:
@@ -124,7 +136,7 @@ class AttributeClassifier:
         labels = np.arange(self.classes).repeat(per_class)[:, None]
         image = nn.Variable((len(labels), *examples[0][0].shape))
         label = nn.Variable(labels.shape)
-        # The noise keeps it from relying on fine texture, which generated images get wrong.
+        # The noise keeps the classifier from relying on texture, which generators get wrong.
         logits = self._logits(image + F.randn(0, 0.1, image.shape))
         loss = F.mean(F.softmax_cross_entropy(logits, label))
         solver = Adam(self.scope, cosine_decay(3e-3, steps))
@@ -132,7 +144,9 @@ class AttributeClassifier:
             Step("classify", {"image": image, "label": label}, {}, loss, solver)
         )
         for iteration in progress(range(steps), "Training the classifier", steps):
-            batch = [one[batch_indices(len(one), per_class, seed, iteration)] for one in examples]
+            batch = [
+                part[batch_indices(len(part), per_class, seed, iteration)] for part in examples
+            ]
             update(iteration, image=to_unit_range(np.concatenate(batch)), label=labels)
 
         def predict(image: nn.Variable) -> dict[str, nn.Variable]:

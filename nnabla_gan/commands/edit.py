@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, Optional
 
@@ -9,14 +10,21 @@ import numpy as np
 from pydantic import Field
 
 from nnabla_core import UserError
-from nnabla_core.config import Count, FullPath, Natural
-from nnabla_core.io import check_output, save_samples, to_pixels
-from nnabla_gan.commands.common import ProjectedOrNewConfig, check_out, load_arrays, save_grid
+from nnabla_core.config import FullPath, Natural, SampleCount
+from nnabla_core.data import has_picture_suffix
+from nnabla_core.io import (
+    check_output,
+    check_picture,
+    grid,
+    save_picture,
+    save_samples,
+    say,
+)
+from nnabla_gan.commands.common import ProjectedOrNewConfig, Selection, load_arrays
 from nnabla_gan.commands.mix import mixed
-from nnabla_gan.model import Noise, NoiseSeed, StyleGan
-from nnabla_gan.unused_keys import warn_unused
+from nnabla_gan.config import warn_unused
 
-Strengths = Annotated[tuple[float, ...], Field(min_length=1)]
+Strengths = Annotated[tuple[float, ...], Field(min_length=1, max_length=1000)]
 
 _UNUSED_KEYS = {"strip": ["strength"], "pairs": ["strengths"], "morphs": ["strength", "strengths"]}
 
@@ -34,11 +42,11 @@ class EditConfig(ProjectedOrNewConfig):
     strength: float = 1.0
     """How far plus and minus are from the source."""
     cutoff: Optional[Natural] = None
-    """Edit only the layers below this. A morph takes those, by default half, from first."""
-    count: Count = 8
+    """Edit only the layers below this. A morph takes them from first; by default half."""
+    count: SampleCount = 8
     """Rows of the strip, or images in each folder."""
     out: Optional[FullPath] = None
-    """A PNG file for a strip, otherwise a folder; by default edit.png, pairs or morphs."""
+    """A picture for a strip, otherwise a folder; by default edit.png, pairs or morphs."""
 
 
 def edit(run: str, config: EditConfig) -> None:
@@ -49,55 +57,60 @@ def edit(run: str, config: EditConfig) -> None:
         raise UserError("mode=morphs takes no direction and no projection.")
     warn_unused(config, _UNUSED_KEYS[config.mode], f"with mode={config.mode}")
     model = config.open(run)
-    out = _checked_out(config)
+    model.layers_below(config.cutoff)  # refuses a bad cutoff before any folder is written
     if config.direction is None:
-        _save_sets(model, _morphs(model, config), config.noise, config.noise_seed, out)
+        _save_morphs(Selection(model, config, 2 * config.count), config)
         return
 
     (direction,) = load_arrays(config.direction, {"direction": model.ws_shape[1:]}, "direction")
     move = np.where(model.layers_below(config.cutoff)[:, None], direction, 0)
-    ws, noise = _sources(model, config)
-    seed = config.noise_seed
+    pictures = Selection(model, config, config.count)
+
+    def moved(strength: float) -> Iterator[np.ndarray]:
+        return pictures.rendered(ws + strength * move for ws in pictures.styles())
+
     if config.mode == "pairs":
-        step = config.strength * move
-        sets = {"source": ws, "plus": ws + step, "minus": ws - step}
-        _save_sets(model, sets, noise, seed, out)
-    else:
-        columns = [model.render(ws + c * move, noise, seed) for c in config.strengths]
-        save_grid(np.concatenate(np.stack(columns, 1)), len(columns), out)
+        strength = config.strength
+        sets = {"source": moved(0), "plus": moved(strength), "minus": moved(-strength)}
+        _save_sets(sets, pictures.count, pictures.names, config)
+        return
+
+    out = config.out or Path("edit.png")
+    _, height, width = model.architecture.image_shape
+    size = (pictures.count * height, len(config.strengths) * width)
+    check_picture(out, size=size, keys="count or the number of strengths")
+    columns = [np.concatenate(list(moved(strength))) for strength in config.strengths]
+    save_picture(grid(np.concatenate(np.stack(columns, 1)), len(columns)), out)
+    say(f"Wrote {out}")
 
 
-def _checked_out(config: EditConfig) -> Path:
-    if config.mode == "strip":
-        out = config.out or Path("edit.png")
-        check_out(out, ".png")
-        return out
-    out = config.out or Path(config.mode)
-    if out.is_dir() and any(out.iterdir()):
-        raise UserError(f"out={out} is not empty, and old files would pair up with new ones.")
-    check_output(out, is_file=False)
-    return out
-
-
-def _sources(model: StyleGan, config: EditConfig) -> tuple[np.ndarray, Noise]:
-    if config.projection is None:
-        return config.styles(model, config.count), config.noise
-    return config.projected(model)
-
-
-def _morphs(model: StyleGan, config: EditConfig) -> dict[str, np.ndarray]:
-    parents = config.styles(model, 2 * config.count)
-    if len(parents) % 2:
+def _save_morphs(parents: Selection, config: EditConfig) -> None:
+    """Write each pair of consecutive pictures, and their style mix."""
+    if parents.count % 2:
         raise UserError("mode=morphs takes seeds in pairs. Give an even number.")
-    first = parents[::2]
-    second = parents[1::2]
-    return {"first": first, "second": second, "morph": mixed(model, first, second, config.cutoff)}
+    model = parents.model
+    size = 2 * model.batch_size
+    styles = {
+        "first": (ws[::2] for ws in parents.styles(size)),
+        "second": (ws[1::2] for ws in parents.styles(size)),
+        "morph": (mixed(model, ws[::2], ws[1::2], config.cutoff) for ws in parents.styles(size)),
+    }
+    names = None
+    if parents.names is not None:
+        names = [f"{a}-{b}" for a, b in zip(parents.names[::2], parents.names[1::2])]
+    sets = {name: parents.rendered(batches) for name, batches in styles.items()}
+    _save_sets(sets, parents.count // 2, names, config)
 
 
 def _save_sets(
-    model: StyleGan, sets: dict[str, np.ndarray], noise: Noise, seed: NoiseSeed, out: Path
+    sets: dict[str, Iterator[np.ndarray]], count: int, names: list[str] | None, config: EditConfig
 ) -> None:
-    size = model.batch_size
-    for name, ws in sets.items():
-        batches = (model.render(ws[i : i + size], noise, seed, i) for i in range(0, len(ws), size))
-        save_samples(map(to_pixels, batches), len(ws), out / name)
+    """Write each set's batches to a sub-folder of its name."""
+    out = config.out or Path(config.mode)
+    if out.is_dir() and any(out.iterdir()):
+        raise UserError(f"out={out} is not empty, and old files would pair up with new ones.")
+    if has_picture_suffix(out.name) or out.suffix.lower() == ".npz":
+        raise UserError(f"mode={config.mode} writes folders, but out={out} names a file.")
+    check_output(out, is_file=False)
+    for name, batches in sets.items():
+        save_samples(batches, count, out / name, names=names)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import nnabla as nn
 import numpy as np
+from pydantic import Field
 
 from nnabla_core import Engine, open_checkpoint
-from nnabla_core.config import Natural
 from nnabla_core.data import open_data, random_stream
-from nnabla_core.io import check_output, progress, say
+from nnabla_core.io import MAX_SAMPLES, check_output, progress, say
 from nnabla_core.run import Inference
 from nnabla_core.scores import (
     RESIZE_FILTER,
@@ -22,10 +22,11 @@ from nnabla_core.scores import (
     perceptual_distance,
     publish,
 )
-from nnabla_gan.commands.project import perceptual_size
-from nnabla_gan.config import GanConfig
+from nnabla_gan.commands.common import perceptual_size, training_data
+from nnabla_gan.config import GanConfig, warn_unused
 from nnabla_gan.model import StyleGan, from_checkpoint
-from nnabla_gan.unused_keys import warn_unused
+
+PATH_STEP = 1e-4
 
 
 class EvaluateConfig(ScoreConfig):
@@ -35,7 +36,7 @@ class EvaluateConfig(ScoreConfig):
     """Truncation of the samples."""
     ema: bool = True
     """Use the averaged generator, not the latest weights."""
-    paths: Natural = 200
+    paths: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] = 200
     """Paths in the perceptual path length; 0 leaves it out."""
     perceptual: str = "timm/resnet18.a1_in1k"
     """The ResNet or VGG that measures the paths: a Hugging Face name or a folder."""
@@ -46,7 +47,7 @@ def evaluate(run: str, config: EvaluateConfig) -> None:
     checkpoint = open_checkpoint(run, GanConfig.kind)
     model = from_checkpoint(checkpoint, Engine(config.engine, config.device), config.ema)
     say(f"Engine: {model.engine.description}.")
-    images = open_data(config.data.applied_to(checkpoint.settings(GanConfig).data))
+    images = open_data(config.data.applied_to(training_data(checkpoint, config.data.path)))
     if config.out is not None:
         check_output(config.out)
     scorer = Scorer(
@@ -75,13 +76,13 @@ def _path_length_record(model: StyleGan, config: EvaluateConfig) -> dict[str, An
     }
 
 
-PATH_STEP = 1e-4
-
-
 def perceptual_path_length(
     model: StyleGan, network: FeatureNetwork, paths: int, seed: int
 ) -> float:
-    """The mean squared perceptual speed along lines in W, less the 1% at each extreme."""
+    """The mean squared perceptual speed along lines in W (Karras et al. 2019, eq. 3).
+
+    The 1% at each extreme is left out.
+    """
 
     def distance(a: nn.Variable, b: nn.Variable) -> dict[str, nn.Variable]:
         return {"distance": perceptual_distance(network.directions(a), network.directions(b))}
@@ -92,7 +93,9 @@ def perceptual_path_length(
     random = random_stream(seed, "paths")
     speeds = []
     for _ in progress(range(0, paths, batch), "Path length", math.ceil(paths / batch)):
-        labels = random.integers(len(model.classes), size=batch) if model.classes else None
+        labels = None
+        if model.classes:
+            labels = [model.classes[i] for i in random.integers(len(model.classes), size=batch)]
         z = random.standard_normal((2, batch, model.latent_size))
         start = model.styles(z[0], labels=labels)
         end = model.styles(z[1], labels=labels)

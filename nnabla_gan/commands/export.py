@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
+from pydantic import Field
 
 from nnabla_core import Config, UserError, constant, save_nnp
-from nnabla_core.config import Count, FullPath
+from nnabla_core.config import FullPath
 from nnabla_core.io import check_output, save_onnx, say
+from nnabla_gan.config import warn_unused
 from nnabla_gan.formats import sony
 from nnabla_gan.model import StyleGan, load
 from nnabla_gan.networks import Generator
-from nnabla_gan.unused_keys import warn_unused
 
 
 class ExportConfig(Config):
@@ -27,7 +29,7 @@ class ExportConfig(Config):
     """Use the averaged generator, not the latest weights."""
     psi: float = 1.0
     """The truncation built into an .onnx or .nnp file."""
-    batch_size: Count = 1
+    batch_size: Annotated[int, Field(ge=1, le=4096)] = 1
     """The batch size built into an .nnp file."""
 
 

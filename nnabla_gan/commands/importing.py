@@ -10,8 +10,8 @@ from nnabla_core import Checkpoint, Config, Engine, UserError
 from nnabla_core.config import FullPath, dump_config
 from nnabla_core.io import check_output, say, write_text
 from nnabla_core.run import checkpoint_path
+from nnabla_gan.commands.common import NO_DATA
 from nnabla_gan.config import GanConfig
-from nnabla_gan.fine_tuning import shape_keys
 from nnabla_gan.formats import nvidia, sony
 from nnabla_gan.formats.weights import Imported
 from nnabla_gan.model import AVERAGE, StyleGan
@@ -23,6 +23,8 @@ class ImportConfig(Config):
 
     out: FullPath
     """The new run's folder."""
+    classes: tuple[str, ...] = ()
+    """Names for a conditional model's classes, in its order. By default 0, 1, 2 and so on."""
 
 
 def import_weights(source: str, config: ImportConfig) -> None:
@@ -38,17 +40,17 @@ def import_weights(source: str, config: ImportConfig) -> None:
     is_sony = path.is_dir() or path.suffix.lower() == ".h5" or h5py.is_hdf5(path)
     imported = sony.read(path) if is_sony else nvidia.read(path)
 
-    checkpoint = _as_checkpoint(imported)
+    checkpoint = _as_checkpoint(imported, config.classes)
     write_text(config.out / "config.yaml", checkpoint.config)
     checkpoint.save(checkpoint_path(config.out, 0))
     networks = "generator" if imported.discriminator is None else "generator and discriminator"
     say(f"Imported a {imported.architecture().size} px {networks} into {config.out}")
 
 
-def _as_checkpoint(imported: Imported) -> Checkpoint:
+def _as_checkpoint(imported: Imported, names: tuple[str, ...]) -> Checkpoint:
     """Build our networks and write the weights into them, which checks every shape."""
     architecture = imported.architecture()
-    config = GanConfig().changed({**shape_keys(architecture), **imported.network_settings()})
+    config = GanConfig().changed({**architecture.as_keys(), **imported.network_settings()})
     engine = Engine("nnabla", "cpu")
     G = GENERATORS.build(config.generator, architecture, engine.scope("generator"))
     average = engine.add(G.scope.clone(AVERAGE))
@@ -60,6 +62,8 @@ def _as_checkpoint(imported: Imported) -> Checkpoint:
         D = DISCRIMINATORS.build(config.discriminator, architecture, engine.scope("discriminator"))
         engine.write(imported.discriminator, D.scope)
 
-    classes = imported.classes or [str(position) for position in range(architecture.classes)]
-    facts = {**StyleGan(engine, G, classes).facts(), "data.path": "imported weights, and no data"}
+    classes = names or imported.classes or [str(number) for number in range(architecture.classes)]
+    if not len(set(classes)) == len(classes) == architecture.classes:
+        raise UserError(f"classes needs {architecture.classes} different names, for this model.")
+    facts = {**StyleGan(engine, G, classes).facts(), "data.path": NO_DATA}
     return Checkpoint(GanConfig.kind, 0, dump_config(config), facts, engine.read())

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from nnabla_core.config import Count, FullPath, Positive
-from nnabla_core.io import check_video, grid, progress, save_picture, say, to_pixels
-from nnabla_gan.commands.common import LatentConfig
+from nnabla_core.config import FrameCount, FullPath
+from nnabla_core.io import check_video, grid, grid_size, progress, save_video, say
+from nnabla_gan.commands.common import GridSide, LatentConfig
 
 
 class InterpolateConfig(LatentConfig):
     """The keys of the interpolate command."""
 
-    count: Count = 16
+    count: GridSide = 16
     """Walks, shown side by side. With seeds there is one walk, and they are its stops."""
-    stops: Count = 4
+    stops: FrameCount = 4
     """Latents that each walk visits before it returns to the first."""
-    frames: Count = 20
+    frames: FrameCount = 20
     """Frames from one stop to the next."""
-    frames_per_second: Positive = 20
+    frames_per_second: Annotated[float, Field(ge=0.01, le=240)] = 20
     """The speed of the film."""
     out: FullPath = Path("interpolation.gif")
     """A .gif or .mp4 file."""
@@ -29,16 +33,23 @@ class InterpolateConfig(LatentConfig):
 def interpolate(run: str, config: InterpolateConfig) -> None:
     """Write the walks, slowing down at each stop."""
     model = config.open(run)
-    check_video(config.out)
-    ws = config.styles(model, config.stops * config.count)
-    stops = np.split(ws, config.stops if config.seeds is None else len(config.seeds))
-    total = len(stops) * config.frames
-    frames = []
-    for frame in progress(range(total), "Rendering", total):
-        stop, part = divmod(frame, config.frames)
-        here = stops[stop]
-        there = stops[(stop + 1) % len(stops)]
-        ease = (1 - np.cos(np.pi * part / config.frames)) / 2
-        frames.append(grid(to_pixels(model.render(here + ease * (there - here)))))
-    save_picture(np.stack(frames), config.out, config.frames_per_second)
+    walks = config.count if config.seeds is None else 1
+    count = config.picture_count(config.stops * walks)
+    total = count // walks * config.frames
+    size = grid_size(walks, model.architecture.image_shape[1:])
+    check_video(config.out, frames=total, size=size, keys="frames, stops or count")
+    path = _eased_loop(config.style_batches(model, count, size=walks), config.frames)
+    frames = (grid(model.render(ws, output="uint8")) for ws in progress(path, "Rendering", total))
+    save_video(frames, config.out, config.frames_per_second)
     say(f"Wrote {config.out}")
+
+
+def _eased_loop(stops: Iterator[np.ndarray], frames: int) -> Iterator[np.ndarray]:
+    """The ws of each frame, from each stop to the next and from the last back to the first."""
+    first = next(stops)
+    here = first
+    for there in chain(stops, [first]):
+        for frame in range(frames):
+            ease = (1 - np.cos(np.pi * frame / frames)) / 2
+            yield here + ease * (there - here)
+        here = there

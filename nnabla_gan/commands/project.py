@@ -4,39 +4,46 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Literal, NamedTuple, Optional
+from typing import Annotated, Literal, NamedTuple, Optional
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 from nnabla.parameter import get_parameter_or_create
+from pydantic import Field
 
-from nnabla_core import Adam, Config, Step, UserError, cosine_decay, warm_up
-from nnabla_core.config import Count, FullPath, NonNegative, Positive
+from nnabla_core import Adam, Step, UserError, cosine_decay, warm_up
+from nnabla_core.config import FullPath, NonNegative, Positive, SampleCount
 from nnabla_core.data import random_stream, read_picture
 from nnabla_core.io import (
     check_output,
     note_input,
     progress,
     save_arrays,
+    save_picture,
     say,
-    to_pixels,
     to_unit_range,
 )
 from nnabla_core.scores import FeatureNetwork, perceptual_distance
-from nnabla_gan.commands.common import ToolConfig, check_out, projection_shapes, save_grid
+from nnabla_gan.commands.common import ToolConfig, check_npz, perceptual_size, projection_shapes
+from nnabla_gan.config import warn_unused
 from nnabla_gan.model import StyleGan
-from nnabla_gan.unused_keys import warn_unused
 
 
-class ProjectionConfig(Config):
-    """The settings of the optimisation."""
+class ProjectConfig(ToolConfig):
+    """The keys of the project command."""
 
+    image: FullPath
+    """The picture, in any format, size and colour mode."""
+    fit: Literal["crop", "pad", "stretch"] = "crop"
+    """How a picture of another shape gets the model's."""
+    out: FullPath = Path("projection.npz")
+    """Holds ws and the noise maps. The rendered picture goes beside it, as a PNG."""
     space: Literal["w", "w+"] = "w+"
     """One w for all layers, which edits best, or one for each, which fits best."""
-    steps: Count = 500
+    steps: SampleCount = 500
     """Iterations of Adam."""
-    candidates: Count = 200
+    candidates: Annotated[int, Field(ge=1, le=10_000)] = 200
     """Start from the nearest of this many samples."""
     learning_rate: Positive = 0.1
     """Adam's highest learning rate."""
@@ -44,7 +51,7 @@ class ProjectionConfig(Config):
     """The ResNet or VGG of the perceptual loss: a Hugging Face name or a folder."""
     perceptual_weight: NonNegative = 0.02
     """Weight of the perceptual loss beside the mean squared error; 0 needs no network."""
-    perceptual_size: Optional[Count] = None
+    perceptual_size: Optional[Annotated[int, Field(ge=1, le=1024)]] = None
     """The size that the network sees; by default the model's, held between 64 and 256."""
     noise_weight: NonNegative = 1.0
     """Weight of the term that keeps the noise maps like noise."""
@@ -57,12 +64,33 @@ class Projection(NamedTuple):
     noise: list[np.ndarray]
 
 
-def optimise(
-    model: StyleGan, target: np.ndarray, config: ProjectionConfig, seed: int
-) -> Projection:
+def project(run: str, config: ProjectConfig) -> None:
+    """Write a picture's projection, and what the generator renders from it."""
+    picture = config.out.with_suffix(".png")
+    is_earlier_result = config.out.exists()
+    if picture.resolve() == config.image.resolve() or (picture.exists() and not is_earlier_result):
+        raise UserError(f"The rendered picture would overwrite {picture}. Choose another out.")
+    if not config.perceptual_weight:
+        warn_unused(config, ["perceptual", "perceptual_size"], "while perceptual_weight is 0")
+    model = config.open(run)
+    note_input(config.image)
+    check_npz(config.out)
+    check_output(picture)
+    architecture = model.architecture
+    target = read_picture(config.image, architecture.size, architecture.channels, config.fit)
+
+    found = optimise(model, to_unit_range(target)[None], config)
+    save_arrays(dict(zip(projection_shapes(model), [found.ws, *found.noise])), config.out)
+    (image,) = model.render(*found, output="uint8")
+    save_picture(image, picture)
+    say(f"Wrote {config.out} and {picture}.")
+    say(f"PSNR: {psnr(image, np.moveaxis(target, 0, -1)):.1f} dB")
+
+
+def optimise(model: StyleGan, target: np.ndarray, config: ProjectConfig) -> Projection:
     """The projection of `target`, which is (1, C, H, W) in [-1, 1]."""
     engine = model.engine
-    start = _nearest_sample(model, target, config.candidates, seed)
+    start = _nearest_sample(model, target, config.candidates, config.seed)
     if config.space == "w":
         start = start[:, :1]
     with engine.scope("projection") as unknowns:
@@ -88,11 +116,6 @@ def optimise(
         update(iteration, target=target)
     found = engine.read(unknowns)
     return Projection(np.broadcast_to(found.pop("w"), shape), list(found.values()))
-
-
-def perceptual_size(model: StyleGan) -> int:
-    """The size at which a perceptual network sees this model's images."""
-    return min(max(*model.architecture.image_shape[1:], 64), 256)
 
 
 def psnr(first: np.ndarray, second: np.ndarray) -> float:
@@ -124,35 +147,3 @@ def _nearest_sample(model: StyleGan, target: np.ndarray, count: int, seed: int) 
     z = random_stream(seed, "projection").standard_normal((count, model.latent_size))
     errors = [((batch - target) ** 2).mean((1, 2, 3)) for batch in model.batches(z)]
     return model.styles(z[[np.concatenate(errors).argmin()]])
-
-
-class ProjectConfig(ProjectionConfig, ToolConfig):
-    """The keys of the project command."""
-
-    image: FullPath
-    """The picture, in any format, size and colour mode."""
-    fit: Literal["crop", "pad", "stretch"] = "crop"
-    """How a picture of another shape gets the model's."""
-    out: FullPath = Path("projection.npz")
-    """Holds ws and the noise maps. The rendered picture goes beside it, as a PNG."""
-
-
-def project(run: str, config: ProjectConfig) -> None:
-    """Write a picture's projection, and what the generator renders from it."""
-    picture = config.out.with_suffix(".png")
-    if picture.resolve() == config.image.resolve():
-        raise UserError(f"The result would overwrite {config.image}. Choose another out.")
-    if not config.perceptual_weight:
-        warn_unused(config, ["perceptual", "perceptual_size"], "while perceptual_weight is 0")
-    model = config.open(run)
-    note_input(config.image)
-    check_out(config.out, ".npz")
-    check_output(picture)
-    architecture = model.architecture
-    target = read_picture(config.image, architecture.size, architecture.channels, config.fit)
-
-    found = optimise(model, to_unit_range(target)[None], config, config.seed)
-    save_arrays(dict(zip(projection_shapes(model), [found.ws, *found.noise])), config.out)
-    image = model.render(*found)
-    save_grid(image, 1, picture)
-    say(f"Wrote {config.out}. PSNR: {psnr(to_pixels(image[0]), np.moveaxis(target, 0, -1)):.1f} dB")

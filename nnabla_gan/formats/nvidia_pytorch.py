@@ -24,6 +24,15 @@ from nnabla_gan.networks.layers import BLUR, MAPPING_RATE
 
 LAYOUT = "StyleGAN2-ADA's"
 
+KNOWN_OPTIONS = {
+    *("z_dim", "c_dim", "w_dim", "img_resolution", "img_channels", "channel_base", "channel_max"),
+    *("num_layers", "embed_features", "layer_features", "lr_multiplier", "w_avg_beta", "cmap_dim"),
+    *("architecture", "activation", "resample_filter", "conv_clamp", "kernel_size", "use_noise"),
+    *("mbstd_group_size", "mbstd_num_channels", "freeze_layers"),
+    *("num_fp16_res", "fp16_channels_last", "fused_modconv_default"),
+}
+"""All that NVIDIA's constructors take. Any other option is a fork's, with an unknown effect."""
+
 
 def convert(G: TorchModule, D: TorchModule | None, average: TorchModule) -> Imported:
     """The three networks of a snapshot."""
@@ -39,8 +48,14 @@ def _generator(G: TorchModule) -> tuple[Arrays, dict[str, Any]]:
     modules = dict(_modules(G, ""))
     if "synthesis.input." in modules:
         raise UserError("It is a StyleGAN3, whose alias-free layers are not implemented.")
+    _check_known(G.attributes.get("_init_kwargs", {}))
     require("generator's architecture", modules["synthesis.b4."]["architecture"], "skip")
     tensors = _tensors(modules)
+    require("use_noise", "synthesis.b4.conv1.noise_strength" in tensors, True)
+    if "synthesis.b8." not in modules:
+        raise UserError("Its img_resolution is 4, and the least supported is 8.")
+    if "mapping.w_avg" not in tensors:
+        raise UserError("Its w_avg_beta is None, so it has no average w to truncate toward.")
     entries = [
         *_mapping(tensors, modules, "mapping/label", "mapping"),
         Entry("mapping.w_avg", "dlatent_avg", np.atleast_2d),
@@ -60,6 +75,7 @@ def _generator(G: TorchModule) -> tuple[Arrays, dict[str, Any]]:
 
 def _discriminator(D: TorchModule) -> tuple[Arrays, dict[str, Any]]:
     modules = dict(_modules(D, ""))
+    _check_known(D.attributes.get("_init_kwargs", {}))
     architecture = modules["b4."]["architecture"]
     require("discriminator's architecture", architecture, "resnet", "orig")
     stddev = modules.get("b4.mbstd.", {"num_channels": 0})
@@ -88,6 +104,14 @@ def _discriminator(D: TorchModule) -> tuple[Arrays, dict[str, Any]]:
     return converted(tensors, entries, LAYOUT), settings
 
 
+def _check_known(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name.endswith("_kwargs"):
+            _check_known(value)
+        elif name not in KNOWN_OPTIONS:
+            raise UserError(f"It was built with an unknown option, {name!r:.80}.")
+
+
 def _modules(module: TorchModule, prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """The attributes of a module and of all inside it, by prefixes such as 'b4.conv.'."""
     yield prefix, module.attributes
@@ -97,7 +121,7 @@ def _modules(module: TorchModule, prefix: str) -> Iterator[tuple[str, dict[str, 
 
 
 def _tensors(modules: dict[str, dict[str, Any]]) -> dict[str, np.ndarray]:
-    """All parameters and buffers, once each layer is known to compute what ours does."""
+    """All parameters and buffers. A layer with another activation or filter is refused."""
     tensors = {}
     for prefix, attributes in modules.items():
         if "activation" in attributes:

@@ -38,6 +38,11 @@ FIXED = {
     "score_max": 1,
 }
 """Options that our networks reproduce at one value only."""
+FUNCTIONS = {
+    "synthesis_func": ("G_synthesis", "G_synthesis_stylegan2"),
+    "mapping_func": ("G_mapping",),
+}
+"""The functions that may build the generator's two halves."""
 
 READ = ("architecture", "conv_clamp", "mapping_lrmul", "mbstd_group_size")
 IN_THE_SHAPES = (
@@ -47,7 +52,7 @@ IN_THE_SHAPES = (
 NOT_IN_THE_WEIGHTS = (
     *("truncation_psi", "truncation_cutoff", "truncation_psi_val", "truncation_cutoff_val"),
     *("style_mixing_prob", "dlatent_avg_beta", "w_avg_beta", "randomize_noise", "freeze_layers"),
-    *("dtype", "num_fp16_res", "fused_modconv", "structure", "synthesis_func", "mapping_func"),
+    *("dtype", "num_fp16_res", "fused_modconv", "structure"),
 )
 
 
@@ -79,6 +84,8 @@ def _generator(G: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
     for index in range(count_in(tensors, r"mapping/Dense\d+/weight")):
         entries += _dense(f"mapping/Dense{index}", f"mapping/dense{index}", scale)
     sizes = sizes_in(tensors, r"synthesis/(\d+)x")
+    if sizes == [4]:
+        raise UserError("Its resolution is 4, and the least supported is 8.")
     for size in sizes:
         theirs = f"synthesis/{size}x{size}"
         ours = f"synthesis/{size}"
@@ -116,6 +123,8 @@ def _discriminator(D: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
         if architecture == "resnet":
             entries.append(Entry(f"{size}x{size}/Skip/weight", f"{size}/skip/W", _filters))
     group = options.get("mbstd_group_size", 4 if is_first_release else None)
+    if is_first_release and group in (0, 1):  # that release then leaves the layer out
+        raise UserError(f"Its mbstd_group_size is {group}, and the least supported is 2.")
     settings = {
         "discriminator.residual": architecture == "resnet",
         "discriminator.clamp": options.get("conv_clamp"),
@@ -144,12 +153,14 @@ def _variables(network: TensorFlowNetwork, prefix: str) -> Iterator[tuple[str, n
 
 
 def _options(network: TensorFlowNetwork) -> dict[str, Any]:
-    """The options that a network was built with, once it is known that we can follow them."""
+    """The options that a network was built with. Those that ours cannot follow are refused."""
     require("pickle version", network.state["version"], 4, 5)
     options = network.state["static_kwargs"]
     for name, value in options.items():
         if name in FIXED:
             require(name, value, FIXED[name])
+        elif name in FUNCTIONS:
+            require(name, str(value).rpartition(".")[2], *FUNCTIONS[name])
         elif name not in (*READ, *IN_THE_SHAPES, *NOT_IN_THE_WEIGHTS):
             raise UserError(f"It was built with an unknown option, {name!r:.80}.")
     return options

@@ -74,12 +74,12 @@ def write(path: Path, model: StyleGan) -> None:
 
 def _check_fits(config: VariantConfig) -> None:
     """Refuse a generator that Sony's network would not reproduce from its weights."""
-    sonys = {"name": "stylegan2", "clamp": None, "normalise_jointly": False}
-    for key, value in sonys.items():
-        if getattr(config, key) != value:
+    ours = dict(config)
+    for key, value in {"name": "stylegan2", "clamp": None, "normalise_jointly": False}.items():
+        if ours[key] != value:
             setting = "generator" if key == "name" else f"generator.{key}"
             raise UserError(
-                f"Sony's layout cannot hold {setting}={getattr(config, key)}. Export an .onnx file."
+                f"Sony's layout cannot hold {setting}={ours[key]}. Export an .onnx file."
             )
 
 
@@ -112,7 +112,11 @@ def _names(path: Path) -> list[str]:
     try:
         with h5py.File(path) as file:
             file.visit(names.append)
-            return [name for name in names if isinstance(file[name], h5py.Dataset)]
+            datasets = [name for name in names if isinstance(file[name], h5py.Dataset)]
+            for name in datasets:
+                if file[name].external or file[name].is_virtual:
+                    raise UserError(f"{path} keeps '{name}' in another file, which is not read.")
+            return datasets
     except (OSError, RuntimeError) as error:
         raise UserError(f"{path} cannot be read as an HDF5 file ({error}).") from error
 

@@ -1,6 +1,6 @@
 """StyleGAN2's discriminator, aided by heads on a frozen pretrained network (Kumari et al. 2022).
 
-Those features tell objects from blobs from the first step, which a new discriminator must learn.
+Pretrained features tell objects from blobs from the first step, which a new discriminator must learn.
 """
 
 from __future__ import annotations
@@ -11,10 +11,9 @@ import nnabla as nn
 import nnabla.functions as F
 
 from nnabla_core import Scope
-from nnabla_core.config import Count
 from nnabla_core.scores import FeatureNetwork
 from nnabla_gan.networks import layers
-from nnabla_gan.networks.network import Discrimination, GanArchitecture
+from nnabla_gan.networks.network import Discrimination, GanArchitecture, Width
 from nnabla_gan.networks.stylegan2 import StyleGan2Discriminator
 
 _LEAST_SIZE = 32
@@ -30,14 +29,14 @@ class AidedDiscriminator(StyleGan2Discriminator):
 
         features: str = "timm/resnet18.a1_in1k"
         """The frozen ResNet or VGG: a Hugging Face name or a folder."""
-        head_width: Count = 48
+        head_width: Width = 48
         """Feature maps in each head."""
 
     config: Config
 
     def __init__(self, config: Config, architecture: GanArchitecture, scope: Scope) -> None:
         size = max(_LEAST_SIZE, *architecture.shapes[-1])
-        # Its scope is no engine's, so its weights are constants, and stay out of checkpoints.
+        # This scope belongs to no engine, so its weights are constants and are not saved.
         self._frozen = FeatureNetwork(config.features, size, Scope("frozen"))
         super().__init__(config, architecture, scope)
 

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
-from pydantic import ConfigDict
+from pydantic import Field
 
 from nnabla_core import Config, Scope, UserError
 from nnabla_core.config import Variant, VariantConfig
 
 _MOST_FIRST_PIXELS = 256
+
+Width = Annotated[int, Field(ge=1, le=8192)]
+"""A number of feature maps, or the length of a latent."""
+Depth = Annotated[int, Field(ge=1, le=64)]
+"""A number of dense layers."""
 
 
 def doublings(height: int, width: int) -> int:
@@ -40,9 +45,6 @@ def doublings(height: int, width: int) -> int:
 
 class GanArchitecture(Config):
     """The shapes of a model, resolved from the data and the `model` keys."""
-
-    # Earlier checkpoints also list settings here that now belong to the networks' own configs.
-    model_config = ConfigDict(extra="allow")
 
     channels: int
     """Channels of the images."""
@@ -78,6 +80,17 @@ class GanArchitecture(Config):
     def image_shape(self) -> tuple[int, int, int]:
         """(channels, height, width)."""
         return (self.channels, *self.shapes[-1])
+
+    def as_keys(self) -> dict[str, Any]:
+        """The dotted keys of a config that gives these shapes."""
+        return {
+            "model.latent_size": self.latent_size,
+            "model.generator_widths": self.generator_widths,
+            "model.discriminator_widths": self.discriminator_widths,
+            "model.conditional": self.classes > 0,
+            "data.size": self.size,
+            "data.channels": self.channels,
+        }
 
 
 class Rendering(NamedTuple):
@@ -124,7 +137,7 @@ class Generator(Variant):
 
     @property
     def active_layers(self) -> int:
-        """How many of those, from the first, reach the image. Mixing splits only these."""
+        """How many style layers, from the first, reach the image. Mixing splits only these."""
         return self.style_layers
 
     @property
@@ -168,7 +181,7 @@ class Discriminator(Variant):
         """image (N, channels, height, width), label (N,) -> logits.
 
         The rows are `batches` batches end to end, such as a real and a generated one.
-        A layer that takes statistics over examples must keep those apart.
+        A layer that takes statistics over examples must keep the batches apart.
         """
 
     @property
@@ -187,3 +200,26 @@ class Discriminator(Variant):
         raise UserError(
             f"adapt.frozen_sizes needs {type(self).__name__} to define first_layers. Set it to 0."
         )
+
+
+def class_axes(network: Generator | Discriminator) -> dict[str, int]:
+    """The weights that have a row for each class, by local name, with the axis of those rows.
+
+    They are the weights that grow when the network is built for one more class.
+    """
+    classes = network.architecture.classes
+    larger = network.architecture.changed({"classes": classes + 1})
+    own = network.scope.variables()
+    axes = {}
+    with network.scope:  # so that the probe's random weights come from the engine's stream
+        probe = type(network)(network.config, larger, Scope("probe"))
+    for name, weight in probe.scope.variables().items():
+        if name in own and own[name].shape == weight.shape:
+            continue
+        if name not in own or classes + 1 not in weight.shape:
+            raise UserError(
+                f"The classes differ from those of run.init_from, and {type(network).__name__}'s "
+                f"'{name}' has no axis of classes alone by which to match them. Embed the label."
+            )
+        axes[name] = int(np.argmax(np.subtract(weight.shape, own[name].shape)))
+    return axes

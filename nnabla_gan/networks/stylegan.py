@@ -11,7 +11,13 @@ from nnabla_core import aligned
 from nnabla_core.config import Count, Tunable, VariantConfig
 from nnabla_gan.growth import Growing
 from nnabla_gan.networks import layers
-from nnabla_gan.networks.network import Discrimination, Discriminator, Generator, Rendering
+from nnabla_gan.networks.network import (
+    Depth,
+    Discrimination,
+    Discriminator,
+    Generator,
+    Rendering,
+)
 
 
 class StyleGanGenerator(Generator, Growing):
@@ -20,7 +26,7 @@ class StyleGanGenerator(Generator, Growing):
     class Config(VariantConfig):
         """The settings of the first StyleGAN's generator."""
 
-        mapping_layers: Count = 2
+        mapping_layers: Depth = 2
         """Dense layers from z to w."""
 
     config: Config
@@ -32,7 +38,7 @@ class StyleGanGenerator(Generator, Growing):
 
     @property
     def active_layers(self) -> int:
-        """Those at the resolutions that are not left out."""
+        """The style layers at the resolutions that are not left out."""
         return self.style_layers - 2 * self.left_out
 
     @property

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Optional
+from typing import Annotated, Optional
 
 import nnabla as nn
 import nnabla.functions as F
+from pydantic import Field
 
-from nnabla_core.config import Count, Natural, Positive, Tunable, VariantConfig
+from nnabla_core.config import Count, Positive, Tunable, VariantConfig
 from nnabla_gan.networks import layers
-from nnabla_gan.networks.network import Discrimination, Discriminator, Generator, Rendering
+from nnabla_gan.networks.network import (
+    Depth,
+    Discrimination,
+    Discriminator,
+    Generator,
+    Rendering,
+    Width,
+)
 
 
 class StyleGan2Generator(Generator):
@@ -20,11 +28,9 @@ class StyleGan2Generator(Generator):
     class Config(VariantConfig):
         """The settings of StyleGAN2's generator."""
 
-        former_keys = {"model.mapping_layers": "mapping_layers"}
-
-        mapping_layers: Count = 2
+        mapping_layers: Depth = 2
         """Dense layers from z to w."""
-        w_size: Optional[Count] = None
+        w_size: Optional[Width] = None
         """Length of w; by default model.latent_size."""
         clamp: Optional[Positive] = None
         """Hold each convolution's output within this. NVIDIA's 16-bit models use 256."""
@@ -92,15 +98,13 @@ class StyleGan2Discriminator(Discriminator):
     class Config(VariantConfig):
         """The settings of StyleGAN2's discriminator."""
 
-        former_keys = {"model.stddev_group": "stddev_group"}
-
         stddev_group: Tunable[Count] = 4
         """Examples that the discriminator compares; the batch size's nearest divisor is used."""
         residual: bool = True
         """A skip connection around each block. NVIDIA's CIFAR-10 models have none."""
         clamp: Optional[Positive] = None
         """Hold each convolution's output within this. NVIDIA's 16-bit models use 256."""
-        label_layers: Optional[Natural] = None
+        label_layers: Optional[Annotated[int, Field(ge=0, le=64)]] = None
         """Condition as StyleGAN2-ADA does, with this many dense layers on the label's embedding."""
 
     config: Config

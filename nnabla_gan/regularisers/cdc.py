@@ -31,8 +31,6 @@ class Cdc(Regulariser):
     class Config(Regulariser.Config):
         """The settings of CDC."""
 
-        former_keys = {"adapt.cdc_weight": "weight", "adapt.anchor_share": "anchor_share"}
-
         weight: Tunable[NonNegative] = 0.0
         """Weight of CDC's distance consistency, which brings anchors and patch heads; 0 is off."""
         anchor_share: Tunable[Fraction] = 0.25
@@ -116,11 +114,11 @@ class WithPatchHeads(Discriminator):
 
     @property
     def group_size(self) -> int:
-        """That of the discriminator inside."""
+        """The inner discriminator's group size."""
         return self.inner.group_size
 
     def first_layers(self, sizes: int) -> tuple[str, ...]:
-        """Those of the discriminator inside."""
+        """The inner discriminator's first layers."""
         return self.inner.first_layers(sizes)
 
 

@@ -9,7 +9,7 @@ import nnabla.functions as F
 import numpy as np
 
 from nnabla_core import Engine, Scope, Step, assign_all, detach
-from nnabla_core.config import Count, NonNegative, Tunable
+from nnabla_core.config import NonNegative, SampleCount, Tunable
 from nnabla_core.graph import grads
 from nnabla_core.io import progress
 from nnabla_gan.gan import Gan, GanBatch, Prior
@@ -22,11 +22,9 @@ class Ewc(Regulariser):
     class Config(Regulariser.Config):
         """The settings of EWC."""
 
-        former_keys = {"adapt.ewc_weight": "weight", "adapt.fisher_examples": "fisher_examples"}
-
         weight: Tunable[NonNegative] = 0.0
         """Weight of EWC's pull toward the source's weights; 0 is off."""
-        fisher_examples: Count = 500
+        fisher_examples: SampleCount = 500
         """Examples in the estimate of each weight's importance."""
 
     config: Config

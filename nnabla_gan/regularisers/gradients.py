@@ -23,9 +23,6 @@ class R1(Regulariser):
     class Config(Regulariser.Config):
         """The settings of R1."""
 
-        former_names = {"gamma": "weight"}
-        former_keys = {"train.r1_gamma": "weight", "train.r1_every": "every"}
-
         weight: Tunable[NonNegative] = 0.5
         """The paper's γ; 0 switches R1 off."""
         every: Tunable[Optional[Count]] = 16
@@ -71,8 +68,6 @@ class PathLength(Regulariser):
 
     class Config(Regulariser.Config):
         """The settings of the path-length penalty."""
-
-        former_keys = {"train.path_length_weight": "weight", "train.path_length_every": "every"}
 
         weight: Tunable[NonNegative] = 0.0
         """Weight of the path-length penalty; 0 switches it off. The paper uses 2."""

@@ -64,5 +64,5 @@ class Regulariser(Variant):
         return gan
 
     def start(self, gan: Gan, engine: Engine, labels: Callable[[int], np.ndarray]) -> None:
-        """Work before a new run's first iteration. `labels(i)` are those of batch number i."""
+        """Work before a new run's first iteration. `labels(i)` gives the labels of batch i."""
         return None

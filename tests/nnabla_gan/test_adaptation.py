@@ -15,11 +15,11 @@ from nnabla_gan.training import GanTask
 from tests.nnabla_gan.small import assert_engines_agree, build, logits, run_step, value
 from tests.support import assert_close, assert_same_run, assert_same_state
 
-CDC = {"adapt.cdc_weight": 100}
+CDC = {"regularisers.cdc.weight": 100}
 EVERYTHING = [
-    "adapt.cdc_weight=100",
-    "adapt.ewc_weight=1",
-    "adapt.fisher_examples=3",
+    "regularisers.cdc.weight=100",
+    "regularisers.ewc.weight=1",
+    "regularisers.ewc.fisher_examples=3",
     "adapt.frozen_sizes=1",
     "augment.mode=adaptive",
     "augment.p=0.3",
@@ -76,7 +76,7 @@ def test_cdc_trains_patch_heads_to_score_real_above_fake_and_they_reach_the_gene
 
 
 def test_the_source_is_frozen_and_the_engines_agree_with_both_terms():
-    changes = {**CDC, "adapt.ewc_weight": 1}
+    changes = {**CDC, "regularisers.ewc.weight": 1}
     outputs, before, after, _ = run_step("nnabla", "generator", changes)
     assert outputs["penalty/cdc"] > 0
     assert all(np.array_equal(before[n], after[n]) for n in after if n.startswith("source/"))
@@ -173,9 +173,9 @@ def test_classes_that_the_source_knows_keep_their_embeddings(tiny_run, tmp_path,
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["adapt.ewc_weight=1"], "run.init_from"),
+        (["regularisers.ewc.weight=1"], "run.init_from"),
         (["adapt.frozen_sizes=1"], "run.init_from"),
-        (["adapt.cdc_weight=1", "train.batch_size=2", "run.init_from=SOURCE"], "3 or more"),
+        (["regularisers.cdc.weight=1", "train.batch_size=2", "run.init_from=SOURCE"], "3 or more"),
         (["data.classes=hat"], "no class 'hat'"),
     ],
 )

@@ -5,13 +5,13 @@ from unittest import mock
 import numpy as np
 import onnxruntime
 import pytest
+from nnabla_gan.unused_keys import warn_unused_in_training
 from PIL import Image
 
 import nnabla_gan
 from nnabla_core import load_config, open_checkpoint
 from nnabla_core.config.fields import keys_of
 from nnabla_gan.commands import COMMANDS, direction
-from nnabla_gan.unused_keys import warn_unused_in_training
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import ROOT, assert_close, assert_same_run, python
 
@@ -37,7 +37,9 @@ def test_rates_weights_and_augmentation_may_change_on_a_resume(command, tiny_run
         return before.state, open_checkpoint("run").state
 
     shutil.copytree(tiny_run, "run")
-    before, after = go_on("train.generator_rate=1e-9", "augment.mode=fixed", "augment.p=0.25")
+    before, after = go_on(
+        "train.generator_learning_rate=1e-9", "augment.mode=fixed", "augment.p=0.25"
+    )
     assert "train.generator_learning_rate was 0.006 and is now 1e-09" in capsys.readouterr().out
     moved = {name: np.abs(after[name] - before[name]).max() for name in before}
     assert moved["generator/synthesis/constant"] < 1e-6 < moved["discriminator/head/logit/W"]
@@ -55,7 +57,7 @@ def test_rates_weights_and_augmentation_may_change_on_a_resume(command, tiny_run
 @pytest.mark.parametrize(
     ("key", "warning"),
     [
-        ("adapt.fisher_examples=9", "while regularisers.ewc.weight is 0"),
+        ("regularisers.ewc.fisher_examples=9", "while regularisers.ewc.weight is 0"),
         ("augment.target=0.5", "augment.target has no effect with augment.mode=off"),
         ("train.mixing=0.5", None),
     ],
@@ -93,7 +95,7 @@ def test_no_command_overwrites_a_checkpoint_or_an_input(command, capsys, tmp_pat
 
 
 def test_a_diverging_term_is_named(command, capsys):
-    assert command(*TINY, "train.r1_gamma=1e38", "run.max_skipped=2", "run.steps=99") == 1
+    assert command(*TINY, "regularisers.r1.weight=1e38", "run.max_skipped=2", "run.steps=99") == 1
     assert "in 'r1' (2 times in a row)" in capsys.readouterr().err
 
 
@@ -115,7 +117,7 @@ def test_transparent_rectangles_go_from_training_through_every_tool(command, tmp
         Image.fromarray(random.integers(256, size=(12, 16, 4), dtype=np.uint8)).save(path)
     keys = ["data.path=pictures", "run.steps=2", "eval.samples=8", "augment.mode=adaptive"]
     assert command(*TINY, *keys, "data.size=[12,16]", "data.channels=4", "run.dir=a") == 0
-    assert command(*TINY, *keys, "run.init_from=a", "adapt.cdc_weight=1", "run.dir=run") == 0
+    assert command(*TINY, *keys, "run.init_from=a", "regularisers.cdc.weight=1", "run.dir=run") == 0
     vgg = write_vgg(tmp_path)
     for arguments in [
         "sample count=1 out=one.png",

@@ -155,7 +155,12 @@ def test_a_run_grows_and_a_resume_in_a_fade_is_exact(command, capsys):
         "eval.samples=4",
         "eval.grid=1",
     ]
-    keys += ["run.init_from=step9", "adapt.cdc_weight=1", "adapt.frozen_sizes=1", "run.dir=tuned"]
+    keys += [
+        "run.init_from=step9",
+        "regularisers.cdc.weight=1",
+        "adapt.frozen_sizes=1",
+        "run.dir=tuned",
+    ]
     assert command("train", "stylegan/fashion", "data.limit=20", *keys) == 0
     assert "had not finished growing" in capsys.readouterr().err
     assert open_checkpoint("tuned").state["generator/lod"] == 0

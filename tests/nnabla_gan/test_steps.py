@@ -86,7 +86,10 @@ def test_train_optimizer_chooses_for_both_networks():
 
 
 def test_each_regulariser_has_its_own_switch():
-    for key, gone in ("train.r1_gamma", "r1"), ("train.path_length_weight", "path_length"):
+    for key, gone in (
+        ("regularisers.r1.weight", "r1"),
+        ("regularisers.path_length.weight", "path_length"),
+    ):
         steps = build("nnabla", {key: 0})[2]
         assert list(steps) == [name for name in STEPS if name != gone]
 
