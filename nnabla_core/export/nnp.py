@@ -17,7 +17,8 @@ from nnabla_core.engine.engine import Engine
 from nnabla_core.engine.user_graph import compile_graph
 from nnabla_core.errors import GraphError, UserError
 from nnabla_core.graph.ops import functions_of
-from nnabla_core.io.files import atomically, check_writable
+from nnabla_core.io.files import atomically
+from nnabla_core.io.outputs import check_output
 
 
 def load_nnp(
@@ -68,7 +69,7 @@ def save_nnp(
     outputs = {key: original_of(variable) for key, variable in outputs.items()}
     if path.suffix != ".nnp":
         raise UserError(f"out={path} must end in .nnp, or nnabla will not load it.")
-    check_writable(path, is_file=True)
+    check_output(path)
     network = {
         "name": name,
         "batch_size": next(iter(inputs.values())).shape[0],

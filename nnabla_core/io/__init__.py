@@ -5,7 +5,7 @@ from importlib.util import find_spec
 if find_spec("nnabla") is not None:  # a saved program runs with only JAX and NumPy installed
     from nnabla_core.export.onnx.saving import save_onnx
     from nnabla_core.io.cache import CacheInfo, cache_limit, clear_caches, list_caches
-    from nnabla_core.io.files import atomically, check_writable, save_arrays, write_text
+    from nnabla_core.io.files import atomically, save_arrays, write_text
     from nnabla_core.io.hub import (
         ModelName,
         ModelUnavailable,
@@ -49,7 +49,6 @@ __all__ = [
     "check_picture",
     "check_samples",
     "check_video",
-    "check_writable",
     "clear_caches",
     "convert_images",
     "find_model_file",

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nnabla_core.io.outputs import check_output as check_writable  # noqa: F401  (its former name)
 from nnabla_core.io.outputs import check_replaceable
 
 PARTIAL = ".partial"

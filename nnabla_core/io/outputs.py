@@ -15,7 +15,7 @@ from nnabla_core.errors import UserError
 from nnabla_core.io.stopwatch import timing_a_command
 
 _RUN_FILES = re.compile(
-    r"config\.yaml|metrics\.jsonl|report\.html|curves\.png|best(-\d+)?\.h5"
+    r"config\.yaml|metrics\.jsonl|report\.(html|json)|report-real\.png|curves\.png|best(-\d+)?\.h5"
     r"|(checkpoints|tensorboard)(/.*)?|samples/[^/]*-\d{8}\.(png|gif)"
 )
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -53,7 +53,7 @@ def note_input(path: str | os.PathLike[str], what: str = "an input of this comma
 
 
 def note_settings(settings: Mapping[str, Any]) -> None:
-    """Remember the paths among a command's dotted keys. One named twice cannot be an output."""
+    """Remember the paths among a command's dotted keys. A path named twice is no output."""
     inputs = _INPUTS.get()
     if inputs is not None:
         paths = {key: value for key, value in settings.items() if isinstance(value, Path)}

@@ -6,11 +6,18 @@ from nnabla_core.migrate.stored import StoredKeys, StoredRun
 
 RENAMED: dict[str, str] = {}
 
+_NEVER = 1_000_000  # the interval with which the auto presets left a job to the clock
+
 
 def update_keys(keys: StoredKeys) -> None:
     """Give the `run` section today's keys."""
-    keys.rename(RENAMED)
+    for key in ("run.eval_every", "run.checkpoint_every"):
+        if keys.get("auto") is True and keys.get(key) == _NEVER:
+            keys.set(key, None)
 
 
 def update_checkpoint(run: StoredRun) -> None:
-    """The facts, notes and arrays are as they always were."""
+    """Make the fingerprint of the files at data.path a fact. It was among the notes."""
+    for fingerprint in run.notes.get("data", ()):
+        if " at data.path " in fingerprint:
+            run.facts.setdefault("data.path (files)", fingerprint)

@@ -4,15 +4,14 @@ from nnabla_core.config.loading import Overrides
 from nnabla_core.io.memory import memory_limit
 from nnabla_core.run.automatic import Choices, PictureBudget, with_choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage, with_given_half_life
-from nnabla_core.run.checkpoint import checkpoint_path, newest_whole
+from nnabla_core.run.checkpoint import checkpoint_path, newest_whole, sliceable, under
 from nnabla_core.run.folder import begun_run, folder_of
 from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
 from nnabla_core.run.pages.comparison import write_comparison
 from nnabla_core.run.plan import Plan
 from nnabla_core.run.report import publish_tables
-from nnabla_core.run.resuming import refitted_state
-from nnabla_core.run.saved_arrays import sliceable, under
+from nnabla_core.run.resuming import reading_as_trained, refitted_state
 from nnabla_core.run.signals import STOP_SIGNALS
 from nnabla_core.run.trained import ConfigSource, train_model
 from nnabla_core.run.transfer import NamedAxis, source_run, transfer_weights, with_inherited
@@ -36,6 +35,7 @@ __all__ = [
     "newest_whole",
     "publish_tables",
     "read_records",
+    "reading_as_trained",
     "refitted_state",
     "row_batches",
     "sliceable",

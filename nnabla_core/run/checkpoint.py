@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import re
+import weakref
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -23,10 +26,10 @@ from nnabla_core.io.files import atomically
 from nnabla_core.io.outputs import note_data
 from nnabla_core.io.progress import warn
 from nnabla_core.migrate import migrate_checkpoint
-from nnabla_core.run.saved_arrays import SLICE_BYTES, SavedArrays, StoredArray, under
 from nnabla_core.run.signals import uninterrupted
 
 FORMAT_VERSION = 2
+_SLICE_BYTES = 2**20  # a task's array that is larger stays in the file until it is asked for
 
 
 class DamagedCheckpoint(UserError):
@@ -61,7 +64,7 @@ class Checkpoint:
         return under(f"{scope}/", self.state)
 
     def save(self, path: Path) -> None:
-        """Write the file. An older one of that name stays until the new one is whole."""
+        """Write the file. An older file of that name stays until the new one is whole."""
         arrays = {"step": np.asarray(self.step, np.int64)}
         arrays.update({f"state/{name}": value for name, value in self.state.items()})
         arrays.update({f"task/{name}": np.asarray(value) for name, value in self.task.items()})
@@ -114,9 +117,8 @@ def _parse(path: Path, file: h5py.File, descriptor: int, header_only: bool) -> C
     members = {name: file[name] for name in names}
     datasets = {name: item for name, item in members.items() if isinstance(item, h5py.Dataset)}
     sums = {name: dataset.attrs["sha256"].decode() for name, dataset in datasets.items()}
-    if (
-        sum(dataset.nbytes for dataset in datasets.values()) > path.stat().st_size
-    ):  # none is compressed
+    promised_bytes = sum(dataset.nbytes for dataset in datasets.values())  # none is compressed
+    if promised_bytes > path.stat().st_size:
         raise DamagedCheckpoint(f"{path} is damaged: it promises more data than it holds.")
     wanted = ["step"] if header_only else list(datasets)
     arrays = {name: _array(datasets[name], descriptor) for name in wanted}
@@ -141,9 +143,9 @@ def _parse(path: Path, file: h5py.File, descriptor: int, header_only: bool) -> C
 
 
 def _array(dataset: h5py.Dataset, descriptor: int) -> Any:
-    """A task's large arrays stay in the file: a replay buffer may not fit in memory twice."""
+    """A dataset's values. A replay buffer stays in the file: it may not fit in memory twice."""
     offset = dataset.id.get_offset()  # None unless the values lie in one block
-    if dataset.name.startswith("/task/") and dataset.nbytes > SLICE_BYTES and offset is not None:
+    if dataset.name.startswith("/task/") and dataset.nbytes > _SLICE_BYTES and offset is not None:
         return StoredArray(descriptor, offset, dataset.shape, dataset.dtype)
     return np.asarray(dataset[()])
 
@@ -199,8 +201,62 @@ def open_checkpoint(
     return checkpoint
 
 
+class StoredArray:
+    """An array of one axis or more in a file, from which `array[a:b]` reads rows.
+
+    It keeps the file open, so it outlives the pruning of its checkpoint.
+    """
+
+    def __init__(self, descriptor: int, offset: int, shape: tuple[int, ...], dtype: Any) -> None:
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self._offset = offset
+        self._row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
+        self._file = os.fdopen(os.dup(descriptor), "rb", buffering=0)
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, stride = rows.indices(len(self))
+        count = max(stop - start, 0)
+        self._file.seek(self._offset + start * self._row_bytes)
+        values = np.fromfile(self._file, self.dtype, count * math.prod(self.shape[1:]))
+        return values.reshape(count, *self.shape[1:])[::stride]
+
+    def slices(self) -> Iterator[np.ndarray]:
+        """All the rows, about a megabyte at a time."""
+        rows = max(_SLICE_BYTES // self._row_bytes, 1)
+        return (self[start : start + rows] for start in range(0, len(self), rows))
+
+
+class SavedArrays(UserDict):
+    """Arrays by name. A `StoredArray` among them is read whole when it is first looked up."""
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if isinstance(self.data[name], StoredArray):
+            self.data[name] = self.data[name][:]
+        return self.data[name]
+
+
+def sliceable(saved: Mapping[str, np.ndarray], name: str) -> Any:
+    """`saved[name]` without reading it whole: it has `shape`, `dtype`, `len` and `[a:b]`.
+
+    With it, `Task.restore` fills a large buffer without a second copy in memory.
+    """
+    return saved.data[name] if isinstance(saved, SavedArrays) else saved[name]
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
+    names = [name for name in arrays if name.startswith(prefix)]
+    found = {name.removeprefix(prefix): sliceable(arrays, name) for name in names}
+    return SavedArrays(found) if isinstance(arrays, SavedArrays) else found
+
+
 def _fixed(text: str) -> np.bytes_:
-    """HDF5 keeps variable-length strings in a heap that has no checksum."""
+    """Text as a fixed-length string, since HDF5 has no checksum for those of variable length."""
     return np.bytes_(text.encode())
 
 

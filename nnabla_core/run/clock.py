@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Flag, auto
 from typing import Callable
 
 from nnabla_core.config.experiment import RunConfig
@@ -19,11 +20,21 @@ _FIRST_MEASUREMENT = 0.01  # of the budget
 _LONGEST_MEASUREMENT = 0.05
 
 
+class Job(Flag):
+    """The work between two iterations. Several jobs combine with `|`."""
+
+    NONE = 0
+    LOG = auto()
+    SAVE = auto()
+    EVALUATE = auto()
+    PREVIEW = auto()
+
+
 class Clock:
     """The time that a run has taken over all its commands, and the jobs that are due by it."""
 
     def __init__(self, run: RunConfig, began: float, earlier_seconds: float) -> None:
-        """`began` is the `now()` at which this command did."""
+        """`began` is the `now()` at which this command began."""
         self._origin = began - earlier_seconds
         self.budget = 60 * (run.minutes or math.inf)
         self._save_interval = 60 * (run.checkpoint_minutes or math.inf)
@@ -45,19 +56,19 @@ class Clock:
         """Seconds of training after which a timed run evaluates, whatever run.eval_every says."""
         return max(_EVALUATION_GAP * self.budget, _TRAINING_PER_EVALUATION * self.evaluation_cost)
 
-    def take_due_jobs(self) -> set[str]:
-        """Those of save, evaluate and preview whose time has come. Each is handed out once."""
+    def take_due_jobs(self) -> Job:
+        """The jobs whose time has come. Each is handed out once."""
         seconds = self.seconds
-        jobs = set()
+        jobs = Job.NONE
         if seconds - self._saved_at >= self._save_interval:
-            jobs.add("save")
+            jobs |= Job.SAVE
             self._saved_at = seconds
         is_near_the_end = self.budget - seconds < self.evaluation_gap / 2
         if seconds - self.evaluated_at >= self.evaluation_gap and not is_near_the_end:
-            jobs.add("evaluate")
+            jobs |= Job.EVALUATE
             self.evaluated_at = seconds
         if seconds >= self._preview_at:
-            jobs.add("preview")
+            jobs |= Job.PREVIEW
             self._preview_at = math.inf
         return jobs
 
@@ -66,14 +77,14 @@ class Clock:
         self._saved_at = self.seconds
 
     @contextmanager
-    def pausing(self, jobs: set[str]) -> Iterator[None]:
+    def pausing(self, jobs: Job) -> Iterator[None]:
         """Time these jobs. Logging and saving are frequent, so they count as training."""
         began = self.seconds
         yield
-        if jobs & {"evaluate", "preview"}:
+        if jobs & (Job.EVALUATE | Job.PREVIEW):
             self.paused += self.seconds - began
             self._preview_at = math.inf
-        if "evaluate" in jobs:
+        if Job.EVALUATE in jobs:
             self.evaluation_cost = self.seconds - began
             self.evaluated_at = self.seconds
 
@@ -126,14 +137,14 @@ class Planner:
         return 0 if end == self._plan.steps else end
 
     def _is_too_far_off(self, needed: float, left: float) -> bool:
-        """A stored plan is followed unless it is far out, so that a resume is exact."""
+        """Whether to plan anew. A stored plan gets more slack, so that a resume is exact."""
         miss = abs(needed - left)
         if self._is_stored_plan:
             return miss > max(self._clock.budget / 2, 60)
         return miss > max(0.1 * left, 0.003 * self._clock.budget)
 
     def _last_step_within(self, seconds: float, step: int, pace: float) -> int:
-        """By bisection. It is one after `step` at least."""
+        """The last step that fits in `seconds`, by bisection; at least the one after `step`."""
         fits = step + 1
         too_late = ENDLESS
         while too_late - fits > 1:

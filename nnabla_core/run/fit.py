@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Callable, TypeVar
 
@@ -17,20 +16,18 @@ from nnabla_core.io.outputs import check_output, note_data, recording_inputs
 from nnabla_core.io.progress import say, silence, waiting, warn
 from nnabla_core.io.stopwatch import now, take_command_start
 from nnabla_core.run import resuming
-from nnabla_core.run.checkpoint import Checkpoint, newest_whole, open_checkpoint
-from nnabla_core.run.clock import Clock
+from nnabla_core.run.checkpoint import newest_whole, open_checkpoint
 from nnabla_core.run.folder import check_is_ours, claimed, folder_of
-from nnabla_core.run.history import read_records
 from nnabla_core.run.loop import TrainingLoop
-from nnabla_core.run.plan import ENDLESS, Plan
 from nnabla_core.run.processes import (
     LAUNCH_KEYS,
     check_processes_agree,
     checkpoint_of_process_0,
     cluster_of,
 )
-from nnabla_core.run.records import Records, Start
-from nnabla_core.run.task import Task, method_of
+from nnabla_core.run.records import Records
+from nnabla_core.run.resuming import Start
+from nnabla_core.run.task import Task
 
 _E = TypeVar("_E", bound=Experiment)
 
@@ -50,8 +47,9 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         check_is_ours(folder)
         if cluster.leads:
             stack.enter_context(claimed(folder))
-        task, start = _prepare(config, cluster, make_task, began)
-        check_processes_agree(task.engine, config, [task.facts(), start.notes["data"]])
+        with resuming.reading_as_trained(config):
+            task, start = _prepare(config, cluster, make_task, began)
+        check_processes_agree(task.engine, config, [task.facts(), start.data_facts])
         if start.has_work:
             _train(config, task, start)
         else:
@@ -77,7 +75,7 @@ def _train(config: Experiment, task: Task, start: Start) -> None:
 
 
 def _save_program(config: _E, path: Path, make_task: Callable[[_E, Engine], Task]) -> None:
-    with recording_inputs():
+    with recording_inputs(), resuming.reading_as_trained(config):
         note_data(config.model_dump().get("data") or {})
         check_output(path, key="run.save_program")
         task, start = _prepare(config, ALONE, make_task, now())
@@ -94,7 +92,7 @@ def _prepare(
     run = config.run
     with waiting("Reading the checkpoint"):
         resumed = newest_whole(folder_of(config))
-    changes = [] if resumed is None else resuming.allowed_changes(config, resumed)
+    changes = [] if resumed is None else resuming.accepted_changes(config, resumed)
 
     if cluster.processes > 1:
         say(f"Waiting for all {cluster.processes} processes.")
@@ -107,63 +105,22 @@ def _prepare(
     say("Preparing the steps. A new model may take a minute or two.")
     with engine.building(), waiting("Preparing"):
         task = make_task(config, engine)
-    if not isinstance(getattr(task, "engine", None), Engine):
-        raise UserError(
-            f"The task {type(task).__name__} has no engine. Its constructor is given the settings "
-            "and an engine, and must keep that: self.engine = engine."
-        )
+    _check_is_a_task(task)
     with waiting("Preparing"):
         if resumed is None:
-            return task, _begin(config, task, source, began)
-        return task, _resume(config, task, resumed, changes, began)
+            return task, resuming.begin(config, task, source, began)
+        return task, resuming.resume(config, task, resumed, changes, began)
 
 
-def _plan_of(task: Task, config: Experiment) -> Plan:
-    own = getattr(task, "plan", None)
-    return own if isinstance(own, Plan) else Plan(config.run)
-
-
-def _begin(config: Experiment, task: Task, source: Checkpoint | None, began: float) -> Start:
-    data = resuming.data_fingerprints(config, task)
-    plan = _plan_of(task, config)
-    plan.take_up(config.run, None, step=0, seconds=0.0)
-    task.start(source)
-    start = Start(0, plan, Clock(config.run, began, 0.0), {"data": data})
-    if config.run.minutes is not None and plan.steps != ENDLESS:
-        say(f"Following run.plan, for {plan.steps:,} steps. With run.plan=[] the clock decides.")
-        return replace(start, repeats_a_plan=True)
-    return start
-
-
-def _resume(
-    config: Experiment, task: Task, checkpoint: Checkpoint, changes: list[dict], began: float
-) -> Start:
-    folder = folder_of(config)
-    step = checkpoint.step
-    data = resuming.data_fingerprints(config, task)
-    resuming.check_same_facts(folder, task.facts(), checkpoint)
-    resuming.check_same_data(folder, data, checkpoint)
-
-    plan = _plan_of(task, config)
-    plan.take_up(config.run, checkpoint.settings(type(config)).run, step, checkpoint.seconds)
-    unlogged = checkpoint.notes.get("unlogged")
-    seconds = checkpoint.seconds
-    for record in read_records(folder):
-        if record["step"] == step:  # written after the checkpoint, with the evaluation's time
-            seconds = max(seconds, record.get("seconds", 0))
-            unlogged = None
-    if step > plan.steps:
-        unlogged = None
-    earlier_changes = checkpoint.notes.get("changes", [])
-    notes = {**checkpoint.notes, "data": data, "changes": [*earlier_changes, *changes]}
-    start = Start(step, plan, Clock(config.run, began, seconds), notes, unlogged)
-    if start.has_work or config.run.save_program:
-        task.engine.write(method_of(task, "resumed_state")(checkpoint))
-        task.restore(checkpoint.task)
-        say(f"Resuming from step {step}.")
-        for change in changes:
-            say(f"  {change['key']} was {change['old']} and is now {change['new']}.")
-    return start
+def _check_is_a_task(task: object) -> None:
+    name = type(task).__name__
+    if not isinstance(task, Task):
+        raise UserError(f"The task {name} must derive from nnabla_core.Task: class {name}(Task).")
+    if not isinstance(getattr(task, "engine", None), Engine):
+        raise UserError(
+            f"The task {name} has no engine. Its constructor is given the settings and an "
+            "engine, and must keep that: self.engine = engine."
+        )
 
 
 @contextmanager

@@ -1,20 +1,30 @@
-"""A run's folder: its lock, the check that it is no folder of the user's, and its pruning."""
+"""A run's folder: its lock, the check that it is a run's, and which checkpoints it keeps."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import os
 from collections.abc import Container, Iterator
 from pathlib import Path
 
 import filelock
 
+from nnabla_core.config import differences
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.errors import UserError
 from nnabla_core.io.files import PARTIAL
 from nnabla_core.io.outputs import check_writable, is_run
-from nnabla_core.io.progress import warn
-from nnabla_core.run.checkpoint import Checkpoint, checkpoint_files, newest_whole, step_of
+from nnabla_core.io.progress import say, warn
+from nnabla_core.run.checkpoint import (
+    Checkpoint,
+    DamagedCheckpoint,
+    checkpoint_files,
+    newest_whole,
+    read_checkpoint,
+    step_of,
+)
 
 _LOCK = ".lock"
 
@@ -75,7 +85,7 @@ def check_is_ours(folder: Path) -> None:
 
 
 def _is_a_runs_config(path: Path) -> bool:
-    """Other tools write a config.yaml and a metrics.jsonl too."""
+    """Whether a config.yaml is ours. Other tools write one, and a metrics.jsonl, too."""
     return b"\n  keep_checkpoints: " in path.read_bytes()
 
 
@@ -102,3 +112,43 @@ def prune(folder: Path, keep: int, spared: Container[int] = ()) -> None:
     for path in checkpoint_files(folder)[keep:]:
         if step_of(path) not in spared:
             path.unlink()
+
+
+def find_best(folder: Path, config: Experiment) -> tuple[Path, float]:
+    """The file for the best weights under these eval settings, and the merit to beat.
+
+    Scores from other settings are not comparable, so each has a file: best.h5, best-2.h5 and so on.
+    """
+    for path in _numbered(folder, "best"):
+        if not path.exists():
+            break
+        try:
+            best = read_checkpoint(path)
+        except DamagedCheckpoint as error:
+            warn(f"{error} The next evaluation will replace it.")
+            break
+        changed = _changed_score_keys(best, config)
+        if not changed:
+            return path, -math.inf if best.merit is None else best.merit
+        say(f"{path.name} was scored with another {', '.join(changed)}, so it stays as it is.")
+    return path, -math.inf
+
+
+def set_aside_best(folder: Path) -> None:
+    """Rename the best weights of a run that lost its checkpoints, and so starts again."""
+    for path in itertools.takewhile(Path.exists, _numbered(folder, "best")):
+        earlier = next(name for name in _numbered(folder, "earlier-best") if not name.exists())
+        path.rename(earlier)
+        warn(f"{path} is from before, and is now called {earlier.name}.")
+
+
+def _numbered(folder: Path, stem: str) -> Iterator[Path]:
+    yield folder / f"{stem}.h5"
+    yield from (folder / f"{stem}-{number}.h5" for number in itertools.count(2))
+
+
+def _changed_score_keys(best: Checkpoint, config: Experiment) -> list[str]:
+    """The eval keys that differ from those of `best`, but for the section's `not_scored` keys."""
+    harmless = [f"eval.{key}" for key in getattr(getattr(config, "eval", None), "not_scored", ())]
+    keys = [difference.key for difference in differences(best.settings(type(config)), config)]
+    return [key for key in keys if key.startswith("eval.") and key not in harmless]

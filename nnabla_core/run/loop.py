@@ -8,26 +8,32 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, TypeVar
+
+import numpy as np
 
 from nnabla_core.config.experiment import RunConfig
 from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.progress import progress, waiting, warn
 from nnabla_core.run.checkpoint import checkpoint_files
-from nnabla_core.run.clock import Planner
+from nnabla_core.run.clock import Job, Planner
 from nnabla_core.run.health import is_skipping
 from nnabla_core.run.plan import ENDLESS
 from nnabla_core.run.processes import Requests
-from nnabla_core.run.records import Records, Start
-from nnabla_core.run.recovery import RestorePoint
+from nnabla_core.run.records import Records
+from nnabla_core.run.resuming import Start
 from nnabla_core.run.signals import deferred_signals, raise_on_second_interrupt
-from nnabla_core.run.task import Task, method_of
+from nnabla_core.run.task import Task
+
+_T = TypeVar("_T")
+
+_MOST_COPIED_BYTES = 2**20  # of a task's own state. More, at each iteration, would slow training.
 
 
 class TrainingLoop:
     """Advances a task, and logs, saves and evaluates when each is due, in that order.
 
-    Every process runs the loop. `records` is None in those that write nothing.
+    Every process runs the loop. `records` is None in the processes that write nothing.
     """
 
     def __init__(
@@ -45,7 +51,6 @@ class TrainingLoop:
             self._planner = Planner(start.plan, start.clock, task.engine.wait)
         self._unlogged = start.unlogged
         self._restore_point = RestorePoint(task)
-        self._methods = {n: method_of(task, n) for n in ("is_finished", "can_pause", "status")}
         self._signals: list[int] = []
         self._outputs: dict[str, Any] = {}
         self._saved_step = start.step
@@ -54,34 +59,40 @@ class TrainingLoop:
         """Go on to the plan's end, or until the task is finished. A signal raises Interrupted."""
         with deferred_signals() as self._signals:
             if self._unlogged is not None:
-                with self._clock.pausing({"evaluate"}):
+                with self._clock.pausing(Job.EVALUATE):
                     self._log(self._unlogged, evaluate=True)
-            if self.step < self._plan.steps and not (self.step and self._ask("is_finished")):
+            was_finished = self.step > 0 and self._ask(self._task.is_finished)
+            if self.step < self._plan.steps and not was_finished:
                 self._iterate()
 
     def _iterate(self) -> None:
-        run = self._run
-        requests = Requests(self._task.engine, self._signals)
-        every = {
-            "log": run.log_every,
-            "evaluate": self._plan.evaluation_interval,
-            "save": run.checkpoint_every or ENDLESS,
+        task = self._task
+        requests = Requests(task.engine, self._signals)
+        intervals = {
+            Job.LOG: self._run.log_every,
+            Job.EVALUATE: self._plan.evaluation_interval,
+            Job.SAVE: self._run.checkpoint_every or ENDLESS,
         }
-        status = partial(self._ask, "status")
-        due: set[str] = set()
+        status = partial(self._ask, task.status)
+        due = Job.NONE
         for _ in progress(itertools.count(), "Training", self._total, self.step, status):
             self._advance()
+
             new_end = 0 if self._planner is None else self._planner.new_end(self.step)
             stop_signal, by_clock, new_end = requests.poll(self._clock.take_due_jobs(), new_end)
             if new_end and self.step < self._plan.steps:
                 self._revise_plan(new_end)
-            due |= by_clock
-            due.update(job for job, interval in every.items() if self.step % interval == 0)
-            last = self.step >= self._plan.steps or self._ask("is_finished")
-            if last or stop_signal or (due and self._ask("can_pause")):
+            if by_clock:
+                due |= by_clock
+            for job, interval in intervals.items():
+                if self.step % interval == 0:
+                    due |= job
+
+            last = self.step >= self._plan.steps or self._ask(task.is_finished)
+            if last or stop_signal or (due and self._ask(task.can_pause)):
                 with self._clock.pausing(due):
                     due = self._pause(due, last, stop_signal)
-                if last or self._ask("is_finished"):
+                if last or self._ask(task.is_finished):
                     self._finish()
                     return
 
@@ -93,15 +104,16 @@ class TrainingLoop:
         try:
             self._outputs.update(self._task.advance(self.step))
         except BaseException as error:
-            self._save_after(error, f"Iteration {self.step + 1}", is_whole=False)
+            self._save_after(error, f"Iteration {self.step + 1}", mid_iteration=True)
             raise
         self.step += 1
 
-    def _ask(self, method: str) -> Any:
+    def _ask(self, method: Callable[[], _T]) -> _T:
+        """Call one of the task's methods, and save the run if that fails."""
         try:
-            return self._methods[method]()
+            return method()
         except BaseException as error:
-            self._save_after(error, f"The task's {method}", is_whole=True)
+            self._save_after(error, f"The task's {method.__name__}")
             raise
 
     def _revise_plan(self, end: int) -> None:
@@ -110,31 +122,31 @@ class TrainingLoop:
             with self._saving_on_error("Writing config.yaml"):
                 self._records.write_config()
 
-    def _pause(self, due: set[str], last: bool, stop_signal: int) -> set[str]:
-        """Do the jobs that are due, and return those that must wait."""
+    def _pause(self, due: Job, last: bool, stop_signal: int) -> Job:
+        """Do the jobs that are due, and return the jobs that must wait."""
         engine = self._task.engine
         skipping = is_skipping(engine, self._run.max_skipped, self._folder, self._outputs, last)
-        evaluate = last or "evaluate" in due
+        evaluate = last or Job.EVALUATE in due
         with self._saving_on_error("Logging"):
             values = self._records.measure(self.step, self._outputs) if self._records else {}
-        if "log" in due and not evaluate:
+        if Job.LOG in due and not evaluate:
             self._log(values, evaluate=False)
 
         # While a step is being skipped the weights are suspect, and must not displace
         # a good checkpoint.
-        must_save = last or stop_signal or (not skipping and (evaluate or "save" in due))
+        must_save = last or stop_signal or (not skipping and (evaluate or Job.SAVE in due))
         if must_save:
-            self._save(not skipping, unlogged=values if evaluate else None)
+            self._save(pruning=not skipping, unlogged=values if evaluate else None)
         if stop_signal and not last:
             self._stop(stop_signal)
         if evaluate:
             self._log(values, evaluate=True)
-        elif "preview" in due:
+        elif Job.PREVIEW in due:
             self._show(with_pictures=True)
-        return set() if must_save else due & {"save"}
+        return Job.NONE if must_save else due & Job.SAVE
 
     def _stop(self, stop_signal: int) -> None:
-        """An evaluation that is due is left to the resume: a scheduler leaves little time."""
+        """End the run for a signal. A due evaluation waits: a scheduler leaves little time."""
         self._show(with_pictures=stop_signal == signal.SIGINT, is_stopping=True)
         self._wait_for_process_0()
         message = f"Stopped and saved at step {self.step}. The same command resumes the run."
@@ -149,7 +161,7 @@ class TrainingLoop:
         evaluation = None
         if evaluate:
             what = f"The evaluation of step {self.step}"
-            with self._saving_on_error(what, is_the_tasks=True), waiting("Evaluating"):
+            with self._saving_on_error(what, in_task=True), waiting("Evaluating"):
                 evaluation = self._task.evaluate(self.step)  # its steps need every process
         if self._records is not None:
             written = "pictures and report" if evaluate else "metrics"
@@ -162,8 +174,8 @@ class TrainingLoop:
         preview = None
         if with_pictures:
             what = f"The preview of step {self.step}"
-            with self._saving_on_error(what, is_the_tasks=True), waiting("Drawing a preview"):
-                preview = method_of(self._task, "preview")(self.step)
+            with self._saving_on_error(what, in_task=True), waiting("Drawing a preview"):
+                preview = self._task.preview(self.step)
         if self._records is not None:
             with self._saving_on_error(f"Writing the report of step {self.step}"):
                 self._records.show(self.step, preview, is_stopping)
@@ -181,30 +193,54 @@ class TrainingLoop:
             self._task.engine.gather([0])()
 
     @contextmanager
-    def _saving_on_error(self, what: str, is_the_tasks: bool = False) -> Iterator[None]:
+    def _saving_on_error(self, what: str, in_task: bool = False) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            self._save_after(error, what, is_whole=True, is_the_tasks=is_the_tasks)
+            self._save_after(error, what, in_task=in_task)
             raise
 
     def _save_after(
-        self, error: BaseException, what: str, is_whole: bool, is_the_tasks: bool = True
+        self, error: BaseException, what: str, in_task: bool = True, mid_iteration: bool = False
     ) -> None:
         """Save the last whole iteration, and say where it is. The caller raises the error again."""
         raise_on_second_interrupt(self._signals)
-        if is_the_tasks and not isinstance(error, (UserError, RunError)):
+        if in_task and not isinstance(error, (UserError, RunError)):
             vars(error)["show_traceback"] = True  # a command prints only the text of an OSError
         if self._records is None:
             return
         if self._saved_step < self.step:
             try:
-                state = self._task.save() if is_whole else self._restore_point.roll_back()
-                if state is None:
-                    raise RunError("the iteration that failed cannot be undone")
+                state = self._restore_point.roll_back() if mid_iteration else self._task.save()
                 self._records.save(self.step, state, pruning=False)
             except Exception as second:  # noqa: BLE001  (it must not hide the first error)
                 warn(f"Could not save step {self.step}: {second}")
         kept = checkpoint_files(self._folder)
         if kept:
             warn(f"{what} failed. The run is saved in {kept[0]}, and the same command resumes it.")
+
+
+class RestorePoint:
+    """The state of a task and its engine before the iteration that is running."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._task_rolls_back = type(task).roll_back is not Task.roll_back
+        self._copy: dict[str, np.ndarray] | None = None if self._task_rolls_back else {}
+        """A copy of the task's own state, until that grows too large."""
+
+    def mark(self) -> None:
+        """Note the state. Call this before each iteration."""
+        self._task.engine.mark()
+        if self._copy is not None:
+            saved = {name: np.asarray(value) for name, value in self._task.save().items()}
+            is_small = sum(array.nbytes for array in saved.values()) <= _MOST_COPIED_BYTES
+            self._copy = {name: array.copy() for name, array in saved.items()} if is_small else None
+
+    def roll_back(self) -> dict[str, np.ndarray]:
+        """Return the engine to the mark, and give the task's own state as it was then."""
+        if self._task_rolls_back and self._task.roll_back():
+            return self._task.save()
+        if self._copy is not None and self._task.engine.roll_back():
+            return self._copy
+        raise RunError("the iteration that failed cannot be undone")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from nnabla_core.config.experiment import RunConfig
 from nnabla_core.errors import UserError
 from nnabla_core.optimizers.schedules import Schedule
+
+PlanRows = tuple[tuple[float, int, float, Optional[int]], ...]
 
 ENDLESS = 2**31 - 1
 """The length of a timed run whose speed is not known yet."""
@@ -27,8 +29,8 @@ class Stage(NamedTuple):
 class Plan:
     """A run's length, from run.steps or run.minutes, for schedules that must finish on time.
 
-    A task keeps one as `self.plan`. With run.minutes, `fit` revises it as the run goes, for the
-    coming iterations only. So ask it in `advance` or in a schedule, and never ahead of time.
+    A task keeps its plan as `self.plan`. With run.minutes, `fit` revises the plan as the run goes,
+    for the coming iterations only. So read it in `advance` or in a schedule, never ahead of time.
     """
 
     def __init__(self, run: RunConfig) -> None:
@@ -70,22 +72,19 @@ class Plan:
 
         return schedule
 
-    def take_up(self, run: RunConfig, saved: RunConfig | None, step: int, seconds: float) -> None:
-        """Called by `fit`: start, or resume from a checkpoint whose run section is `saved`."""
-        self._run = run
-        if run.minutes is None:
+    def follow(self, rows: PlanRows, step: int, seconds: float) -> None:
+        """Called by `fit`: adopt the rows of run.plan, at this step and this far into the run."""
+        minutes = self._run.minutes
+        if minutes is None:
             return
-        rows = run.plan
-        if saved is not None and rows[: len(saved.plan)] != saved.plan:
-            rows = saved.plan  # config.yaml may be ahead of the checkpoint, but not at odds
         stages = [Stage(*row) for row in rows]
-        if not stages or stages[-1].minutes != run.minutes:
+        if not stages or stages[-1].minutes != minutes:  # a new budget is measured anew
             stages = [stage for stage in stages if stage.step < step]
-            used = seconds / (60 * run.minutes)
+            used = seconds / (60 * minutes)
             if used < 1:
-                stages.append(Stage(run.minutes, step, round(used, 6), None))
+                stages.append(Stage(minutes, step, round(used, 6), None))
             else:
-                stages.append(Stage(run.minutes, step - 1, 1.0, step))
+                stages.append(Stage(minutes, step - 1, 1.0, step))
         if any(stage.end is not None and stage.end <= stage.step for stage in stages):
             raise UserError("Each row of run.plan must end after its step. Give run.plan=[].")
         self._stages = stages

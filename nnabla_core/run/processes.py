@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import tempfile
 import zlib
@@ -17,12 +16,12 @@ from nnabla_core.engine.cluster import Cluster, find_cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
+from nnabla_core.run.clock import Job
 from nnabla_core.run.folder import folder_of
 from nnabla_core.run.signals import raise_on_second_interrupt
 
 LAUNCH_KEYS = ("run.processes", "run.rank", "run.coordinator")
 _PIECE_BYTES = 2**20
-_JOBS = ("save", "evaluate", "preview")
 
 
 def cluster_of(config: Experiment) -> Cluster:
@@ -48,7 +47,7 @@ def cluster_of(config: Experiment) -> Cluster:
 def checkpoint_of_process_0(
     engine: Engine, folder: Path, own: Checkpoint | None
 ) -> Checkpoint | None:
-    """The checkpoint that all processes resume from. Those that cannot see it are sent it."""
+    """The checkpoint that all processes resume from, sent to any process that cannot read it."""
     if engine.cluster.processes == 1:
         return own
     identity = [0, 0] if own is None else [own.step, zlib.crc32(repr(own.seconds).encode())]
@@ -96,15 +95,15 @@ def check_processes_agree(engine: Engine, config: Experiment, facts: Any) -> Non
 class Requests:
     """The requests that all processes must obey after the same iteration.
 
-    Any one of them may get a signal. What depends on a clock is decided by process 0.
+    Any process may get a signal. What depends on a clock is decided by process 0.
     """
 
     def __init__(self, engine: Engine, signals: list[int]) -> None:
         self._engine = engine
         self._signals = signals
-        self._answer: Callable[[], np.ndarray] = lambda: np.zeros((1, 2 + len(_JOBS)))
+        self._answer: Callable[[], np.ndarray] = lambda: np.zeros((1, 3))
 
-    def poll(self, jobs: set[str], end: int) -> tuple[int, set[str], int]:
+    def poll(self, jobs: Job, end: int) -> tuple[int, Job, int]:
         """(the signal to stop for, or 0; the jobs to do; the run's new end, or 0).
 
         Call it once in each iteration, with what this process's clock asks for.
@@ -115,7 +114,7 @@ class Requests:
             return number, jobs, end
         # The answer is read an iteration later, so that nobody waits for it.
         previous = self._answer
-        self._answer = self._engine.gather([number, end, *(int(job in jobs) for job in _JOBS)])
+        self._answer = self._engine.gather([number, jobs.value, end])
         answers = previous()
-        _, agreed_end, *wanted = answers[0]
-        return int(answers[:, 0].max()), set(itertools.compress(_JOBS, wanted)), int(agreed_end)
+        _, agreed_jobs, agreed_end = answers[0]
+        return int(answers[:, 0].max()), Job(int(agreed_jobs)), int(agreed_end)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -16,40 +15,19 @@ from nnabla_core.config.loading import dump_config
 from nnabla_core.io.files import write_text
 from nnabla_core.io.pictures import save_picture
 from nnabla_core.io.progress import say
-from nnabla_core.run.best import find_best, set_aside_best
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path
-from nnabla_core.run.clock import Clock
-from nnabla_core.run.folder import prune, set_aside_damaged
+from nnabla_core.run.folder import find_best, prune, set_aside_best, set_aside_damaged
 from nnabla_core.run.health import ExplosionWatch
 from nnabla_core.run.history import History
-from nnabla_core.run.plan import ENDLESS, Plan
+from nnabla_core.run.plan import ENDLESS
 from nnabla_core.run.report import Report, sample_files
 from nnabla_core.run.results import readable
+from nnabla_core.run.resuming import Start
 from nnabla_core.run.task import Evaluation, Task
 
 
-@dataclass(frozen=True)
-class Start:
-    """Where a run stands when `fit` takes it up."""
-
-    step: int
-    plan: Plan
-    clock: Clock
-    notes: Mapping[str, Any]
-    """Those of its checkpoint, brought up to date."""
-    unlogged: Mapping[str, float] | None = None
-    """The metrics of `step`, if the run stopped after saving it and before evaluating it."""
-    repeats_a_plan: bool = False
-    """Whether this is a new run that was given another's run.plan. It follows that to the end."""
-
-    @property
-    def has_work(self) -> bool:
-        """Whether an iteration or an evaluation is left to do."""
-        return self.step < self.plan.steps or self.unlogged is not None
-
-
 class Records:
-    """The writer of a run's folder. Only process 0 has one."""
+    """The writer of a run's folder. It exists in process 0 only."""
 
     def __init__(self, folder: Path, config: Experiment, task: Task, start: Start) -> None:
         from nnabla_core.run.events import EventFile  # slow to import, and only training needs it
@@ -73,8 +51,9 @@ class Records:
             set_aside_best(folder)
         self._best_path, self._best_merit = find_best(folder, config)
 
-        self._notes = {key: start.notes.get(key, []) for key in ("changes", "data")}
-        self._watch = ExplosionWatch(folder, start.notes.get("metric_sizes", {}))
+        self._data_facts = start.data_facts
+        self._notes = {"changes": list(start.changes)}
+        self._watch = ExplosionWatch(folder, start.metric_sizes or {})
         self._latest: dict[str, float] = {}
         self._report = Report(folder, self._history.curves, self._notes["changes"])
         self._logged_step = start.step
@@ -190,7 +169,7 @@ class Records:
                 self._events.write_picture(step, name, picture)
 
     def _checkpoint(self, step: int, **rest: Any) -> Checkpoint:
-        facts = self._task.facts()
+        facts = {**self._task.facts(), **self._data_facts}
         state = self._task.engine.read()
         seconds = self._clock.seconds
         return Checkpoint(

@@ -1,4 +1,9 @@
-"""The checks that a run goes on with the settings and the data that it began with."""
+"""What a resume keeps, accepts and refuses.
+
+A run keeps its stored settings, state, plan and elapsed time. It accepts a change to a key that is
+marked `Free` or `Tunable`, and records the second kind. It refuses any other change to its
+settings, and any change to its facts, which include the fingerprint of its data.
+"""
 
 from __future__ import annotations
 
@@ -6,34 +11,120 @@ import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnabla_core.config.comparison import differences
+from nnabla_core.config import OnResume, differences
+from nnabla_core.config.comparison import leaves
 from nnabla_core.config.experiment import Experiment
-from nnabla_core.config.types import OnResume
-from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import is_run
-from nnabla_core.run.checkpoint import Checkpoint
+from nnabla_core.io.progress import say
+from nnabla_core.migrate.data import TrainedData
+from nnabla_core.run.checkpoint import Checkpoint, newest_whole
+from nnabla_core.run.clock import Clock
 from nnabla_core.run.folder import folder_of
-from nnabla_core.run.task import Task
+from nnabla_core.run.history import read_records
+from nnabla_core.run.plan import ENDLESS, Plan, PlanRows
+from nnabla_core.run.task import Task, plan_of
 from nnabla_core.run.transfer import matches
+
+Change = dict[str, Any]
+"""A tunable key that changed on a resume: its `step`, `key`, `old` and `new` value."""
 
 _REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
 _HASHED_BYTES = 2**28  # of all the files together; beyond that, names and sizes must do
-_SEARCH_DEPTH = 3
+_TRAINED_DATA: ContextVar[TrainedData | None] = ContextVar("trained data", default=None)
 
 
-def allowed_changes(config: Experiment, checkpoint: Checkpoint) -> list[dict[str, Any]]:
-    """The step, key, old and new value of each tunable key that changed. Others are refused."""
+@dataclass(frozen=True)
+class Start:
+    """Where a run stands when `fit` begins or resumes it."""
+
+    step: int
+    plan: Plan
+    clock: Clock
+    data_facts: Mapping[str, str]
+    """The fingerprint of data.path, for a task whose own facts name no data."""
+    changes: Sequence[Change] = ()
+    """The changes of all the run's resumes, this one included."""
+    metric_sizes: Mapping[str, Any] | None = None
+    """The state of the run's `ExplosionWatch`."""
+    unlogged: Mapping[str, float] | None = None
+    """The metrics of `step`, if the run stopped after saving it and before evaluating it."""
+    repeats_a_plan: bool = False
+    """Whether this is a new run that was given another's run.plan. It follows that to the end."""
+
+    @property
+    def has_work(self) -> bool:
+        """Whether an iteration or an evaluation is left to do."""
+        return self.step < self.plan.steps or self.unlogged is not None
+
+
+def begin(config: Experiment, task: Task, source: Checkpoint | None, began: float) -> Start:
+    """Start a new run, from the weights of `source` if there is one. `began` is a `now()`."""
+    plan = plan_of(task, config.run)
+    plan.follow(config.run.plan, step=0, seconds=0.0)
+    repeats_a_plan = config.run.minutes is not None and plan.steps != ENDLESS
+    if repeats_a_plan:
+        say(f"Following run.plan, for {plan.steps:,} steps. With run.plan=[] the clock decides.")
+    task.start(source)
+    clock = Clock(config.run, began, earlier_seconds=0.0)
+    return Start(0, plan, clock, _data_facts(config, task), repeats_a_plan=repeats_a_plan)
+
+
+def resume(
+    config: Experiment, task: Task, checkpoint: Checkpoint, changes: list[Change], began: float
+) -> Start:
+    """Check the task's facts, and give it the checkpoint's state if there is work left."""
+    folder = folder_of(config)
+    step = checkpoint.step
+    data_facts = _data_facts(config, task)
+    _check_facts(folder, {**task.facts(), **data_facts}, checkpoint)
+
+    plan = plan_of(task, config.run)
+    plan.follow(_plan_rows(config, checkpoint), step, checkpoint.seconds)
+    seconds = checkpoint.seconds
+    unlogged = checkpoint.notes.get("unlogged") if step <= plan.steps else None
+    for record in read_records(folder):
+        if record["step"] == step:  # written after the checkpoint, with the evaluation's time
+            seconds = max(seconds, record.get("seconds", 0))
+            unlogged = None
+    start = Start(
+        step,
+        plan,
+        Clock(config.run, began, seconds),
+        data_facts,
+        changes=[*checkpoint.notes.get("changes", []), *changes],
+        metric_sizes=checkpoint.notes.get("metric_sizes"),
+        unlogged=unlogged,
+    )
+    if start.has_work or config.run.save_program:
+        task.engine.write(task.resumed_state(checkpoint))
+        task.restore(checkpoint.task)
+        say(f"Resuming from step {step}.")
+        for change in changes:
+            say(f"  {change['key']} was {change['old']} and is now {change['new']}.")
+    return start
+
+
+def accepted_changes(config: Experiment, checkpoint: Checkpoint) -> list[Change]:
+    """The tunable keys that differ from the checkpoint's. A key that may not change is refused."""
     folder = folder_of(config)
     if checkpoint.kind != config.kind:
         raise UserError(f"{folder} holds a {checkpoint.kind} run. Choose another run.dir.")
-    changed = differences(checkpoint.settings(type(config)), config)
+    open_keys = _trained_data(checkpoint).open_keys
+    changed = [
+        difference
+        for difference in differences(checkpoint.settings(type(config)), config)
+        if not (difference.key in open_keys and difference.old is None)
+    ]
     refused = [d for d in changed if d.on_resume is OnResume.REFUSED]
     if refused:
         heading = f"Cannot resume {folder}, because these settings alter the training:"
@@ -44,18 +135,6 @@ def allowed_changes(config: Experiment, checkpoint: Checkpoint) -> list[dict[str
         for d in changed
         if d.on_resume is OnResume.TUNABLE
     ]
-
-
-def check_same_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpoint) -> None:
-    """Refuse a fact that differs from the checkpoint's. One that only one side has is none."""
-    # The first release wrote no notes. The dicts among its facts have gained and lost keys since.
-    agree = (lambda old, new: old == new) if checkpoint.notes else _agree_on_shared_keys
-    for name, value in json.loads(json.dumps(facts)).items():
-        if not agree(checkpoint.facts.get(name, value), value):
-            raise UserError(
-                f"Cannot resume {folder}: {name} gives {value!r:.200}, but the run was trained "
-                f"with {checkpoint.facts[name]!r:.200}. {_REMEDY}"
-            )
 
 
 def refitted_state(
@@ -74,50 +153,61 @@ def refitted_state(
     return {name: checkpoint.state.get(name, value) for name, value in fresh.items()}
 
 
-def check_same_data(folder: Path, fingerprints: list[str], checkpoint: Checkpoint) -> None:
-    """Refuse `data_fingerprints` that have changed. More data than before may be for evaluation."""
-    missing = [old for old in checkpoint.notes.get("data", ()) if old not in fingerprints]
-    if missing and fingerprints:
-        raise UserError(
-            f"Cannot resume {folder}: its data has changed. It was trained on {missing[0]}, and "
-            f"now has {' and '.join(fingerprints)}. Put the data back. Or: {_REMEDY}"
-        )
+@contextmanager
+def reading_as_trained(config: Experiment) -> Iterator[None]:
+    """Images that are opened inside keep the classes and channels of the run in run.dir.
 
-
-def data_fingerprints(config: Experiment, task: Task) -> list[str]:
-    """What identifies the data of a task that does not say so in its facts.
-
-    That is each ImageSet among its attributes or, if it has none, the files at data.path.
+    A trainer opens its data before `fit` does anything, so this surrounds its whole command.
     """
-    if any(name.partition(".")[0] == "data" for name in task.facts()):
-        return []
-    fingerprints = sorted({images.fingerprint for images in _image_sets(task, _SEARCH_DEPTH)})
-    path = getattr(getattr(config, "data", None), "path", None)
-    if not fingerprints and isinstance(path, (str, Path)) and os.path.exists(path):
-        return [_files_fingerprint(Path(path))]
-    return fingerprints
+    header = None
+    if _TRAINED_DATA.get() is None:
+        header = newest_whole(config.run_folder(folder_of(config)), header_only=True)
+    if header is None:
+        yield
+        return
+    trained = _trained_data(header)
+    token = _TRAINED_DATA.set(trained)
+    try:
+        with trained.reading():
+            yield
+    finally:
+        _TRAINED_DATA.reset(token)
 
 
-def _agree_on_shared_keys(old: Any, new: Any) -> bool:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return all(_agree_on_shared_keys(old[key], new[key]) for key in old.keys() & new.keys())
-    return old == new
+def _trained_data(checkpoint: Checkpoint) -> TrainedData:
+    return _TRAINED_DATA.get() or TrainedData(checkpoint.facts, checkpoint.notes)
 
 
-def _image_sets(holder: Any, depth: int) -> Iterator[ImageSet]:
-    if isinstance(holder, ImageSet):
-        yield holder
-    elif depth:
-        if isinstance(holder, (list, tuple)):
-            members = holder[:100]
-        else:
-            attributes = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-            members = list(attributes.values())
-        for member in members:
-            yield from _image_sets(member, depth - 1)
+def _plan_rows(config: Experiment, checkpoint: Checkpoint) -> PlanRows:
+    """The run.plan to go on with. config.yaml may be ahead of the checkpoint, but not at odds."""
+    saved = checkpoint.settings(type(config)).run.plan
+    return config.run.plan if config.run.plan[: len(saved)] == saved else saved
+
+
+def _check_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpoint) -> None:
+    """Refuse a fact that has changed. A fact that only one side records is not compared."""
+    trained = _trained_data(checkpoint)
+    for name, value in json.loads(json.dumps(facts)).items():
+        stored = checkpoint.facts.get(name, value)
+        if stored != value and not trained.is_same(stored):
+            subject = "its data has changed. " if name.startswith("data.") else ""
+            raise UserError(
+                f"Cannot resume {folder}: {subject}{name} gives {value!r:.200}, but the run was "
+                f"trained with {stored!r:.200}. {_REMEDY}"
+            )
+
+
+def _data_facts(config: Experiment, task: Task) -> dict[str, str]:
+    """The fingerprint of the files at data.path, unless the task's facts name its data."""
+    path = leaves(config).get("data.path")
+    declares_its_data = any(name.partition(".")[0] == "data" for name in task.facts())
+    if declares_its_data or not isinstance(path, str) or not os.path.exists(path):
+        return {}
+    return {"data.path (files)": _files_fingerprint(Path(path))}
 
 
 def _files_fingerprint(path: Path) -> str:
+    """The size and checksum of a file, or of a folder's files without any runs kept there."""
     files = {"": path} if path.is_file() else {}
     for place, folders, names in os.walk(path):
         folders[:] = [n for n in folders if not n.startswith(".") and not is_run(Path(place, n))]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Callable, Protocol
+from typing import Any, Callable
 
 import numpy as np
 
+from nnabla_core.config.experiment import RunConfig
 from nnabla_core.engine.engine import Engine
 from nnabla_core.run.checkpoint import Checkpoint
+from nnabla_core.run.plan import Plan
 from nnabla_core.run.results import Table
 from nnabla_core.run.transfer import transfer_weights
 
@@ -32,10 +33,10 @@ class Evaluation:
     """From each metric's values so far, a few sentences on how the run is going."""
 
 
-class Task(Protocol):
+class Task:
     """What `fit` trains: a model with its data, one iteration at a time.
 
-    Name this as a base class to get the defaults; only `engine` and `advance` are required.
+    A subclass keeps its engine as `self.engine` and defines `advance`; the rest is optional.
     Compile every training step in the constructor, so that all state exists before a resume.
     A task whose schedules depend on the run's length keeps a `Plan` as `self.plan`.
     """
@@ -53,19 +54,23 @@ class Task(Protocol):
     def preview(self, step: int) -> Mapping[str, np.ndarray]:
         """Only the cheap pictures of `evaluate`: for an early first look, and after Ctrl-C.
 
-        One named real stands for `Evaluation.real`.
+        A picture named real stands for `Evaluation.real`.
         """
         return {}
 
     def start(self, source: Checkpoint | None) -> None:
-        """Prepare a new run. `source` is the checkpoint that run.init_from names."""
+        """Prepare a new run. `source` is the checkpoint that run.init_from names.
+
+        If some weights have a row for each class, give `transfer_weights` their `NamedAxis`.
+        """
         if source is not None:
             transfer_weights(self.engine, source.state)
 
     def facts(self) -> dict[str, Any]:
         """JSON that each checkpoint carries. A resume is refused if any of it has changed.
 
-        Name a fact after the key that decides it, such as data.path for the data's fingerprint.
+        Name a fact after the key that decides it. Declare the data here, as in
+        `{"data.path": images.fingerprint}`; otherwise the files at data.path are checked.
         """
         return {}
 
@@ -105,12 +110,7 @@ class Task(Protocol):
         return ""
 
 
-def defines(task: Task, method: str) -> bool:
-    """Whether the task has its own version of one of Task's methods."""
-    own = getattr(task, method, None)
-    return callable(own) and getattr(own, "__func__", None) is not getattr(Task, method)
-
-
-def method_of(task: Task, method: str) -> Callable[..., Any]:
-    """The task's method, or the default for a task that does not derive from Task."""
-    return getattr(task, method) if defines(task, method) else partial(getattr(Task, method), task)
+def plan_of(task: Task, run: RunConfig) -> Plan:
+    """The task's plan, or a new one for a task whose schedules need none."""
+    own = getattr(task, "plan", None)
+    return own if isinstance(own, Plan) else Plan(run)

@@ -15,6 +15,7 @@ from nnabla_core.config.loading import Overrides, load_config
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run.history import read_records
+from nnabla_core.run.resuming import reading_as_trained
 
 ConfigSource = Union[Config, str, "os.PathLike[str]", Mapping[str, Any], None]
 """A config, a preset's name, a YAML file, a run's folder, or overrides of the default preset."""
@@ -45,9 +46,12 @@ class Run:
 
 
 class Trained:
-    """A base for models: one that `train` returned knows its run, and shows it in a notebook."""
+    """A base for models. A model that `train` returned knows its run, and serves as a `Run`."""
 
     run: Run | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
 
     @property
     def folder(self) -> Path:
@@ -56,7 +60,7 @@ class Trained:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """That run's metrics, oldest first."""
+        """The run's metrics, oldest first."""
         return self._own_run().metrics
 
     def _repr_html_(self) -> str | None:
@@ -74,15 +78,11 @@ def train_model(
     overrides: Overrides = (),
     load: Callable[[Path, str, str], Trained] | None = None,
 ) -> Any:
-    """Run a training command from Python, and return the model that `load` opens, or its `Run`.
-
-    A ready config with no overrides gives the run's folder instead, and opens no model.
-    """
-    if isinstance(source, Config) and not overrides:
-        return command.action(source)
+    """Run a training command from Python, and return the model that `load` opens, or its `Run`."""
     with recording_inputs():
         config = _config(command, source, overrides)
-        run = Run(command.action(config))
+        with reading_as_trained(config):
+            run = Run(command.action(config))
     if load is None or config.run.save_program is not None:
         return run
     model = load(run.folder, config.run.engine, config.run.device)
@@ -92,6 +92,8 @@ def train_model(
 
 def _config(command: Command, source: ConfigSource, overrides: Overrides) -> Any:
     if isinstance(source, Config):
+        if not overrides:
+            return source
         if not isinstance(overrides, Mapping):
             raise UserError('Change a config with a dict, such as {"run.steps": 100}.')
         return source.changed(overrides)

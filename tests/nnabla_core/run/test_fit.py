@@ -137,12 +137,16 @@ def test_a_task_without_an_engine_is_told_what_to_do(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_task_needs_only_the_methods_of_the_first_release(whole, tmp_path):
-    methods = {name: getattr(Toy, name) for name in vars(Toy) if not name.startswith("_")}
-    others = {"__init__": Toy.__init__, "start": lambda *_: None, "status": "an attribute"}
-    unrelated = type("Unrelated", (), {**methods, **others})
-    train(tmp_path, "run.steps=5", task=unrelated)
-    assert_same_run(whole, train(tmp_path, task=unrelated))
+def test_a_task_that_does_not_derive_from_task_is_told_so(tmp_path):
+    with pytest.raises(UserError, match=r"class Unrelated\(Task\)"):
+        train(tmp_path, task=type("Unrelated", (), {"__init__": Toy.__init__}))
+
+
+def test_without_an_interval_a_run_evaluates_and_saves_at_each_tenth(tmp_path):
+    unset = ["run.eval_every=null", "run.checkpoint_every=null", "run.log_every=1000"]
+    train(tmp_path, "run.steps=25", *unset)
+    assert logged_steps(tmp_path) == [3, 6, 9, 12, 15, 18, 21, 24, 25]
+    assert saved_steps(tmp_path) == [21, 24, 25]
 
 
 def test_a_task_may_finish_in_its_evaluation_and_stays_finished(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nnabla_core import Config, Task, UserError, fit, load_config, open_checkpoint, open_images
-from nnabla_core.run import sliceable, under
+from nnabla_core.run import refitted_state, sliceable, under
 from tests.nnabla_core.run.toy import Settings, Toy, logged_steps, saved_steps, train
 
 
@@ -81,7 +81,10 @@ class Own(Toy):
 class OwnImages(Own):
     def __init__(self, settings, engine):
         super().__init__(settings, engine)
-        self.splits = {"train": open_images(settings.data.path, size=4)}
+        self.images = open_images(settings.data.path, size=4)
+
+    def facts(self):
+        return {"data.path": self.images.fingerprint}
 
 
 @pytest.mark.parametrize("task", [Own, OwnImages])
@@ -98,28 +101,35 @@ def test_a_users_experiment_notices_that_its_data_changed_but_not_that_it_moved(
     assert saved_steps(tmp_path / "run") == [1, 2]
 
 
-def test_only_a_first_release_checkpoint_may_lack_keys_of_a_fact(tmp_path):
-    train(tmp_path, "run.steps=4", fact={"size": 1, "old": 2})
-    with pytest.raises(UserError, match=r"data\.path gives"):
-        train(tmp_path, fact={"size": 1, "new": 3})
-    released = dataclasses.replace(open_checkpoint(tmp_path), notes={})
-    released.save(tmp_path / "checkpoints/step-00000004.h5")
-    with pytest.raises(UserError, match=r"data\.path gives"):
-        train(tmp_path, fact={"size": 2, "new": 3})
-    assert saved_steps(train(tmp_path, "run.steps=5", fact={"size": 1, "new": 3})) == [4, 5]
+def test_the_files_fingerprint_of_a_second_release_run_is_still_checked(tmp_path):
+    np.save(tmp_path / "data.npy", np.zeros(3))
+    keys = {"run.dir": tmp_path / "run", "run.engine": "nnabla", "data.path": tmp_path / "data.npy"}
+    checkpoint = open_checkpoint(fit(load_config(WithData, None, {**keys, "run.steps": 1}), Own))
+    released = dataclasses.replace(
+        checkpoint, facts={}, notes={"data": [*checkpoint.facts.values()]}
+    )
+    released.save(tmp_path / "run/checkpoints/step-00000001.h5")
+    np.save(tmp_path / "data.npy", np.ones(3))
+    with pytest.raises(UserError, match="its data has changed"):
+        fit(load_config(WithData, None, {**keys, "run.steps": 2}), Own)
 
 
-def test_a_task_may_adapt_the_state_that_it_resumes_from(whole, tmp_path):
-    class Grown(Toy):
-        def __init__(self, settings, engine):
-            super().__init__(settings, engine)
-            engine.scope("extra").buffer("p", 0)
+def test_state_may_come_and_go_only_where_the_task_allows(tmp_path):
+    def grown(allowed):
+        class Grown(Toy):
+            def __init__(self, settings, engine):
+                super().__init__(settings, engine)
+                engine.scope("extra").buffer("p", 3)
 
-        def resumed_state(self, checkpoint):
-            return {**checkpoint.state, "extra/p": np.float32(0.5)}
+            def resumed_state(self, checkpoint):
+                return refitted_state(checkpoint, self.engine, [allowed])
+
+        return Grown
 
     train(tmp_path, "run.steps=4")
-    assert open_checkpoint(train(tmp_path, "run.steps=5", task=Grown)).state["extra/p"] == 0.5
+    with pytest.raises(UserError, match="add 'extra/p'"):
+        train(tmp_path, task=grown("net/*"))
+    assert open_checkpoint(train(tmp_path, task=grown("extra/*"))).state["extra/p"] == 3
 
 
 def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
