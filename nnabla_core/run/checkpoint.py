@@ -17,7 +17,6 @@ from typing import IO, Any
 
 import h5py
 import numpy as np
-import yaml
 
 from nnabla_core.config.base import C
 from nnabla_core.config.building import stored_config
@@ -25,6 +24,7 @@ from nnabla_core.errors import RunError, UserError
 from nnabla_core.io.files import atomically
 from nnabla_core.io.outputs import note_data
 from nnabla_core.io.progress import warn
+from nnabla_core.io.yaml_text import guessed, parse_yaml
 from nnabla_core.migrate import migrate_checkpoint
 from nnabla_core.run.signals import uninterrupted
 
@@ -197,7 +197,7 @@ def open_checkpoint(
         )
     if kind not in (None, checkpoint.kind):
         raise UserError(f"{path} holds a {checkpoint.kind} run; a {kind} run is needed here.")
-    note_data((yaml.safe_load(checkpoint.config) or {}).get("data") or {})
+    note_data((guessed(parse_yaml(checkpoint.config, str(path))) or {}).get("data") or {})
     return checkpoint
 
 

@@ -79,6 +79,9 @@ def train_model(
     load: Callable[[Path, str, str], Trained] | None = None,
 ) -> Any:
     """Run a training command from Python, and return the model that `load` opens, or its `Run`."""
+    if isinstance(source, Config) and not overrides:  # TEMPORARY
+        with reading_as_trained(_config(command, source, overrides)):
+            return command.action(source)
     with recording_inputs():
         config = _config(command, source, overrides)
         with reading_as_trained(config):
