@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,8 @@ from nnabla_core.config import FullPath
 from nnabla_core.io import check_output, save_onnx, say
 from nnabla_core.run import ConfigSource, Overrides, train_model
 
+_PRESET = "enas/fashion-macro"
+
 
 class ExportConfig(Config):
     """The settings of `export`."""
@@ -29,7 +30,7 @@ class ExportConfig(Config):
 
 def export(run: str, config: ExportConfig) -> None:
     """Write the network of a retraining run, or of the one inside a search's folder."""
-    if config.out.suffix not in (".onnx", ".nnp"):
+    if config.out.suffix.lower() not in (".onnx", ".nnp"):
         raise UserError(f"out={config.out} must end in .onnx or .nnp.")
     classifier = load(run, "nnabla", "cpu")
     check_output(config.out)
@@ -39,7 +40,7 @@ def export(run: str, config: ExportConfig) -> None:
         return {"logits": logits}
 
     shape = classifier.image.shape[1:]
-    if config.out.suffix == ".onnx":
+    if config.out.suffix.lower() == ".onnx":
         images = np.random.default_rng(0).uniform(-1, 1, (3, *shape)).astype(np.float32)
         notes = {"classes": classifier.classes}
         save_onnx(config.out, "classifier", network, {"image": images}, classifier.engine, notes)
@@ -50,8 +51,6 @@ def export(run: str, config: ExportConfig) -> None:
         save_nnp(config.out, "classifier", inputs, outputs, engine, variable_batch_size=False)
     say(f"Wrote {config.out}. Its logits are for the classes {', '.join(classifier.classes)}.")
 
-
-_PRESET = "enas/fashion-macro"
 
 COMMANDS = {
     "search": Command(run_search, SearchConfig, "Search for an architecture, or resume.", _PRESET),
@@ -65,19 +64,10 @@ COMMANDS = {
 
 
 def search(config: ConfigSource = None, overrides: Overrides = ()) -> Any:
-    """Search or resume, and return the `Run`, whose folder holds architecture.yaml.
-
-    A ready `SearchConfig` with no overrides gives the path of that file instead.
-    """
-    if isinstance(config, Config) and not overrides:
-        return COMMANDS["search"].action(config)
-    in_folder = replace(COMMANDS["search"], action=lambda settings: run_search(settings).parent)
-    return train_model(in_folder, config, overrides)
+    """Search or resume, and return the `Run`, whose folder holds architecture.yaml."""
+    return train_model(COMMANDS["search"], config, overrides)
 
 
 def retrain(config: ConfigSource = None, overrides: Overrides = ()) -> Any:
-    """Train an architecture or resume, and return the `Classifier`, with its metrics and folder.
-
-    A ready `RetrainConfig` with no overrides gives the run's folder instead.
-    """
+    """Train an architecture or resume, and return the `Classifier`, with its metrics and folder."""
     return train_model(COMMANDS["retrain"], config, overrides, load)

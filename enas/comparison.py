@@ -11,7 +11,7 @@ from enas.spaces.space import Provenance
 from nnabla_core import Table
 
 
-class Accuracies(NamedTuple):
+class Retrained(NamedTuple):
     """The size and the accuracies of one retrained architecture."""
 
     parameters: int
@@ -20,7 +20,7 @@ class Accuracies(NamedTuple):
 
 
 def comparison(
-    found: Accuracies, baseline: Sequence[Accuracies], search: Provenance | None, test_images: int
+    found: Retrained, baseline: Sequence[Retrained], search: Provenance | None, test_images: int
 ) -> list[Table]:
     """The report's tables: the found architecture beside the random ones, with a verdict."""
     outcomes = {"searched" if search else "given": found}
@@ -38,7 +38,7 @@ def comparison(
     tables = [Table("Accuracy after retraining", columns, rows, note)]
     if search is not None:
         row = [f"{search.step:,}", f"{search.shared_weight_accuracy:.2%}"]
-        note = "This chose the architecture among the candidates. It is no result."
+        note = "This only ranked the candidates: it does not measure the architecture."
         tables.append(Table("Accuracy with shared weights", ["Step", "Validation"], [row], note))
     return tables
 

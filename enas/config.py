@@ -35,7 +35,7 @@ class SplitConfig(Config):
     """The share of each class that rewards the controller and is never trained on."""
     test: Share = 0.1
     """The share of each class that only the end of retraining sees, if there is no test_path."""
-    test_path: Free[Optional[FullPath]] = None  # the run's facts hold what it leads to
+    test_path: Free[Optional[FullPath]] = None  # a resume checks the images themselves
     """Test images of their own, in any format that data.path takes."""
 
     @model_validator(mode="after")
@@ -55,7 +55,7 @@ class SharedNetworkConfig(NetworkConfig):
 class TrainConfig(Config):
     """The `train` keys that a search and retraining share."""
 
-    batch_size: Annotated[int, Field(ge=2, lt=2**31)] = 64
+    batch_size: Annotated[int, Field(ge=2, le=65_536)] = 64
     """Images in each iteration."""
     optimizer: VariantConfig = OPTIMIZERS.field("momentum")
     """The optimiser. The default learning rate suits momentum alone."""
@@ -82,9 +82,9 @@ class TrainConfig(Config):
 class SharedTrainConfig(TrainConfig):
     """The `train` section of a search."""
 
-    uniform_steps: Natural = 0
+    uniform_steps: Optional[Natural] = None
     """Iterations that train uniformly random children, before the controller starts to learn.
-    Operations without weights look best while the shared weights are young."""
+    By default half of run.steps in the micro space, and none in the macro space."""
 
 
 class RegularisedTrainConfig(TrainConfig):
@@ -99,7 +99,7 @@ class RegularisedTrainConfig(TrainConfig):
 class EvalConfig(Config):
     """The `eval` section of a search."""
 
-    candidates: Count = 10
+    candidates: Annotated[int, Field(ge=1, le=10_000)] = 10
     """Architectures sampled at each evaluation, and as many at random. The best sample is kept."""
     images: Count = 1000
     """The most validation images that each is scored on."""
@@ -108,7 +108,7 @@ class EvalConfig(Config):
 class BaselineConfig(Config):
     """The `baseline` section of retraining."""
 
-    count: Natural = 0
+    count: Annotated[int, Field(ge=0, le=100)] = 0
     """Also retrain this many random architectures of the same space, on the same budget."""
 
 
@@ -142,7 +142,7 @@ class RetrainConfig(_Stage):
     stage: ClassVar[str] = "retrain"
 
     run: RunConfig = RunConfig(steps=4000, log_every=100, eval_every=1000, checkpoint_every=1000)
-    architecture: Free[Optional[FullPath]] = None  # the run's facts hold what it leads to
+    architecture: Free[Optional[FullPath]] = None  # a resume checks the file's contents
     """An architecture file, or a search's folder. By default, the search in run.dir."""
     model: NetworkConfig = NetworkConfig(channels=24)
     train: RegularisedTrainConfig = RegularisedTrainConfig(cutout=6)

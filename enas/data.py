@@ -58,13 +58,13 @@ def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
         raise UserError(f"data.path has only the class '{images.classes[0]}'; two are needed.")
     shares = [split.validation] if split.test_path else [split.validation, split.test]
     by_class = [_split_class(labels, label, images, shares) for label in range(len(images.classes))]
-    # Shuffled, so that any batch of a part mixes the classes.
+    # Shuffled, so that any batch of a split mixes the classes.
     rows = [random_stream(0, "part").permutation(np.concatenate(part)) for part in zip(*by_class)]
     parts = [Split(images.subset(chosen), labels[chosen]) for chosen in rows]
     if split.test_path:
         changes = {"path": split.test_path, "channels": images.channels, "limit": None}
-        test_data = data.changed({**changes, "split": None if data.legacy_reading else "test"})
-        parts.append(_test_part(open_data(test_data), images.classes))
+        test_images = open_data(data.changed({**changes, "split": "test", "classes": ()}))
+        parts.append(_test_split(test_images, images, only_known=bool(data.classes)))
     train, validation, test = parts
     say(f"Split: {train.size:,} to train, {validation.size:,} to validate, {test.size:,} to test.")
     return Splits(train, validation, test, images.classes)
@@ -93,12 +93,18 @@ def _split_class(
     return [train, *held_out]
 
 
-def _test_part(images: ImageSet, classes: tuple[str, ...]) -> Split:
-    labels = _labels(images, "split.test_path")
-    unknown = [name for name in images.classes if name not in classes]
-    if unknown:
-        raise UserError(f"split.test_path has the class '{unknown[0]}', which data.path lacks.")
-    return Split(images, np.array([classes.index(name) for name in images.classes])[labels])
+def _test_split(test: ImageSet, training: ImageSet, only_known: bool) -> Split:
+    """Test images, labelled by the names of their classes. `only_known` drops other classes."""
+    if test.fingerprint == training.fingerprint:
+        raise UserError("split.test_path holds the training images. Give others, or leave it out.")
+    names = np.array(test.classes)[_labels(test, "split.test_path")]
+    is_known = np.isin(names, training.classes)
+    if not is_known.all():
+        if not (only_known and is_known.any()):
+            unknown = names[~is_known][0]
+            raise UserError(f"split.test_path has the class '{unknown}', which data.path lacks.")
+        test = test.subset(np.flatnonzero(is_known))
+    return Split(test, np.array(training.positions_of(names[is_known])))
 
 
 def training_batches(part: Split, train: TrainConfig, seed: int) -> Prefetcher[Batch]:

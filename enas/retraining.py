@@ -19,17 +19,30 @@ from enas.architectures import (
     structure,
     write_architecture,
 )
-from enas.comparison import Accuracies, comparison
+from enas.comparison import Retrained, comparison
 from enas.config import RetrainConfig, SearchConfig
 from enas.data import Split, Splits, open_splits, training_batches
 from enas.drawing import picture_of
 from enas.model import Classifier
 from enas.networks.layers import Mode
 from enas.spaces.space import Architecture
-from nnabla_core import Engine, Evaluation, Run, Step, Task, UserError, fit
+from nnabla_core import Checkpoint, Engine, Evaluation, Run, Step, Task, UserError, fit
 from nnabla_core.data import random_stream
-from nnabla_core.io import say, warn
-from nnabla_core.run import Plan, begun_run, folder_of, newest_whole, publish_tables
+from nnabla_core.io import say
+from nnabla_core.run import (
+    Plan,
+    begun_run,
+    folder_of,
+    newest_whole,
+    publish_tables,
+    source_run,
+    with_inherited,
+)
+
+_DECIDE_THE_SPLIT = (
+    *("data.classes", "data.limit", "data.split", "data.labels"),
+    *("split.validation", "split.test", "split.test_path"),
+)
 
 
 def run_retraining(config: RetrainConfig) -> Path:
@@ -40,6 +53,11 @@ def run_retraining(config: RetrainConfig) -> Path:
     if config.run.save_program is not None:
         return fit(config, partial(RetrainTask, architecture, splits))
     folder = folder_of(config)
+    if config.run.init_from is not None and config.baseline.count:
+        raise UserError(
+            "The random architectures of baseline.count cannot start from the weights of "
+            "run.init_from, so the comparison would be unfair. Leave one of them out."
+        )
     outcome = _train(architecture, splits, config)
 
     if config.run.minutes is not None:  # the rivals get as many iterations, however long they take
@@ -62,46 +80,71 @@ def run_retraining(config: RetrainConfig) -> Path:
 
 
 def _with_architecture(config: RetrainConfig) -> tuple[RetrainConfig, Architecture]:
-    """Find the architecture. If run.dir holds a search, that is the one that it found."""
+    """Find the architecture: in the file that is given, the search in run.dir, or a checkpoint."""
     named = folder_of(config)
     config = config.changed({"run.dir": RetrainConfig.run_folder(named)})
     begun = begun_run(config)
     path = config.architecture
-    if begun is not None and path is not None and not path.exists():
-        # The file that the run began with may move: its checkpoints hold the architecture too.
-        path = None if path == begun.settings(RetrainConfig).architecture else path
+    if begun and path and path == begun.settings(RetrainConfig).architecture:
+        # A stored path leads nowhere outside the run's folder: the checkpoint has what it held.
+        may_read = config.was_given("architecture") or path.parent == named.resolve()
+        if not (may_read and path.exists()):
+            return config, from_structure(begun.facts["architecture"])
+
+    source = source_run(config)
+    if source is not None:
+        config = with_inherited(config, {"model": source.settings(RetrainConfig).model})
     if path is None and (named / ARCHITECTURE_FILE).exists():
         path = named
-    if path is None and begun is not None:
-        return config, from_structure(begun.facts["architecture"])
     if path is None:
-        raise UserError(
-            f"There is no search in {named}. Run `python -m enas search` first, give its "
-            "run.dir, or give architecture=FILE."
-        )
+        trained = begun or source
+        if trained is None:
+            raise UserError(
+                f"There is no search in {named}. Run `nnabla-lab enas search` first, give its "
+                "run.dir, or give architecture=FILE."
+            )
+        return config, from_structure(trained.facts["architecture"])
 
     path = path / ARCHITECTURE_FILE if path.is_dir() else path
     search = newest_whole(path.parent, header_only=True)
     if search is not None and search.kind == SearchConfig.kind:
-        config = _on_the_data_of(search.settings(SearchConfig), config)
+        searched = search.settings(SearchConfig)
+        if begun is None:
+            config = _on_the_data_of(searched, config)
+        elif config.data.path is None:
+            config = config.changed({"data.path": searched.data.path})
     return config.changed({"architecture": path}), read_architecture(path)
 
 
 def _on_the_data_of(search: SearchConfig, config: RetrainConfig) -> RetrainConfig:
-    """Without images of its own, retraining takes those of the search, and their split."""
-    if config.data.path is None and search.data.path is not None:
-        say("The data and split keys are those of the search.")
-        return config.changed({"data": search.data, "split": search.split})
-    ours, theirs = ((c.split, c.data.classes, c.data.limit) for c in (config, search))
-    if config.data.path == search.data.path and ours != theirs and not config.split.test_path:
-        warn(
-            "The search split these images differently, so it may have seen test images. "
-            "Give the split keys, data.classes and data.limit that it had."
-        )
-    return config
+    """Unless retraining has other images, it takes the search's data and split keys.
+
+    Then it is tested on images that the search never saw.
+    """
+    if config.data.path not in (None, search.data.path):
+        return config
+    keys = _data_keys(search)
+    not_given = {key: value for key, value in keys.items() if not config.was_given(key)}
+    inherited = config.changed({**not_given, "data.path": search.data.path})
+    if inherited != config:
+        say("The data and split keys that were not given are those of the search.")
+    if inherited.split.test_path is None:
+        ours = _data_keys(inherited)
+        for key in _DECIDE_THE_SPLIT:
+            if ours[key] != keys[key]:
+                raise UserError(
+                    f"{key} differs from the search's, {keys[key]}, so the test images could be "
+                    f"ones that the search trained on. Leave {key} out, or give split.test_path."
+                )
+    return inherited
 
 
-def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) -> Accuracies:
+def _data_keys(config: SearchConfig | RetrainConfig) -> dict[str, Any]:
+    keys = {f"data.{name}": value for name, value in config.data}
+    return {**keys, **{f"split.{name}": value for name, value in config.split}}
+
+
+def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) -> Retrained:
     records = Run(fit(config, partial(RetrainTask, architecture, splits))).metrics
     last = records[-1] if records else {}
     if "accuracy/test" not in last:
@@ -109,7 +152,7 @@ def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) ->
             f"The run in {folder_of(config)} stopped at step {last.get('step')}, past "
             f"run.steps={config.run.steps}. Raise run.steps to finish it."
         )
-    return Accuracies(int(last["parameters"]), last["accuracy/validation"], last["accuracy/test"])
+    return Retrained(int(last["parameters"]), last["accuracy/validation"], last["accuracy/test"])
 
 
 class RetrainTask(Task):
@@ -140,6 +183,9 @@ class RetrainTask(Task):
         solver = training.make_solver(self.classifier.scope, config.train, self.plan)
         self.update = engine.compile(Step("train", inputs, outputs, loss, solver))
         self.batches = training_batches(splits.train, config.train, config.run.seed)
+
+    def start(self, source: Checkpoint | None) -> None:
+        training.take_weights(self.engine, source, self.splits.classes)
 
     def advance(self, iteration: int) -> dict[str, Any]:
         train = self.config.train

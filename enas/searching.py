@@ -20,20 +20,29 @@ from enas.networks.layers import Mode, classify
 from enas.searchers import SEARCHERS
 from enas.spaces import SPACES
 from enas.spaces.space import Provenance
-from nnabla_core import Engine, Evaluation, Scope, Step, Table, Task, batch_indices, fit
+from nnabla_core import Checkpoint, Engine, Evaluation, Scope, Step, Table, Task, batch_indices, fit
 from nnabla_core.data import derived_seed, random_stream
 from nnabla_core.io import save_picture, say
-from nnabla_core.run import Plan, folder_of
+from nnabla_core.run import Plan, begun_run, folder_of, source_run, with_inherited
 
 
 def run_search(config: SearchConfig) -> Path:
-    """Search or resume, and return the path of the architecture file."""
+    """Search or resume, and return the run's folder."""
+    source = source_run(config)
+    if source is not None:
+        config = with_inherited(config, {"model": source.settings(SearchConfig).model})
+    if config.train.uniform_steps is None:
+        begun = begun_run(config)
+        steps: int | None = int(SPACES[config.model.space].uniform_share * config.run.steps)
+        if begun is not None:
+            steps = begun.settings(SearchConfig).train.uniform_steps
+        config = config.changed({"train.uniform_steps": steps})
     splits = open_splits(config.data, config.split)
     folder = fit(training.completed(config, splits), partial(SearchTask, splits))
     if config.run.save_program is None:
         say(f"Found:    {folder / ARCHITECTURE_FILE}, drawn in architecture.png")
-        say(f"Next:     python -m enas retrain [CONFIG] run.dir={folder}")
-    return folder / ARCHITECTURE_FILE
+        say(f"Next:     nnabla-lab enas retrain [CONFIG] run.dir={folder}")
+    return folder
 
 
 class SearchTask(Task):
@@ -64,9 +73,12 @@ class SearchTask(Task):
         self.searcher = SEARCHERS.build(config.controller, self.space, engine, config.run.seed)
         self.batches = training_batches(splits.train, config.train, config.run.seed)
 
+    def start(self, source: Checkpoint | None) -> None:
+        training.take_weights(self.engine, source, self.splits.classes)
+
     def advance(self, iteration: int) -> dict[str, Any]:
         random = random_stream(self.config.run.seed, "child", iteration)
-        is_warming_up = iteration < self.config.train.uniform_steps
+        is_warming_up = iteration < (self.config.train.uniform_steps or 0)
         propose = self.space.random_decisions if is_warming_up else self.searcher.propose
         outputs = self.train_child(iteration, decisions=propose(random), **self.batches(iteration))
         if not is_warming_up:

@@ -1,4 +1,4 @@
-"""What training shared weights and retraining have in common: the schedule, solver and loss."""
+"""What a search and retraining share: schedule, solver, loss and start."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import nnabla.functions as F
 
 from enas.config import RetrainConfig, SearchConfig, TrainConfig
 from enas.data import Splits
-from nnabla_core import Scope, UserError
+from nnabla_core import Checkpoint, Engine, Scope, UserError
 from nnabla_core.io import say
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import Plan, begun_run
+from nnabla_core.run import NamedAxis, Plan, begun_run, transfer_weights
 
 _Stage = TypeVar("_Stage", SearchConfig, RetrainConfig)
 
@@ -27,7 +27,7 @@ def completed(config: _Stage, splits: Splits) -> _Stage:
         )
     steps = config.train.schedule_steps
     begun = begun_run(config)
-    if steps is None and begun is not None:  # or a larger run.steps would rewrite the past
+    if steps is None and begun is not None:  # a larger run.steps does not stretch the cosine
         steps = begun.settings(type(config)).train.schedule_steps
     if config.run.minutes is None:
         steps = steps or config.run.steps
@@ -35,6 +35,17 @@ def completed(config: _Stage, splits: Splits) -> _Stage:
             say(f"The cosine ends at step {steps}; after it, the run goes on at train.final_rate.")
     channels = splits.train.images.channels
     return config.changed({"train.schedule_steps": steps, "data.channels": channels})
+
+
+def take_weights(engine: Engine, source: Checkpoint | None, classes: tuple[str, ...]) -> None:
+    """Start from the weights of run.init_from, if any. Each logit goes to the class of its name."""
+    if source is not None:
+        old = source.facts["classes"]
+        axes = [
+            NamedAxis("classes", "*/logits/affine/W", 1, old, classes),
+            NamedAxis("classes", "*/logits/affine/b", 0, old, classes),
+        ]
+        transfer_weights(engine, source.state, axes, optional=["*/auxiliary/*", "controller/*"])
 
 
 def schedule_progress(train: TrainConfig, plan: Plan, iteration: int) -> float:

@@ -3,6 +3,7 @@ extends: enas/cifar10-macro
 search:
   run: {steps: 52_800}
   model: {space: {name: micro, nodes: 5}, cells: 8, channels: 20}
+  train: {uniform_steps: 0}
   controller: {learning_rate: 0.0035, logit_bound: 1.1, batch_size: 10, updates: 30}
 retrain:
   run: {steps: 221_760}

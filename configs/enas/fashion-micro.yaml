@@ -3,7 +3,6 @@ data: {size: 28}
 model: {cells: 3}
 search:
   run: {steps: 3000}
-  train: {uniform_steps: 1500}  # or the controller settles on pooling, which needs no training
   model: {space: {name: micro, nodes: 3}, channels: 8}
 retrain:
   run: {steps: 4000}

@@ -4,7 +4,8 @@ data: {size: 8, limit: 300}
 model: {channels: 4, stem_stride: 1}
 train: {batch_size: 8, schedule_steps: 20}
 search:
-  model: {layers: 3, nodes: 1}
+  model: {space: {name: macro, layers: 3}}
+  train: {uniform_steps: 0}
   controller: {width: 8, batch_size: 2, updates: 2, every: 5}
   eval: {candidates: 2}
 retrain:

@@ -25,7 +25,7 @@ class LstmController(Searcher):
     """Pham et al. 2018, section 2.2."""
 
     class Config(Searcher.Config):
-        width: Count = 64
+        width: Annotated[int, Field(ge=1, le=4096)] = 64
         """Units in the LSTM."""
         temperature: Positive = 5.0
         """Logits are divided by this."""
@@ -41,9 +41,9 @@ class LstmController(Searcher):
         """In a space with skips, the probability that each is pulled toward."""
         skip_weight: Tunable[NonNegative] = 0.1
         """The weight of that pull, a mean KL divergence."""
-        batch_size: Count = 8
+        batch_size: Annotated[int, Field(ge=1, le=4096)] = 8
         """Architectures in each update. They are scored on one batch of validation images."""
-        updates: Count = 10
+        updates: Annotated[int, Field(ge=1, le=10_000)] = 10
         """Updates in each round."""
         every: Count = 100
         """Iterations of the shared weights before each round."""

@@ -101,6 +101,7 @@ class MicroSpace(Space):
 
     config: Config
     architecture = Micro
+    uniform_share = 0.5  # or the controller settles on pooling, which needs no training
 
     @property
     def options(self) -> tuple[int, ...]:

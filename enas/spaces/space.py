@@ -20,14 +20,14 @@ class Provenance(Config):
 
     step: Natural
     shared_weight_accuracy: Fraction
-    """On validation images, with the search's weights. It ranks candidates, and is no result."""
+    """On validation images, with the search's weights. It only ranks the candidates."""
 
 
 class Architecture(Config):
     """One network of a space. Its fields are the keys of architecture.yaml."""
 
     space: str = ""
-    """The name of its space, which the search fills in."""
+    """The name of the space, which the search fills in."""
     search: Optional[Provenance] = None
 
     @abstractmethod
@@ -35,11 +35,11 @@ class Architecture(Config):
         """Build this network alone, with weights of its own: the feature maps of each layer."""
 
     def space_keys(self) -> dict[str, Any]:
-        """The settings of the space whose random architectures are its fair rivals."""
+        """The space's settings for random architectures of this one's size, as its baseline."""
         return {}
 
     def draw(self, figure: Any) -> None:
-        """Draw it on a Matplotlib figure. By default its fields are listed."""
+        """Draw the architecture on a Matplotlib figure. By default its fields are listed."""
         fields = self.model_dump(mode="json", exclude={"search"})
         text = "\n".join(f"{name}: {value}" for name, value in fields.items())
         figure.set_size_inches(8, 3)
@@ -51,6 +51,8 @@ class Space(Variant):
 
     architecture: ClassVar[type[Architecture]]
     """The class of what `decode` returns."""
+    uniform_share: ClassVar[float] = 0.0
+    """The default train.uniform_steps, as a share of run.steps."""
 
     @property
     @abstractmethod

@@ -18,7 +18,7 @@ def update_keys(keys: StoredKeys) -> None:
     keys.rename(RENAMED)
     keys.imply({"train.optimizer.name": "momentum"})
     if "controller" in keys:
-        keys.imply({"controller.name": "lstm"})
+        keys.imply({"controller.name": "lstm", "train.uniform_steps": 0})
 
 
 def update_checkpoint(run: StoredRun) -> None:

@@ -66,7 +66,7 @@ class LatentConfig(ToolConfig):
     def style_batches(
         self, model: StyleGan, count: int, size: int, cutoff: int | None = None
     ) -> Iterator[np.ndarray]:
-        """The ws of `count` pictures, `size` at a time, with the layers below `cutoff` truncated."""
+        """The ws of `count` pictures, `size` at a time. psi truncates below `cutoff`."""
         if self.seeds is None:
             latents = model.latent_batches(count, self.seed, size)
         else:

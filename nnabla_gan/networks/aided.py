@@ -1,6 +1,6 @@
 """StyleGAN2's discriminator, aided by heads on a frozen pretrained network (Kumari et al. 2022).
 
-Pretrained features tell objects from blobs from the first step, which a new discriminator must learn.
+Pretrained features tell objects from blobs at once, which a new discriminator must learn.
 """
 
 from __future__ import annotations

@@ -81,7 +81,8 @@ def test_the_test_accuracy_counts_every_image_and_the_other_engine_repeats_it(se
 
 @pytest.mark.parametrize(("engine", "space"), [("xla", "macro"), ("nnabla", "micro")])
 def test_an_interrupted_search_resumes_bit_for_bit_in_a_new_process(tmp_path, engine, space):
-    keys = f"run.engine={engine}", f"model.space={space}", "run.steps=12", "model.layers=2"
+    size = "model.space.layers=2" if space == "macro" else "model.space.nodes=1"
+    keys = f"run.engine={engine}", f"model.space={space}", "run.steps=12", size
     assert run("search", *keys, f"run.dir={tmp_path}/whole") == 0
     assert run("search", *keys, f"run.dir={tmp_path}/cut", "run.steps=7", "run.eval_every=6") == 0
     python(ROOT / "examples/search_enas.py", "enas/tiny", *keys, f"run.dir={tmp_path}/cut")

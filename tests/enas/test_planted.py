@@ -45,7 +45,7 @@ def search(folder, seed, gap, model):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_macro_search_finds_a_5x5_convolution(tmp_path, seed):
     """With the stem, that sees pixels up to 6 apart. The other four operations see 4."""
-    found, controller, chance = search(tmp_path, seed, 4, {"model.layers": 1})
+    found, controller, chance = search(tmp_path, seed, 4, {"model.space.layers": 1})
     assert found.layers[0].operation in ("conv_5x5", "sep_conv_5x5")
     assert controller > 0.9 > chance + 0.1
 
@@ -53,7 +53,7 @@ def test_the_macro_search_finds_a_5x5_convolution(tmp_path, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_micro_search_finds_a_separable_convolution(tmp_path, seed):
     """With pooling and skips alone, a network sees pixels 19 apart at most."""
-    model = {"model.space": "micro", "model.nodes": 1, "model.channels": 8}
+    model = {"model.space": "micro", "model.space.nodes": 1, "model.channels": 8}
     found, controller, chance = search(tmp_path, seed, 19, model)
     assert any(edge.operation.startswith("sep_conv") for edge in found.reduction.nodes[0])
     assert controller > 0.9 > chance + 0.1

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import rel_entr, softmax
 
 import nnabla_gan
-from nnabla_core import Scope, UserError, constant, load_config, open_checkpoint
+from nnabla_core import Scope, UserError, constant, open_checkpoint
 from nnabla_gan.regularisers.cdc import AnchoredPrior, distance_consistency
 from nnabla_gan.regularisers.ewc import Ewc
 from nnabla_gan.training import GanTask
@@ -30,8 +30,7 @@ EVERYTHING = [
 def adapt(source, folder, *overrides):
     usual = ["run.engine=nnabla", "run.steps=5", "eval.grid=1", "eval.samples=4"]
     usual += [f"run.init_from={source}", f"run.dir={folder}", "train.batch_size=4"]
-    config = load_config(nnabla_gan.GanConfig, "stylegan2/bags-finetune", [*usual, *overrides])
-    return nnabla_gan.train(config)
+    return nnabla_gan.train("stylegan2/bags-finetune", [*usual, *overrides]).folder
 
 
 def test_distance_consistency_matches_numpy():
@@ -130,8 +129,12 @@ def test_adaptation_resumes_exactly_after_its_source_has_moved_or_gone(tiny_run,
     shutil.rmtree(moved)
     nnabla_gan.train(tmp_path / "parts", {"run.steps": 5})
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
-    with pytest.raises(UserError, match="may change on a resume, but not from or to 0"):
-        nnabla_gan.train(tmp_path / "parts", {"run.steps": 6, "regularisers.cdc.weight": 0})
+    off = {"regularisers.cdc.weight": 0, "regularisers.ewc.weight": 0}
+    nnabla_gan.train(tmp_path / "parts", {"run.steps": 6, **off})
+    state = open_checkpoint(tmp_path / "parts").state
+    assert not any("source/" in name or "patch/" in name for name in state)
+    with pytest.raises(UserError, match=r"cdc\.weight cannot rise from 0"):
+        nnabla_gan.train(tmp_path / "parts", {"run.steps": 7, "regularisers.cdc.weight": 1})
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from unittest import mock
 import numpy as np
 import onnxruntime
 import pytest
-from nnabla_gan.unused_keys import warn_unused_in_training
 from PIL import Image
 
 import nnabla_gan
@@ -63,7 +62,7 @@ def test_rates_weights_and_augmentation_may_change_on_a_resume(command, tiny_run
     ],
 )
 def test_a_key_without_effect_gets_a_warning(capsys, key, warning):
-    warn_unused_in_training(load_config(nnabla_gan.GanConfig, "stylegan2/tiny", [key]))
+    load_config(nnabla_gan.GanConfig, "stylegan2/tiny", [key]).warn_of_unused_keys()
     said = capsys.readouterr().err
     assert warning in said if warning else said == ""
 
@@ -128,7 +127,9 @@ def test_transparent_rectangles_go_from_training_through_every_tool(command, tmp
         f"evaluate count=4 paths=0 features={vgg} feature_size=32",
     ]:
         name, *keys = arguments.split()
-        with mock.patch.object(direction, "mean_difference", lambda w, *others: w[0]):
+        with mock.patch.object(
+            direction, "mean_difference", lambda batches, _: next(batches)[0][0]
+        ):
             assert command(name, "run", "engine=nnabla", *keys) == 0, name
     for name, size in ("one", (16, 12)), ("projection", (16, 12)), ("mix", (48, 24)):
         with Image.open(f"{name}.png") as picture:
@@ -178,7 +179,7 @@ def test_help_explains_every_key(command, capsys, name):
     assert command(name, "--help") == 0
     shown = capsys.readouterr().out
     for key in keys_of(COMMANDS[name].settings):
-        assert key.meaning and f"  {key.name}{' is' if key.successor else '='}" in shown, key.name
+        assert key.meaning and f"  {key.name}=" in shown, key.name
 
 
 def test_presets_load_and_the_default_one_is_the_defaults():

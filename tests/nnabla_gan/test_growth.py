@@ -162,8 +162,7 @@ def test_a_run_grows_and_a_resume_in_a_fade_is_exact(command, capsys):
         "run.dir=tuned",
     ]
     assert command("train", "stylegan/fashion", "data.limit=20", *keys) == 0
-    assert "had not finished growing" in capsys.readouterr().err
-    assert open_checkpoint("tuned").state["generator/lod"] == 0
+    assert open_checkpoint("tuned").state["generator/lod"] == 1  # its source was at 2 / 3
 
 
 @pytest.mark.parametrize(

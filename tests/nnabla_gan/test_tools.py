@@ -147,9 +147,9 @@ def test_a_direction_from_two_folders_does_what_it_says(tool, model, tmp_path):
 
 
 def test_a_class_with_no_confident_sample_is_an_error():
-    config = DirectionConfig(positive="a", negative="b")
+    config = DirectionConfig(positive="a", negative="b", count=3)
     with pytest.raises(UserError, match="None of 3 samples is 'b'"):
-        mean_difference(np.ones((3, 2)), np.array([[True, False]] * 3), config)
+        mean_difference([(np.ones((3, 2)), np.array([[True, False]] * 3))], config)
 
 
 def test_paired_sets_share_noise_and_keep_a_short_last_batch(tool, model, tmp_path):
@@ -215,7 +215,7 @@ def test_scores_in_training_keep_the_best_and_leave_the_weights_alone(
         (["direction", "positive=bag", "negative=hat"], "'hat' is no class"),
         (["edit"], "direction=FILE"),
         (["edit", "direction=none.npz"], "Make it with the direction command"),
-        (["mix", "out=table.gif"], "must end in .png"),
+        (["mix", "out=table.txt"], "must end in .png"),
         (["mix", "seeds=1,2"], "Add some for the columns"),
         (["sample", "seeds=1,2", "seed=0"], "seed and seeds both"),
         (["edit", "mode=morphs", "seeds=1-3"], "in pairs"),
