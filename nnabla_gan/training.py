@@ -106,11 +106,10 @@ def _classes(
     """The classes of the model, if it is conditional."""
     if begun is not None:
         return tuple(begun.facts["classes"]) or images.classes
-    known = () if source is None else tuple(source.facts["classes"])
-    if len(images.classes) > 1 or set(images.classes) & set(known):
+    if source is None or len(images.classes) > 1:
         return images.classes
     # The images have no classes to tell apart, so the source's classes stay, for their variety.
-    return known or images.classes
+    return tuple(source.facts["classes"]) or images.classes
 
 
 class GanTask(Task):
