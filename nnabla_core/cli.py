@@ -2,73 +2,64 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, NoReturn
 
-from nnabla_core.config.base import Config, flattened
-from nnabla_core.config.building import build
-from nnabla_core.config.fields import Key, keys_of
-from nnabla_core.config.importing import import_user_module
-from nnabla_core.config.loading import config_layers, load_config, override_layers
+from nnabla_core.config import Config, flattened
+from nnabla_core.config.listing import Key, keys_of
+from nnabla_core.config.load import Command, Request
+from nnabla_core.config.merge import build
 from nnabla_core.engine.cluster import abandon_others
 from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.memory import keep_freed_memory
 from nnabla_core.io.outputs import note_input, note_settings, recording_inputs
 from nnabla_core.io.progress import complain
-
-_HELP = ("-h", "--help")
-_TRUST = "trust="
+from nnabla_core.run.settings import load_config
 
 
-@dataclass(frozen=True)
-class Command:
-    """One command: its function, its settings and its help.
+class _Parser(argparse.ArgumentParser):
+    """Reports a mistake as any other bad input is reported."""
 
-    It calls `action(config)`, or with a `target`, `action(target, config)`.
-    """
-
-    action: Callable[..., Any]
-    settings: type[Config]
-    summary: str
-    preset: str | None = None
-    """The CONFIG used when none is given."""
-    target: str | None = None
-    """What the first argument is called, such as RUN."""
-
-    @property
-    def usage(self) -> str:
-        """The command's arguments, as --help shows them."""
-        return f"{self.target or '[CONFIG]'} [key=value ...]"
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}\n{self.format_help()}")
 
 
 def run_commands(
     program: str, commands: Mapping[str, Command], argv: Sequence[str] | None = None
 ) -> int:
     """Run the command that the first argument names, and return the exit status."""
-    name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
-    if name in commands:
-        return run_command(f"{program} {name}", commands[name], arguments)
-    lines = [f"  {known} {c.usage}\n      {c.summary}" for known, c in commands.items()]
-    overview = "\n".join([f"usage: {program} COMMAND ...  (COMMAND --help lists its keys)", *lines])
-    if name in _HELP:
-        print(overview)
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(program, epilog="COMMAND --help lists its keys.")
+    choices = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+    for name, command in commands.items():
+        choices.add_parser(name, help=f"{command.usage}: {command.summary}".replace("%", "%%"))
+    try:
+        name = parser.parse_args(arguments[:1]).name
+    except UserError as error:
+        return _fail(str(error), 2)
+    except SystemExit:  # argparse has printed the help
         return 0
-    problem = f"There is no command '{name}'." if name else "Name a command."
-    return _fail(f"{problem}\n{overview}", 2)
+    return run_command(f"{program} {name}", commands[name], arguments[1:])
 
 
 def run_command(program: str, command: Command, argv: Sequence[str] | None = None) -> int:
     """Run one command with these arguments, or the script's own, and return the exit status."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    if any(flag in arguments for flag in _HELP):
-        others = [argument for argument in arguments if argument not in _HELP]
-        return exit_status(lambda: print(help_text(program, command, others)))
-    keep_freed_memory()
-    return exit_status(lambda: _dispatch(program, command, arguments))
+    parser = _Parser(program, add_help=False, allow_abbrev=False)
+    parser.add_argument("-h", "--help", action="store_true")
+
+    def work() -> None:
+        flags, arguments = parser.parse_known_args(argv)
+        if flags.help:
+            print(help_text(program, command, arguments))
+        else:
+            keep_freed_memory()
+            _dispatch(program, command, arguments)
+
+    return exit_status(work)
 
 
 def exit_status(work: Callable[[], Any]) -> int:
@@ -94,7 +85,7 @@ def exit_status(work: Callable[[], Any]) -> int:
 
 
 def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
-    first, overrides = _split(command, arguments)
+    first, overrides = _split(arguments)
     if command.target is not None and first is None:
         raise UserError(f"{command.target} is missing. Usage: {program} {command.usage}")
     with recording_inputs():
@@ -110,17 +101,12 @@ def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
         command.action(*targets, config)
 
 
-def _split(command: Command, arguments: list[str]) -> tuple[str | None, list[str]]:
-    """The first argument, if it is no setting, and the settings. Trusted modules are imported."""
-    if "trust" not in command.settings.model_fields:
-        for argument in arguments:
-            if argument.startswith(_TRUST):
-                for module in argument.removeprefix(_TRUST).split(","):
-                    import_user_module(module)
-        arguments = [argument for argument in arguments if not argument.startswith(_TRUST)]
-    if arguments and ("=" not in arguments[0] or os.path.exists(arguments[0])):
-        return arguments[0], arguments[1:]
-    return None, arguments
+def _split(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The first argument, if it is no setting, and the settings. trust= may stand anywhere."""
+    ordered = sorted(arguments, key=lambda argument: argument.startswith("trust="))
+    if ordered and ("=" not in ordered[0] or os.path.exists(ordered[0])):
+        return ordered[0], ordered[1:]
+    return None, ordered
 
 
 def _fail(message: str, status: int) -> int:
@@ -135,26 +121,23 @@ def help_text(program: str, command: Command, arguments: Sequence[str] = ()) -> 
     if command.preset is not None:
         lines.append("CONFIG is a YAML file, a preset's name or a run's folder.")
         lines.append(f"By default it is {command.preset}.")
-    keys = list(keys_of(command.settings, _shown_defaults(command, list(arguments))))
     lines += ["", "keys, with their defaults:"]
-    for key in keys:
-        if key.successor is None:
-            lines += _help_lines(key)
+    for key in keys_of(command.settings, _shown_defaults(command, arguments)):
+        lines += _help_lines(key)
     lines += ["  trust=MODULE", "      Import your own module, which a run's files name."]
-    former = [f"  {key.name} is {key.successor}" for key in keys if key.successor is not None]
-    if former:
-        lines += ["", "former names, which still work:", *former]
     return "\n".join(lines)
 
 
-def _shown_defaults(command: Command, arguments: list[str]) -> Config | None:
-    first, overrides = _split(command, arguments)
-    is_file = command.target is None and first is not None and not os.path.isdir(first)
-    layers = config_layers(command.settings, first if is_file else command.preset)
-    if any(field.is_required() for field in command.settings.model_fields.values()) and not layers:
-        return None
+def _shown_defaults(command: Command, arguments: Sequence[str]) -> Config | None:
+    """The settings of the command's preset or file, with the variants that it names."""
+    first, overrides = _split(arguments)
+    source = first if command.target is None else None
     variants = [argument for argument in overrides if ":" in argument]
-    return build(command.settings, [*layers, *override_layers(variants)])
+    request = Request(command.settings, source, variants, command.preset)
+    has_required_keys = any(field.is_required() for field in command.settings.model_fields.values())
+    if has_required_keys and source is None and command.preset is None:
+        return None
+    return build(command.settings, request.layers)
 
 
 def _help_lines(key: Key) -> list[str]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from nnabla_core import Experiment
-from nnabla_core.config.fields import Key, keys_of
+from nnabla_core.config.listing import Key, keys_of
+from nnabla_lab.packages import PACKAGES
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "configuration.md"
-PACKAGES = ("nnabla_gan", "rl_agents", "diffusion", "enas")
 INTRODUCTION = """\
 # Configuration
 
@@ -24,19 +23,13 @@ A trainer's own table lists one of these again only if its default differs.
 
 
 def table(keys: Iterable[Key]) -> str:
-    """A Markdown table of keys, followed by the former names among them."""
+    """A Markdown table of keys."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    former = []
     for key in keys:
-        if key.successor is not None:
-            former.append(f"`{key.name}` is `{key.successor}`")
-            continue
         owners = f"{', '.join(key.variants)}: " if key.variants else ""
         choices = f" One of {', '.join(f'`{c}`' for c in key.choices)}." if key.choices else ""
         meaning = key.meaning.replace("|", r"\|").replace("<", "&lt;")
         rows.append(f"| `{key.name}` | `{key.default_text}` | {owners}{meaning}{choices} |")
-    if former:
-        rows.append(f"\nFormer names, which still work: {', '.join(former)}.")
     return "\n".join(rows)
 
 
@@ -44,11 +37,11 @@ def page() -> str:
     """The text of the page."""
     shared = list(keys_of(Experiment))
     parts = [INTRODUCTION, table(shared), ""]
-    for package in PACKAGES:
-        for name, command in importlib.import_module(f"{package}.commands").COMMANDS.items():
+    for word, package in PACKAGES.items():
+        for name, command in package.commands.items():
             own = (key for key in keys_of(command.settings) if key not in shared)
-            usage = f"`python -m {package} {name} {command.usage}`"
-            parts += [f"## {package} {name}\n\n{usage}: {command.summary}\n", table(own), ""]
+            usage = f"`nnabla-lab {word} {name} {command.usage}`"
+            parts += [f"## {word} {name}\n\n{usage}: {command.summary}\n", table(own), ""]
     return "\n".join(parts)
 
 

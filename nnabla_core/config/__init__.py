@@ -1,15 +1,16 @@
-"""Typed settings from YAML files and key=value overrides, and the variants that they choose."""
+"""Typed settings from YAML files and key=value overrides, and the variants that they choose.
 
-from nnabla_core.config.base import Config, flattened
-from nnabla_core.config.building import from_arguments
-from nnabla_core.config.comparison import differences, leaves
+`load` reads presets, files and arguments as layers. `merge` joins them into one dict, which
+pydantic validates against a `schema.Config`. `variants` and `trust` are rules for single fields.
+"""
+
 from nnabla_core.config.experiment import BatchConfig, EngineConfig, Experiment, RunConfig
-from nnabla_core.config.importing import import_user_module
-from nnabla_core.config.loading import Overrides, dump_config
-from nnabla_core.config.seed_lists import Seeds
-from nnabla_core.config.types import (
+from nnabla_core.config.listing import differences, dump_config, flattened, leaves
+from nnabla_core.config.load import Overrides, from_arguments
+from nnabla_core.config.schema import (
     MOST_SAMPLES,
     BatchSize,
+    Config,
     Count,
     Decay,
     Fraction,
@@ -22,8 +23,10 @@ from nnabla_core.config.types import (
     Positive,
     SampleCount,
     Seed,
+    Seeds,
     Tunable,
 )
+from nnabla_core.config.trust import Code, Output, import_user_module, require_trust, trusted_module
 from nnabla_core.config.variants import Registry, Variant, VariantConfig
 from nnabla_core.io.yaml_text import guessed, read_yaml
 
@@ -31,6 +34,7 @@ __all__ = [
     "MOST_SAMPLES",
     "BatchConfig",
     "BatchSize",
+    "Code",
     "Config",
     "Count",
     "Decay",
@@ -43,6 +47,7 @@ __all__ = [
     "Natural",
     "NonNegative",
     "OnResume",
+    "Output",
     "Overrides",
     "Positive",
     "Registry",
@@ -61,4 +66,6 @@ __all__ = [
     "import_user_module",
     "leaves",
     "read_yaml",
+    "require_trust",
+    "trusted_module",
 ]

@@ -7,8 +7,9 @@ from typing import Annotated, ClassVar, Literal, Optional
 
 from pydantic import Field, model_validator
 
-from nnabla_core.config.base import Config
-from nnabla_core.config.types import (
+from nnabla_core.config.schema import (
+    BatchSize,
+    Config,
     Count,
     DeviceName,
     EngineName,
@@ -20,6 +21,7 @@ from nnabla_core.config.types import (
     Seed,
     Tunable,
 )
+from nnabla_core.config.trust import Output
 
 
 class EngineConfig(Config):
@@ -34,7 +36,7 @@ class EngineConfig(Config):
 class RunConfig(EngineConfig):
     """The `run` section: where a run is kept, how long it is, and what runs it."""
 
-    dir: Free[Optional[FullPath]] = None
+    dir: Free[Output[Optional[FullPath]]] = None
     """The run's folder; by default runs/<config>."""
     steps: Free[Count] = 1000
     """Total iterations. Raise it to go on with a finished run."""
@@ -69,9 +71,9 @@ class RunConfig(EngineConfig):
     """Processes that share the run. By default, as many as mpirun or srun started."""
     rank: Free[Optional[Natural]] = None
     """Which of those processes this is, from 0. Process 0 writes the run's folder."""
-    coordinator: Free[Optional[Annotated[str, Field(pattern=r"^[^:\s]+:\d{1,5}$")]]] = None
+    coordinator: Free[Output[Optional[Annotated[str, Field(pattern=r"^[^:\s]+:\d{1,5}$")]]]] = None
     """HOST:PORT, where process 0 waits for the others."""
-    save_program: Free[Optional[FullPath]] = None
+    save_program: Free[Output[Optional[FullPath]]] = None
     """Do not train: write the next iteration and its state to this .npz, to run without nnabla."""
 
 
@@ -104,7 +106,7 @@ class Experiment(Config):
 class BatchConfig(Config):
     """The keys of a `train` section that describe a batch of images."""
 
-    batch_size: Count = 16
+    batch_size: BatchSize = 16
     """Examples in each iteration, over all processes."""
     accumulate: Count = 1
     """Work through each batch in this many parts, to save memory. It is still one update."""

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nnabla_core import Config, DataConfig, Experiment, RunConfig, UserError, load_config
-from nnabla_core.config.loading import dump_config
+from nnabla_core.config import dump_config
 
 
 class Model(Config):

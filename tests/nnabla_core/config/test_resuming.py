@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 from nnabla_core import Checkpoint, Experiment, UserError, load_config
-from nnabla_core.config import dump_config, files
+from nnabla_core.config import dump_config, load
 from nnabla_core.run import checkpoint_path
 
 
 class Settings(Experiment):
-    former_defaults = {"depth": 4}
     width: int = 1
     depth: int = 1
     rate: float = 1.0
@@ -24,7 +23,7 @@ class Settings(Experiment):
 def begun_run(tmp_path, monkeypatch):
     """A run from a preset that has changed since."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(files, "PRESETS", tmp_path / "presets")
+    monkeypatch.setattr(load, "PRESETS", tmp_path / "presets")
     Path("presets").mkdir()
     Path("presets/small.yaml").write_text("width: 2\noptions: {old: 1}")
     text = dump_config(load_config(Settings, "small", ["rate=0.5"]))
@@ -62,13 +61,6 @@ def test_an_edit_to_the_runs_config_file_counts():
     assert load_config(Settings, "runs/small").run.steps == 7
 
 
-def test_a_run_from_before_a_key_existed_gets_the_value_that_it_implied():
-    Checkpoint("custom", 3, "width: 2", {}, {}).save(checkpoint_path(Path("old"), 3))
-    assert load_config(Settings, "old").depth == 4
-    assert load_config(Settings, "old", ["depth=5"]).changed({"width": 3}).depth == 5
-    assert load_config(Settings).depth == 1
-
-
 def test_two_folders_are_refused():
     with pytest.raises(UserError, match=r"give runs/small/config\.yaml as CONFIG"):
         load_config(Settings, "runs/small", ["run.dir=other"])
@@ -77,5 +69,6 @@ def test_two_folders_are_refused():
 def test_keyword_arguments_keep_their_nesting_and_whole_number_keys():
     given = {"run.dir": "new", "options": {"gains": np.float32([1, 2]), "map": {3: np.int64(4)}}}
     Path("dumped.yaml").write_text(dump_config(load_config(Settings, None, given)))
-    config = load_config(Settings, "dumped.yaml", ["options.map.5=six", "options.motor.gain=2"])
+    changes = ["options.map.5=six", "options.motor.gain=2", "run.dir=new"]
+    config = load_config(Settings, "dumped.yaml", changes)
     assert config.options == {"gains": [1, 2], "map": {3: 4, 5: "six"}, "motor": {"gain": 2}}

@@ -8,9 +8,16 @@ from pathlib import Path
 import pytest
 
 from nnabla_core import Command, Config, Experiment, UserError, load_config, run_command
-from nnabla_core.config import Count, Registry, Tunable, Variant, VariantConfig, dump_config
-from nnabla_core.config.building import stored_config
-from nnabla_core.config.comparison import differences
+from nnabla_core.config import (
+    Count,
+    Registry,
+    Tunable,
+    Variant,
+    VariantConfig,
+    differences,
+    dump_config,
+)
+from nnabla_core.config.load import stored_config
 
 
 class Shape(Variant):
@@ -20,7 +27,6 @@ class Shape(Variant):
 
 class Square(Shape):
     class Config(VariantConfig):
-        former_keys = {"square.side": "side"}
         side: Count = 2
         """Its side."""
         scale: Tunable[float] = 1.0
@@ -45,7 +51,6 @@ class Dot(Shape):
 
 class Margin(Shape):
     class Config(VariantConfig):
-        former_keys = {"page.margin": "width"}
         width: Tunable[float] = 0.5
 
     def area(self):
@@ -53,13 +58,12 @@ class Margin(Shape):
 
 
 SHAPES = Registry("shape", Shape, {"square": Square, "strip": Strip, "dot": Dot})
-TAGGED = Registry("shape", Shape, {"dot": Dot, "strip": Strip}, tag="kind")
+LOGOS = Registry("shape", Shape, {"dot": Dot, "strip": Strip})
 EXTRAS = Registry("extra", Shape, {"margin": Margin, "dot": Dot})
 
 
 class Page(Config):
-    former_names = {"size": "logo.side"}
-    logo: VariantConfig = TAGGED.field("auto")
+    logo: VariantConfig = LOGOS.field("auto")
 
 
 class Settings(Experiment):
@@ -103,7 +107,7 @@ def area(config):
 
 def test_every_way_to_choose_gives_the_same_config():
     expected = load("shape=strip", "shape.widths=3,4").shape
-    assert SHAPES.build(expected).area() == 7 and expected == "strip" and f"{expected}" == "strip"
+    assert SHAPES.build(expected).area() == 7 and expected.name == "strip"
     for config in (
         load("shape.widths=[3, 4]", "shape=STRIP"),
         load(text="shape: {name: strip, widths: [3, 4]}"),
@@ -144,32 +148,43 @@ def test_a_later_choice_keeps_only_the_keys_that_were_set_and_that_it_has():
     assert load("shape.side=9").changed({"shape": "strip"}).shape.scale == 5
 
 
-def test_former_keys_work_everywhere():
-    for config in (
-        load("square.side=3", "page.margin=2"),
-        load(text="square: {side: 3}\npage: {margin: 2}"),
-        Settings(square={"side": 3}, page={"margin": 2}),
-        Settings().changed({"square.side": 3, "page.margin": 2}),
-    ):
-        assert area(config) == 9 and config.extras["margin"].width == 2
-        assert (config.square.side, config.page.margin) == (3, 2)
-    assert (Settings().square.side, Settings().page.margin) == (2, 0.5)
+def test_a_key_of_another_variant_is_refused_even_at_its_default():
+    with pytest.raises(UserError, match=r"shape\.side does not apply to dot"):
+        load("shape.side=2", "shape=dot")
 
 
-def test_a_former_key_of_another_variant_warns_unless_it_is_at_its_default(capsys):
-    assert load("shape=dot", "square.side=2") == load("shape=dot")
-    assert capsys.readouterr().err == ""
-    assert load("shape=dot", "square.side=7") == load("shape=dot")
-    assert "square.side has no effect on the shape dot" in capsys.readouterr().err
+def test_a_constructor_changes_the_default_variant_and_takes_labels():
+    config = Settings(shape={"side": 3}, extras={"margin": {"width": 2}, "mine": Dot, "dot": None})
+    assert area(config) == 9
+    assert [EXTRAS.build(extra).area() for extra in config.extras.values()] == [2, 0]
+
+
+def test_a_class_from_inside_a_function_can_be_given():
+    class Local(Shape):
+        class Config(VariantConfig):
+            size: Count = 1
+
+        def area(self):
+            return self.config.size
+
+    config = load_config(Settings, None, {"shape": Local, "shape.size": 4})
+    assert area(config) == area(config.changed({"run.steps": 2})) == 4
+    with pytest.raises(UserError, match="inside a function"):
+        area(stored_config(Settings, dump_config(config)))
+
+
+def test_all_wrong_values_are_reported_together():
+    with pytest.raises(UserError, match=r"(?s)run\.steps is 0.*shape\.side is 0.*margin\.width is"):
+        load("shape.side=0", "run.steps=0", "extras.margin.width=wide")
 
 
 def test_auto_keeps_its_keys_until_the_code_chooses():
     logo = load("page.logo.widths=1,2").page.logo
-    assert TAGGED.resolved(logo, default="strip").widths == (1, 2)
+    assert LOGOS.resolved(logo, default="strip").widths == (1, 2)
     with pytest.raises(UserError, match="widths does not apply to dot"):
-        TAGGED.resolved(logo, default="dot")
-    chosen = load("page.logo.kind=dot").page.logo
-    assert TAGGED.resolved(chosen, default="strip").kind == "dot"
+        LOGOS.resolved(logo, default="dot")
+    chosen = load("page.logo=dot").page.logo
+    assert LOGOS.resolved(chosen, default="strip").name == "dot"
     assert load(text="page: {logo: null}") == load()
 
 
@@ -196,7 +211,7 @@ def test_help_lists_the_keys_of_a_users_variant_and_trust_imports(capsys):
     assert run_command("draw", command, ["shape=my_shapes:Ring", "--help"]) == 0
     printed = capsys.readouterr().out
     assert "shape.radius=1.0  [my_shapes:Ring]\n      From the centre" in printed
-    assert "shape.side=2  [square]" in printed and "square.side is shape.side" in printed
+    assert "shape.side=2  [square]" in printed
     del sys.modules["my_shapes"]
     assert run_command("draw", command, ["trust=my_shapes"]) == 0 and "my_shapes" in sys.modules
 
