@@ -49,7 +49,8 @@ class _Output(Rule):
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
         own = [setting for setting in settings if setting.layer.origin is not Origin.STORED]
         # Every run stores its folder. Any other value was put there by hand.
-        if settings and not own and settings[-1].value is not None and key != "run.dir":
+        is_overlooked = bool(settings) and settings[-1].layer.origin is Origin.STORED
+        if is_overlooked and settings[-1].value is not None and key != "run.dir":
             warn(f"{settings[-1].place}: {key} counts only in a command or your own file.")
         return merge.value(key, field, own)
 
