@@ -4,9 +4,11 @@ from typing import Any, Literal, Optional
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import create_model
 
 from nnabla_core import Config, DataConfig, Experiment, RunConfig, UserError, load_config
-from nnabla_core.config import dump_config
+from nnabla_core.config import BatchSize, FrameCount, SampleCount, dump_config
+from nnabla_core.config.listing import keys_of
 
 
 class Model(Config):
@@ -146,3 +148,14 @@ def test_any_override_is_read_or_refused(key, text):
         assert key in str(error)
     else:
         assert config.changed({}) == config
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit"), [(BatchSize, 65_536), (SampleCount, 10**6), (FrameCount, 10_000)]
+)
+def test_a_count_beyond_its_limit_is_refused_by_name_and_help_states_the_limit(kind, limit):
+    model = create_model("Keys", __base__=Config, amount=(Optional[kind], None))
+    assert load_config(model, None, [f"amount={limit}"]).amount == limit
+    with pytest.raises(UserError, match=f"amount is {limit + 1}; .*{limit}"):
+        load_config(model, None, [f"amount={limit + 1}"])
+    assert next(keys_of(model)).meaning.endswith(f"At most {limit:,}.")

@@ -33,3 +33,8 @@ def test_one_seed_is_a_list_too():
 def test_other_text_is_refused_by_its_key(text):
     with pytest.raises(UserError, match="seeds"):
         load_config(Keys, None, [f"seeds={text}"])
+
+
+def test_many_ranges_together_stay_within_the_limit():
+    with pytest.raises(UserError, match="at most 1,000,000 seeds"):
+        load_config(Keys, None, ["seeds=" + ",".join(["0-999999"] * 1000)])
