@@ -10,9 +10,8 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     # isort: split
 
     from nnabla_core.cli import Command, run_command, run_commands
-    from nnabla_core.config.base import Config
+    from nnabla_core.config import Config
     from nnabla_core.config.experiment import Experiment, RunConfig
-    from nnabla_core.config.loading import load_config
     from nnabla_core.data.batches import batch_indices
     from nnabla_core.data.config import DataConfig
     from nnabla_core.data.images import ImageSet, open_images
@@ -31,6 +30,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.run.checkpoint import Checkpoint, open_checkpoint
     from nnabla_core.run.fit import fit
     from nnabla_core.run.results import Table
+    from nnabla_core.run.settings import load_config
     from nnabla_core.run.task import Evaluation, Task
     from nnabla_core.run.trained import Run, Trained
 

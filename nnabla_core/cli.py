@@ -7,9 +7,10 @@ import os
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Callable, NoReturn
 
-from nnabla_core.config import Config, flattened
+from nnabla_core.config import Config, Experiment, flattened
 from nnabla_core.config.listing import Key, keys_of
 from nnabla_core.config.load import Command, Request
 from nnabla_core.config.merge import build
@@ -18,6 +19,7 @@ from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.memory import keep_freed_memory
 from nnabla_core.io.outputs import note_input, note_settings, recording_inputs
 from nnabla_core.io.progress import complain
+from nnabla_core.run.resuming import reading_as_trained
 from nnabla_core.run.settings import load_config
 
 
@@ -98,7 +100,8 @@ def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
             if os.path.isfile(str(first)):
                 note_input(str(first))
         note_settings(dict(flattened(config.model_dump())))
-        command.action(*targets, config)
+        with reading_as_trained(config) if isinstance(config, Experiment) else nullcontext():
+            command.action(*targets, config)
 
 
 def _split(arguments: Sequence[str]) -> tuple[str | None, list[str]]:

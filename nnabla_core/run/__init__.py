@@ -1,6 +1,6 @@
 """The training loop, and access to what it writes in a run's folder."""
 
-from nnabla_core.config.loading import Overrides
+from nnabla_core.config import Overrides
 from nnabla_core.io.memory import memory_limit
 from nnabla_core.run.automatic import Choices, PictureBudget, with_choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage, with_given_half_life

@@ -6,9 +6,8 @@ from typing import Any, Optional, TypeVar
 
 import nnabla as nn
 
-from nnabla_core.config.base import Config
+from nnabla_core.config import Config, NonNegative, Positive, Tunable
 from nnabla_core.config.experiment import Experiment
-from nnabla_core.config.types import NonNegative, Positive, Tunable
 from nnabla_core.engine.engine import Engine
 from nnabla_core.graph.scope import Scope, move_toward
 from nnabla_core.graph.step import Step

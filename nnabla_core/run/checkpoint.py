@@ -18,8 +18,8 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from nnabla_core.config.base import C
-from nnabla_core.config.building import stored_config
+from nnabla_core.config.load import stored_config
+from nnabla_core.config.schema import C
 from nnabla_core.errors import RunError, UserError
 from nnabla_core.io.files import atomically
 from nnabla_core.io.outputs import note_data

@@ -19,8 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core.config import OnResume, differences
-from nnabla_core.config.comparison import leaves
+from nnabla_core.config import OnResume, differences, leaves
 from nnabla_core.config.experiment import Experiment
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError

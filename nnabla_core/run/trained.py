@@ -9,13 +9,13 @@ from html import escape
 from pathlib import Path
 from typing import Any, Callable, Union
 
-from nnabla_core.cli import Command
-from nnabla_core.config.base import Config
-from nnabla_core.config.loading import Overrides, load_config
+from nnabla_core.config import Config, Overrides
+from nnabla_core.config.load import Command, overridden
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run.history import read_records
 from nnabla_core.run.resuming import reading_as_trained
+from nnabla_core.run.settings import load_config
 
 ConfigSource = Union[Config, str, "os.PathLike[str]", Mapping[str, Any], None]
 """A config, a preset's name, a YAML file, a run's folder, or overrides of the default preset."""
@@ -95,11 +95,7 @@ def train_model(
 
 def _config(command: Command, source: ConfigSource, overrides: Overrides) -> Any:
     if isinstance(source, Config):
-        if not overrides:
-            return source
-        if not isinstance(overrides, Mapping):
-            raise UserError('Change a config with a dict, such as {"run.steps": 100}.')
-        return source.changed(overrides)
+        return overridden(source, overrides) if overrides else source
     if isinstance(source, Mapping):
         if overrides:
             raise UserError("Give one dict of settings, or a preset's name and then the dict.")
