@@ -18,7 +18,7 @@ PACKAGES = ("nnabla_gan", "rl_agents", "diffusion", "enas")
 SEARCH = ROOT / "tests" / "stored" / "release_1" / "enas-search"
 TRAINERS = {
     "stylegan2": "nnabla_gan train stylegan2/tiny data.limit=32 augment.mode=adaptive",
-    "agent": "rl_agents train sac/tiny train.warm_up=3 env.time_limit=7 eval.gif=false",
+    "agent": "rl_agents train sac/tiny train.random_steps=3 env.time_limit=7 eval.gif=false",
     "diffusion": "diffusion train diffusion/tiny data.limit=64 eval.steps=2 eval.samples=4",
     "enas-search": "enas search enas/tiny controller.every=2",
     "enas-retrain": f"enas retrain enas/tiny 'architecture={SEARCH}'",

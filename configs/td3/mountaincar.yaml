@@ -5,5 +5,5 @@ run: {steps: 40000, log_every: 500, eval_every: 5000, checkpoint_every: 10000}
 env: {id: MountainCarContinuous-v0}
 model: {widths: [64, 64], normalise: true}
 train: {random_steps: 1000, n_step: 3}
-noise: {kind: ou, sigma: 0.5, dt: 0.1}
+noise: {name: ou, sigma: 0.5, dt: 0.1}
 eval: {episodes: 5}

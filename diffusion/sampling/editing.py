@@ -23,7 +23,7 @@ def for_inpainting(options: TraceOptions, process: Process) -> TraceOptions:
 
     Fresh noise lets what is redone drift toward what is kept. Without it, a seam remains.
     """
-    if options.sampler != "auto" or "posterior" not in process.supports:
+    if options.sampler.name != "auto" or "posterior" not in process.supports:
         return options
     sampler = SAMPLERS.resolved(options.sampler, default="ddim")
     if not sampler.was_given("eta"):
