@@ -27,7 +27,7 @@ class _Parser(argparse.ArgumentParser):
     """Reports a mistake as any other bad input is reported."""
 
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}\n{self.format_help()}")
+        raise UserError(message)
 
 
 def run_commands(
@@ -35,14 +35,15 @@ def run_commands(
 ) -> int:
     """Run the command that the first argument names, and return the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    parser = _Parser(program, epilog="COMMAND --help lists its keys.")
-    choices = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+    parser = _Parser(program, epilog="COMMAND --help lists its arguments and keys.")
+    choices = parser.add_subparsers(title="commands", dest="name", metavar="COMMAND", required=True)
     for name, command in commands.items():
-        choices.add_parser(name, help=f"{command.usage}: {command.summary}".replace("%", "%%"))
+        choices.add_parser(name, help=command.summary.replace("%", "%%"))
     try:
         name = parser.parse_args(arguments[:1]).name
-    except UserError as error:
-        return _fail(str(error), 2)
+    except UserError:
+        problem = f"There is no command '{arguments[0]}'." if arguments else "Name a command."
+        return _fail(f"{problem}\n{parser.format_help().strip()}", 2)
     except SystemExit:  # argparse has printed the help
         return 0
     return run_command(f"{program} {name}", commands[name], arguments[1:])
@@ -107,9 +108,11 @@ def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
 def _split(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
     """The first argument, if it is no setting, and the settings. trust= may stand anywhere."""
     ordered = sorted(arguments, key=lambda argument: argument.startswith("trust="))
-    if ordered and ("=" not in ordered[0] or os.path.exists(ordered[0])):
-        return ordered[0], ordered[1:]
-    return None, ordered
+    if not ordered:
+        return None, []
+    first, *rest = ordered
+    is_setting = ("=" in first or first.startswith("-")) and not os.path.exists(first)
+    return (None, ordered) if is_setting else (first, rest)
 
 
 def _fail(message: str, status: int) -> int:

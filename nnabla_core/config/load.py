@@ -154,7 +154,7 @@ def override_layer(model: type[Config], overrides: Overrides) -> Layer:
     values: dict[Any, Any] = {}
     for key, value in pairs:
         if key == "trust" and "trust" not in model.model_fields:
-            for module in value if isinstance(value, (list, tuple)) else str(value).split(","):
+            for module in value.split(",") if isinstance(value, str) else value or ():
                 import_user_module(str(module))
             continue
         earlier = values.pop(key, None)  # so that the last one holds, in its own turn

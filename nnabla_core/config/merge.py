@@ -217,7 +217,7 @@ class Merge:
         if setting.holds_keys:
             known += sorted({key.rpartition(".")[0] for key in known} - {""})
         start = f"{setting.place}: there is no key '{written}'."
-        nearest = _nearest(written.lower(), known)
+        nearest = nearest_key(written.lower(), known)
         if nearest is not None:
             return UserError(f"{start} Did you mean '{nearest}'? See --help.")
         if prefix:
@@ -280,7 +280,7 @@ def _refuse_repeats(key: str, settings: list[Setting]) -> None:
             raise UserError(f"{later.place}: the key '{key}' appears twice. Keep one.")
 
 
-def _nearest(written: str, known: list[str]) -> str | None:
+def nearest_key(written: str, known: list[str]) -> str | None:
     """The known key that is most like a mistyped one, if their last names are similar."""
 
     def likeness(first: str, second: str) -> float:

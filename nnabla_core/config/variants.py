@@ -21,6 +21,7 @@ from nnabla_core.config.merge import (
     by_key,
     default_setting,
     key_names,
+    nearest_key,
     opened,
     typed,
 )
@@ -287,6 +288,8 @@ class OneVariant(Rule):
         own = [name for name in model.model_fields if name != "name"]
         if self._owners(key):
             return f"; it is a key of {' and '.join(self._owners(key))}. Remove it."
+        if nearest := nearest_key(key, own):
+            return f". Did you mean '{nearest}'?"
         if own:
             return f", whose keys are {', '.join(own)}."
         return f". See --help for the keys of each {self.registry.kind}."

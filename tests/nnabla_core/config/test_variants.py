@@ -125,7 +125,8 @@ def test_every_way_to_choose_gives_the_same_config():
     [
         ("shape=circle", "There is no shape 'circle'. Choose square, strip, dot or your own"),
         ("shape.widths=3", "shape.widths does not apply to square; it is a key of strip"),
-        ("shape.sid=3", "whose keys are side, scale"),
+        ("shape.sid=3", "Did you mean 'side'"),
+        ("shape.colour=3", "whose keys are side, scale"),
         ("shape.side=0", "'shape.side=0': shape.side is 0; it should be greater"),
         ("shape=nowhere:Ring", "There is no module 'nowhere'"),
         ("shape=my_shapes.py:Ring", "For my_file.py write my_file"),
