@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
@@ -35,6 +36,7 @@ class Compiled:
         self.listener: Callable[[Compiled, int, dict[str, Any]], None] | None = None
         self._schedules = schedules
         self._runner = runner
+        self._intervals = [program.every for program in programs]
         self._count = repeat or 1
         self._leading = () if repeat is None else (repeat,)
 
@@ -43,14 +45,17 @@ class Compiled:
             raise UserError(f"Expected the inputs {sorted(self.shapes)}, got {sorted(inputs)}.")
         if self.listener is not None:
             self.listener(self, iteration, inputs)
-        iterations = range(iteration, iteration + self._count)
-        due = [any(i % program.every == 0 for i in iterations) for program in self.programs]
+        # A step is due if the next multiple of its interval is among this call's iterations.
+        due = [-iteration % every < self._count for every in self._intervals]
         if not any(due):
             return {}
         arrays = {name: self._checked(name, value) for name, value in inputs.items()}
-        rates = np.array([self.rates(i) for i in iterations], np.float32)
-        results = self._runner(iteration, arrays, rates)
-        return {n: v for ran, result in zip(due, results) if ran for n, v in result.items()}
+        rates = [self.rates(i) for i in range(iteration, iteration + self._count)]
+        results = self._runner(iteration, arrays, np.array(rates, np.float32))
+        outputs: dict[str, Any] = {}
+        for result in itertools.compress(results, due):
+            outputs.update(result)
+        return outputs
 
     def rates(self, iteration: int) -> list[float]:
         """Each step's learning rate."""
@@ -65,7 +70,7 @@ class Compiled:
                 f"Input '{name}' has shape {array.shape}; the graph needs {self._leading + shape}."
                 + (self._remedy_for_no_shape(name) if shape == () else "")
             )
-        return array.reshape(self._count, *shape)
+        return array if self._leading else array[None]
 
     def _remedy_for_no_shape(self, name: str) -> str:
         readers = [

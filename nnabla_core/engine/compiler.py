@@ -11,12 +11,12 @@ import nnabla as nn
 import numpy as np
 
 from nnabla_core.engine.backend import Runner
-from nnabla_core.engine.capture import Recording, record
+from nnabla_core.engine.capture import RecordedStep
 from nnabla_core.engine.program import Program, Update, slot_name
-from nnabla_core.engine.recorder import described
+from nnabla_core.engine.recorder import Operation
 from nnabla_core.engine.state import State
 from nnabla_core.engine.update_graph import initial_slots
-from nnabla_core.engine.watched import Watched
+from nnabla_core.engine.variables import Copy
 from nnabla_core.errors import GraphError
 from nnabla_core.graph.step import Step
 from nnabla_core.io.progress import warn
@@ -34,26 +34,30 @@ class Health(NamedTuple):
 
 
 class Compiler:
-    """Compiles one engine's steps, and checks them against those that came before."""
+    """Compiles one engine's steps, and checks them against the steps that came before."""
 
     def __init__(self, state: State, precision: str) -> None:
         self.state = state
         self.training: dict[str, Program] = {}
         """The steps that have a loss, by name."""
+        self.expects_scopes = True
+        """Whether all state should be in scopes. If not, every leaf with contents is state."""
         self._precision = precision
         self._solvers: dict[str, Solver] = {}
         self._drawing: dict[str, list[weakref.ref[Step]]] = {}
-        self._computed: dict[nn.Variable, nn.Variable] = {}
+        self._computed: dict[nn.Variable, Operation] = {}
         self._constants: set[nn.Variable] = set()
 
-    def compile(self, steps: Sequence[Step], repeat: int) -> tuple[Runner, list[Recording]]:
-        """(what runs the steps, their recordings)."""
-        recordings = [self._record(step) for step in steps]
-        programs = [recording.program for recording in recordings]
+    def compile(
+        self, recorded: Sequence[RecordedStep], repeat: int
+    ) -> tuple[Runner, list[Program]]:
+        """(the function that runs the steps, their programs)."""
+        steps = [each.step for each in recorded]
+        programs = [self._program(each) for each in recorded]
         for step, program in zip(steps, programs):
             self._add_training_state(step, program)
         runner = self.state.backend.compile(steps, programs, repeat)
-        return self.state.connected(runner, programs), recordings
+        return self.state.connected(runner, programs), programs
 
     def reset_solvers(self) -> None:
         """Give each solver the state that it had before its first update."""
@@ -62,39 +66,41 @@ class Compiler:
             for name, first in self._first_state(update):
                 self.state.write(name, first)
 
-    def _record(self, step: Step) -> Recording:
-        recording = record(step, self.state.names, self._precision)
-        nodes = recording.program.nodes
-        writers = {number: node for node in nodes for number in node.overwritten()}
-        changing = {v: writers[n] for v, n in recording.constants.items() if n in writers}
-        for variable, writer in changing.items():
-            self.state.adopt_unscoped(variable)
-            warn(
-                f"Step '{step.name}': {writer} changes a variable of shape {variable.shape} that "
-                "is in no scope, so no checkpoint will hold it. Make it with scope.buffer."
-            )
-        if changing:
-            recording = record(step, self.state.names, self._precision)
-        for message in recording.warnings:
-            warn(message)
-        if self.state.backend.copies_variables:
-            self._check_no_result_is_taken_for_a_constant(step, recording)
-        else:
-            _warn_of_own_seeds(recording.program)
-        return recording._replace(program=self._with_own_stream(step, recording.program))
+    def _program(self, recorded: RecordedStep) -> Program:
+        state = self.state
+        if not self.expects_scopes:
+            for variable in recorded.constants(state.names).values():
+                state.adopt_unscoped(variable)
+        self._adopt_changing_constants(recorded)
+        program = recorded.program(state.names, self._precision)
+        if state.backend.copies_variables:
+            self._check_no_result_is_taken_for_a_constant(recorded)
+        elif self.expects_scopes:
+            _warn_of_own_seeds(program)
+        return self._with_own_stream(recorded.step, program)
 
-    def _check_no_result_is_taken_for_a_constant(self, step: Step, recording: Recording) -> None:
-        self._computed.update((variable, variable) for variable in recording.computed)
-        linked = (self._computed.get(v) for v in [*self._constants, *recording.constants])
-        for variable in linked:
-            if variable is not None and variable.parent is not None:
-                raise GraphError(
-                    f"Step '{step.name}': one step computes {described(variable.parent)}, and "
-                    "another reads an unlinked copy of it, which XLA would not keep up to date. "
-                    "Assign it to a scope.buffer and read that, or use detach(h) to compute it "
-                    "again."
+    def _adopt_changing_constants(self, recorded: RecordedStep) -> None:
+        writers = {number: node for node in recorded.nodes for number in node.overwritten()}
+        for number, variable in recorded.constants(self.state.names).items():
+            if number in writers:
+                self.state.adopt_unscoped(variable)
+                warn(
+                    f"Step '{recorded.step.name}': {writers[number]} changes a variable of shape "
+                    f"{variable.shape} that is in no scope, so no checkpoint will hold it. Make it "
+                    "with scope.buffer."
                 )
-        self._constants.update(recording.constants)
+
+    def _check_no_result_is_taken_for_a_constant(self, recorded: RecordedStep) -> None:
+        for operation in recorded.recording.operations:
+            self._computed.update((port.variable, operation) for port in operation.outputs)
+        constants = set(recorded.constants(self.state.names).values())
+        for variable in (self._constants | constants) & self._computed.keys():
+            raise recorded.error(
+                f"one step computes {self._computed[variable]}, and another reads an unlinked "
+                "copy of it, which XLA would not keep up to date. Assign it to a scope.buffer and "
+                "read that, or use detach(h) to compute it again"
+            )
+        self._constants |= constants
 
     def _with_own_stream(self, step: Step, program: Program) -> Program:
         """Steps of one name get different random numbers, in the order of their compiling."""
@@ -144,10 +150,10 @@ def _warn_of_own_seeds(program: Program) -> None:
         )
 
 
-class CurrentRunner:
-    """Runs steps, and compiles them again if the user has changed what was captured.
+class Recompiling:
+    """Runs steps, and compiles them again if the user has changed what was recorded.
 
-    That is the contents of a constant, which is state from then on, or a leaf's need_grad.
+    That is the wiring, a `need_grad`, or the contents of a constant, which is state from then on.
     """
 
     def __init__(self, compiler: Compiler, steps: Sequence[Step], repeat: int) -> None:
@@ -165,15 +171,17 @@ class CurrentRunner:
             return self._runner(first, inputs, rates)
 
     def _compile(self) -> None:
-        self._runner, recordings = self._compiler.compile(self._steps, self._repeat)
-        self.programs[:] = [recording.program for recording in recordings]
-        constants = [variable for recording in recordings for variable in recording.constants]
-        self._constants = list(map(Watched, constants)) if self._state.follows_variables else []
-        self._leaves = [v for r in recordings if r.program.update for v in r.leaves]
-        self._flags = [variable.need_grad for variable in self._leaves]
+        recorded = [RecordedStep(step) for step in self._steps]
+        self._runner, self.programs[:] = self._compiler.compile(recorded, self._repeat)
+        self._recorded = recorded
+        constants = [v for each in recorded for v in each.constants(self._state.names).values()]
+        self._constants = list(map(Copy, constants)) if self._state.follows_variables else []
 
     def _is_out_of_date(self) -> bool:
-        changed = [c.variable for c in self._constants if c.new_contents() is not None]
+        changed = [copy.variable for copy in self._constants if copy.is_stale()]
         for variable in changed:
             self._state.adopt_unscoped(variable)
-        return bool(changed) or self._flags != [variable.need_grad for variable in self._leaves]
+        watches = [(each.recording.watch, each.step.loss is not None) for each in self._recorded]
+        return bool(changed) or any(
+            watch.was_rewired() or (trains and watch.flags_changed()) for watch, trains in watches
+        )

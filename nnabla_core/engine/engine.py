@@ -1,7 +1,8 @@
-"""The engine: it compiles steps into callables and owns all their state."""
+"""The engine: it compiles steps into callables and owns all their state. Also `compile_graph`."""
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -15,9 +16,9 @@ import numpy as np
 from nnabla_core.engine.backend import Numbers
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.compiled import Compiled
-from nnabla_core.engine.compiler import Compiler, CurrentRunner, Health
+from nnabla_core.engine.compiler import Compiler, Health, Recompiling
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.saved import Call, save_program
+from nnabla_core.engine.saved import SavedCall, save_program
 from nnabla_core.engine.selection import select_backend
 from nnabla_core.engine.state import State
 from nnabla_core.errors import GraphError, UserError
@@ -43,9 +44,9 @@ class Engine:
         cluster: Cluster = ALONE,
         deterministic: bool = False,
     ) -> None:
-        """`precision` is that of the convolutions in steps with a loss. State is always float32.
+        """`precision` is for the convolutions in steps with a loss. State is always float32.
 
-        `deterministic` keeps a GPU to operations that repeat bit for bit. A CPU's always do.
+        `deterministic` keeps a GPU to operations that repeat bit for bit. A CPU always repeats.
         """
         self.precision = precision
         self.cluster = cluster
@@ -60,7 +61,7 @@ class Engine:
 
     @property
     def name(self) -> str:
-        """What runs the steps: xla or nnabla."""
+        """The backend that runs the steps: xla or nnabla."""
         return self._backend.name
 
     @property
@@ -85,12 +86,14 @@ class Engine:
         """Keeps other threads out. Each call takes it; hold it across calls that share state."""
         return self._state.lock
 
-    def another(self) -> Engine:
+    def sibling(self) -> Engine:
         """An empty engine of this kind on one device, for state that belongs in no checkpoint."""
         engine = Engine(self.name, self.device, deterministic=self._deterministic)
         if not self._state.follows_variables:
             engine.detach_variables()
         return engine
+
+    another = sibling
 
     def building(self) -> AbstractContextManager[None]:
         """Inside, initializers draw from this engine's seed, and functions are for its device.
@@ -131,7 +134,7 @@ class Engine:
         """
         with self.lock:
             self._adopt_variables()
-            runner = CurrentRunner(self._compiler, steps, repeat or 1)
+            runner = Recompiling(self._compiler, steps, repeat or 1)
             schedules = [step.solver.rate_at if step.solver else None for step in steps]
             compiled = Compiled(runner.programs, schedules, repeat, runner)
             self._compiled.add(compiled)
@@ -145,7 +148,7 @@ class Engine:
 
         def note(compiled: Compiled, iteration: int, inputs: Mapping[str, Any]) -> None:
             arrays = {name: np.array(value, np.float32) for name, value in inputs.items()}
-            calls.append(Call(compiled, iteration, arrays))
+            calls.append(SavedCall(compiled, iteration, arrays))
 
         for compiled in self._compiled:
             compiled.listener = note
@@ -199,7 +202,7 @@ class Engine:
     def roll_back(self) -> bool:
         """Return to the state of the last `mark`, bit for bit, and say whether that was possible.
 
-        It is not if there is no mark, or if several processes have run a step since.
+        It is impossible without a mark, or if several processes have run a step since.
         """
         with self.lock:
             return self._state.roll_back()
@@ -231,6 +234,29 @@ class Engine:
 
     def _read_unscoped(self) -> dict[str, np.ndarray]:
         return {name: self._state.read(name) for name in self._state.unscoped}
+
+
+def compile_graph(
+    inputs: Mapping[str, nn.Variable],
+    outputs: Mapping[str, nn.Variable],
+    engine: str = "auto",
+    device: str = "auto",
+    seed: int = 0,
+) -> Callable[..., dict[str, np.ndarray]]:
+    """Any nnabla graph as a function from named arrays to named arrays. It needs no scopes.
+
+    The graph's variables stay yours: a call sees weights that you have loaded or trained since,
+    and leaves batch-norm statistics and assigns as `forward` would. Each call draws new noise.
+    """
+    owner = Engine(engine, device, seed)
+    owner._compiler.expects_scopes = False
+    compiled = owner.compile(Step("graph", inputs, outputs))
+    calls = itertools.count()
+
+    def run(**arrays: Any) -> dict[str, np.ndarray]:
+        return {name: np.array(value) for name, value in compiled(next(calls), **arrays).items()}
+
+    return run
 
 
 class _ScopeOwner:

@@ -1,13 +1,12 @@
-"""A captured step as plain data. Nothing here needs nnabla or JAX."""
+"""A captured step as plain data, and as JSON. Nothing here needs nnabla or JAX."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-
-from nnabla_core.engine.in_place import overwritten_inputs
 
 Shape = tuple[int, ...]
 
@@ -15,6 +14,20 @@ SLOT = "slot/"
 """In an optimiser's program, the names of the optimiser's own state start with this."""
 
 _RANDOM = ("Rand", "Dropout", "ImageAugmentation", "INQ")  # how such functions' names start
+
+# The positions of the inputs that a function changes in place, whatever its arguments.
+_OVERWRITTEN = {
+    "Assign": (0,),
+    "BinaryConnectAffine": (2,),  # the signs of the weights
+    "BinaryConnectConvolution": (2,),
+    "BinaryWeightAffine": (2, 3),  # the signs, and their scales
+    "BinaryWeightConvolution": (2, 3),
+    "INQAffine": (1, 2),  # the weights, and which of them are fixed
+    "INQConvolution": (1, 2),
+    "MinMaxQuantize": (1, 2),  # the range
+    "QuantizeLinear": (2,),  # the zero point, which it rounds
+}
+_WITH_RUNNING_STATISTICS = ("FusedBatchNormalization", "SyncBatchNormalization")
 
 
 @dataclass(frozen=True)
@@ -36,8 +49,25 @@ class Node:
 
     def overwritten(self) -> tuple[int, ...]:
         """The inputs that nnabla changes in place during the forward pass."""
-        positions = overwritten_inputs(self.function, self.args, len(self.inputs))
+        positions = _overwritten_inputs(self.function, self.args, len(self.inputs))
         return tuple(self.inputs[position] for position in positions)
+
+
+def _overwritten_inputs(function: str, args: Mapping[str, Any], count: int) -> tuple[int, ...]:
+    """The positions of the inputs that this function changes in place."""
+    if function == "BatchNormalization" and args["batch_stat"]:
+        return (count - 2, count - 1)
+    if function in _WITH_RUNNING_STATISTICS and args["batch_stat"]:
+        return (3, 4)
+    if function == "FusedConvolution" and args["batch_stat"] and count >= 6:
+        return (4, 5)
+    if function == "SpectralNorm" and not args["test"]:
+        return (1,)
+    if function == "MeanSubtraction" and args["update_running_mean"]:
+        return (1, 2)
+    if function in ("ScatterNd", "BoolScatter") and count == 3:
+        return (2,)
+    return _OVERWRITTEN.get(function, ())
 
 
 @dataclass(frozen=True)
@@ -48,7 +78,7 @@ class Update:
     clip_norm: float | None
     scope: str
     parameters: tuple[str, ...]
-    """All that the solver owns, sorted: the order of its vector of update counts."""
+    """The solver's parameters, sorted. Its vector of update counts has the same order."""
     trained: dict[str, int]
     """Each parameter that the loss reaches, and which of `programs` updates it."""
     programs: tuple[Program, ...]
@@ -83,7 +113,7 @@ class Program:
     nodes: tuple[Node, ...]
     inputs: dict[str, int]
     input_shapes: dict[str, Shape]
-    """Of the whole batch, all its parts together."""
+    """The shapes for a whole batch, with all its parts together."""
     state: dict[str, int]
     constants: dict[int, np.ndarray]
     outputs: dict[str, int]
@@ -132,3 +162,42 @@ class Program:
         if self.loss_scale:
             names.add(self.loss_scale)
         return names
+
+
+def to_plain(program: Program, prefix: str = "") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """(all but the constants, as JSON; the constants, under names that start with `prefix`)."""
+    constants = {f"{prefix}{number}": value for number, value in program.constants.items()}
+    description = {
+        **vars(program),
+        "nodes": [{**vars(node), "origin": ""} for node in program.nodes],
+        "constants": sorted(program.constants),
+    }
+    if program.update is not None:
+        description["update"] = {**vars(program.update), "programs": []}
+        for index, inner in enumerate(program.update.programs):
+            inner_description, inner_constants = to_plain(inner, f"{prefix}update/{index}/")
+            description["update"]["programs"].append(inner_description)
+            constants.update(inner_constants)
+    return description, constants
+
+
+def from_plain(
+    description: Mapping[str, Any], constants: Mapping[str, np.ndarray], prefix: str = ""
+) -> Program:
+    """The program that `to_plain` described."""
+    fields = _with_tuples(description)
+    fields["nodes"] = tuple(Node(**node) for node in fields["nodes"])
+    fields["constants"] = {number: constants[f"{prefix}{number}"] for number in fields["constants"]}
+    if fields["update"] is not None:
+        programs = tuple(
+            from_plain(inner, constants, f"{prefix}update/{index}/")
+            for index, inner in enumerate(fields["update"]["programs"])
+        )
+        fields["update"] = Update(**{**fields["update"], "programs": programs})
+    return Program(**fields)
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnabla_core.engine.compiled import Compiled, Schedule
-from nnabla_core.engine.serial import from_plain, to_plain
+from nnabla_core.engine.program import from_plain, to_plain
 from nnabla_core.errors import UserError
 from nnabla_core.io.files import save_arrays
-from nnabla_core.migrate import programs
+from nnabla_core.migrate.programs import migrate_program
 
 FORMAT_VERSION = 2
 PRECISIONS = ("float32", "tf32", "bfloat16")  # float16 needs a loss scale in the saved state
 
 
-class Call(NamedTuple):
+class SavedCall(NamedTuple):
     """One call of compiled steps, with what it was given."""
 
     compiled: Compiled
@@ -31,7 +31,7 @@ class Call(NamedTuple):
 
 
 def save_program(
-    path: Path, calls: Sequence[Call], state: Mapping[str, np.ndarray], seed: int
+    path: Path, calls: Sequence[SavedCall], state: Mapping[str, np.ndarray], seed: int
 ) -> None:
     """Write the calls, and the state before the first of them, to an .npz file."""
     arrays = {f"state/{name}": value for name, value in state.items()}
@@ -110,7 +110,7 @@ class SavedProgram:
         """Return once the iterations that were started have finished."""
         self._backend.wait()
 
-    def _call(self, number: int, call: Any, arrays: Mapping[str, np.ndarray]) -> Call:
+    def _call(self, number: int, call: Any, arrays: Mapping[str, np.ndarray]) -> SavedCall:
         programs = [
             from_plain(description, arrays, f"constant/{number}/{index}/")
             for index, description in enumerate(call["programs"])
@@ -120,7 +120,7 @@ class SavedProgram:
         runner = self._backend.compile((), programs, call["repeat"] or 1)
         compiled = Compiled(programs, list(map(_constant, call["rates"])), call["repeat"], runner)
         inputs = {name: arrays[f"input/{number}/{name}"] for name in compiled.shapes}
-        return Call(compiled, call["iteration"], inputs)
+        return SavedCall(compiled, call["iteration"], inputs)
 
 
 def _constant(rate: float) -> Schedule:
@@ -134,6 +134,5 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     version = header["format_version"]
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}. Upgrade nnabla-lab.")
-    if version == 1:
-        programs.upgrade(header, arrays)
+    migrate_program(header, arrays)
     return header, arrays

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import nnabla as nn
 import numpy as np
 
-from nnabla_core.engine.arrays import write_array
 from nnabla_core.engine.backend import Backend, Runner
-from nnabla_core.engine.journal import Journal
 from nnabla_core.engine.program import Program, Shape
-from nnabla_core.engine.watched import Watched
+from nnabla_core.engine.variables import Copy, write_array
 from nnabla_core.errors import GraphError
+
+# The journal's limits.
+_LEAST_SECONDS = 10.0  # between copies
+_SHARE_OF_TIME = 0.005  # at most this goes into copying
+_MOST_BYTES = 2**28  # of inputs that are kept
 
 
 class State:
@@ -26,12 +30,13 @@ class State:
         self.lock = threading.RLock()
         self.names: dict[nn.Variable, str] = {}
         self.shapes: dict[str, Shape] = {}
-        """Of all that belongs in a checkpoint."""
+        """The shape of each piece of state that belongs in a checkpoint."""
         self.unscoped: list[str] = []
         """State whose variable is in no scope."""
         self.follows_variables = True
-        self._watched: dict[str, Watched] = {}
-        self._journal = Journal()
+        self._watched: dict[str, Copy] = {}
+        """The contents of each followed variable, as the backend last saw them."""
+        self._journal = _Journal()
 
     def adopt(self, name: str, variable: nn.Variable) -> None:
         """Take a scope's variable as state."""
@@ -67,7 +72,7 @@ class State:
         if self.backend.copies_variables and not self.follows_variables:
             for variable in variables:
                 if variable in self.names:
-                    write_array(variable, self.read(self.names[variable]))
+                    write_array(variable.data, self.read(self.names[variable]))
 
     def read(self, name: str) -> np.ndarray:
         """A copy of one piece of state."""
@@ -92,7 +97,7 @@ class State:
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             self._take_users_changes(watched)
             if written:
-                size = sum(array.nbytes for array in inputs.values())
+                size = sum([array.nbytes for array in inputs.values()])
                 self._journal.note(partial(runner, first, inputs, rates), size)
             outputs = runner(first, inputs, rates)
             self._show(shown)
@@ -123,7 +128,7 @@ class State:
         self.backend.adopt(name, variable)
         self._journal.ask_for_copy()
         if watch and self.backend.copies_variables:
-            self._watched[name] = Watched(variable)
+            self._watched[name] = Copy(variable)
 
     def _write(self, name: str, value: np.ndarray) -> None:
         change = partial(self.backend.write, name, value.copy())
@@ -132,11 +137,77 @@ class State:
 
     def _take_users_changes(self, names: Iterable[str]) -> None:
         for name in names:
-            contents = self._watched[name].new_contents() if name in self._watched else None
-            if contents is not None:
-                self._write(name, contents)
+            copy = self._watched.get(name)
+            if copy is not None and copy.is_stale():
+                copy.refresh()
+                self._write(name, copy.contents)
 
     def _show(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self._watched:
                 self._watched[name].write(self.backend.read(name))
+
+
+class _Journal:
+    """A copy of the state and the changes since, for returning to an earlier moment.
+
+    Steps overwrite their state in place, and a copy at every iteration would slow training. But
+    steps are deterministic. So the state is copied rarely, and the later changes are made again.
+    """
+
+    def __init__(self) -> None:
+        self._restore: Callable[[], None] | None = None
+        self._changes: list[Callable[[], Any]] = []
+        self._bytes = 0
+        self._marked: int | None = None
+        """How many of the changes came before the mark."""
+        self._changed_since_mark = False
+        self._copy_is_due = 0.0
+
+    def note(self, change: Callable[[], Any], size: int) -> None:
+        """Remember a change that is about to be made. It holds on to `size` bytes."""
+        self._changed_since_mark = True
+        if self._restore is None:
+            return
+        self._bytes += size
+        if self._bytes <= _MOST_BYTES:  # beyond that, the next mark takes a new copy
+            self._changes.append(change)
+
+    def ask_for_copy(self) -> None:
+        """There is new state, which the present copy lacks."""
+        self._copy_is_due = 0.0
+
+    def wants_copy(self) -> bool:
+        """Whether it is time for a new copy of the state."""
+        return self._bytes > _MOST_BYTES or time.monotonic() >= self._copy_is_due
+
+    def start_again(self, snapshot: Callable[[], Callable[[], None]]) -> None:
+        """Forget the changes so far, and take a new copy."""
+        self._restore = None  # so that two copies are never in memory together
+        self._marked = None
+        self._changes = []
+        self._bytes = 0
+        began = time.monotonic()
+        self._restore = snapshot()
+        seconds = time.monotonic() - began
+        self._copy_is_due = began + max(_LEAST_SECONDS, seconds / _SHARE_OF_TIME)
+
+    def mark(self, assume_changes: bool) -> None:
+        """Make this the moment that `roll_back` returns to."""
+        self._marked = len(self._changes)
+        self._changed_since_mark = assume_changes
+
+    def roll_back(self) -> bool:
+        """Return to the mark, and say whether that was possible."""
+        if self._marked is None:
+            return False
+        if not self._changed_since_mark:
+            return True
+        if self._restore is None:
+            return False
+        del self._changes[self._marked :]
+        self._restore()
+        for change in self._changes:
+            change()
+        self._changed_since_mark = False
+        return True

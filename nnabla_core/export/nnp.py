@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 import nnabla as nn
 import numpy as np
 
-from nnabla_core.engine.acceleration.originals import original_of
-from nnabla_core.engine.arrays import has_data
-from nnabla_core.engine.engine import Engine
-from nnabla_core.engine.user_graph import compile_graph
+from nnabla_core.engine.engine import Engine, compile_graph
+from nnabla_core.engine.recorder import Recording
+from nnabla_core.engine.variables import has_data, read_array
 from nnabla_core.errors import GraphError, UserError
-from nnabla_core.graph.ops import functions_of
 from nnabla_core.io.files import atomically
 from nnabla_core.io.outputs import check_output
+
+_TO_THE_END = 2**31 - 1  # as a slice's stop
 
 
 def load_nnp(
@@ -44,6 +44,11 @@ def load_nnp(
             network = names[0]
         if network not in names:
             raise UserError(f"Choose a network of {path}, with network=: {', '.join(names)}.")
+        saved = loader.network_dict[network]
+        for function in saved.functions.values():
+            if function.type == "Slice" and function.inputs[0] in saved.variables:
+                shape = saved.variables[function.inputs[0]].shape
+                _free_the_batch(shape, saved.batch_size, **function.args)
         graph = loader.get_network(network, batch_size=batch_size)
     return compile_graph(graph.inputs, graph.outputs, engine, device)
 
@@ -60,13 +65,13 @@ def save_nnp(
 
     Parameters of nnabla's current scope, and those in the scopes of `engine`, keep their names.
     Any other leaf becomes a parameter too, since an .nnp would lose it. With `variable_batch_size`,
-    whoever loads the file may choose the length of the inputs' first axis. A slice records
-    that length, even as `x[:, :n]`, and would drop further rows: use F.split in such a graph.
+    whoever loads the file may choose the length of the inputs' first axis.
     """
-    from nnabla.utils.save import save  # slow to import
+    # These are slow to import.
+    from nnabla.utils.get_file_handle import FileHandlerContext, get_default_file_savers, save_files
+    from nnabla.utils.save import create_proto
 
     path = Path(path).expanduser()
-    outputs = {key: original_of(variable) for key, variable in outputs.items()}
     if path.suffix != ".nnp":
         raise UserError(f"out={path} must end in .nnp, or nnabla will not load it.")
     check_output(path)
@@ -79,14 +84,35 @@ def save_nnp(
     executor = {"name": name, "network": name, "data": list(inputs), "output": list(outputs)}
     contents = {"networks": [network], "executors": [executor]}
 
-    saved = {}
+    saved = FileHandlerContext()
+    saved.parameters = {}
     parameters = _parameters(inputs, outputs, engine)
     with nn.parameter_scope("", {}):  # nnabla takes the parameters' names from the current scope
         for key, leaf, value in parameters:
             nn.parameter.set_parameter(key, leaf)
-            saved[key] = nn.Variable.from_numpy_array(value, need_grad=leaf.need_grad)
-        with atomically(path) as partial, partial.open("wb") as file:
-            save(file, contents, variable_batch_size=variable_batch_size, parameters=saved)
+            saved.parameters[key] = nn.Variable.from_numpy_array(value, need_grad=leaf.need_grad)
+        saved.proto = create_proto(contents, variable_batch_size=variable_batch_size)
+    (written,) = saved.proto.network
+    shapes = {variable.name: variable.shape.dim for variable in written.variable}
+    for function in written.function:
+        if function.type == "Slice":
+            bounds = function.slice_param
+            shape = shapes[function.input[0]]
+            _free_the_batch(shape, written.batch_size, bounds.start, bounds.stop, bounds.step)
+    with atomically(path) as partial, partial.open("wb") as file:
+        save_files(saved, get_default_file_savers(), file, ".nnp")
+
+
+def _free_the_batch(
+    shape: Sequence[int], batch_size: int, start: Any, stop: Any, step: Any
+) -> None:
+    """Let a slice that takes the whole saved batch take any batch whole, by changing `stop`.
+
+    nnabla records `x[:, :n]` with the batch's length, and would drop a larger batch's last rows.
+    """
+    has_free_batch = shape[0] == -1 and len(stop) == len(shape)
+    if has_free_batch and (start[0], stop[0], step[0]) == (0, batch_size, 1):
+        stop[0] = _TO_THE_END
 
 
 def _parameters(
@@ -96,9 +122,9 @@ def _parameters(
     state = {}
     for scope in [] if engine is None else engine.scopes():
         state.update({v: (scope, local) for local, v in scope.variables().items()})
-    used = (v for function in functions_of(*outputs.values()) for v in function.inputs)
-    given = set(inputs.values())
-    leaves = dict.fromkeys(v for v in used if v.parent is None and v not in given)
+    ports = Recording(list(outputs.values())).ports
+    known = {*inputs.values(), *(port.variable for port in ports if port.linked)}
+    leaves = dict.fromkeys(port.variable for port in ports if port.variable not in known)
     scopes = {state[leaf][0] for leaf in leaves if leaf in state}
     values = {} if engine is None else {scope: engine.read(scope) for scope in scopes}
 
@@ -110,7 +136,7 @@ def _parameters(
             found.append((f"{scope.name}/{local}", leaf, values[scope][local]))
         elif has_data(leaf):
             name = own_names.get(leaf, f"constants/{index}")
-            found.append((name, leaf, np.array(leaf.d, np.float32)))
+            found.append((name, leaf, read_array(leaf.data)))
         else:
             raise GraphError(f"A variable of shape {leaf.shape} is missing from the inputs.")
     return found

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import nnabla as nn
 import nnabla.functions as F
 
 from nnabla_core.errors import GraphError
-from nnabla_core.graph.ops import functions_of
+from nnabla_core.graph.functions import functions_of, inputs_of, original_of
 
 _REPLACEMENTS = {
     "Tile": "F.broadcast or F.concatenate",
@@ -33,6 +34,7 @@ def grads(y: nn.Variable, xs: list[nn.Variable]) -> list[nn.Variable]:
     """`grad` by several variables, which share one backward graph."""
     total = F.sum(y) if y.ndim else F.identity(y)
     functions = functions_of(total)
+    check_not_accelerated(functions, xs)
     path = _path_from(xs, functions, total)
     _check_links(functions)
     for function in path:
@@ -45,6 +47,19 @@ def grads(y: nn.Variable, xs: list[nn.Variable]) -> list[nn.Variable]:
         return list(nn.grad([total], xs))
     finally:
         sys.setrecursionlimit(limit)
+
+
+def check_not_accelerated(functions: list[Any], xs: Iterable[nn.Variable]) -> None:
+    """Refuse a gradient through an accelerated variable, which nn.grad would take for zero."""
+    reached = set(xs)
+    for function in functions:
+        if any(v in reached and v.need_grad for v in inputs_of(function)):
+            if original_of(function) is not None:
+                raise GraphError(
+                    "nn.grad cannot pass through an accelerated variable. Take the gradient of the "
+                    "original, and then accelerate the loss that uses it."
+                )
+            reached.update(function.outputs)
 
 
 def _path_from(xs: list[nn.Variable], functions: list[Any], total: nn.Variable) -> list[Any]:

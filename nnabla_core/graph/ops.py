@@ -43,10 +43,3 @@ def sum_per_example(x: nn.Variable) -> nn.Variable:
 def mean_per_example(x: nn.Variable) -> nn.Variable:
     """The mean over all axes but the first."""
     return F.mean(x, axis=tuple(range(1, x.ndim)))
-
-
-def functions_of(*roots: nn.Variable) -> list[Any]:
-    """Every function that the roots depend on, in nnabla's order of execution."""
-    functions: list[Any] = []
-    F.sink(*roots).visit(functions.append)
-    return functions[:-1]

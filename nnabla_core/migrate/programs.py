@@ -1,4 +1,4 @@
-"""Bring a saved program of format 1 up to date. Nothing here needs nnabla.
+"""Bring a saved program up to date. Nothing here needs nnabla.
 
 Format 1 named its optimiser, which was Adam or momentum. Format 2 holds the optimiser's graph.
 """
@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core.engine.program import SLOT, Node, Program, Shape
-from nnabla_core.engine.serial import to_plain
+from nnabla_core.engine.program import SLOT, Node, Program, Shape, to_plain
 
 
-def upgrade(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """Change a header of format 1, in place, to one of format 2."""
+def migrate_program(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Change a saved program's header, in place, to today's format."""
+    if header["format_version"] > 1:
+        return
     for call in header["calls"]:
         for program in call["programs"]:
             update = program["update"]
@@ -29,7 +30,7 @@ def upgrade(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
             update["programs"] = [to_plain(_program(s, *optimiser))[0] for s in distinct]
 
 
-class _Graph:
+class _NodeWriter:
     """Writes down elementwise functions as the nodes that capturing them would give."""
 
     def __init__(self) -> None:
@@ -53,7 +54,7 @@ class _Graph:
 
 
 def _program(shape: Shape, kind: str, settings: dict[str, float], weight_decay: float) -> Program:
-    graph = _Graph()
+    graph = _NodeWriter()
     scalar_shape = (1,) * len(shape)
     inputs = {name: graph.value(scalar_shape) for name in ("rate", "count")}
     state = {name: graph.value(shape) for name in ("parameter", "gradient")}
@@ -82,7 +83,7 @@ def _program(shape: Shape, kind: str, settings: dict[str, float], weight_decay: 
     )
 
 
-def _adam(graph: _Graph, settings: dict[str, float], *values: int) -> list[int]:
+def _adam(graph: _NodeWriter, settings: dict[str, float], *values: int) -> list[int]:
     """(the move, the new mean, the new var)."""
     gradient, rate, count, mean, var = values
     beta1 = settings["beta1"]
@@ -103,7 +104,7 @@ def _adam(graph: _Graph, settings: dict[str, float], *values: int) -> list[int]:
     return [graph("Div2", graph("Mul2", rate, mean), root), mean, var]
 
 
-def _momentum(graph: _Graph, settings: dict[str, float], *values: int) -> list[int]:
+def _momentum(graph: _NodeWriter, settings: dict[str, float], *values: int) -> list[int]:
     """(the move, the new velocity)."""
     gradient, rate, _, velocity = values
     kept = graph.scaled(velocity, settings["momentum"])

@@ -1,6 +1,10 @@
 """`accelerate`: a user's own graph runs on XLA, behind ordinary nnabla Variables.
 
-`graph` records the functions, and `placement` chooses those that stay on nnabla. `stages` groups
-the others into compiled segments, and `runner` runs the stages in nnabla's order. `results` holds
-the PythonFunctions through which nnabla's `forward` and `backward` reach the runner.
+entry      the public function; `payoff` guesses whether compiling pays
+graph      the graph's recording, and which of its variables the script can see
+placement  the functions that stay on nnabla
+stages     the stretches that XLA compiles, and the functions between them
+passes     forward and backward passes through the stages, in nnabla's order
+results    the Variables that are returned, through which nnabla's calls reach the passes
+originals  what nnabla's `save`, `nn.grad` and graph converters make of those Variables
 """

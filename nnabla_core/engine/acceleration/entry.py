@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import overload
 
 import nnabla as nn
 
-from nnabla_core.engine.acceleration.graph import Graph, reached_by_gradient, refresh_need_grad
 from nnabla_core.engine.acceleration.payoff import is_worth_compiling
 from nnabla_core.errors import GraphError
 from nnabla_core.io.progress import say
@@ -48,40 +47,15 @@ def accelerate(variables: nn.Variable | Sequence[nn.Variable]) -> nn.Variable | 
 
 def _accelerated(roots: Sequence[nn.Variable]) -> list[nn.Variable]:
     # Imported here, because importing nnabla_core must not load JAX.
-    from nnabla_core.engine.acceleration.placement import left_to_nnabla
+    from nnabla_core.engine.acceleration.graph import AcceleratedGraph
     from nnabla_core.engine.acceleration.results import make_results
-    from nnabla_core.engine.acceleration.runner import Runner
 
-    graph = Graph(roots)
-    refresh_need_grad(graph)
-    native = left_to_nnabla(graph)
-    notes = [*_native_notes(native.values()), *_unlinked_notes(graph)]
+    graph = AcceleratedGraph(roots)
+    notes = " ".join(graph.notes())
     if notes:
-        warnings.warn(" ".join(notes), stacklevel=3)
-    elif not is_worth_compiling(graph):
+        warnings.warn(notes, stacklevel=3)
+    elif not is_worth_compiling(graph.operations):
         say("accelerate: this graph is so small that nnabla is faster, so it stays as it is.")
         return list(roots)
-    return make_results(Runner(graph, native))
-
-
-def _native_notes(reasons: Iterable[str | None]) -> Iterator[str]:
-    distinct = dict.fromkeys(filter(None, reasons))
-    if distinct:
-        yield f"Some functions run on nnabla, between compiled parts: {'; '.join(distinct)}."
-
-
-def _unlinked_notes(graph: Graph) -> Iterator[str]:
-    """A variable and its unlinked twin have one gradient array, which nnabla may zero or reuse."""
-    for root, order in zip(graph.roots, graph.orders):
-        flows = reached_by_gradient(order, [(hash(root), True)])
-        reached = {port.gradient for _, targets in flows for port in filter(None, targets)}
-        for operation in order:
-            for port in operation.outputs:
-                if {(port.identity, True), (port.identity, False)} <= reached:
-                    yield (
-                        f"The output of {operation.name} and an unlinked variable of it both need "
-                        "a gradient. nnabla then loses or passes on that of the unlinked one, by "
-                        "the order of its functions, so gradients may differ from its own. Use "
-                        "get_unlinked_variable(need_grad=False)."
-                    )
-                    return
+    graph.prepare()
+    return make_results(graph, roots)

@@ -1,230 +1,222 @@
-"""Record a user's graph: its functions, their order, and which variables share memory."""
+"""An accelerated graph: where each function runs, and which variables are kept up to date.
+
+Leaves, persistent variables and those that the script holds are kept up to date. XLA never writes
+out the others. They are hidden: they hold NaN, so that nobody takes them for results.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Callable
+from operator import attrgetter
 
 import nnabla as nn
 import nnabla.functions as F
+import numpy as np
 
-from nnabla_core.engine.program import Node, Shape
+from nnabla_core.engine.acceleration.placement import left_to_nnabla
+from nnabla_core.engine.recorder import (
+    Operation,
+    Port,
+    Recording,
+    reached_by_gradient,
+    share_an_array,
+)
+from nnabla_core.engine.variables import stored_type
 
-GradientKey = tuple[int, bool]
-
-
-@dataclass(frozen=True, eq=False)
-class Port:
-    """A variable, as one function reads or writes it."""
-
-    fetch: Callable[[], nn.Variable]
-    """No Variable is kept: nnabla counts them, and a later Graph would take it for the script's."""
-    identity: int
-    """The same for a variable and its unlinked twins."""
-    linked: bool
-    """Whether it has a parent. If not, it is a leaf, and its gradient accumulates."""
-    memory: int
-    """The same for all variables with one array, such as a variable and its reshape."""
-    shape: Shape
-
-    @property
-    def gradient(self) -> GradientKey:
-        """Names the variable's gradient."""
-        return self.identity, self.linked
+_EXPOSURE = attrgetter("persistent", "get_number_of_references")
 
 
-@dataclass(eq=False)
-class Operation:
-    """One function of the graph."""
-
-    function: Any
-    name: str
-    args: dict[str, Any]
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    node: Node = field(init=False)
-    """For XLA's rules. Its inputs are numbered from 0, and its outputs after them."""
-
-    def __post_init__(self) -> None:
-        count = len(self.inputs)
-        self.node = Node(
-            self.name,
-            {key: value for key, value in self.args.items() if key != "inplace"},
-            tuple(range(count)),
-            (False,) * count,
-            tuple(range(count, count + len(self.outputs))),
-            tuple(port.shape for port in self.outputs),
-        )
-
-    @property
-    def is_python(self) -> bool:
-        """Whether it is a PythonFunction."""
-        return bool(self.function.name == "Callback")
-
-    @property
-    def is_random(self) -> bool:
-        """Whether it is one of nnabla's functions that draw random numbers."""
-        return "seed" in self.args and not self.is_python
-
-    @property
-    def is_view(self) -> bool:
-        """Whether it only gives its input's array another shape."""
-        return self.name == "Reshape" and self.inputs[0].memory == self.outputs[0].memory
-
-    @property
-    def overwritten(self) -> tuple[Port, ...]:
-        """The inputs that it changes."""
-        return tuple(self.inputs[position] for position in self.node.overwritten())
-
-    @property
-    def written(self) -> set[int]:
-        """All the memory that it changes."""
-        ports = () if self.is_view else (*self.outputs, *self.overwritten)
-        return {port.memory for port in ports}
-
-
-class Graph:
-    """Everything that some variables, the roots, depend on."""
+class AcceleratedGraph:
+    """The graph of some roots, as it is wired now."""
 
     def __init__(self, roots: Sequence[nn.Variable]) -> None:
-        self.roots = list(roots)
-        orders = [_in_nnablas_order(root) for root in roots]
-        functions = list(dict.fromkeys(function for order in orders for function in order))
-        self._memory = _shared_memory(functions)
-        recorded = {function: self._record(function) for function in functions}
+        self._originals = list(roots)
+        self._hidden: dict[int, tuple[str, nn.NdArray]] = {}
+        """For each hidden memory, the function that computes it and its array."""
+        self._found_out: set[int] = set()
+        """Memory that was hidden until the script was seen to read it."""
+        self._adopt(Recording(roots))
 
-        self.orders = [[part for each in order for part in recorded[each]] for order in orders]
-        """For each root, the operations that its forward pass runs."""
-        self.operations = [part for parts in recorded.values() for part in parts]
-        self.leaves = [port for each in self.operations for port in each.inputs if not port.linked]
-        self.leaf_memory = {port.memory for port in self.leaves}
-        self.watched = [port for port in self.outputs() if self._script_can_read(port)]
-        """The computed variables that are persistent, or that the script holds."""
-
-    def outputs(self) -> Iterator[Port]:
-        """Every variable that is computed."""
-        return (port for operation in self.operations for port in operation.outputs)
-
-    def _script_can_read(self, port: Port) -> bool:
-        variable = port.fetch()
-        # The count is of Python's Variables with this array: this one, and any of the script's.
-        is_held = variable.get_number_of_references > 1 and port.memory not in self.leaf_memory
-        return is_held or variable.persistent or variable in self.roots
-
-    def _record(self, function: Any) -> list[Operation]:
-        inputs = tuple(
-            self._port(variable, partial(_input, function, index), variable.parent is not None)
-            for index, variable in enumerate(function.inputs)
-        )
-        outputs = tuple(
-            self._port(variable, partial(_output, function, index), linked=True)
-            for index, variable in enumerate(function.outputs)
-        )
-        operation = Operation(function, function.info.type_name, function.args, inputs, outputs)
-        if operation.name == "Dropout" and not operation.is_python:
-            return self._draw_then_multiply(operation)
-        return [operation]
-
-    def _draw_then_multiply(self, dropout: Operation) -> list[Operation]:
-        """nnabla's own dropout of ones is the mask, with the numbers that it would have drawn."""
-        shape = dropout.inputs[0].shape
-        ones = nn.Variable(shape, need_grad=False)
-        ones.data.fill(1)
-        mask = nn.Variable(shape, need_grad=False)
-        ones_port = self._port(ones, lambda: ones, linked=False)
-        mask_port = self._port(mask, lambda: mask, linked=False)
-        return [
-            Operation(dropout.function, "Dropout", dropout.args, (ones_port,), (mask_port,)),
-            Operation(dropout.function, "Mul2", {}, (*dropout.inputs, mask_port), dropout.outputs),
+    def _adopt(self, recording: Recording) -> None:
+        self.recording = recording
+        self.roots = recording.roots
+        parts = {operation: _placeable(operation) for operation in recording.operations}
+        self.operations = [part for both in parts.values() for part in both]
+        self.orders = [
+            [part for operation in recording.operations_for(root) for part in parts[operation]]
+            for root in self.roots
         ]
+        """For each root, the operations that its forward pass runs."""
+        self.computed_with = list(map(self._roots_among, self.roots, self.orders))
+        """For each root, the roots that its forward pass computes, itself among them."""
+        self.native = left_to_nnabla(self.operations, dict(zip(self.roots, self.orders)))
+        """The operations that stay on nnabla, each with a reason if the user should hear of it."""
 
-    def _port(self, variable: nn.Variable, fetch: Callable[[], nn.Variable], linked: bool) -> Port:
-        identity = hash(variable)
-        return Port(fetch, identity, linked, self._memory.get(identity, identity), variable.shape)
+        leaves = {port.memory for port in recording.ports if not port.linked}
+        visible = _visible(recording)
+        self.kept = leaves | {port.memory for port in visible} | self._found_out
+        """The memory that is kept up to date."""
+        self.kept_gradients = {port.gradient for port in visible}
+        self.state = {port.memory for each in self.operations for port in each.overwritten}
+        """The memory that the graph itself changes, such as batch-norm statistics."""
+        self.state |= leaves & {memory for each in self.operations for memory in each.written}
+        self._inner = [port.variable for port in recording.ports if port.memory not in leaves]
+        self._exposure = list(map(_EXPOSURE, self._inner))
+
+    def notes(self) -> Iterator[str]:
+        """What the user should be warned of."""
+        reasons = dict.fromkeys(filter(None, self.native.values()))
+        if reasons:
+            yield f"Some functions run on nnabla, between compiled parts: {'; '.join(reasons)}."
+        for name in self._with_a_differentiated_twin()[:1]:
+            yield (
+                f"The output of {name} and an unlinked variable of it both need a gradient. "
+                "nnabla then loses or passes on that of the unlinked one, by the order of its "
+                "functions, so gradients may differ from its own. Use "
+                "get_unlinked_variable(need_grad=False)."
+            )
+
+    def prepare(self) -> None:
+        """Make the script's own variables ready for passes that nnabla does not run."""
+        for operation in self.recording.operations:
+            _restore_sharing(operation)
+        self.note_written(self.kept)
+        for operation in self.operations:
+            if operation in self.native:
+                self.note_written(port.memory for port in operation.outputs)
+                continue
+            for port in operation.outputs:
+                data = port.variable.data
+                if port.memory in self.kept or data.modification_count:
+                    continue
+                data.fill(np.nan)
+                if stored_type(data) is None:  # until it is read, nnabla allocates nothing
+                    self._hidden[port.memory] = (operation.name, data)
+
+    def follow_changes(self) -> bool:
+        """Record again if the script has rewired the graph, or got hold of more of its variables.
+
+        Returns whether that has changed anything.
+        """
+        rewired = self.recording.watch.was_rewired()
+        if not rewired and list(map(_EXPOSURE, self._inner)) == self._exposure:
+            return False
+        recording = Recording(self._originals)
+        is_same = _wiring(recording) == _wiring(self.recording)
+        if is_same and {port.gradient for port in _visible(recording)} <= self.kept_gradients:
+            del recording
+            self._exposure = list(map(_EXPOSURE, self._inner))
+            return False
+        earlier = set(self.notes())
+        self._adopt(recording)
+        self.prepare()
+        for note in set(self.notes()) - earlier:
+            warnings.warn(note, stacklevel=1)
+        return True
+
+    def note_written(self, memory: Iterable[int]) -> None:
+        """This memory is written out, so it is no longer hidden."""
+        for each in memory:
+            self._hidden.pop(each, None)
+
+    def look_for_misuse(self) -> bool:
+        """Warn of any use of hidden variables. Returns whether more are kept from now on."""
+        read = {}
+        recomputed = []
+        for memory, (name, data) in self._hidden.items():
+            if stored_type(data) is None:
+                continue
+            if not data.clear_called and np.isnan(data.get_data("r")).all():
+                read[memory] = name
+            else:
+                recomputed.append(memory)
+        self.note_written([*read, *recomputed])
+        if recomputed:
+            self._warn_of_other_users()
+        if read:
+            self._found_out.update(read)
+            self.kept.update(read)
+            warnings.warn(
+                f"The output of {', '.join(sorted(set(read.values())))} was read, through an "
+                "unlinked variable or by walking the graph, but it held NaN: an accelerated graph "
+                "keeps only the variables that are persistent or that the script holds. It is kept "
+                "from now on. Set `persistent = True` on it before the forward pass.",
+                stacklevel=1,
+            )
+        return bool(read)
+
+    def _warn_of_other_users(self) -> None:
+        """If nnabla has run a part of the graph for another output, its effects may be doubled."""
+        if not (self.state or any(operation.is_random for operation in self.operations)):
+            return
+        operations = self.recording.operations
+        outputs = [port.variable for operation in operations for port in operation.outputs]
+        users = {function for variable in outputs for function in variable.function_references}
+        others = users - {operation.function for operation in operations}
+        names = sorted({function.info.type_name for function in others})
+        if names:
+            warnings.warn(
+                f"nnabla ran a part of an accelerated graph again, for {', '.join(names)}. That is "
+                "slow, and within one forward_all or sink it would also repeat the graph's draws, "
+                "assigns and batch-norm updates. Give accelerate all the outputs in one list.",
+                stacklevel=1,
+            )
+
+    def _with_a_differentiated_twin(self) -> list[str]:
+        """A variable and its unlinked twin have one gradient array, which nnabla may reuse."""
+        names = []
+        for root, order in zip(self.roots, self.orders):
+            flows = reached_by_gradient(order, [root.gradient])
+            reached = {port.gradient for _, targets in flows for port in filter(None, targets)}
+            twins = {key for key, linked in reached if not linked and (key, True) in reached}
+            names += [o.name for o in order if any(p.identity in twins for p in o.outputs)]
+        return names
+
+    def _roots_among(self, own: Port, order: Sequence[Operation]) -> list[int]:
+        computed = {own, *(port for operation in order for port in operation.outputs)}
+        return [index for index, root in enumerate(self.roots) if root in computed]
 
 
-def _input(function: Any, index: int) -> nn.Variable:
-    return function.inputs[index]
+def _visible(recording: Recording) -> list[Port]:
+    """The computed variables that are roots, persistent, or held by the script."""
+    leaves = {port.memory for port in recording.ports if not port.linked}
+    held = recording.memory_held_by_the_script() - leaves
+    outputs = [port for operation in recording.operations for port in operation.outputs]
+    return [p for p in outputs if p.memory in held or p.variable.persistent or p in recording.roots]
 
 
-def _output(function: Any, index: int) -> nn.Variable:
-    return function.outputs[index]
+def _wiring(recording: Recording) -> list[tuple[int, bool, int]]:
+    return [(port.identity, port.linked, port.memory) for port in recording.ports]
 
 
-def _in_nnablas_order(root: nn.Variable) -> list[Any]:
-    """Depth first, from left to right. `visit` would recurse too deeply in a long sequence."""
-    order = []
-    seen = {root.parent}
-    stack = [(root.parent, _parents(root.parent))]
-    while stack:
-        function, parents = stack[-1]
-        unseen = next((parent for parent in parents if parent not in seen), None)
-        if unseen is None:
-            order.append(function)
-            stack.pop()
-        else:
-            seen.add(unseen)
-            stack.append((unseen, _parents(unseen)))
-    return order
+def _placeable(operation: Operation) -> list[Operation]:
+    """A dropout becomes a draw, which stays on nnabla, and a product, which XLA can run.
 
-
-def _parents(function: Any) -> Iterator[Any]:
-    parents = [variable.parent for variable in function.inputs]
-    return (parent for parent in parents if parent is not None)
-
-
-def _shared_memory(functions: Iterable[Any]) -> dict[int, int]:
-    """For each variable whose array others use too, the identity of one of those variables.
-
-    nnabla does not show which they are. But it counts the Variables that refer to each array, so
-    one more reference to a variable raises the count of all that share its array.
+    nnabla's own dropout of ones gives the factors, with the numbers that it would have drawn.
     """
-    variables = {hash(v): v for each in functions for v in (*each.inputs, *each.outputs)}
-    counts = {key: v.get_number_of_references for key, v in variables.items()}
-    undecided = {key for key, count in counts.items() if count > 1}
-    memory = {}
-    while undecided:
-        first = undecided.pop()
-        reference = variables[first].get_unlinked_variable()
-        same = {key for key in undecided if variables[key].get_number_of_references > counts[key]}
-        del reference
-        memory.update(dict.fromkeys(same, first))
-        undecided -= same
-    return memory
-
-
-def refresh_need_grad(graph: Graph) -> None:
-    """Pass changes of `need_grad` down the graph, as nnabla's own forward pass does."""
-    for operation in graph.operations:
-        inherited = any(variable.need_grad for variable in operation.function.inputs)
-        for port in operation.outputs:
-            variable = port.fetch()
-            if variable.need_grad != inherited and variable.parent is not None:
-                _inherit_need_grad(variable, inherited)
-
-
-def _inherit_need_grad(variable: nn.Variable, inherited: bool) -> None:
-    """A flag that the user has set stays. Only a forward pass can tell whether it is one."""
-    parent = variable.parent
+    if operation.name != "Dropout" or operation.is_python:
+        return [operation]
+    output, mask = operation.outputs
+    ones, factors = (_new_leaf(output) for _ in range(2))
+    ones.variable.data.fill(1)
     with nn.auto_forward(False):
-        stand_in = F.identity(nn.Variable((), need_grad=inherited))
-        variable.parent = stand_in.parent
-        try:
-            F.sink(variable).forward()
-        finally:
-            variable.parent = parent
+        product = F.mul2(ones.variable, factors.variable).parent
+    return [
+        Operation(operation.function, "Dropout", operation.args, (ones,), (factors, mask)),
+        Operation(product, "Mul2", {}, (*operation.inputs, factors), (output,)),
+    ]
 
 
-def reached_by_gradient(
-    operations: Sequence[Operation], start: Iterable[GradientKey]
-) -> Iterator[tuple[Operation, list[Port | None]]]:
-    """The operations that a backward pass runs, each with the inputs to which it adds."""
-    reached = set(start)
-    for operation in reversed(operations):
-        if any(port.gradient in reached for port in operation.outputs):
-            targets = [port if port.fetch().need_grad else None for port in operation.inputs]
-            if any(targets):
-                reached.update(port.gradient for port in targets if port is not None)
-                yield operation, targets
+def _new_leaf(like: Port) -> Port:
+    variable = nn.Variable(like.shape, need_grad=False)
+    return Port(variable, hash(variable), False, hash(variable), like.shape)
+
+
+def _restore_sharing(operation: Operation) -> None:
+    """After `rewire_on`, a reshape still views its former input until it is set up again."""
+    if operation.is_view:
+        source = operation.inputs[0].variable
+        view = operation.outputs[0].variable
+        if not share_an_array(source, view):
+            operation.function.setup([source], [view])

@@ -6,8 +6,9 @@ Costs are in nnabla's multiply-adds on a CPU, of which a millisecond holds about
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from nnabla_core.engine.acceleration.graph import Graph, Operation
+from nnabla_core.engine.recorder import Operation
 from nnabla_core.engine.user_rules import has_user_rule
 
 CROSSING = 1_200_000
@@ -17,12 +18,11 @@ _TOUCHING_AN_ELEMENT = 5
 _PRODUCTS = ("Affine", "onvolution", "Matmul", "Einsum", "RNN", "LSTM", "GRU")
 
 
-def is_worth_compiling(graph: Graph) -> bool:
+def is_worth_compiling(operations: Sequence[Operation]) -> bool:
     """Whether XLA should be faster than nnabla, or is needed for some function."""
-    operations = graph.operations
     if any(has_user_rule(each.name) or each.args.get("channel_last") for each in operations):
         return True
-    copied = sum(math.prod(port.shape) for port in graph.leaves)
+    copied = sum(math.prod(p.shape) for each in operations for p in each.inputs if not p.linked)
     return sum(map(_cost_on_nnabla, operations)) > CROSSING + _COPYING_AN_ELEMENT * copied
 
 

@@ -2,7 +2,7 @@
 
 Each result has a function of its own, so nnabla calls just those that the script asks for. With
 several results, one more function precedes them all. nnabla runs it first in every forward pass,
-and last in every backward pass, which tells the runner where a pass begins and ends.
+and last in every backward pass, which tells where a pass begins and ends.
 """
 
 from __future__ import annotations
@@ -14,26 +14,29 @@ import nnabla as nn
 import numpy as np
 from nnabla.function import PythonFunction
 
-from nnabla_core.engine.acceleration import arrays
-from nnabla_core.engine.acceleration.originals import RESULT_FUNCTIONS
-from nnabla_core.engine.acceleration.runner import Runner
+from nnabla_core.engine.acceleration import originals  # noqa: F401  (it adapts nnabla's tools)
+from nnabla_core.engine.acceleration.graph import AcceleratedGraph
+from nnabla_core.engine.acceleration.passes import Passes
+from nnabla_core.engine.variables import copy_array, read_array
+from nnabla_core.graph.functions import ACCELERATED, RESULT_FUNCTIONS
 
 
-def make_results(runner: Runner) -> list[nn.Variable]:
-    """A Variable for each root of the runner's graph."""
-    bridge = _Bridge(runner)
-    roots = runner.graph.roots
+def make_results(graph: AcceleratedGraph, roots: Sequence[nn.Variable]) -> list[nn.Variable]:
+    """A Variable for each of the graph's roots."""
+    bridge = _Bridge(graph, roots)
     before = []
     if len(roots) > 1:
         before = [_Pass(bridge)(nn.Variable((), need_grad=True)).apply(recompute=False)]
     results = []
     for index, root in enumerate(roots):
-        result = _Result(bridge, index)(bridge.anchors[index], *before)
+        function = _Result(bridge, index)
+        result = function(bridge.anchors[index], *before)
+        RESULT_FUNCTIONS[hash(result.parent)] = function
         result.apply(name=root.name, persistent=root.persistent, need_grad=root.need_grad)
         result.recompute = False  # or a backward pass could repeat the forward pass
         result.grad = root.grad  # where unlinked twins of either leave their gradients
         if root.data.modification_count:
-            arrays.copy(root.data, result.data)
+            copy_array(root.data, result.data)
         bridge.data.append(result.data)
         results.append(result)
     return results
@@ -42,56 +45,57 @@ def make_results(runner: Runner) -> list[nn.Variable]:
 class _Bridge:
     """Carries data, gradients and `need_grad` between the results and the graph's own roots."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self.roots = runner.graph.roots
+    def __init__(self, graph: AcceleratedGraph, roots: Sequence[nn.Variable]) -> None:
+        self._graph = graph
+        self._passes = Passes(graph)
+        self.roots = list(roots)
         self.data: list[nn.NdArray] = []
         self.anchors = [nn.Variable((), need_grad=True) for _ in self.roots]
-        """Each result's own input, by which it is found. To hold a result would never free it."""
+        """Each result's own input, which leads to it. A reference to a result would be a cycle."""
         self._flags = [root.need_grad for root in self.roots]
-        self._inner = {
-            inner
-            for outer, computed in enumerate(runner.computed_with)
-            for inner in computed
-            if inner != outer
-        }
+        self._recording = graph.recording
         self._gradients: dict[int, np.ndarray] = {}
 
     def begin_forward(self) -> None:
         """Start a forward pass."""
+        self._passes.begin_forward()
         self._share_need_grad()
         self._gradients = {}
-        self._runner.begin_forward()
 
     def forward(self, index: int, data: nn.NdArray) -> None:
         """Compute one result into `data`, and the results on the way to it."""
         self.data[index] = data
-        self._runner.forward(index)
-        for each in self._runner.computed_with[index]:
+        self._passes.forward(index)
+        for each in self._graph.computed_with[index]:
             if self.data[each].shape == self.roots[each].shape:
-                arrays.copy(self.roots[each].data, self.data[each])
+                copy_array(self.roots[each].data, self.data[each])
 
     def note_gradient(self, index: int, gradient: nn.NdArray) -> None:
         """Keep the gradient that has reached one result."""
-        self._gradients[index] = arrays.read(gradient).copy()
+        self._gradients[index] = read_array(gradient)
 
     def backward(self) -> None:
         """Run the backward pass from all the gradients that were noted."""
         self._share_need_grad()
         gradients = self._gradients
         self._gradients = {}
-        self._runner.backward(gradients)
+        self._passes.backward(gradients)
 
     def _share_need_grad(self) -> None:
-        for index in self._inner:
-            self._take_flag(index)
-        if not self._runner.watch.refresh_flags():
+        for outer, computed in enumerate(self._graph.computed_with):
+            for index in computed:
+                if index != outer:  # other results are computed from this one
+                    self._take_flag(index)
+        recording = self._graph.recording
+        if recording is self._recording and not recording.watch.flags_changed():
             return
+        self._recording = recording
+        recording.refresh_need_grad()
         for index, root in enumerate(self.roots):
             self._take_flag(index)
             self._flags[index] = root.need_grad
             for result in self._result(index):
-                result.need_grad = root.need_grad
+                result.apply(need_grad=root.need_grad, grad=root.grad)  # new, if it was rewired
 
     def _take_flag(self, index: int) -> None:
         """If the script has set `need_grad` on a result, it means the root too."""
@@ -101,14 +105,14 @@ class _Bridge:
                 self.roots[index].need_grad = result.need_grad
 
     def _result(self, index: int) -> list[nn.Variable]:
-        """Empty once the script has dropped it."""
+        """The result for one root, or nothing once the script has dropped it."""
         return [function.outputs[0] for function in self.anchors[index].function_references]
 
 
 class _BridgeFunction(PythonFunction):
     """A function with one output, whose backward pass reads nothing of nnabla's."""
 
-    name = "Accelerated"
+    name = ACCELERATED
 
     def __init__(self, bridge: _Bridge) -> None:
         super().__init__()
@@ -143,20 +147,19 @@ class _Result(_BridgeFunction):
     def __init__(self, bridge: _Bridge, index: int) -> None:
         super().__init__(bridge)
         self._index = index
-        self.root = bridge.roots[index]
+        self.original = bridge.roots[index]
         self._is_alone = len(bridge.roots) == 1
-        RESULT_FUNCTIONS[hash(bridge.anchors[index])] = self
 
     def setup_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        outputs[0].reset_shape(self.root.shape, True)
+        outputs[0].reset_shape(self.original.shape, True)
 
     def forward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if self._is_alone:
             self._bridge.begin_forward()
         self._bridge.forward(self._index, outputs[0].data)
-        if outputs[0].shape != self.root.shape:  # it depends on the data
+        if outputs[0].shape != self.original.shape:  # it depends on the data
             self.setup_impl(inputs, outputs)
-            arrays.copy(self.root.data, outputs[0].data)
+            copy_array(self.original.data, outputs[0].data)
 
     def backward_impl(self, inputs: Sequence[Any], outputs: Sequence[Any], *_: Any) -> None:
         self._bridge.note_gradient(self._index, outputs[0].grad)

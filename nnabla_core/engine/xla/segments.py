@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, Callable
 
@@ -11,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnabla_core.engine.cluster import ALONE
-from nnabla_core.engine.packing import Packing
 from nnabla_core.engine.program import Node, Shape
-from nnabla_core.engine.segment import Backward, Segment
+from nnabla_core.engine.segment import Backward, Packing, Segment
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
@@ -25,7 +25,7 @@ from nnabla_core.errors import GraphError
 _CHEAP_TO_STORE = 2**17  # elements; these stay in the cache
 
 PullBack = Callable[[Sequence[Any]], list[Value]]
-"""The gradients of a node's outputs, each a Value or None -> those of some of its inputs."""
+"""The gradients of a node's outputs, each a Value or None -> the gradients of its inputs."""
 
 
 def why_not_compiled(node: Node, input_shapes: Sequence[Shape]) -> str | None:
@@ -99,17 +99,17 @@ def _numbered(numbers: Iterable[int], arrays: Sequence[jax.Array]) -> dict[int, 
 def _forward(
     segment: Segment, backward: Backward | None, values: dict[int, Value]
 ) -> dict[int, PullBack]:
-    """Add every result to `values`. Returns the pull-back of each instruction that needs one."""
+    """Add every result to `values`. Returns the pull-back of each node that needs one."""
     pull_backs = {}
-    for position, instruction in enumerate(segment.instructions):
-        inputs = [values[number] for number in instruction.reads]
+    for position, node in enumerate(segment.nodes):
+        inputs = [values[number] for number in node.inputs]
         if backward is not None and position in backward.flows:
             targets = backward.flows[position].inputs
             varied = [index for index, target in enumerate(targets) if target is not None]
-            results, pull_backs[position] = _differentiate(instruction.node, inputs, varied)
+            results, pull_backs[position] = _differentiate(node, inputs, varied)
         else:
-            results = _run(instruction.node, inputs)
-        values.update(zip(instruction.writes, results))
+            results = _run(node, inputs)
+        values.update(zip((*node.outputs, *node.overwritten()), results))
     return pull_backs
 
 
@@ -139,14 +139,18 @@ def _run(node: Node, inputs: Sequence[Value]) -> list[Value]:
     def no_key() -> jax.Array:
         raise GraphError(f"the rule for {node.function} would draw other numbers than nnabla")
 
-    results = run_node(node, dict(zip(node.inputs, inputs)), no_key, "float32")
+    # Numbered by position, since x * x is differentiated by each of its two inputs.
+    count = len(inputs)
+    outputs = tuple(range(count, count + len(node.outputs)))
+    node = replace(node, inputs=tuple(range(count)), stopped=(False,) * count, outputs=outputs)
+    results = run_node(node, dict(enumerate(inputs)), no_key, "float32")
     return [results[number] for number in (*node.outputs, *node.overwritten())]
 
 
 def _differentiate(
     node: Node, inputs: Sequence[Value], varied: Sequence[int]
 ) -> tuple[list[Value], PullBack]:
-    """What `_run` gives, and the pull-back to the inputs at the positions `varied`."""
+    """The results of `_run`, and the pull-back to the inputs at the positions `varied`."""
     output_count = len(node.outputs)
     orders: list[Order] = []
 

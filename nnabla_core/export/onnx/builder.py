@@ -1,23 +1,32 @@
-"""An ONNX graph under construction, and its tensors."""
+"""An ONNX graph under construction, and the table of rules that write nnabla's functions into it.
+
+A rule takes the call, the input tensors and the function's arguments by name. As in nnabla,
+every tensor between two rules is float32, indices and truth values too.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from nnabla_core.engine.program import Node
+from nnabla_core.errors import GraphError
 from nnabla_core.export.onnx.free_batch import Batched, Length
+
+Rule = Callable[..., Any]
+RULES: dict[str, Rule] = {}
 
 
 @dataclass(frozen=True)
 class Tensor:
     """A value in the graph. Arithmetic on it adds nodes, with NumPy's broadcasting."""
 
-    graph: Graph
+    graph: OnnxGraph
     name: str
     shape: tuple[Length, ...] = ()
     """Known for the inputs of a rule, and not for what the rule computes from them."""
@@ -59,7 +68,7 @@ class Tensor:
         return self.op("Div", other)
 
 
-class Graph:
+class OnnxGraph:
     """The nodes and weights so far. The batch size is the first axis of `batch_input`."""
 
     def __init__(self, batch_input: str) -> None:
@@ -103,3 +112,30 @@ class Graph:
 
     def _new_tensor(self, kind: str) -> Tensor:
         return Tensor(self, f"{kind}:{next(self._numbers)}")
+
+
+class OnnxCall(NamedTuple):
+    """One use of an nnabla function, which a rule writes into the graph."""
+
+    graph: OnnxGraph
+    node: Node
+
+    @property
+    def shape(self) -> tuple[Length, ...]:
+        """The shape of the function's first output."""
+        return self.node.shapes[0]
+
+    def require(self, condition: bool, otherwise: str) -> None:
+        """Refuse a use that the rule does not cover. `otherwise` says what is special about it."""
+        if not condition:
+            raise GraphError(f"{self.node} cannot be written as ONNX {otherwise}.")
+
+
+def rule(*functions: str) -> Callable[[Rule], Rule]:
+    """Enter the decorated rule for these functions."""
+
+    def enter(written: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions, written))
+        return written
+
+    return enter

@@ -13,9 +13,8 @@ from onnx import helper
 
 from nnabla_core.errors import GraphError
 from nnabla_core.export.onnx import arrays, elementwise, layers  # noqa: F401  (they fill RULES)
-from nnabla_core.export.onnx.builder import Graph, Tensor
+from nnabla_core.export.onnx.builder import RULES, OnnxCall, OnnxGraph, Tensor
 from nnabla_core.export.onnx.free_batch import Batched, FreeProgram, Length
-from nnabla_core.export.onnx.rules import RULES, Call
 
 _OPSET = 17
 _IR_VERSION = 8  # the one of that opset, so that older runtimes open the file
@@ -33,11 +32,11 @@ def to_model(
     lacking = {node.function: node for node in program.nodes if node.function not in RULES}
     if lacking:
         raise GraphError(f"There is no ONNX rule for {', '.join(map(str, lacking.values()))}.")
-    graph = Graph(batch_input=next(iter(examples)))
+    graph = OnnxGraph(batch_input=next(iter(examples)))
     tensors = _sources(graph, program, examples)
     for node in program.nodes:
         inputs = [tensors[number] for number in node.inputs]
-        results = RULES[node.function](Call(graph, node), *inputs, **node.args)
+        results = RULES[node.function](OnnxCall(graph, node), *inputs, **node.args)
         results = [results] if isinstance(results, Tensor) else results
         for number, result, shape in zip(node.outputs, results, node.shapes):
             tensors[number] = replace(result, shape=shape)
@@ -59,7 +58,7 @@ def to_model(
 
 
 def _sources(
-    graph: Graph, program: FreeProgram, examples: Mapping[str, np.ndarray]
+    graph: OnnxGraph, program: FreeProgram, examples: Mapping[str, np.ndarray]
 ) -> dict[int, Tensor]:
     """The inputs, weights and constants as float32 tensors, by their numbers in the program."""
     tensors = {}

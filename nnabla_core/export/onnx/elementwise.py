@@ -8,8 +8,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.export.onnx.builder import Tensor
-from nnabla_core.export.onnx.rules import RULES, Call, Rule, rule
+from nnabla_core.export.onnx.builder import RULES, OnnxCall, Rule, Tensor, rule
 
 _SAME_NAME = ("Identity", "Abs", "Exp", "Log", "Erf", "Sin", "Cos", "Tanh", "Sigmoid")
 _OPERATORS = {
@@ -76,20 +75,20 @@ _FORMULAS: dict[str, Any] = {
 
 
 @rule(*_OPERATORS)
-def operator(call: Call, *inputs: Tensor, **args: Any) -> Tensor:
+def operator(call: OnnxCall, *inputs: Tensor, **args: Any) -> Tensor:
     """A function that is one operator with the same arguments."""
     return call.graph.op(_OPERATORS[call.node.function], *inputs, **args)
 
 
 @rule(*_COMPARISONS, *(f"{name}Scalar" for name in _COMPARISONS))
-def comparison(call: Call, x: Tensor, other: Tensor | None = None, val: float = 0) -> Tensor:
+def comparison(call: OnnxCall, x: Tensor, other: Tensor | None = None, val: float = 0) -> Tensor:
     """1 where the comparison with another tensor, or with `val`, holds."""
     compare = _COMPARISONS[call.node.function.removesuffix("Scalar")]
     return compare(x, val if other is None else other).cast(np.float32)
 
 
 @rule("Where")
-def where(call: Call, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+def where(call: OnnxCall, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     """The condition has the leading axes of the other two."""
     padding = [1] * (chosen.rank - condition.rank)
     return condition.reshape([*condition.shape, *padding]).cast(bool).op("Where", chosen, other)

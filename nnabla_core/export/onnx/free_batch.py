@@ -88,7 +88,7 @@ def _wiring(program: Program) -> list[tuple[str, tuple[int, ...]]]:
 
 
 def _merged(small: Any, large: Any, owner: object) -> Any:
-    """One value for those at the two batch sizes. Whole numbers that differ become `Batched`."""
+    """One value that stands for both batch sizes. Whole numbers that differ become `Batched`."""
     if isinstance(small, (list, tuple)):
         return tuple(_merged(a, b, owner) for a, b in zip(small, large))
     if small == large:

@@ -8,14 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from nnabla_core.export.onnx.builder import Tensor
-from nnabla_core.export.onnx.rules import Call, rule
+from nnabla_core.export.onnx.builder import OnnxCall, Tensor, rule
 
 Ints = Sequence[int]
 
 
 @rule("Affine")
-def affine(call: Call, x: Tensor, w: Tensor, *bias: Tensor, base_axis: int) -> Tensor:
+def affine(call: OnnxCall, x: Tensor, w: Tensor, *bias: Tensor, base_axis: int) -> Tensor:
     """A dense layer on the axes from `base_axis` on."""
     features = math.prod(cast(Ints, x.shape[base_axis:]))
     y = x.reshape([-1, features]).op("MatMul", w.reshape([features, -1]))
@@ -26,7 +25,7 @@ def affine(call: Call, x: Tensor, w: Tensor, *bias: Tensor, base_axis: int) -> T
 
 @rule("BatchMatmul")
 def matrix_product(
-    call: Call, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool
+    call: OnnxCall, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool
 ) -> Tensor:
     """Products of the matrices in the last two axes."""
     swap = [*range(a.rank - 2), a.rank - 1, a.rank - 2]
@@ -37,7 +36,7 @@ def matrix_product(
 
 @rule("Convolution", "Deconvolution")
 def convolution(
-    call: Call,
+    call: OnnxCall,
     x: Tensor,
     w: Tensor,
     *bias: Tensor,
@@ -62,7 +61,7 @@ def convolution(
 
 @rule("DepthwiseConvolution")
 def depthwise(
-    call: Call, x: Tensor, w: Tensor, *bias: Tensor, multiplier: int, **args: Any
+    call: OnnxCall, x: Tensor, w: Tensor, *bias: Tensor, multiplier: int, **args: Any
 ) -> Tensor:
     """A convolution with a group for each input channel."""
     filters = w.op("Unsqueeze", call.graph.integers([1]))
@@ -71,7 +70,7 @@ def depthwise(
 
 @rule("MaxPooling", "AveragePooling")
 def pooling(
-    call: Call,
+    call: OnnxCall,
     x: Tensor,
     kernel: Ints,
     stride: Ints,
@@ -91,13 +90,13 @@ def pooling(
 
 
 @rule("GlobalAveragePooling")
-def global_pooling(call: Call, x: Tensor) -> Tensor:
+def global_pooling(call: OnnxCall, x: Tensor) -> Tensor:
     """The mean of each feature map."""
     return x.mean([2, 3])
 
 
 @rule("Unpooling")
-def unpooling(call: Call, x: Tensor, kernel: Ints, channel_last: bool) -> Tensor:
+def unpooling(call: OnnxCall, x: Tensor, kernel: Ints, channel_last: bool) -> Tensor:
     """Each pixel repeated."""
     factors = [*kernel, 1] if channel_last else kernel
     scales = [*[1] * (x.rank - len(factors)), *factors]
@@ -108,7 +107,7 @@ def unpooling(call: Call, x: Tensor, kernel: Ints, channel_last: bool) -> Tensor
 
 @rule("BatchNormalization")
 def batch_norm(
-    call: Call,
+    call: OnnxCall,
     x: Tensor,
     *rest: Tensor,
     axes: Ints,
@@ -125,7 +124,7 @@ def batch_norm(
 
 @rule("LayerNormalization", "InstanceNormalization")
 def layer_norm(
-    call: Call,
+    call: OnnxCall,
     x: Tensor,
     *learned: Tensor,
     batch_axis: Ints,
@@ -141,7 +140,7 @@ def layer_norm(
 
 @rule("GroupNormalization")
 def group_norm(
-    call: Call,
+    call: OnnxCall,
     x: Tensor,
     *learned: Tensor,
     num_groups: int,
@@ -163,7 +162,7 @@ def _standardised(x: Tensor, axes: Ints, eps: float) -> Tensor:
 
 
 def _scaled(
-    call: Call, x: Tensor, learned: Sequence[Tensor], no_scale: bool, no_bias: bool
+    call: OnnxCall, x: Tensor, learned: Sequence[Tensor], no_scale: bool, no_bias: bool
 ) -> Tensor:
     """`learned` is beta and then gamma, less whichever the flags leave out."""
     call.require(len(call.node.outputs) == 1, "with output_stat=True")

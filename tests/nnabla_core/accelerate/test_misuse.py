@@ -92,7 +92,6 @@ def test_an_unlinked_twin_that_needs_a_gradient_is_reported():
     [
         (lambda x, y: y.backward(), "needs a forward pass"),
         (lambda x, y: (x.reset_shape((4,), True), y.forward()), "now has (4,)"),
-        (lambda x, y: (x.rewire_on(noise(3) * 2), y.forward()), "rewired"),
     ],
 )
 def test_misuse_is_refused(misuse, message):

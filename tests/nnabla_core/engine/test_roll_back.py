@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nnabla_core import Adam, Engine, Step
-from nnabla_core.engine import journal
+from nnabla_core.engine import state
 from tests.support import assert_same_state
 
 DATA = np.random.default_rng(0).normal(size=(8, 4, 3))
@@ -24,7 +24,7 @@ def training(engine):
 @pytest.mark.parametrize("detached", [False, True])
 @pytest.mark.parametrize("most_bytes", [10**6, 100])
 def test_it_undoes_steps_and_writes(engine_name, detached, most_bytes, monkeypatch):
-    monkeypatch.setattr(journal, "_MOST_BYTES", most_bytes)
+    monkeypatch.setattr(state, "_MOST_BYTES", most_bytes)
     engine = Engine(engine_name)
     if detached:
         engine.detach_variables()

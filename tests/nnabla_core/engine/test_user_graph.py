@@ -4,7 +4,7 @@ import nnabla.parametric_functions as PF
 import numpy as np
 import pytest
 
-from nnabla_core import compile_graph
+from nnabla_core import accelerate, compile_graph
 from tests.support import assert_close
 
 
@@ -69,3 +69,39 @@ def test_assigns_and_batch_statistics_reach_the_users_variables(engine_name):
 def test_each_call_draws_new_noise(engine_name):
     run = compile_graph({}, {"y": F.rand(shape=(3,))}, engine=engine_name)
     assert not np.array_equal(run()["y"], run()["y"])
+
+
+def test_a_call_follows_rewiring_to_new_parameters(engine_name):
+    x = nn.Variable((2, 3))
+    h = PF.affine(x, 4, name="old")
+    y = F.sum(F.reshape(h, (8,)) ** 2)
+    run = compile_graph({"x": x}, {"y": y}, engine=engine_name)
+    before = run(x=np.ones((2, 3)))["y"]
+    h.rewire_on(PF.affine(F.sin(x), 4, name="new"))
+    weights = nn.get_parameters()["new/affine/W"].d
+    expected = np.sum((np.sin(np.ones((2, 3))) @ weights) ** 2)
+    assert_close(run(x=np.ones((2, 3)))["y"], expected)
+    assert before != pytest.approx(expected)
+
+
+def test_variables_that_share_an_array_see_each_others_values(engine_name):
+    x = nn.Variable((2, 3))
+    h = F.tanh(x).apply(persistent=True)
+    flat = h.reshape((6,), unlink=True)
+    carried = nn.Variable((2, 3)).apply(data=h.data)
+    run = compile_graph({"x": x}, {"y": F.sum(h) + F.sum(flat**2) * F.sum(carried)}, engine_name)
+    for value in np.tanh([1, 2]):
+        assert_close(run(x=np.full((2, 3), np.arctanh(value)))["y"], 6 * value + 36 * value**3)
+
+
+def test_an_accelerated_variable_counts_as_its_original(engine_name):
+    x = nn.Variable((2, 3))
+    run = compile_graph({"x": x}, {"y": accelerate(F.tanh(x)) + 1}, engine=engine_name)
+    assert_close(run(x=np.ones((2, 3)))["y"], np.full((2, 3), np.tanh(1) + 1))
+
+
+def test_a_graph_may_be_deeper_than_pythons_recursion_limit():
+    y = x = nn.Variable(())
+    for _ in range(1200):
+        y = y + 1
+    assert compile_graph({"x": x}, {"y": y}, engine="nnabla")(x=0)["y"] == 1200

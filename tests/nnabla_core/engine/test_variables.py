@@ -71,6 +71,13 @@ def need_grad_cleared_after_building(x, outside):
     return loss
 
 
+def with_two_item_assignments(x, outside):
+    h = layer(x) * 1
+    h[:, 1] = 0
+    h[0] = layer(x, "row")[1]
+    return F.mean(h**2)
+
+
 def cleared_stays_cleared_when_an_input_is_set_later(x, outside):
     early = weight("early", (6, 3)).apply(need_grad=False)
     h = F.affine(x, early)
@@ -115,6 +122,7 @@ def by_nnabla_alone(build):
         need_grad_cleared_after_building,
         cleared_stays_cleared_when_an_input_is_set_later,
         with_item_assignment,
+        with_two_item_assignments,
     ],
 )
 def test_training_leaves_the_variables_as_a_plain_nnabla_loop_does(engine_name, build):
@@ -230,6 +238,15 @@ def test_a_variable_that_changes_outside_every_scope_is_announced(engine_name, c
     counter = constant([0.0])
     Engine(engine_name).compile(Step("count", outputs={"n": F.assign(counter, counter + 1)}))
     assert "no checkpoint will hold it" in capsys.readouterr().err
+
+
+def test_an_assign_that_spoils_the_gradient_is_refused(engine_name):
+    engine = Engine(engine_name)
+    with engine.scope("model") as scope:
+        gain = scope.buffer("gain", [2.0])
+        loss = F.sum(weight("w", (1,)) * gain + F.assign(gain, gain + 1))
+    with pytest.raises(GraphError, match=r"Assign .* the gradient of Mul2 .* step's assigns"):
+        engine.compile(Step("train", loss=loss, solver=Momentum(scope, 0.1)))
 
 
 def test_xla_refuses_an_unlinked_copy_of_another_steps_result():

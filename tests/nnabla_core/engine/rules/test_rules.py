@@ -10,7 +10,7 @@ import pytest
 
 from nnabla_core import constant, grad
 from nnabla_core.engine.xla.rules import RULES
-from nnabla_core.graph.ops import functions_of
+from nnabla_core.graph.functions import functions_of
 from tests.nnabla_core.engine.rules.common_cases import LINEAR, OTHERS, POINTWISE
 from tests.nnabla_core.engine.rules.comparison import Comparison, Graph, listed
 from tests.nnabla_core.engine.rules.random_cases import IMAGE, RANDOM, SAMPLES

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import numpy as np
 
-from nnabla_core.engine.acceleration.compiled_stage import CompiledStage
-from nnabla_core.engine.acceleration.gradients import BackwardPass
-from nnabla_core.engine.acceleration.graph import Graph, Operation
-from nnabla_core.engine.acceleration.stages import Stage, plan
-from nnabla_core.engine.acceleration.watch import Watch
+from nnabla_core.engine.acceleration.graph import AcceleratedGraph
+from nnabla_core.engine.acceleration.stages import BackwardPass, CompiledStage, Stage, stages_of
 from nnabla_core.errors import GraphError
 
 
-class Runner:
+class Passes:
     """Runs just what the roots that are asked for depend on, and each function once in a pass."""
 
-    def __init__(self, graph: Graph, native: Collection[Operation]) -> None:
+    def __init__(self, graph: AcceleratedGraph) -> None:
         self.graph = graph
-        self.watch = Watch(graph, native)
-        self._native = native
-        self.computed_with = [self._roots_among(order) for order in graph.orders]
-        """For each root, the roots that its forward pass computes."""
         self._plans: dict[tuple[int, ...], list[Stage]] = {}
         self._pass_count = 0
         self._asked: tuple[int, ...] = ()
@@ -33,10 +24,13 @@ class Runner:
 
     def begin_forward(self) -> None:
         """Start a pass: one call of nnabla's `forward` or `forward_all`."""
-        self.watch.check_leaves()
+        if self.graph.follow_changes():
+            self._plans.clear()
+            self._latest.clear()
+            self._pass_count = 0
         self._pass_count += 1
         is_power_of_two = self._pass_count & (self._pass_count - 1) == 0
-        if is_power_of_two and self.watch.look_for_misuse():
+        if is_power_of_two and self.graph.look_for_misuse():
             self._plans.clear()
         self._asked = ()
         self._stages = []
@@ -50,7 +44,7 @@ class Runner:
             stage.forward()
             self._stages.append(stage)
         self._asked = asked
-        self._latest.update(dict.fromkeys(self.computed_with[root], self._stages))
+        self._latest.update(dict.fromkeys(self.graph.computed_with[root], self._stages))
 
     def backward(self, gradients: dict[int, np.ndarray]) -> None:
         """One backward pass, from the gradients of some roots."""
@@ -60,20 +54,15 @@ class Runner:
             backward_pass = BackwardPass()
             for root, gradient in gradients.items():
                 if self._latest[root] is stages:
-                    variable = self.graph.roots[root]
-                    backward_pass.add((hash(variable), True), variable, gradient)
+                    backward_pass.add(self.graph.roots[root], gradient)
             for stage in reversed(stages):
                 stage.backward(backward_pass)
 
     def _plan(self, root: int) -> list[Stage]:
         done = {operation for earlier in self._asked for operation in self.graph.orders[earlier]}
         operations = [operation for operation in self.graph.orders[root] if operation not in done]
-        stages = plan(operations, self._native, self.graph, self.watch)
-        variable = self.graph.roots[root]
-        if variable.size == 1 and stages and isinstance(stages[-1], CompiledStage):
-            stages[-1].expect_loss(variable)
+        stages = stages_of(operations, self.graph)
+        port = self.graph.roots[root]
+        if port.variable.size == 1 and stages and isinstance(stages[-1], CompiledStage):
+            stages[-1].expect_loss(port)
         return stages
-
-    def _roots_among(self, operations: Collection[Operation]) -> list[int]:
-        computed = {port.identity for operation in operations for port in operation.outputs}
-        return [index for index, root in enumerate(self.graph.roots) if hash(root) in computed]
