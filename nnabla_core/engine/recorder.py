@@ -92,8 +92,9 @@ class Operation:
 
     @property
     def is_view(self) -> bool:
-        """Whether the function only gives its input's array another shape."""
-        return self.name == "Reshape" and self.inputs[0].memory == self.outputs[0].memory
+        """Whether the function's output is only another view of its input's array."""
+        is_of_that_kind = self.name in ("Reshape", "Unlink")
+        return is_of_that_kind and self.inputs[0].memory == self.outputs[0].memory
 
     @property
     def overwritten(self) -> tuple[Port, ...]:

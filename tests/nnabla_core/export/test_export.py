@@ -93,10 +93,10 @@ def test_a_slice_of_columns_keeps_every_row_of_a_larger_batch(engine_name, tmp_p
     x = nn.Variable((2, 3))
     y = F.tanh(PF.affine(x, 3, w_init=np.eye(3)))[:, 1:]
     given = np.random.default_rng(0).normal(size=(5, 3))
+    network = {"name": "net", "batch_size": 2, "names": {"x": x}, "outputs": {"y": y}}
+    save(str(tmp_path / "theirs.nnp"), {"networks": [network]})
     save_nnp(tmp_path / "ours.nnp", "net", {"x": x}, {"y": y})
     np.testing.assert_allclose(run_nnp(tmp_path / "ours.nnp", given), np.tanh(given)[:, 1:], 1e-5)
 
-    network = {"name": "net", "batch_size": 2, "names": {"x": x}, "outputs": {"y": y}}
-    save(str(tmp_path / "theirs.nnp"), {"networks": [network]})
     run = load_nnp(tmp_path / "theirs.nnp", batch_size=5, engine=engine_name)
     np.testing.assert_allclose(run(x=given)["y"], np.tanh(given)[:, 1:], 1e-5)
