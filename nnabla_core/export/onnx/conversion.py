@@ -26,6 +26,7 @@ def to_model(
     program: FreeProgram,
     examples: Mapping[str, np.ndarray],
     integer_outputs: Collection[str],
+    origins: Mapping[str, np.ndarray],
     notes: Mapping[str, Any],
 ) -> onnx.ModelProto:
     """The model. Its inputs have the types of `examples`, and `notes` are its metadata, as JSON."""
@@ -33,7 +34,7 @@ def to_model(
     if lacking:
         raise GraphError(f"There is no ONNX rule for {', '.join(map(str, lacking.values()))}.")
     graph = OnnxGraph(batch_input=next(iter(examples)))
-    tensors = _sources(graph, program, examples)
+    tensors = _sources(graph, program, examples, origins)
     for node in program.nodes:
         inputs = [tensors[number] for number in node.inputs]
         results = RULES[node.function](OnnxCall(graph, node), *inputs, **node.args)
@@ -58,13 +59,18 @@ def to_model(
 
 
 def _sources(
-    graph: OnnxGraph, program: FreeProgram, examples: Mapping[str, np.ndarray]
+    graph: OnnxGraph,
+    program: FreeProgram,
+    examples: Mapping[str, np.ndarray],
+    origins: Mapping[str, np.ndarray],
 ) -> dict[int, Tensor]:
     """The inputs, weights and constants as float32 tensors, by their numbers in the program."""
     tensors = {}
     for key, number in program.inputs.items():
-        tensor = Tensor(graph, key).cast(np.float32)
-        tensors[number] = replace(tensor, shape=(_BATCH, *examples[key].shape[1:]))
+        tensor = Tensor(graph, key)
+        if key in origins:
+            tensor = tensor.cast(np.float64) - graph.constant(origins[key], np.float64)
+        tensors[number] = replace(tensor.cast(np.float32), shape=(_BATCH, *examples[key].shape[1:]))
     for number, leaf in program.leaves.items():
         tensor = graph.constant(leaf.value)
         if leaf.shape != leaf.value.shape:

@@ -31,15 +31,18 @@ def save_onnx(
     engine: Engine,
     notes: Mapping[str, Any] | None = None,
     integer_outputs: Collection[str] = (),
+    origins: Mapping[str, np.ndarray] | None = None,
 ) -> None:
     """Write the graph that `build(**inputs)` makes, with `engine`'s weights, for any batch size.
 
     `build` returns the outputs by name, and is called for several batch sizes. `examples` has a
     few realistic rows of each input: they give its shape and type, and the file is written only
     if it gives the model's answer for them. `notes` become the file's metadata, as JSON.
-    Outputs are float32, but for the int64 `integer_outputs`.
+    Outputs are float32, but for the int64 `integer_outputs`. The file subtracts an input's entry
+    in `origins` in float64, before `build`'s graph, so numbers far from zero keep their digits.
     """
     path = Path(path)
+    origins = {key: np.asarray(origin, np.float64) for key, origin in (origins or {}).items()}
     if find_spec("onnx") is None:
         raise UserError("ONNX needs the extra 'onnx': run pip install '.[onnx]' in the checkout.")
     from nnabla_core.export.onnx.conversion import to_model
@@ -48,10 +51,11 @@ def save_onnx(
     program = capture_free(name, build, {k: x.shape[1:] for k, x in examples.items()}, engine)
     if sum(leaf.value.nbytes for leaf in program.leaves.values()) >= _MOST_BYTES:
         raise UserError("The weights exceed the 2 GB that an ONNX file holds. Export an .nnp.")
-    model = to_model(name, program, examples, integer_outputs, notes or {})
+    model = to_model(name, program, examples, integer_outputs, origins, notes or {})
 
     variables = {key: nn.Variable(x.shape) for key, x in examples.items()}
-    expected = engine.compile(Step(f"{name}/onnx", variables, build(**variables)))(**examples)
+    shifted = {key: x - origins[key] if key in origins else x for key, x in examples.items()}
+    expected = engine.compile(Step(f"{name}/onnx", variables, build(**variables)))(**shifted)
     runtime, results = _run(model, examples)
     pairs = zip(program.outputs, results)
     difference = max(_difference(key, result, np.asarray(expected[key])) for key, result in pairs)

@@ -6,6 +6,7 @@ import nnabla.parametric_functions as PF
 import numpy as np
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from nnabla_core import Engine, GraphError, RunError, UserError, constant
 from nnabla_core.export.onnx import conversion, saving
@@ -146,3 +147,15 @@ def test_without_onnx_the_message_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"\.\[onnx\]"):
         save_tanh(tmp_path / "x.onnx")
+
+
+def test_an_input_far_from_zero_keeps_its_digits(tmp_path):
+    origin = np.array([1e9, -3e8])
+    offsets = np.array([[0.25, 1.5], [-0.75, 0.125]])
+    path = tmp_path / "far.onnx"
+    examples = {"x": origin + offsets}
+    save_onnx(
+        path, "far", lambda x: {"y": 2 * x}, examples, Engine("nnabla"), origins={"x": origin}
+    )
+    (y,) = ReferenceEvaluator(str(path)).run(None, {"x": origin - offsets})
+    np.testing.assert_array_equal(y, -2 * offsets)
