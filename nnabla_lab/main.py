@@ -2,71 +2,90 @@
 
 from __future__ import annotations
 
+import argparse
 import inspect
+import os
 import sys
 from collections.abc import Sequence
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from nnabla_core import UserError
 from nnabla_core.cli import exit_status, run_commands
-from nnabla_lab.compare import compare
-from nnabla_lab.doctor import clear_cache, doctor
-from nnabla_lab.info import info
+from nnabla_core.io import clear_caches
+from nnabla_core.io.outputs import recording_inputs
+from nnabla_core.run import write_comparison
+from nnabla_lab.describe import doctor, info, presets
 from nnabla_lab.packages import PACKAGES
-from nnabla_lab.presets import presets
 from nnabla_lab.sweep import sweep
-
-_HELP = ("-h", "--help")
-
-
-class Tool(NamedTuple):
-    """A command that belongs to no package. Its function's docstring is its help."""
-
-    function: Callable[..., None]
-    usage: str = ""
-
-
-TOOLS = {
-    "presets": Tool(presets),
-    "info": Tool(info, "RUN"),
-    "compare": Tool(compare, "RUN... [out=compare.html]"),
-    "sweep": Tool(sweep, "PACKAGE COMMAND [CONFIG] [key=a,b,... ...] [slurm=true]"),
-    "doctor": Tool(doctor),
-    "clear-cache": Tool(clear_cache, "[NAME...]"),
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `nnabla-lab` with these arguments, or the process's own, and return the exit status."""
-    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in PACKAGES:
-        return run_commands(f"nnabla-lab {name}", PACKAGES[name].commands, arguments)
-    return exit_status(lambda: _run_tool(name, arguments))
-
-
-def _run_tool(name: str, arguments: list[str]) -> None:
-    if name in _HELP:
-        print(_overview())
-        return
-    if name not in TOOLS:
-        raise UserError(f"There is no command '{name}'.\n{_overview()}")
-    tool = TOOLS[name]
-    usage = f"usage: nnabla-lab {name} {tool.usage}".rstrip()
-    if any(flag in arguments for flag in _HELP):
-        print(f"{usage}\n\n{inspect.getdoc(tool.function)}")
-        return
+        return run_commands(f"nnabla-lab {name}", PACKAGES[name].commands, rest)
     try:
-        inspect.signature(tool.function).bind(*arguments)
-    except TypeError:
-        raise UserError(f"The arguments do not fit. {usage}") from None
-    tool.function(*arguments)
+        arguments = vars(_parser().parse_args([name, *rest]))
+    except SystemExit as ending:  # argparse has printed the help, or a mistake
+        return int(ending.code or 0)
+    tool = arguments.pop("tool")
+    return exit_status(lambda: tool(**arguments))
 
 
-def _overview() -> str:
-    lines = ["usage: nnabla-lab COMMAND ...  (COMMAND --help says more)"]
+def compare(runs: Sequence[str]) -> None:
+    """Write one page of several runs' curves, and of the keys in which they differ.
+
+    Runs that differ only in their seed are drawn as one curve, with their spread.
+    out=x.html names the page, which is compare.html by default.
+    """
+    out = "compare.html"
+    folders = []
+    for argument in runs:
+        if argument.startswith("out="):
+            out = argument.removeprefix("out=")
+        elif "=" in argument and not os.path.exists(argument):
+            raise UserError(f"Cannot read the argument '{argument}'. The only key here is out.")
+        else:
+            folders.append(argument)
+    if not folders:
+        raise UserError("Name the runs' folders, as in: nnabla-lab compare runs/a runs/b")
+    with recording_inputs():
+        write_comparison(folders, out)
+
+
+def clear_cache(names: Sequence[str]) -> None:
+    """Empty the caches that are named, or all. `doctor` lists them."""
+    print(f"Freed {clear_caches(*names) / 1e9:.2f} GB.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("nnabla-lab", epilog="COMMAND --help says more.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, package in PACKAGES.items():
-        lines += [f"  {name} ...", f"      {package.summary}"]
-    for name, tool in TOOLS.items():
-        summary = str(inspect.getdoc(tool.function)).partition("\n")[0]
-        lines += [f"  {name} {tool.usage}".rstrip(), f"      {summary}"]
-    return "\n".join(lines)
+        commands.add_parser(name, help=package.summary)  # only listed here: `main` hands it on
+
+    def add(name: str, tool: Callable[..., None]) -> argparse.ArgumentParser:
+        text = str(inspect.getdoc(tool))
+        command = commands.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.set_defaults(tool=tool)
+        return command
+
+    add("presets", presets)
+    add("info", info).add_argument("run", metavar="RUN", help="a run's folder, or a checkpoint")
+    add("compare", compare).add_argument(
+        "runs", metavar="RUN", nargs="+", help="a run's folder, or a folder with runs inside"
+    )
+    sweeping = add("sweep", sweep)
+    sweeping.add_argument("package", choices=PACKAGES)
+    sweeping.add_argument("command", help="a training command of the package, such as train")
+    sweeping.add_argument(
+        "arguments", metavar="key=a,b", nargs="*", default=[], help="after an optional CONFIG"
+    )
+    add("doctor", doctor)
+    add("clear-cache", clear_cache).add_argument("names", metavar="NAME", nargs="*")
+    return parser

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 import os
 import re
 import shlex
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nnabla_core import Command, Experiment, RunError, UserError, load_config, run_command
-from nnabla_core.config import differences
-from nnabla_core.errors import Interrupted
-from nnabla_core.io.progress import say, silence
-from nnabla_core.run import newest_whole, write_comparison
-from nnabla_lab.packages import PACKAGES
+from nnabla_core.config.load import Request
+from nnabla_core.config.merge import build
 
+from nnabla_core import Command, Experiment, RunError, UserError, run_command
+from nnabla_core.errors import Interrupted
+from nnabla_core.io.outputs import check_output
+from nnabla_core.io.progress import say
+from nnabla_core.run import write_comparison
+from nnabla_lab.packages import PACKAGES
+from nnabla_lab.sweep_folder import Note, Place, SweepFolder
+
+MOST_RUNS = 1000
+"""So that a sweep always fits a job array: Slurm's MaxArraySize is 1001 by default."""
+_USUAL_FOLDER = Path("runs/sweep")
 _LONGEST_NAME = 80
 _SIGNAL_STATUS = 128  # a command that a signal stopped exits with this plus the signal's number
 
@@ -28,15 +37,21 @@ class Trial(NamedTuple):
 
     folder: Path
     source: str | None
-    overrides: list[str]
+    settings: dict[str, str]
+    """The command's keys, each with one of its values."""
+
+    @property
+    def overrides(self) -> list[str]:
+        """The key=value arguments of the run's training command."""
+        return [f"{key}={text}" for key, text in {**self.settings, "run.dir": self.folder}.items()]
 
     @property
     def arguments(self) -> list[str]:
-        """The arguments of its training command."""
+        """All arguments of that command."""
         return self.overrides if self.source is None else [self.source, *self.overrides]
 
 
-def sweep(package: str, command_name: str, *arguments: str) -> None:
+def sweep(package: str, command: str, arguments: Sequence[str]) -> None:
     """Train every combination of some keys' values, one run after another.
 
     Commas separate a key's values, and a list goes in brackets:
@@ -44,37 +59,31 @@ def sweep(package: str, command_name: str, *arguments: str) -> None:
         nnabla-lab sweep agents train sac/pendulum run.seed=0,1,2 'model.widths=[64,64],[256,256]'
 
     Each run gets a sub-folder of run.dir, by default runs/sweep, where compare.html is written at
-    the end. The same command resumes the sweep, and more values add runs to it.
+    the end. The same command resumes the sweep, and more values add runs to it, up to 1,000.
     With slurm=true nothing is trained: the runs are printed as a job array, for sbatch.
     """
-    command = _training_command(package, command_name)
+    trainer = _training_command(package, command)
     has_source = bool(arguments) and ("=" not in arguments[0] or os.path.exists(arguments[0]))
     source = arguments[0] if has_source else None
     settings = _settings(arguments[1:] if has_source else arguments)
-    folder = Path(settings.pop("run.dir", "runs/sweep")).expanduser()
     slurm = settings.pop("slurm", "false").lower()
     if slurm not in ("true", "false"):
         raise UserError(f"slurm is '{slurm}'; write slurm=true or leave it out.")
 
+    folder = _sweep_folder(trainer, source, settings)
+    check_output(folder, is_file=False, key="run.dir")
     trials = _trials(folder, source, settings)
-    # Every config is checked first, so that a mistake in the last run does not wait for hours.
-    waiting = [trial for trial in trials if not _is_finished(command, trial)]
+    places = _places(trainer, trials)
+    trials = [trial._replace(folder=place.folder) for trial, place in zip(trials, places)]
+    for place in places:
+        place.write_note(place.note.is_finished)
     if slurm == "true":
-        program = [sys.executable, "-m", PACKAGES[package].module, command_name]
-        print(_slurm_script(program, trials))
-        return
-    failed = [trial for trial in waiting if not _train(command, trial, trials)]
-    finished = [trial.folder for trial in trials if trial not in failed]
-    if finished:
-        write_comparison(finished, folder / "compare.html")
-        say(f"{len(finished)} of {len(trials)} runs are finished. See {folder / 'compare.html'}")
-    if failed:
-        raise RunError(f"These runs failed: {', '.join(trial.folder.name for trial in failed)}.")
+        print(_slurm_script([sys.executable, "-m", "nnabla_lab", package, command], trials))
+    else:
+        _train_all(trainer, trials, places)
 
 
 def _training_command(package: str, name: str) -> Command:
-    if package not in PACKAGES:
-        raise UserError(f"There is no package '{package}'. Choose {', '.join(PACKAGES)}.")
     commands = PACKAGES[package].commands
     trainers = [known for known, c in commands.items() if issubclass(c.settings, Experiment)]
     if name not in trainers:
@@ -82,7 +91,7 @@ def _training_command(package: str, name: str) -> Command:
     return commands[name]
 
 
-def _settings(arguments: tuple[str, ...]) -> dict[str, str]:
+def _settings(arguments: Sequence[str]) -> dict[str, str]:
     settings = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
@@ -94,22 +103,40 @@ def _settings(arguments: tuple[str, ...]) -> dict[str, str]:
     return settings
 
 
+def _sweep_folder(trainer: Command, source: str | None, settings: dict[str, str]) -> Path:
+    """run.dir, if the command or the user's file gives it."""
+    if "run.dir" in settings:
+        return Path(settings["run.dir"]).expanduser()
+    first = [f"{key}={_alternatives(key, text)[0]}" for key, text in settings.items()]
+    request = Request(trainer.settings, source, first, trainer.preset)
+    is_given = build(trainer.settings, request.layers).was_given("run.dir")
+    return request.folder if is_given else _USUAL_FOLDER
+
+
 def _trials(folder: Path, source: str | None, settings: dict[str, str]) -> list[Trial]:
+    """Every combination of the values, each in the sub-folder that is named after it."""
     values = {key: _alternatives(key, text) for key, text in settings.items()}
     varied = [key for key in values if len(values[key]) > 1]
     if not varied:
         raise UserError("No key has several values. Separate them by commas, as in run.seed=0,1,2.")
-    trials = []
-    for combination in itertools.product(*values.values()):
-        chosen = dict(zip(values, combination))
-        place = folder / _folder_name({key: chosen[key] for key in varied})
-        overrides = [f"{key}={value}" for key, value in chosen.items()]
-        trials.append(Trial(place, source, [*overrides, f"run.dir={place}"]))
-    return trials
+    count = math.prod(map(len, values.values()))
+    if count > MOST_RUNS:
+        sizes = " x ".join(f"{len(values[key]):,} of {key}" for key in varied)
+        raise UserError(
+            f"This sweep has {count:,} runs ({sizes}), and the limit is {MOST_RUNS:,}. "
+            "Give fewer values at a time."
+        )
+    combinations = (dict(zip(values, chosen)) for chosen in itertools.product(*values.values()))
+    return [
+        Trial(folder / _folder_name({key: chosen[key] for key in varied}), source, chosen)
+        for chosen in combinations
+    ]
 
 
 def _alternatives(key: str, text: str) -> list[str]:
     """`text`, split at the commas that are outside brackets and quotes."""
+    if key in ("run.dir", "trust"):  # the same for all runs
+        return [text]
     values = [""]
     depth = 0
     for token in re.findall(r"""(?s)"[^"]*"|'[^']*'|.""", text):
@@ -128,7 +155,7 @@ def _alternatives(key: str, text: str) -> list[str]:
 
 
 def _folder_name(chosen: dict[str, str]) -> str:
-    """A name that reads as its settings. Where that loses characters, a hash keeps it unique."""
+    """The keys and values as a name. If that loses characters, a hash keeps it unique."""
     exact = "_".join(f"{key}-{value}" for key, value in sorted(chosen.items()))
     readable = re.sub(r"[^\w.-]+", "-", exact).strip("-")[:_LONGEST_NAME]
     if readable == exact:
@@ -136,24 +163,48 @@ def _folder_name(chosen: dict[str, str]) -> str:
     return f"{readable}-{hashlib.sha256(os.fsencode(exact)).hexdigest()[:6]}"
 
 
-def _is_finished(command: Command, trial: Trial) -> bool:
-    with silence():
-        config = load_config(command.settings, trial.source, trial.overrides, command.preset)
-    assert isinstance(config, Experiment)
-    if config.run.minutes is not None:  # only training knows when a timed run has ended
-        return False
-    newest = newest_whole(config.run_folder(trial.folder), header_only=True)
-    if newest is None or newest.kind != config.kind or newest.step < config.run.steps:
-        return False
-    changes = differences(newest.settings(type(config)), config)
-    return all(change.key == "run.dir" for change in changes)
+def _places(trainer: Command, trials: list[Trial]) -> list[Place]:
+    """Where each run goes. Every config is checked, so that a mistake does not wait for hours."""
+    notes: dict[str, Note] = {}
+    for trial in trials:
+        config = Request(trainer.settings, trial.source, trial.overrides, trainer.preset).config()
+        assert isinstance(config, Experiment)
+        note = Note(config, trial.settings.keys() - {"trust"})
+        if notes.setdefault(repr(note.keys), note) is not note:
+            raise UserError(f"The run {trial.folder.name} has the same settings as an earlier one.")
+    first = trials[0].settings
+    varied = [key for key in first if any(trial.settings[key] != first[key] for trial in trials)]
+    folder = SweepFolder(trials[0].folder.parent, type(config))
+    return [folder.place(trial.folder, note, varied) for trial, note in zip(trials, notes.values())]
 
 
-def _train(command: Command, trial: Trial, trials: list[Trial]) -> bool:
-    """Whether the run finished. A failure costs only this run; a signal stops the sweep."""
-    say(f"\nRun {trials.index(trial) + 1} of {len(trials)}: {trial.folder.name}")
+def _train_all(trainer: Command, trials: list[Trial], places: list[Place]) -> None:
+    """Train the runs that have not finished, and compare all. A failure costs only its run."""
+    finished = []
+    failed = []
     try:
-        status = run_command("nnabla-lab sweep", command, trial.arguments)
+        for number, (trial, place) in enumerate(zip(trials, places), 1):
+            heading = f"Run {number} of {len(trials)}: {trial.folder.name}"
+            say(f"{heading} is finished." if place.note.is_finished else f"\n{heading}")
+            if place.note.is_finished or _train(trainer, trial):
+                place.write_note(is_finished=True)
+                finished.append(place.run_folder)
+            else:
+                failed.append(trial.folder.name)
+    finally:
+        for place in places:
+            place.remove_if_unused()
+    if finished:
+        page = write_comparison(finished, trials[0].folder.parent / "compare.html")
+        say(f"{len(finished)} of {len(trials)} runs are finished. See {page}")
+    if failed:
+        raise RunError(f"These runs failed: {', '.join(failed)}.")
+
+
+def _train(trainer: Command, trial: Trial) -> bool:
+    """Whether the run finished. A signal stops the whole sweep."""
+    try:
+        status = run_command("nnabla-lab sweep", trainer, trial.arguments)
     except Exception:  # noqa: BLE001  (the user's own code failed, and the other runs may not)
         traceback.print_exc()
         return False
@@ -168,6 +219,7 @@ def _slurm_script(program: list[str], trials: list[Trial]) -> str:
         f"#SBATCH --array=0-{len(trials) - 1}",
         "#SBATCH --signal=B:USR1@120",
         "# Each run saves two minutes before its time is up. Submit this again to resume.",
+        "unset SLURM_STEP_NUM_TASKS PMI_SIZE  # inherited, if this was submitted under srun",
         f"cd {shlex.quote(os.getcwd())} || exit",
         'case "$SLURM_ARRAY_TASK_ID" in',
     ]

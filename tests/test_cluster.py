@@ -144,6 +144,7 @@ def under(monkeypatch):
     [
         (BATCH_SCRIPT, 1, 0, None),
         (SRUN, 2, 1, "gpu09-ib"),
+        (f"{SRUN} PMI_SIZE=2 PMI_RANK=0 SLURM_NTASKS=1 SLURM_PROCID=0", 1, 0, None),  # inherited
         (f"{SRUN} PMI_SIZE=2 PMI_RANK=1", 2, 1, "gpu09-ib"),
         (f"{BATCH_SCRIPT} {MPICH}", 8, 5, "gpu08-ib"),
         (f"{SRUN} {MPICH}", 8, 5, "gpu08-ib"),

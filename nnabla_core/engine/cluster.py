@@ -82,7 +82,7 @@ def find_cluster(
     """The cluster of the run's keys, or else of a launcher. `name` tells runs apart."""
     if processes is None and rank is None:
         launcher = next((one for one in _LAUNCHERS if one.mark in os.environ), None)
-        if launcher is None:
+        if launcher is None or _is_inherited(launcher):
             return Cluster(devices=devices)
         processes = _number(launcher.processes)
         rank = _number(launcher.rank)
@@ -97,6 +97,16 @@ def find_cluster(
     if rank >= processes:
         raise UserError(f"run.rank is {rank}; it counts from 0, and run.processes is {processes}.")
     return Cluster(processes, rank, devices, coordinator)
+
+
+def _is_inherited(launcher: _Launcher) -> bool:
+    """Whether srun's variables are those of the shell from which sbatch submitted this job.
+
+    srun sets SLURM_NTASKS to the tasks of its own step, and sbatch sets it to those of the job.
+    """
+    if launcher.mark != "SLURM_STEP_NUM_TASKS" or "SLURM_NTASKS" not in os.environ:
+        return False
+    return _number(launcher.processes) > _number("SLURM_NTASKS")
 
 
 def _number(variable: str) -> int:
