@@ -14,10 +14,10 @@ from pathlib import Path
 
 import nnabla as nn
 import nnabla.functions as F
-from nnabla_core.config.load import PRESETS, preset_names
 
 from nnabla_core import Checkpoint, Engine, Experiment, RunError, Step, UserError, open_checkpoint
 from nnabla_core.config import flattened, guessed, leaves
+from nnabla_core.config.load import PRESETS, preset_names
 from nnabla_core.io import cache_limit, list_caches
 from nnabla_core.io.yaml_text import parse_yaml
 from nnabla_core.run.history import metrics_of, read_records

@@ -14,10 +14,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from nnabla_core import Command, Experiment, RunError, UserError, run_command
 from nnabla_core.config.load import Request
 from nnabla_core.config.merge import build
-
-from nnabla_core import Command, Experiment, RunError, UserError, run_command
 from nnabla_core.errors import Interrupted
 from nnabla_core.io.outputs import check_output
 from nnabla_core.io.progress import say

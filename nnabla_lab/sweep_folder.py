@@ -14,10 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nnabla_core.config.load import stored_config
-
 from nnabla_core import Checkpoint, Experiment, UserError
 from nnabla_core.config import dump_config, guessed, leaves, read_yaml
+from nnabla_core.config.load import stored_config
 from nnabla_core.io.files import write_text
 from nnabla_core.io.yaml_text import dump_yaml, parse_yaml
 from nnabla_core.migrate import migrate
@@ -109,7 +108,7 @@ class _Earlier:
         )
 
     def goes_on_as(self, wanted: Note, varied: Collection[str]) -> bool:
-        """Whether `wanted` takes this run further: for longer, or with other keys such as engine."""
+        """Whether `wanted` takes this run further: for longer, or on another engine, say."""
         old = self.note.config.run
         new = wanted.config.run
         if (old.minutes is None) != (new.minutes is None):

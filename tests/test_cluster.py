@@ -23,9 +23,10 @@ from tests.processes import (
 from tests.support import python, start_python
 
 GAN = (
-    *("-m", "nnabla_gan", "train", "stylegan2/tiny", "data.limit=64", "eval.images=16"),
+    *("-m", "nnabla_gan", "train", "stylegan2/tiny", "data.limit=64", "eval.samples=16"),
     *("augment.mode=adaptive", "augment.p=0.3", "augment.transforms=colour"),
-    *("augment.reaction_images=100", "train.r1_gamma=0", "train.path_length_weight=0"),
+    *("augment.reaction_images=100", "regularisers.r1.weight=0"),
+    "regularisers.path_length.weight=0",
 )
 DIFFUSION = ("-m", "diffusion", "train", "diffusion/points", "model.widths=16,16", "eval.steps=2")
 

@@ -13,43 +13,42 @@ import pytest
 from PIL import Image
 
 from nnabla_core import open_images
-from nnabla_core.config.fields import keys_of
+from nnabla_core.config.listing import keys_of
 from nnabla_gan.commands.direction import AttributeClassifier
-from nnabla_lab import packages
+from nnabla_lab.main import main
+from nnabla_lab.packages import PACKAGES
 from scripts import write_api_docs, write_config_docs
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import ROOT
-from tests.trainers import PACKAGES, commands_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALL_MODEL = ROOT / "tests" / "diffusion" / "recorded" / "small"
-EXAMPLES = {"train_sac": "rl_agents train", "sample_diffusion": "diffusion sample"}
+EXAMPLES = {
+    "train_stylegan2": "nnabla-lab gan train",
+    "train_sac": "nnabla-lab agents train",
+    "sample_diffusion": "nnabla-lab diffusion sample",
+}
 
 # Appended to a documented command, wherever it has the key.
 TINY = {
     "every command": "run.engine=nnabla engine=nnabla run.steps=2 train.batch_size=4 count=6 "
     "data.size=8 data.limit=40 eval.grid=4 features=vgg perceptual=vgg feature_size=32",
-    "nnabla_gan": "model.latent_size=8 model.channel_max=4 eval.images=8 paths=4 steps=2 frames=2 "
+    "gan": "model.latent_size=8 model.channel_max=4 eval.samples=8 paths=4 steps=2 frames=2 "
     "classifier_steps=2 model.generator_widths=null model.discriminator_widths=null",
-    "rl_agents": "model.hidden=8 train.warm_up=1 env.time_limit=5 eval.episodes=1 episodes=1",
+    "agents": "model.widths=8 train.random_steps=1 env.time_limit=5 eval.episodes=1 episodes=1",
     "diffusion": "eval.samples=4 eval.likelihood=0 eval.steps=2 steps=3",
-    "enas": "model.channels=2 model.layers=2 model.nodes=1 eval.candidates=1 controller.width=4",
+    "enas": "model.channels=2 eval.candidates=1 controller.width=4",
 }
 
 
 def commands_in(page):
-    """Lines of code blocks that run one of the packages, other than patterns."""
-    lines = "".join(page.read_text().split("```")[1::2]).splitlines()
+    """The arguments of each command in the page's code blocks, other than patterns and `text`."""
+    blocks = [block for block in page.read_text().split("```")[1::2] if block[:4] != "text"]
+    lines = "".join(blocks).splitlines()
     for script, command in EXAMPLES.items():
-        lines = [line.replace(f"examples/{script}.py", f"-m {command}") for line in lines]
-    for name, package in packages.PACKAGES.items():
-        lines = [
-            line.replace(f"nnabla-lab {name}", f"python -m {package.module}") for line in lines
-        ]
-    lines = [re.sub(r"^nnabla-lab ([^>]*).*", r"python -m nnabla_lab \1", line) for line in lines]
-    modules = "|".join([*PACKAGES, "nnabla_lab"])
-    runs = [line for line in lines if re.match(rf"python -m ({modules}) ", line)]
-    return [shlex.split(line, comments=True)[2:] for line in runs if " [" not in line]
+        lines = [line.replace(f"python examples/{script}.py", command) for line in lines]
+    runs = [line for line in lines if line.startswith("nnabla-lab ") and " [" not in line]
+    return [shlex.split(line.partition(" > ")[0], comments=True)[1:] for line in runs]
 
 
 def snippets_in(page):
@@ -58,10 +57,10 @@ def snippets_in(page):
     return [("".join(re.findall(r"\A# (\w+\.py)\n", code)), code) for code in blocks]
 
 
-def tiny_keys(package, name, arguments):
-    if package == "nnabla_lab":
-        return ["run.engine=nnabla", "run.steps=2"] if name == "sweep" else []
-    known = {key.name for key in keys_of(commands_of(package)[name].settings)}
+def tiny_keys(package, name="", *arguments):
+    if package not in PACKAGES:
+        return ["run.engine=nnabla", "run.steps=2"] if package == "sweep" else []
+    known = {key.name for key in keys_of(PACKAGES[package].commands[name].settings)}
     tiny = f"{TINY['every command']} {TINY[package]}".split()
     resumes = name == "train" and not any(argument.startswith("data.") for argument in arguments)
     resumes = resumes and any(Path(a.removeprefix("run.dir=")).is_dir() for a in arguments)
@@ -84,16 +83,17 @@ def tiny_keys(package, name, arguments):
         tiny.append("env.id=Pendulum-v1")
     elif package == "enas":
         tiny.append("data.limit=100")
+        if name == "search" and not any(a.startswith("model.space=") for a in arguments):
+            is_micro = any("micro" in argument for argument in arguments)
+            tiny.append("model.space.nodes=1" if is_micro else "model.space.layers=2")
     elif any(argument.startswith("projection=") for argument in arguments):
         known -= {"count"}
     return [key for key in tiny if key.split("=")[0] in known]
 
 
-def run(package, name, *arguments):
-    sys.argv = [package, name, *arguments, *tiny_keys(package, name, arguments)]
-    with pytest.raises(SystemExit) as ending:
-        runpy.run_module(package, run_name="__main__")
-    assert ending.value.code == 0, sys.argv
+def run(*arguments):
+    arguments = [*arguments, *tiny_keys(*arguments)]
+    assert main(arguments) == 0, arguments
 
 
 @pytest.fixture
@@ -131,8 +131,8 @@ def home(tmp_path, monkeypatch):
 def test_the_documented_commands_and_snippets_run(page, home):
     words = {word for command in commands_in(page) for word in command}
     if words & {"RUN", "FOLDER"}:
-        run("nnabla_gan", "train", "run.dir=RUN")
-        run("nnabla_gan", "export", "RUN", "out=FOLDER/generator.h5")
+        run("gan", "train", "run.dir=RUN")
+        run("gan", "export", "RUN", "out=FOLDER/generator.h5")
     if "MODEL" in words:
         run("diffusion", "train", "run.dir=MODEL")
     for name, code in snippets_in(page):
@@ -156,11 +156,24 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_command_has_one_spelling_and_the_others_are_named_once(page):
+    modules = ["nnabla_lab", *(package.module for package in PACKAGES.values())]
+    others = re.findall(rf"-m\s+({'|'.join(modules)})\b(?!\.\w)", page.read_text())
+    assert others == (modules if page.name == "command.md" else [])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_no_page_names_a_commit(page):
+    words = re.findall(r"(?<![\w.@-])[0-9a-f]{7,40}\b", page.read_text())
+    assert [word for word in words if re.search("[a-f]", word) and re.search(r"\d", word)] == []
+
+
 @pytest.mark.parametrize("script", [write_api_docs, write_config_docs])
 def test_a_generated_page_is_current(script):
     assert script.PAGE.read_text(encoding="utf-8") == script.page(), "make docs"
 
 
 def test_every_key_has_a_meaning():
-    commands = [command for package in PACKAGES for command in commands_of(package).values()]
+    commands = [command for package in PACKAGES.values() for command in package.commands.values()]
     assert [k.name for c in commands for k in keys_of(c.settings) if not k.meaning] == []

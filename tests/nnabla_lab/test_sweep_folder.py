@@ -91,9 +91,9 @@ def test_more_steps_go_on_unless_the_steps_were_swept(swept):
 
 def test_a_run_without_a_note_is_known_by_its_settings(swept):
     for seed, rate in enumerate([0.1, 0.9]):
-        keys = f"run.seed={seed} rate={rate} run.steps=2 run.log_every=50 run.checkpoint_every=500"
+        keys = f"run.seed={seed} rate={rate} run.steps=2"
         train(FOLDER / f"run.seed-{seed}", *keys.split())
-    runs = swept("run.seed=0,1 eval.colour=0 run.log_every=50 run.checkpoint_every=500")
+    runs = swept("run.seed=0,1 eval.colour=0 run.log_every=2 run.checkpoint_every=4")
     assert [run.name for run in runs] == ["run.seed-0", "run.seed-1_sweep-2"]
 
 
