@@ -54,6 +54,10 @@ class Classifier(core.Task):
         chosen = core.batch_indices(len(images), settings.batch_size, settings.run.seed, iteration)
         return self.update(iteration, image=images[chosen], label=images.labels[chosen, None])
 
+    def facts(self) -> dict[str, Any]:
+        """Declare the data, so that a resume on other images is refused."""
+        return {"data": self.images.fingerprint}
+
 
 if __name__ == "__main__":
     command = core.Command(lambda settings: core.fit(settings, Classifier), Settings, __doc__)

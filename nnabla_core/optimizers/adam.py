@@ -1,4 +1,4 @@
-"""Adam: Kingma and Ba (2015), in the form that ends their section 2, which is nnabla's."""
+"""Adam, AdamW and RMSprop, which divide each gradient by its recent root mean square."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from nnabla_core.config import Decay, NonNegative, VariantConfig
+from nnabla_core.config import Decay, NonNegative, Positive, Tunable, VariantConfig
 from nnabla_core.optimizers.optimizer import Optimizer, State
 
 
 class AdamOptimizer(Optimizer):
-    """Adam: w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * mean / (sqrt(var) + eps)."""
+    """Adam: w -= rate * sqrt(1 - beta2^t) / (1 - beta1^t) * mean / (sqrt(var) + eps).
+
+    This is the form that ends section 2 of Kingma and Ba (2015), and that nnabla has.
+    """
 
     class Config(VariantConfig):
         """Adam's settings."""
@@ -49,6 +52,62 @@ class AdamOptimizer(Optimizer):
         correction = _total_weight(beta2, count) ** 0.5 / _total_weight(beta1, count)
         move = (-rate * correction) * mean / (var**0.5 + self.config.eps)
         return parameter + move, {"mean": mean, "var": var}
+
+
+class AdamWOptimizer(AdamOptimizer):
+    """Adam with a weight decay that stays out of the moments (Loshchilov and Hutter 2019)."""
+
+    class Config(AdamOptimizer.Config):
+        """AdamW's settings."""
+
+        weight_decay: Tunable[NonNegative] = 0.01
+        """Each update shrinks the weights by this times the learning rate."""
+
+    config: Config
+
+    def update(
+        self,
+        parameter: nn.Variable,
+        gradient: nn.Variable,
+        state: State,
+        rate: nn.Variable,
+        count: nn.Variable,
+    ) -> tuple[nn.Variable, State]:
+        """Shrink the parameter, then make Adam's move."""
+        shrunk = parameter - (rate * self.config.weight_decay) * parameter
+        return super().update(shrunk, gradient, state, rate, count)
+
+
+class RmsPropOptimizer(Optimizer):
+    """RMSprop (Tieleman and Hinton 2012): w -= rate * gradient / (sqrt(var) + eps)."""
+
+    class Config(VariantConfig):
+        """RMSprop's settings."""
+
+        decay: Decay = 0.9
+        """Decay of the mean squared gradient."""
+        eps: Positive = 1e-8
+        """Added to the root of the mean squared gradient."""
+
+    config: Config
+    decays = ("decay",)
+
+    def initial_state(self, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """The mean squared gradient."""
+        return {"var": np.zeros(shape)}
+
+    def update(
+        self,
+        parameter: nn.Variable,
+        gradient: nn.Variable,
+        state: State,
+        rate: nn.Variable,
+        count: nn.Variable,
+    ) -> tuple[nn.Variable, State]:
+        """Move by the gradient over its recent root mean square."""
+        decay = self.config.decay
+        var = decay * state["var"] + (1 - decay) * gradient**2
+        return parameter - rate * gradient / (var**0.5 + self.config.eps), {"var": var}
 
 
 def _total_weight(beta: float, count: nn.Variable) -> nn.Variable | float:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from nnabla_core.config import Registry, VariantConfig
-from nnabla_core.optimizers.adam import AdamOptimizer
-from nnabla_core.optimizers.adamw import AdamWOptimizer
+from nnabla_core.optimizers.adam import AdamOptimizer, AdamWOptimizer, RmsPropOptimizer
 from nnabla_core.optimizers.momentum import MomentumOptimizer
 from nnabla_core.optimizers.muon import MuonOptimizer
 from nnabla_core.optimizers.optimizer import Optimizer
-from nnabla_core.optimizers.rmsprop import RmsPropOptimizer
 
 OPTIMIZERS: Registry[Optimizer] = Registry(
     "optimiser",

@@ -45,7 +45,7 @@ class Solver:
             )
 
     def parameters(self) -> dict[str, nn.Variable]:
-        """The parameters that it trains, by local name."""
+        """The parameters that the solver trains, by local name."""
         trainable = self.scope.parameters()
         for prefix in self.frozen:
             inside = [name for name in trainable if f"{name}/".startswith(f"{prefix}/")]

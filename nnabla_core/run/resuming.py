@@ -191,17 +191,21 @@ def _check_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpoint)
         if not checkpoint.notes and name == "model":  # TEMPORARY
             continue
         if stored != value and not trained.is_same(stored):
-            subject = "its data has changed. " if name.startswith("data.") else ""
+            subject = "its data has changed. " if _is_about_data(name) else ""
             raise UserError(
                 f"Cannot resume {folder}: {subject}{name} gives {value!r:.200}, but the run was "
                 f"trained with {stored!r:.200}. {_REMEDY}"
             )
 
 
+def _is_about_data(fact: str) -> bool:
+    return fact.partition(".")[0] == "data"
+
+
 def _data_facts(config: Experiment, task: Task) -> dict[str, str]:
     """The fingerprint of the files at data.path, unless the task's facts name its data."""
     path = leaves(config).get("data.path")
-    declares_its_data = any(name.partition(".")[0] == "data" for name in task.facts())
+    declares_its_data = any(map(_is_about_data, task.facts()))
     if declares_its_data or not isinstance(path, str) or not os.path.exists(path):
         return {}
     return {"data.path (files)": _files_fingerprint(Path(path))}
