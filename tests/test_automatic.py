@@ -9,6 +9,7 @@ import diffusion
 import nnabla_gan
 from diffusion import automatic as for_diffusion
 from nnabla_core import UserError, load_config, open_checkpoint
+from nnabla_core.run import with_choices
 from nnabla_gan import automatic as for_gan
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_close, assert_same_run
@@ -32,7 +33,7 @@ def pictures(folder, shape, classes=(4,)):
 def chosen(preset, path, *keys):
     settings, module = TRAINERS[preset]
     keys = [f"data.path={path}", "run.device=cpu", *keys]
-    return module.suited_to_the_pictures(load_config(settings, preset, keys))
+    return with_choices(load_config(settings, preset, keys), module.choose_settings)
 
 
 @pytest.mark.parametrize("preset", TRAINERS)
@@ -68,7 +69,7 @@ def test_choices_are_explained_and_yield_to_given_keys(tmp_path, capsys):
     assert chosen("stylegan2/auto", path).augment.mode == "adaptive"
     assert chosen("stylegan2/auto", path, "model.channel_max=8").model.channel_max == 8
     long = chosen("diffusion/auto", path, "run.minutes=2000")
-    assert (long.model, long.latent, long.process) == ("unet", "none", "edm")
+    assert (long.model.name, long.latent.name, long.process.name) == ("unet", "none", "edm")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_short_gan_run_matches_feature_moments_unless_told_not_to(keys, weight
     config = chosen("stylegan2/auto", pictures(tmp_path, (32, 32)), *keys)
     term = config.regularisers.get("moments")
     assert (term.weight if term else 0, config.train.batch_size) == (weight, batch)
-    if config.train.optimizer == "adam":
+    if config.train.optimizer.name == "adam":
         assert config.train.optimizer.beta1 == (0.5 if weight else 0)
 
 

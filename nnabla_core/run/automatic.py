@@ -48,12 +48,8 @@ class PictureBudget(NamedTuple):
 class Choices(Generic[_E]):
     """The settings that a trainer chooses for a new run. A key that the user gave is left alone."""
 
-    def __init__(self, config: _E, data: DataConfig | None = None) -> None:
+    def __init__(self, config: _E) -> None:
         self.config = config
-        if data is not None:  # TEMPORARY
-            self.pictures = survey(data)
-            self.choose_size = lambda: self._choose_size(data, self.pictures)
-            self.choose_conditioning = lambda: self._choose_conditioning(self.pictures)
         self._chosen: dict[str, Any] = {}
         self._lines: list[str] = []
 

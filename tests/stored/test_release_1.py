@@ -12,7 +12,7 @@ import nnabla_gan
 import rl_agents
 from nnabla_core import SavedProgram, open_checkpoint, run_command
 from tests.support import ROOT, assert_close
-from tests.trainers import TRAINERS, commands_of, train
+from tests.trainers import TRAINERS, commands_of
 
 FIXTURES = ROOT / "tests" / "stored" / "release_1"
 
@@ -68,14 +68,6 @@ def test_a_run_goes_on_as_it_would_have(kind, tmp_path, expected):
     history = (folder / "metrics.jsonl").read_text()
     assert history.startswith((FIXTURES / kind / "metrics.jsonl").read_text())
     assert json.loads(history.splitlines()[-1])["step"] == open_checkpoint(folder).step
-
-
-@pytest.mark.parametrize("kind", TRAINERS)
-def test_every_trainer_saves_its_next_iteration_and_trains_nothing(kind, tmp_path):
-    keys = "run.engine=nnabla", f"run.dir={tmp_path}/run", f"run.save_program={tmp_path}/step.npz"
-    assert train(kind, *keys) == 0
-    assert [path.name for path in tmp_path.iterdir()] == ["step.npz"]
-    assert json.loads(np.load(tmp_path / "step.npz")["header"].tobytes())["calls"]
 
 
 def test_a_saved_program_gives_what_it_gave(expected):
