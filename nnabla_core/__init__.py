@@ -30,7 +30,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.run.checkpoint import Checkpoint, open_checkpoint
     from nnabla_core.run.fit import fit
     from nnabla_core.run.results import Table
-    from nnabla_core.run.settings import load_config
+    from nnabla_core.run.resuming import load_config
     from nnabla_core.run.task import Evaluation, Task
     from nnabla_core.run.trained import Run, Trained
 

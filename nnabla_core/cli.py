@@ -19,8 +19,7 @@ from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.memory import keep_freed_memory
 from nnabla_core.io.outputs import note_input, note_settings, recording_inputs
 from nnabla_core.io.progress import complain
-from nnabla_core.run.resuming import reading_as_trained
-from nnabla_core.run.settings import load_config
+from nnabla_core.run.resuming import load_config, reading_as_trained
 
 
 class _Parser(argparse.ArgumentParser):

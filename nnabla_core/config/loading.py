@@ -2,4 +2,4 @@
 
 from nnabla_core.config.listing import dump_config  # noqa: F401
 from nnabla_core.config.load import Overrides  # noqa: F401
-from nnabla_core.run.settings import load_config  # noqa: F401
+from nnabla_core.run.resuming import load_config  # noqa: F401

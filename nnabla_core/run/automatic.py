@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Callable, Generic, NamedTuple, TypeVar
 
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.survey import Survey, survey
 from nnabla_core.engine.selection import will_use_a_gpu

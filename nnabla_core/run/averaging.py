@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Optional, TypeVar
 
 import nnabla as nn
 
-from nnabla_core.config import Config, NonNegative, Positive, Tunable
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Config, Experiment, NonNegative, Positive, Tunable
+from nnabla_core.config.merge import Layer, Origin, by_key
+from nnabla_core.config.schema import C
 from nnabla_core.engine.engine import Engine
 from nnabla_core.graph.scope import Scope, move_toward
 from nnabla_core.graph.step import Step
@@ -40,6 +42,20 @@ def with_given_half_life(config: _E) -> _E:
         stored = dict(begun.settings(type(config)))["train"]
         is_alone = train.ema_half_life != stored.ema_half_life and train.ema_ramp == stored.ema_ramp
     return config.changed({"train.ema_ramp": None}) if is_alone and train.ema_ramp else config
+
+
+def without_repeated_ramp(config: C, layers: Sequence[Layer]) -> C:
+    """`with_given_half_life` for a new run whose ramp comes from another run's config.yaml.
+
+    That file gives every key, so only the `layers` tell whether the user asked for its ramp.
+    """
+    train = dict(config).get("train")
+    if not isinstance(train, EmaConfig) or not train.ema_ramp:
+        return config
+    sections = by_key(layer.setting() for layer in layers if layer.origin is Origin.USER)
+    given = by_key(sections.get("train", []))
+    is_alone = "ema_half_life" in given and "ema_ramp" not in given
+    return config.changed({"train.ema_ramp": None}) if is_alone else config
 
 
 class WeightAverage:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import Flag, auto
 from typing import Callable
 
-from nnabla_core.config.experiment import RunConfig
+from nnabla_core.config import RunConfig
 from nnabla_core.io.progress import say
 from nnabla_core.io.stopwatch import now
 from nnabla_core.run.plan import ENDLESS, Plan

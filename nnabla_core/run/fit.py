@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Callable, TypeVar
 
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment
 from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import RunError, UserError

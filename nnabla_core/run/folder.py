@@ -11,8 +11,7 @@ from pathlib import Path
 
 import filelock
 
-from nnabla_core.config import differences
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment, differences
 from nnabla_core.errors import UserError
 from nnabla_core.io.files import PARTIAL
 from nnabla_core.io.outputs import check_writable, is_run

@@ -12,7 +12,7 @@ from typing import Any, Callable, TypeVar
 
 import numpy as np
 
-from nnabla_core.config.experiment import RunConfig
+from nnabla_core.config import RunConfig
 from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.progress import progress, waiting, warn
 from nnabla_core.run.checkpoint import checkpoint_files

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Optional
 
-from nnabla_core.config.experiment import RunConfig
+from nnabla_core.config import RunConfig
 from nnabla_core.errors import UserError
 from nnabla_core.optimizers.schedules import Schedule
 

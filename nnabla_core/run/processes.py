@@ -10,8 +10,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.config import leaves
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment, leaves
 from nnabla_core.engine.cluster import Cluster, find_cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError

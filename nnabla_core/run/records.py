@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core.config import dump_config
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment, dump_config
 from nnabla_core.io.files import write_text
 from nnabla_core.io.pictures import save_picture
 from nnabla_core.io.progress import say

@@ -19,13 +19,16 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core.config import OnResume, differences, leaves
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment, OnResume, differences, leaves
+from nnabla_core.config.load import Overrides, Request, checkpoint_layer, stored_layer
+from nnabla_core.config.merge import Layer, build
+from nnabla_core.config.schema import C, Config
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import is_run
 from nnabla_core.io.progress import say
 from nnabla_core.migrate.data import TrainedData
+from nnabla_core.run.averaging import without_repeated_ramp
 from nnabla_core.run.checkpoint import Checkpoint, newest_whole
 from nnabla_core.run.clock import Clock
 from nnabla_core.run.folder import folder_of
@@ -38,6 +41,7 @@ Change = dict[str, Any]
 """A tunable key that changed on a resume: its `step`, `key`, `old` and `new` value."""
 
 _REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
+_MOST_KEYS_MENTIONED = 6
 _HASHED_BYTES = 2**28  # of all the files together; beyond that, names and sizes must do
 _TRAINED_DATA: ContextVar[TrainedData | None] = ContextVar("trained data", default=None)
 
@@ -64,6 +68,27 @@ class Start:
     def has_work(self) -> bool:
         """Whether an iteration or an evaluation is left to do."""
         return self.step < self.plan.steps or self.unlogged is not None
+
+
+def load_config(
+    model: type[C],
+    source: str | os.PathLike[str] | None = None,
+    overrides: Overrides = (),
+    default: str | None = None,
+) -> C:
+    """A config from a YAML file, a preset or a run's folder, changed by `overrides`.
+
+    If the run has begun, its stored settings take the place of the preset's.
+    `default` is the preset to use when there is no other.
+    """
+    request = Request(model, source, overrides, default)
+    stored = _stored_layers(request) if issubclass(model, Experiment) else []
+    config = request.config(stored)
+    names_a_file = source is not None and request.named_run is None
+    preset = request.preset() if stored and names_a_file else None
+    if preset is not None:
+        _mention_kept_keys(preset, build(model, stored), config)
+    return config if stored else without_repeated_ramp(config, request.layers)
 
 
 def begin(config: Experiment, task: Task, source: Checkpoint | None, began: float) -> Start:
@@ -171,6 +196,36 @@ def reading_as_trained(config: Experiment) -> Iterator[None]:
             yield
     finally:
         _TRAINED_DATA.reset(token)
+
+
+def _stored_layers(request: Request[Any]) -> list[Layer]:
+    """The newest checkpoint's settings, then those of config.yaml, which may have been edited."""
+    model = request.model
+    folder = model.run_folder(request.folder)
+    newest = newest_whole(folder, header_only=True)
+    layers = []
+    if newest is not None and newest.kind == model.kind:
+        layers.append(checkpoint_layer(newest.config))
+    elif newest is not None or request.folder != request.named_run:
+        return []
+    if (folder / "config.yaml").is_file():
+        layers.append(stored_layer(model, folder / "config.yaml"))
+    return layers
+
+
+def _mention_kept_keys(preset: Config, stored: Config, config: Config) -> None:
+    """Say where the run differs from the preset that the command names."""
+    final = leaves(config)
+    kept = [
+        f"{change.key}={change.new}"
+        for change in differences(preset, stored)
+        # A key that the preset leaves open is filled in by the trainer, which is no news.
+        if change.old is not None and change.key in final and final[change.key] == change.new
+    ]
+    if kept:
+        more = ", ..." if len(kept) > _MOST_KEYS_MENTIONED else ""
+        listed = ", ".join(kept[:_MOST_KEYS_MENTIONED])
+        say(f"The run keeps its own settings, not the preset's: {listed}{more}")
 
 
 def _trained_data(checkpoint: Checkpoint) -> TrainedData:

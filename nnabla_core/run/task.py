@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.config.experiment import RunConfig
+from nnabla_core.config import RunConfig
 from nnabla_core.engine.engine import Engine
 from nnabla_core.run.checkpoint import Checkpoint
 from nnabla_core.run.plan import Plan

@@ -14,8 +14,7 @@ from nnabla_core.config.load import Command, overridden
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run.history import read_records
-from nnabla_core.run.resuming import reading_as_trained
-from nnabla_core.run.settings import load_config
+from nnabla_core.run.resuming import load_config, reading_as_trained
 
 ConfigSource = Union[Config, str, "os.PathLike[str]", Mapping[str, Any], None]
 """A config, a preset's name, a YAML file, a run's folder, or overrides of the default preset."""

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnabla_core.config import OnResume, differences
-from nnabla_core.config.experiment import Experiment
+from nnabla_core.config import Experiment, OnResume, differences
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import GraphError, UserError
 from nnabla_core.io.progress import say
