@@ -17,8 +17,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.data.images import ImageSet, open_images
     from nnabla_core.data.prefetch import Prefetcher
     from nnabla_core.engine.acceleration.entry import accelerate
-    from nnabla_core.engine.engine import Engine
-    from nnabla_core.engine.user_graph import compile_graph
+    from nnabla_core.engine.engine import Engine, compile_graph
     from nnabla_core.engine.user_rules import xla_rule
     from nnabla_core.export.nnp import load_nnp, save_nnp
     from nnabla_core.graph.grad import grad
