@@ -138,32 +138,33 @@ class Merge:
         self.root = root
         self.places: dict[str, str] = {}
         """Where each dotted key was last written."""
-        self.given: dict[str, set[str]] = {}
-        """The keys that were set explicitly, by the prefix of their section."""
+        self.is_given: dict[str, bool] = {}
+        """Whether each dotted key was set explicitly, and not by a default or a preset."""
 
     def section(
         self, model: type[BaseModel], prefix: str, settings: list[Setting]
     ) -> dict[str, Any]:
         """The merged values of a section. `prefix` is empty, or its dotted key and a dot."""
-        groups = self.grouped(prefix, settings)
+        groups = by_key(settings)
         for name in groups:
             if name not in model.model_fields:
                 raise self._unknown_key(model, prefix, name, groups[name][0])
         values = {}
         for name, field in model.model_fields.items():
+            key = prefix + name
+            own = groups.get(name, [])
+            self.note(key, own)
             rule = rule_of(field)
-            arguments = (prefix + name, field, groups.get(name, []))
-            value = self.value(*arguments) if rule is None else rule.merged(self, *arguments)
+            value = rule.merged(self, key, field, own) if rule else self.value(key, field, own)
             if value is not UNSET:
                 values[name] = value
         return values
 
-    def grouped(self, prefix: str, settings: list[Setting]) -> dict[str, list[Setting]]:
-        """`by_key`, noting where each key was written and whether it was given."""
-        groups = by_key(settings)
-        self.places.update({prefix + name: group[-1].place for name, group in groups.items()})
-        self.given[prefix] = {n for n, group in groups.items() if any(s.is_given for s in group)}
-        return groups
+    def note(self, key: str, settings: list[Setting]) -> None:
+        """Remember where a key was written, and whether it was given explicitly."""
+        if settings:
+            self.places[key] = settings[-1].place
+        self.is_given[key] = any(setting.is_given for setting in settings)
 
     def value(self, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
         """The merged value of an ordinary field: a section, a mapping, or the last value given."""
@@ -195,9 +196,10 @@ class Merge:
         except ValidationError as error:
             problems = dict.fromkeys(self._explain(problem, prefix) for problem in error.errors())
             raise UserError("\n".join(problems)) from None
-        for section_prefix, section in sections(config, prefix):
-            if section_prefix in self.given:
-                section.model_fields_set.intersection_update(self.given[section_prefix])
+        for start, section in sections(config, prefix):
+            section.model_fields_set.difference_update(
+                name for name, _ in section if self.is_given.get(start + name) is False
+            )
         return config
 
     def refuse_old_key(self, key: str, setting: Setting) -> None:

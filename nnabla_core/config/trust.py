@@ -52,6 +52,7 @@ class _Output(Rule):
         is_overlooked = bool(settings) and settings[-1].layer.origin is Origin.STORED
         if is_overlooked and settings[-1].value is not None and key != "run.dir":
             warn(f"{settings[-1].place}: {key} counts only in a command or your own file.")
+        merge.note(key, own)
         return merge.value(key, field, own)
 
 

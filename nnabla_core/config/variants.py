@@ -238,7 +238,8 @@ class OneVariant(Rule):
             return merge.section(model, prefix, keys)
         # Without its class, a key is read as the built-in variants would read it.
         values = {}
-        for key, settings in merge.grouped(prefix, keys).items():
+        for key, settings in by_key(keys).items():
+            merge.note(prefix + key, settings)
             fields = list(self._owners(key).values())
             values[key] = typed(settings[-1].value, fields[-1].annotation if fields else Any)
         return values

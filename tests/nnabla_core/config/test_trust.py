@@ -137,6 +137,8 @@ def test_a_stored_folder_is_never_followed(tmp_path):
     assert begin().settings(Settings).run.dir is None
     shutil.copytree("run", "copy")
     assert load_config(Settings, "copy").run.dir == tmp_path / "copy"
+    assert not load_config(Settings, "copy").was_given("run.dir")
+    assert load_config(Settings, "copy", ["run.dir=copy"]).was_given("run.dir")
     assert load_config(Settings, "copy/config.yaml").run.dir == tmp_path / "copy"
     assert load_config(Settings, "extending.yaml").run.dir == tmp_path / "runs/extending"
     with pytest.raises(UserError, match=r"copied\.yaml, line \d+: .* may be the original's"):
