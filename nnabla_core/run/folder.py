@@ -46,6 +46,8 @@ def claimed(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if (folder / _LOCK).is_symlink():  # locking would empty the file that it leads to
+            (folder / _LOCK).unlink()
         lock.acquire()
     except filelock.Timeout:
         raise UserError(

@@ -24,7 +24,7 @@ class Curve:
         self.last = (0, math.nan)
 
     def add(self, step: int, value: float) -> None:
-        """Append a point. Every other one is dropped when there are too many."""
+        """Append a point. Every other point is dropped when there are too many."""
         self.last = (step, value)
         if self._seen % self._stride == 0:
             self._kept.append(self.last)
@@ -40,7 +40,7 @@ class Curve:
 
 def read_records(folder: Path) -> Iterator[dict[str, Any]]:
     """The lines of a run's metrics.jsonl, as dicts. Empty and broken lines are left out."""
-    return (record for _, record in _lines(folder / "metrics.jsonl") if record is not None)
+    return (record for _, record in _lines(folder / "metrics.jsonl"))
 
 
 def last_record(folder: Path) -> dict[str, Any]:
@@ -58,8 +58,8 @@ def metrics_of(record: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def _lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
-    """Each line with its record, or with None if it is none."""
+def _lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Each line that holds a record, and that record."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -67,13 +67,13 @@ def _lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any] | None]]:
             try:
                 record = json.loads(line)
             except ValueError:
-                record = None
-            is_record = isinstance(record, dict) and isinstance(record.get("step"), int)
-            yield line, record if is_record else None
+                continue
+            if isinstance(record, dict) and isinstance(record.get("step"), int):
+                yield line, record
 
 
 class History:
-    """The metrics of a run. Opening it drops those after `step`, since that will be run again."""
+    """The metrics of a run. Those after `step` are dropped, since the run repeats these steps."""
 
     def __init__(self, folder: Path, step: int) -> None:
         self.curves: dict[str, Curve] = {}
@@ -99,17 +99,11 @@ class History:
             file.write(json.dumps(record) + "\n")
 
     def _rewind(self, step: int) -> None:
-        is_clean = True
-        for line, record in _lines(self._path):
-            if record is None or not line.endswith(b"\n"):
-                is_clean = False
-            if record is not None and record["step"] > step:
-                self.dropped_steps.add(record["step"])
-            elif record is not None:
-                self.extend_curves(record["step"], metrics_of(record))
-        if is_clean and not self.dropped_steps:
-            return
+        """Write the file anew, up to `step`. A link thus becomes this run's own file."""
         with atomically(self._path, protect=False) as partial, partial.open("wb") as file:
             for line, record in _lines(self._path):
-                if record is not None and record["step"] <= step:
+                if record["step"] > step:
+                    self.dropped_steps.add(record["step"])
+                else:
+                    self.extend_curves(record["step"], metrics_of(record))
                     file.write(line.rstrip() + b"\n")

@@ -36,12 +36,11 @@ class Records:
         self._task = task
         self._plan = start.plan
         self._clock = start.clock
-        # These two files mark the folder as a run's, so they come first.
-        (folder / "metrics.jsonl").touch()
+        # metrics.jsonl and config.yaml mark the folder as a run's, so they come first.
+        self._history = History(folder, start.step)
         self.write_config()
 
         set_aside_damaged(folder, start.step)
-        self._history = History(folder, start.step)
         self._events = EventFile(folder / "tensorboard", start.step)
         for path, _, step in sample_files(folder):
             if step in self._history.dropped_steps:

@@ -5,9 +5,9 @@ import sys
 from dataclasses import replace
 
 import pytest
-from nnabla_core.config.load import preset_names
 
 from nnabla_core import Run, open_checkpoint
+from nnabla_core.config.load import preset_names
 from nnabla_lab import sweep
 from nnabla_lab.main import main
 from nnabla_lab.packages import PACKAGES

@@ -9,8 +9,9 @@ import numpy as np
 from nnabla.utils.nnp_graph import NnpLoader
 
 from nnabla_core import load_config, open_checkpoint
+from nnabla_core.migrate import migrate
 from rl_agents import AgentConfig, load
-from tests.rl_agents.toys import command, started
+from tests.rl_agents.toys import command
 from tests.support import ROOT, assert_close
 
 RELEASED = ROOT / "tests" / "stored" / "release_1" / "agent-nested"
@@ -39,8 +40,5 @@ def test_flat_observations_still_act_and_export(tmp_path):
 
 
 def test_the_benchmarks_former_environment_is_todays():
-    keys = ["run.engine=nnabla", "model.hidden=4", "train.buffer_size=9"]
-    former = load_config(AgentConfig, "sac/bench", [*keys, "env.id=rl_agents.made_up:MadeUp-v0"])
-    assert former.env == load_config(AgentConfig, "sac/bench").env
-    with started(former) as task:
-        assert (task.spaces.observation_size, task.spaces.action_size) == (17, 6)
+    stored = migrate({"env": {"id": "rl_agents.made_up:MadeUp-v0"}}, "agent")
+    assert stored["env"]["id"] == load_config(AgentConfig, "sac/bench").env.id

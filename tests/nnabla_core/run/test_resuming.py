@@ -1,6 +1,7 @@
 """What may change between the parts of a run, and what is refused."""
 
 import dataclasses
+import os
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -162,3 +163,16 @@ def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
     assert (opened.task["replay/rows"] == expected).all()
     with pytest.raises(UserError, match="'task/replay/rows' fails its checksum"):
         open_checkpoint(newest)
+
+
+@pytest.mark.parametrize("name", [".lock", "metrics.jsonl", "config.yaml", "report.html"])
+@pytest.mark.parametrize("link", [Path.symlink_to, lambda copy, original: os.link(original, copy)])
+def test_a_copy_that_links_to_a_file_of_the_original_leaves_it_alone(tmp_path, name, link):
+    original = train(tmp_path / "original", "run.steps=2") / name
+    copy = shutil.copytree(original.parent, tmp_path / "copy")
+    original.touch()
+    (copy / name).unlink(missing_ok=True)
+    link(copy / name, original)
+    before = original.read_bytes()
+    assert logged_steps(train(copy, "run.steps=4")) == [2, 4]
+    assert original.read_bytes() == before
