@@ -17,7 +17,7 @@ from nnabla_core.io.progress import say, silence, waiting, warn
 from nnabla_core.io.stopwatch import now, take_command_start
 from nnabla_core.run import resuming
 from nnabla_core.run.checkpoint import newest_whole, open_checkpoint
-from nnabla_core.run.folder import check_is_ours, claimed, folder_of
+from nnabla_core.run.folder import check_is_ours, check_links, claimed, folder_of
 from nnabla_core.run.loop import TrainingLoop
 from nnabla_core.run.processes import (
     LAUNCH_KEYS,
@@ -45,6 +45,7 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         if not cluster.leads:
             stack.enter_context(silence())
         check_is_ours(folder)
+        check_links(config)
         if cluster.leads:
             stack.enter_context(claimed(folder))
         with resuming.reading_as_trained(config):

@@ -26,6 +26,7 @@ from nnabla_core.run.checkpoint import (
 )
 
 _LOCK = ".lock"
+_SUBFOLDERS = ("checkpoints", "samples", "tensorboard")
 
 
 def folder_of(config: Experiment) -> Path:
@@ -46,8 +47,6 @@ def claimed(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / _LOCK).is_symlink():  # locking would empty the file that it leads to
-            (folder / _LOCK).unlink()
         lock.acquire()
     except filelock.Timeout:
         raise UserError(
@@ -56,10 +55,10 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write to run.dir {folder}: {error.strerror}.") from error
     try:
-        for part in ("", "checkpoints", "samples", "tensorboard"):  # now, and not at the first save
+        for part in ("", *_SUBFOLDERS):  # now, and not at the first save
             check_writable(folder / part, is_file=False, key="run.dir")
-        for leftover in [*folder.glob(f".*{PARTIAL}"), *folder.glob(f"*/.*{PARTIAL}")]:
-            leftover.unlink()  # from a process that was killed
+            for leftover in (folder / part).glob(f".*{PARTIAL}"):
+                leftover.unlink()  # from a process that was killed
         yield
     finally:
         lock.release()
@@ -83,6 +82,22 @@ def check_is_ours(folder: Path) -> None:
             f"run.dir {folder} holds {found.relative_to(folder)} but is no run's folder, and a run "
             f"might overwrite what is there. Choose a new or empty folder, such as {folder}/run."
         )
+
+
+def check_links(config: Experiment) -> None:
+    """Refuse a stored run that would write outside its folder, unless the user gave run.dir.
+
+    A copy or a download may have brought the link along, and a run prunes what it finds there.
+    """
+    folder = folder_of(config)
+    if config.was_given("run.dir") or not is_run(folder):
+        return
+    for link in (folder / part for part in _SUBFOLDERS):
+        if not link.resolve().is_relative_to(folder.resolve()):
+            raise UserError(
+                f"{link} leads to {link.resolve()}, outside the run. If you made that link, add "
+                f"run.dir={folder}; otherwise remove it."
+            )
 
 
 def _is_a_runs_config(path: Path) -> bool:

@@ -18,8 +18,9 @@ from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path
 from nnabla_core.run.folder import find_best, prune, set_aside_best, set_aside_damaged
 from nnabla_core.run.health import ExplosionWatch
 from nnabla_core.run.history import History
+from nnabla_core.run.pages.report import sample_files
 from nnabla_core.run.plan import ENDLESS
-from nnabla_core.run.report import Report, sample_files
+from nnabla_core.run.report import Report
 from nnabla_core.run.results import readable
 from nnabla_core.run.resuming import Start
 from nnabla_core.run.task import Evaluation, Task

@@ -30,7 +30,8 @@ def test_the_run_folder(whole):
         "flat-00000020.png",
     ]
     assert open_checkpoint(whole / "best.h5").step == 10
-    assert load_config(Settings, whole / "config.yaml") == open_checkpoint(whole).settings(Settings)
+    stored = open_checkpoint(whole).settings(Settings).changed({"run.dir": whole})
+    assert load_config(Settings, whole / "config.yaml") == stored
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(whole):

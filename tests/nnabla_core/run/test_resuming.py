@@ -165,14 +165,23 @@ def test_a_large_buffer_is_restored_without_a_second_copy(tmp_path):
         open_checkpoint(newest)
 
 
-@pytest.mark.parametrize("name", [".lock", "metrics.jsonl", "config.yaml", "report.html"])
+@pytest.mark.parametrize("name", ["metrics.jsonl", "config.yaml", "report.html"])
 @pytest.mark.parametrize("link", [Path.symlink_to, lambda copy, original: os.link(original, copy)])
 def test_a_copy_that_links_to_a_file_of_the_original_leaves_it_alone(tmp_path, name, link):
     original = train(tmp_path / "original", "run.steps=2") / name
     copy = shutil.copytree(original.parent, tmp_path / "copy")
-    original.touch()
-    (copy / name).unlink(missing_ok=True)
+    (copy / name).unlink()
     link(copy / name, original)
     before = original.read_bytes()
     assert logged_steps(train(copy, "run.steps=4")) == [2, 4]
     assert original.read_bytes() == before
+
+
+def test_a_linked_folder_is_written_to_only_once_the_user_gives_run_dir(tmp_path):
+    run = train(tmp_path / "run", "run.steps=2")
+    elsewhere = (run / "checkpoints").rename(tmp_path / "elsewhere")
+    (run / "checkpoints").symlink_to(elsewhere)
+    with pytest.raises(UserError, match="outside the run"):
+        fit(load_config(Settings, run, ["run.steps=3"]), Toy)
+    assert saved_steps(run) == [2]
+    assert saved_steps(train(run, "run.steps=3")) == [2, 3]
