@@ -60,15 +60,18 @@ class Request(Generic[C]):
         overrides: Overrides = (),
         default: str | None = None,
     ) -> None:
-        """`default` is the preset to use if `source` names no preset or file."""
+        """`default` is the preset to use, unless `source` is or extends a preset or a run's file."""
         self.model: Any = model
         self.named_run = _named_run(source) if issubclass(model, Experiment) else None
         """The run whose folder, or whose config.yaml, was given as CONFIG."""
         self._names_folder = self.named_run is not None and find_config(str(source)) is None
         name = default if source is None or self._names_folder else str(source)
         self._file = None if name is None else _existing_config(name)
-        command = override_layer(model, overrides)
-        self.layers = [*(_file_layers(model, self._file) if self._file else []), command]
+        self._files = [] if self._file is None else _file_layers(model, self._file)
+        base = []
+        if default not in (None, name) and all(one.origin is Origin.USER for one in self._files):
+            base = _file_layers(model, _existing_config(str(default)))
+        self.layers = [*base, *self._files, override_layer(model, overrides)]
 
     def config(self, stored: Sequence[Layer] = ()) -> C:
         """The settings. Those that a run has `stored` take the place of the preset's.
@@ -86,8 +89,8 @@ class Request(Generic[C]):
         return config
 
     def preset(self) -> C | None:
-        """The settings of the preset alone, or None if there is none."""
-        presets = [layer for layer in self.layers if layer.origin is Origin.PRESET]
+        """The settings of the preset that CONFIG is or extends, or None if there is none."""
+        presets = [layer for layer in self._files if layer.origin is Origin.PRESET]
         return build(self.model, presets) if presets else None
 
     @cached_property

@@ -72,3 +72,12 @@ def test_keyword_arguments_keep_their_nesting_and_whole_number_keys():
     changes = ["options.map.5=six", "options.motor.gain=2", "run.dir=new"]
     config = load_config(Settings, "dumped.yaml", changes)
     assert config.options == {"gains": [1, 2], "map": {3: 4, 5: "six"}, "motor": {"gain": 2}}
+
+
+def test_a_file_that_extends_no_preset_changes_the_commands_default_one(tmp_path):
+    Path("presets/other.yaml").write_text("depth: 3")
+    Path("alone.yaml").write_text("rate: 0.1")
+    Path("extending.yaml").write_text("extends: other")
+    alone = load_config(Settings, "alone.yaml", default="small")
+    assert (alone.width, alone.rate, alone.run.dir) == (8, 0.1, tmp_path / "runs/alone")
+    assert load_config(Settings, "extending.yaml", default="small").width == 1
