@@ -63,7 +63,9 @@ def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
     parts = [Split(images.subset(chosen), labels[chosen]) for chosen in rows]
     if split.test_path:
         changes = {"path": split.test_path, "channels": images.channels, "limit": None}
-        test_images = open_data(data.changed({**changes, "split": "test", "classes": ()}))
+        test_images = open_data(
+            data.changed({**changes, "split": "test", "classes": ()}), must_apply=False
+        )
         parts.append(_test_split(test_images, images, only_known=bool(data.classes)))
     train, validation, test = parts
     say(f"Split: {train.size:,} to train, {validation.size:,} to validate, {test.size:,} to test.")

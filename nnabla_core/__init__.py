@@ -12,10 +12,9 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.cli import Command, run_command, run_commands
     from nnabla_core.config import Config
     from nnabla_core.config.experiment import Experiment, RunConfig
-    from nnabla_core.data.batches import batch_indices
+    from nnabla_core.data.batches import Prefetcher, batch_indices
     from nnabla_core.data.config import DataConfig
     from nnabla_core.data.images import ImageSet, open_images
-    from nnabla_core.data.prefetch import Prefetcher
     from nnabla_core.engine.acceleration.entry import accelerate
     from nnabla_core.engine.engine import Engine, compile_graph
     from nnabla_core.engine.user_rules import xla_rule

@@ -105,7 +105,7 @@ class Fault(Exception):
 
 
 IN_AN_ITERATION = {
-    "a batch": "nnabla_core.data.prefetch:Prefetcher.__call__",
+    "a batch": "nnabla_core.data.batches:Prefetcher.__call__",
     "a step": "nnabla_core.engine.compiled:Compiled.__call__",
     "an environment": "gymnasium.envs.classic_control.pendulum:PendulumEnv.step",
 }

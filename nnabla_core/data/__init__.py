@@ -2,11 +2,11 @@
 
 from nnabla_core.data.batches import map_batches, mirrored, padded
 from nnabla_core.data.config import Fit, Size
-from nnabla_core.data.decoding import has_picture_suffix
 from nnabla_core.data.images import open_data, read_picture
 from nnabla_core.data.labels import class_positions, is_conditional
 from nnabla_core.data.pairing import open_paired
 from nnabla_core.graph.seeds import derived_seed, random_stream
+from nnabla_core.io.pictures import has_picture_suffix
 
 __all__ = [
     "Fit",

@@ -1,13 +1,16 @@
-"""Which examples each iteration trains on."""
+"""Which examples each iteration trains on, and preparing them ahead of time."""
 
 from __future__ import annotations
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any, Callable
+from typing import Any, Callable, Generic, TypeVar
 
 import numpy as np
 
 from nnabla_core.graph.seeds import random_stream
+
+_T = TypeVar("_T")
 
 
 def batch_indices(count: int, batch_size: int, seed: int, iteration: int) -> np.ndarray:
@@ -45,3 +48,21 @@ def map_batches(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: i
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
     results = [function(padded(batch, size)) for batch in batches]
     return np.concatenate(results)[: len(rows)]
+
+
+class Prefetcher(Generic[_T]):
+    """Calls `make(iteration)` ahead of time, in a thread. It must depend on the iteration alone."""
+
+    def __init__(self, make: Callable[[int], _T], ahead: int = 2) -> None:
+        self._make = make
+        self._ahead = ahead
+        self._thread = ThreadPoolExecutor(1, "prefetch")
+        self._pending: dict[int, Future[_T]] = {}
+
+    def __call__(self, iteration: int) -> _T:
+        """What `make(iteration)` gives."""
+        self._pending = {
+            i: self._pending.get(i) or self._thread.submit(self._make, i)
+            for i in range(iteration, iteration + self._ahead + 1)
+        }
+        return self._pending.pop(iteration).result()

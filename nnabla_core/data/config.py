@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Optional, Union
 
 from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
-from nnabla_core.config.base import Config
-from nnabla_core.config.types import Count, Free, FullPath
+from nnabla_core.config import Config, Count, Free, FullPath
 from nnabla_core.data.in_memory import stored_if_images
 
 _MAX_SIDE = 4096
@@ -37,8 +36,6 @@ class DataConfig(Config):
     """Which images a run trains on, and how they are read."""
 
     # The keys that are Free here are checked on a resume through the images' fingerprint.
-    former_defaults = {"legacy_reading": True}
-
     path: Free[Optional[DataPath]] = None
     """A folder, an archive or a data file; by default the bundled Fashion-MNIST images."""
     size: Size = 32
@@ -56,15 +53,13 @@ class DataConfig(Config):
     synthetic: Annotated[int, Field(ge=0, le=4096)] = 0
     """Use this many images of noise instead of any files. For benchmarks."""
     split: Optional[str] = None
-    """The split to use, such as train, validation or test, or all. By default train."""
+    """The split to use: train (the default), validation, test, CONFIG/SPLIT or all."""
     labels: Optional[str] = None
-    """The column that holds the classes, or `folders` for the sub-folders. By default guessed."""
+    """The column of classes, `folders` or `none`. By default a usual column or folders."""
     image_column: Optional[str] = None
-    """The column of a table, or the ending in a WebDataset, that holds the images."""
+    """The images' column in a table or ending in a WebDataset; `masks` for those, or `all`."""
     value_range: Optional[tuple[float, float]] = None
     """[black, white] of float and 16-bit images. By default the smallest usual range that fits."""
-    legacy_reading: Free[bool] = False
-    """Read as the first release did: no splits or label files, and a scale for each file."""
 
     @model_validator(mode="after")
     def _check(self) -> DataConfig:
@@ -96,4 +91,4 @@ class DataConfig(Config):
         if self.path is not None and self.path == Path(path).expanduser().resolve():
             return self
         reset = dict.fromkeys(("split", "labels", "image_column", "value_range"))
-        return self.changed({**reset, "path": path, "synthetic": 0, "legacy_reading": False})
+        return self.changed({**reset, "path": path, "synthetic": 0})

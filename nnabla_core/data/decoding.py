@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 import struct
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,20 +12,19 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
 
+from nnabla_core.data import tiff
 from nnabla_core.data.config import DataConfig
-from nnabla_core.data.depth import Scale, deep_values, is_deep_grey, legacy_eight_bit
 from nnabla_core.data.formats.files import ARCHIVE_ERRORS
-from nnabla_core.data.source import Content, Item
+from nnabla_core.data.listing import Content, Item, Opener
+from nnabla_core.data.values import Scale, Values, in_srgb, stated_white
+from nnabla_core.io.pictures import MAX_PIXELS
 
-MAX_PIXELS = 120_000_000
 # Pillow's decoders report a broken file in all of these ways.
 DECODING_ERRORS = (*ARCHIVE_ERRORS, SyntaxError, struct.error, Image.DecompressionBombError)
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "TGA", "AVIF", "JPEG2000")
-_SUFFIXES = re.compile(
-    r"\.(png|jpe?g|jpe|jfif|bmp|gif|tiff?|webp|p[pgbn]m|tga|avif|jp2|hei[cf])", re.IGNORECASE
-)
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 _MAX_PNG_METADATA_BYTES = 256 * 2**20
+_PNG_BITS_AT = 24
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -40,57 +37,43 @@ _UPRIGHT = {  # by EXIF orientation
 
 
 class Decoded(NamedTuple):
-    """An image's pixels, its former upright (width, height), and whether it lost transparency."""
+    """An image's pixels, its upright (width, height) as stored, and what the pixels lack."""
 
     pixels: np.ndarray
-    former_size: tuple[int, int]
+    stored_size: tuple[int, int]
     lost_transparency: bool
+    lost_band: bool
 
 
 def decode(content: Content, config: DataConfig, scale: Scale) -> Decoded:
     """The image as the config asks for it, with three channels if it names no number."""
-    if isinstance(content, np.ndarray):
-        image = Image.fromarray(content if content.dtype == np.uint8 else scale.eight_bit(content))
-        return _conformed(image, config, image.size)
-    with content() as file, _opened(file, config.legacy_reading) as picture:
-        full_size = picture.size
-        draft_side = 4 * max(config.height, config.width)
-        picture.draft(None, (draft_side, draft_side))  # JPEG decodes small, faster
-        if config.legacy_reading:  # a photo whose EXIF failed here was skipped, and must be again
-            with suppress(TypeError, AttributeError, struct.error):
-                ImageOps.exif_transpose(picture)
-        image = _eight_bit(picture, file, config, scale)
-        turn = _turn_upright(picture)
-        if turn is not None:
-            image = image.transpose(turn)
-        shorter, longer = sorted(full_size)
-        is_wide = image.width > image.height
-        return _conformed(image, config, (longer, shorter) if is_wide else (shorter, longer))
+    with _stored(content) as stored:
+        if isinstance(stored, Values):
+            image = stored.shown(scale)
+            return conformed(image, config, image.size, stored.orientation)
+        full_size = stored.size
+        draft(stored, config)
+        stored.load()
+        image = in_srgb(stored, stored.info.get("icc_profile"))
+        return conformed(image, config, full_size, orientation_of(stored))
 
 
-def all_deep_values(items: Iterable[Item]) -> Iterator[np.ndarray]:
-    """The values of each float or 16-bit image, for choosing their scale."""
+def all_values(items: Iterable[Item]) -> Iterator[Values]:
+    """The values of each image that may be float or 16-bit, for choosing their scale."""
     for item in items:
-        values = None
-        if isinstance(item.content, np.ndarray):
-            values = item.content
-        else:  # an unreadable file is reported when it is decoded
-            with suppress(*DECODING_ERRORS), item.content() as file, _opened(file) as picture:
-                values = deep_values(picture, file)
-        if values is not None:
-            yield values
+        # An unreadable file is reported when it is decoded.
+        with suppress(*DECODING_ERRORS), _stored(item.content) as stored:
+            if isinstance(stored, Values):
+                yield stored
 
 
-def has_picture_suffix(name: str) -> bool:
-    """Whether a file's name says that it is a picture."""
-    return bool(_SUFFIXES.fullmatch(os.path.splitext(name)[1]))
-
-
-def holds_picture(content: Content) -> bool:
+def holds_picture(open_file: Opener) -> bool:
     """Whether a file's first bytes say that it is a picture."""
-    assert callable(content)
-    with suppress(*DECODING_ERRORS), content() as file, _opened(file) as picture:
-        return picture.format != "TGA"  # which has no signature, so that much else passes for it
+    with suppress(*DECODING_ERRORS), open_file() as file:
+        if file.read(4) in tiff.SIGNATURES:
+            return True
+        with opened_by_pillow(file) as picture:
+            return picture.format != "TGA"  # which has no signature, so much else passes for it
     return False
 
 
@@ -100,16 +83,37 @@ def reads_heic() -> bool:
 
 
 @contextmanager
-def _opened(file: IO[bytes], legacy: bool = False) -> Iterator[ImageFile.ImageFile]:
+def _stored(content: Content) -> Iterator[Values | ImageFile.ImageFile]:
+    """An ordinary 8-bit file as Pillow opens it, and anything else as its values."""
+    if isinstance(content, np.ndarray):
+        bands = np.atleast_3d(content)
+        yield Values(bands, ("L", "LA", "RGB", "RGBA")[bands.shape[2] - 1])
+    elif isinstance(content, tiff.TiffPage):
+        yield content.values()
+    else:
+        with content() as file:
+            is_tiff = file.read(4) in tiff.SIGNATURES
+            file.seek(0)
+            if is_tiff:
+                with tiff.tiff_pages(file) as pages:
+                    yield pages[0].values()
+            else:
+                with opened_by_pillow(file) as picture:
+                    yield _exact_values(picture, file) or picture
+
+
+@contextmanager
+def opened_by_pillow(file: IO[bytes]) -> Iterator[ImageFile.ImageFile]:
+    """A picture whose header has been read, and whose size is within the limit."""
     Image.init()
     limits = (PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
-    if not legacy:  # editors write megabytes of history, and Pillow's own limit is one
-        PngImagePlugin.MAX_TEXT_CHUNK = _MAX_PNG_METADATA_BYTES
-        PngImagePlugin.MAX_TEXT_MEMORY = _MAX_PNG_METADATA_BYTES
+    # Editors write megabytes of history, and Pillow's own limit is one.
+    PngImagePlugin.MAX_TEXT_CHUNK = _MAX_PNG_METADATA_BYTES
+    PngImagePlugin.MAX_TEXT_MEMORY = _MAX_PNG_METADATA_BYTES
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about odd metadata, and about sizes that we check
-            picture = _identified(file, legacy)
+            picture = _identified(file)
             if picture.width * picture.height > MAX_PIXELS:
                 raise ValueError(f"{picture.width}x{picture.height} is over {MAX_PIXELS:,} pixels")
             yield picture
@@ -117,11 +121,11 @@ def _opened(file: IO[bytes], legacy: bool = False) -> Iterator[ImageFile.ImageFi
         PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY = limits
 
 
-def _identified(file: IO[bytes], legacy: bool) -> ImageFile.ImageFile:
+def _identified(file: IO[bytes]) -> ImageFile.ImageFile:
     with suppress(Image.UnidentifiedImageError):
         return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
     file.seek(4)
-    if legacy or file.read(7) not in _HEIF_BRANDS:
+    if file.read(7) not in _HEIF_BRANDS:
         raise ValueError("not an image in a supported format")
     if not reads_heic():
         raise ValueError("HEIC needs the extra 'heic': run pip install '.[heic]' in the checkout")
@@ -131,47 +135,69 @@ def _identified(file: IO[bytes], legacy: bool) -> ImageFile.ImageFile:
     return HeifImageFile(file)
 
 
-def _eight_bit(
-    picture: ImageFile.ImageFile, file: IO[bytes], config: DataConfig, scale: Scale
-) -> Image.Image:
-    """Pillow's own conversion would clip deep grey images to white."""
-    values = None
-    if is_deep_grey(picture) or not config.legacy_reading:
-        values = deep_values(picture, file)
-    if values is None:
-        picture.load()
-        return picture
-    on_own_scale = config.legacy_reading and config.value_range is None
-    image = Image.fromarray(legacy_eight_bit(values) if on_own_scale else scale.eight_bit(values))
-    if picture.mode == "RGBA":
-        image.putalpha(picture.getchannel("A"))
-    elif "transparency" in picture.info:  # one grey or colour stands for clear
-        opaque = np.atleast_3d(values != picture.info["transparency"]).any(axis=-1)
-        image.putalpha(Image.fromarray(opaque))
-    return image
+def _exact_values(picture: ImageFile.ImageFile, file: IO[bytes]) -> Values | None:
+    """The values of a picture that Pillow would convert wrongly; None for any other.
 
+    It clips deep grey to white, halves 16-bit colour, and misses the clear level of a 4-bit grey.
+    """
+    bits = 8
+    if picture.format == "PNG":
+        file.seek(_PNG_BITS_AT)
+        bits = file.read(1)[0]
+    alpha = None
+    if bits == 16 or (bits < 8 and picture.mode != "P" and picture.has_transparency_data):
+        from imagecodecs import png_decode  # slow to import
 
-def _turn_upright(picture: Image.Image) -> Image.Transpose | None:
-    """ImageOps.exif_transpose would write all tags again, which fails on any odd one."""
-    try:
-        return _UPRIGHT.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, struct.error):  # viewers show a photo with broken EXIF as it is stored
+        file.seek(0)
+        bands = np.atleast_3d(png_decode(file.read()))
+        if bands.shape[2] in (2, 4):
+            alpha = bands[..., -1] / np.float32(np.iinfo(bands.dtype).max)
+            bands = bands[..., :-1]
+    elif picture.mode.startswith(("I", "F")):
+        bands = np.atleast_3d(picture)
+    else:
         return None
+    profile = picture.info.get("icc_profile")
+    mode = "L" if bands.shape[2] == 1 else "RGB"
+    white = stated_white(bands.dtype, profile)
+    return Values(bands, mode, alpha, white, profile=profile, orientation=orientation_of(picture))
 
 
-def _conformed(image: Image.Image, config: DataConfig, former_size: tuple[int, int]) -> Decoded:
+def draft(picture: ImageFile.ImageFile, config: DataConfig) -> None:
+    """Let a large JPEG decode at a fraction of its size, which is faster."""
+    side = 4 * max(config.height, config.width)
+    picture.draft(None, (side, side))
+
+
+def orientation_of(picture: Image.Image) -> int:
+    """The EXIF orientation. ImageOps.exif_transpose would fail on any odd tag beside it."""
+    try:
+        orientation: int = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # viewers show a photo with broken EXIF as it is stored
+        return 1
+    return orientation
+
+
+def conformed(
+    image: Image.Image, config: DataConfig, full_size: tuple[int, int], orientation: int
+) -> Decoded:
+    """An 8-bit image, turned upright and given the config's channels and size."""
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+        full_size = full_size[::-1] if orientation > 4 else full_size
     channels = config.channels or 3
+    has_band = image.mode == "RGBX"
     lost_transparency = False
     if channels == 4:
-        image = image.convert("RGBA")
-    elif image.has_transparency_data:
-        image = image.convert("RGBA")
-        lost_transparency = image.getchannel("A").getextrema() != (255, 255)
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if channels < 4:
+        image = image if has_band else image.convert("RGBA")
+    else:
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            lost_transparency = image.getchannel("A").getextrema() != (255, 255)
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         image = image.convert("RGB").convert("L" if channels == 1 else "RGB")
-    pixels = np.atleast_3d(np.asarray(_fitted(image, config)))
-    return Decoded(pixels.transpose(2, 0, 1), former_size, lost_transparency)
+    pixels = np.atleast_3d(np.asarray(_fitted(image, config))).transpose(2, 0, 1)
+    return Decoded(pixels, full_size, lost_transparency, has_band and channels < 4)
 
 
 def _fitted(image: Image.Image, config: DataConfig) -> Image.Image:

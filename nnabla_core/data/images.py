@@ -1,35 +1,39 @@
-"""A set of images from any source, and the part of it that a config asks for."""
+"""A set of images from any path, and the part of it that a config asks for."""
 
 from __future__ import annotations
 
+import json
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.config.building import from_arguments
+from nnabla_core.config import from_arguments
 from nnabla_core.data.config import DataConfig
-from nnabla_core.data.decoding import DECODING_ERRORS, all_deep_values, decode
-from nnabla_core.data.depth import Scale
-from nnabla_core.data.formats.choosing import open_source
+from nnabla_core.data.decoding import DECODING_ERRORS, all_values, decode
+from nnabla_core.data.formats.choosing import open_listing
 from nnabla_core.data.in_memory import is_stored_copy
+from nnabla_core.data.listing import Item, Listing, Reading
+from nnabla_core.data.names import split_in
 from nnabla_core.data.pixel_cache import cached_pixels
 from nnabla_core.data.pixel_file import Index, image_shape
-from nnabla_core.data.source import Item, Reading
+from nnabla_core.data.values import Scale
 from nnabla_core.errors import UserError
 from nnabla_core.graph.seeds import random_stream
 from nnabla_core.io.cache import mark_used
 from nnabla_core.io.outputs import note_input
-from nnabla_core.io.pictures import has_picture_suffix
 from nnabla_core.io.progress import say, warn
 
 BUNDLED = Path(__file__).parent / "bundled" / "fashion_mnist_5000.npz"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:
     """A set of images. `images[i]` is uint8 (C, H, W), and an array of indices gives a batch."""
 
@@ -41,19 +45,12 @@ class ImageSet:
     """Changes with the pixels or the labels, and not with where they are stored."""
     _rows: np.ndarray | None = None
     """Which of the stored images belong to the set, if not all."""
-    _config: DataConfig | None = None
+    config: DataConfig | None = None
+    """The settings with which the images were read; None for synthetic ones."""
+    _index: Index | None = None
 
-    @property
-    def names(self) -> list[str] | None:
-        """Each picture's file name; None for the rows of an array or a table."""
-        if self._config is None or self._config.path is None:
-            return None
-        with open_source(self._config.path, Reading(self._config)) as source:
-            items = sorted(source.items(), key=lambda item: item.position)
-        names = [item.name for item in items]
-        if not has_picture_suffix(names[0]):
-            return None
-        return names if self._rows is None else [names[row] for row in self._rows]
+    def __repr__(self) -> str:
+        return f"ImageSet(shape={self.shape}, classes={self.classes})"
 
     def __len__(self) -> int:
         return len(self._stored if self._rows is None else self._rows)
@@ -71,6 +68,25 @@ class ImageSet:
         """1 for grey, 3 for colour, 4 for colour with transparency."""
         return self._stored.shape[1]
 
+    @cached_property
+    def names(self) -> list[str] | None:
+        """Each picture's path in its folder or archive; None for rows of arrays and tables."""
+        if self.config is None:
+            return None
+        with self._listing() as (listing, positions):
+            return None if listing.names is None else [listing.names[p] for p in positions]
+
+    def column(self, name: str) -> list[Any]:
+        """Each image's value in a column of its table or list, or None where it has none.
+
+        The text of the files beside the pictures is the column of their ending, such as txt.
+        """
+        with self._listing() as (listing, positions):
+            if name not in listing.columns:
+                raise UserError(f"The images have no column '{name}', but {list(listing.columns)}.")
+            values = listing.columns[name]()
+        return [values[position] for position in positions]
+
     def subset(self, chosen: np.ndarray) -> ImageSet:
         """These images, without copying them. Classes that are left empty are dropped."""
         labels = None
@@ -81,7 +97,17 @@ class ImageSet:
         which = zlib.crc32(chosen.astype("<i8").tobytes())
         fingerprint = f"{len(chosen)} ({which:08x}) of {self.fingerprint}"
         rows = chosen if self._rows is None else self._rows[chosen]
-        return ImageSet(self._stored, labels, classes, fingerprint, rows, self._config)
+        return replace(self, labels=labels, classes=classes, fingerprint=fingerprint, _rows=rows)
+
+    def relabelled(self, labels: Sequence[int] | None, classes: Sequence[str] = ()) -> ImageSet:
+        """The same images with other labels, or with none."""
+        present = None if self.labels is None else self.labels.tolist()
+        if (present, self.classes) == (labels, tuple(classes)):
+            return self
+        which = zlib.crc32(json.dumps([labels, classes]).encode())
+        fingerprint = f"relabelled ({which:08x}) {self.fingerprint}"
+        array = None if labels is None else np.array(labels, np.int32)
+        return replace(self, labels=array, classes=tuple(classes), fingerprint=fingerprint)
 
     def positions_of(self, names: Iterable[str]) -> list[int]:
         """The labels of these classes."""
@@ -90,6 +116,31 @@ class ImageSet:
         if unknown:
             raise UserError(f"There is no class '{unknown[0]}' in the images: {self.classes}.")
         return [self.classes.index(name) for name in names]
+
+    @contextmanager
+    def _listing(self) -> Iterator[tuple[Listing, np.ndarray]]:
+        """The listing, and these images' positions in it. It is read again, to spare memory."""
+        if self.config is None or self.config.path is None or self._index is None:
+            raise UserError("Synthetic images have no columns. Set data.synthetic=0.")
+        with open_listing(self.config.path, Reading(self.config)) as listing:
+            if listing.size != self._index.listed:
+                raise UserError(f"{self.config.path} has changed since it was opened.")
+            positions = np.array(self._index.positions or range(listing.size))
+            yield listing, positions if self._rows is None else positions[self._rows]
+
+
+_Loader = Callable[[DataConfig], ImageSet]
+_LOADER: ContextVar[_Loader | None] = ContextVar("loader", default=None)
+
+
+@contextmanager
+def loading_through(loader: _Loader) -> Iterator[None]:
+    """Let `loader` stand in for `load_images` inside, so that a resumed run keeps its classes."""
+    token = _LOADER.set(loader)
+    try:
+        yield
+    finally:
+        _LOADER.reset(token)
 
 
 def open_images(
@@ -103,7 +154,6 @@ def open_images(
     labels: str | None = None,
     image_column: str | None = None,
     value_range: tuple[float, float] | None = None,
-    legacy_reading: bool = False,
 ) -> ImageSet:
     """Open a folder, an archive, a data file or images in memory; by default, the bundled ones.
 
@@ -121,7 +171,6 @@ def open_images(
         "labels": labels,
         "image_column": image_column,
         "value_range": value_range,
-        "legacy_reading": legacy_reading,
     }
     images, notices = _open(from_arguments(DataConfig, "open_images", given))
     for notice in notices:
@@ -129,21 +178,12 @@ def open_images(
     return images
 
 
-def open_data(data: DataConfig) -> ImageSet:
-    """Open the images that a config's data section asks for, and say what was found."""
-    notices: list[str] = []
-    if data.synthetic:
-        shape = (data.synthetic, *image_shape(data))
-        noise = random_stream(0, "synthetic images").integers(256, size=shape, dtype=np.uint8)
-        images = ImageSet(noise, None, (), "synthetic")
-    else:
-        images, notices = _open(data)
-    if data.classes:
-        wanted = images.positions_of(data.classes)
-        images = images.subset(np.flatnonzero(np.isin(np.asarray(images.labels), wanted)))
-    if data.limit is not None and data.limit < len(images):
-        shuffled = random_stream(0, "data.limit").permutation(len(images))
-        images = images.subset(np.sort(shuffled[: data.limit]))
+def open_data(data: DataConfig, must_apply: bool = True) -> ImageSet:
+    """Open the images that a config's data section asks for, and say what was found.
+
+    With `must_apply`, a split or a column that the files do not have is an error.
+    """
+    images, notices = (_synthetic(data), []) if data.synthetic else _open(data, must_apply)
     colour = {1: "grey", 3: "colour", 4: "colour with transparency"}[images.channels]
     classes = f", {len(images.classes)} classes" if len(images.classes) > 1 else ""
     say(f"Data: {len(images):,} images, {data.size_text}, {colour}{classes}.")
@@ -160,15 +200,14 @@ def read_picture(
     given = {"path": path, "size": size, "channels": channels, "fit": fit}
     config = from_arguments(DataConfig, "read_picture", given)
     item = Item(0, path.name, lambda: path.open("rb"))
-    scale = Scale(Reading(config), lambda: all_deep_values([item]))
     try:
-        return decode(item.content, config, scale).pixels
+        return decode(item.content, config, Scale(config, lambda: all_values([item]))).pixels
     except DECODING_ERRORS as error:
         raise UserError(f"Cannot read image={path}: {str(error).rstrip('.')}.") from error
 
 
-def _open(data: DataConfig) -> tuple[ImageSet, list[str]]:
-    """All the images at data.path, and what to tell the user about how they were read."""
+def load_images(data: DataConfig) -> ImageSet:
+    """The images that a config's data section asks for, from the cache. Prints no findings."""
     path = data.path or BUNDLED
     if is_stored_copy(path):
         mark_used(path)
@@ -180,27 +219,67 @@ def _open(data: DataConfig) -> tuple[ImageSet, list[str]]:
     if not path.exists():
         raise UserError(f"data.path {path} does not exist.")
     note_input(path, "the data")
-    index, pixels = cached_pixels(data.model_copy(update={"path": path}))
-    _report_problems(path, index, data.skip_unreadable)
+    config = data.model_copy(update={"path": path})
+    index, pixels = cached_pixels(config)
+    if index.count == 0:
+        raise UserError(f"{_unreadable(index, path)}\nThat leaves no images.")
+    if index.unreadable and not data.skip_unreadable:
+        remedy = "Remove them, or set data.skip_unreadable=true."
+        raise UserError(f"{_unreadable(index, path)}\n{remedy}")
     if data.channels is None and index.is_grey:
         pixels = pixels[:, :1]
     fingerprint = index.grey_fingerprint if pixels.shape[1] == 1 else index.fingerprint
-
     labels = None if index.labels is None else np.array(index.labels, np.int32)
-    notices = index.notices
-    if data.legacy_reading and data.path is not None:
-        notices = ["The files are read as in the first release (data.legacy_reading).", *notices]
-    return ImageSet(pixels, labels, tuple(index.classes), fingerprint, None, data), notices
+    images = ImageSet(pixels, labels, tuple(index.classes), fingerprint, None, config, index)
+    return limited(images, data.limit)
 
 
-def _report_problems(path: Path, index: Index, skip_unreadable: bool) -> None:
+def limited(images: ImageSet, limit: int | None) -> ImageSet:
+    """At most `limit` of the images, picked at random but always the same."""
+    if limit is None or limit >= len(images):
+        return images
+    shuffled = random_stream(0, "data.limit").permutation(len(images))
+    return images.subset(np.sort(shuffled[:limit]))
+
+
+def _open(data: DataConfig, must_apply: bool = True) -> tuple[ImageSet, list[str]]:
+    """The images, and what to tell the user about how they were read."""
+    loader = _LOADER.get()
+    images = (loader or load_images)(data)
+    index = images._index
+    assert index is not None
+    path = data.path or BUNDLED
+    if must_apply and loader is None:
+        _refuse_unused_keys(data, index.used_keys, path)
     if index.unreadable:
-        heading = f"{len(index.unreadable)} of the images in {path} cannot be read:"
-        problem = "\n  ".join([heading, *index.unreadable])
-        if index.count == 0:
-            raise UserError(f"{problem}\nThat leaves no images.")
-        if not skip_unreadable:
-            raise UserError(f"{problem}\nRemove them, or set data.skip_unreadable=true.")
-        warn(f"{problem}\nThey are left out.")
+        warn(f"{_unreadable(index, path)}\nThey are left out.")
     for warning in index.warnings:
         warn(warning)
+    return images, index.notices
+
+
+def _refuse_unused_keys(data: DataConfig, used_keys: list[str], path: Path) -> None:
+    """Or data.split=test would score a model on its training images."""
+    always_true = {
+        "split": ("all", "train", split_in(path.name)[0], path.name),
+        "labels": ("none", "folders"),
+        "image_column": ("all",),
+    }
+    for key, values in always_true.items():
+        given = getattr(data, key)
+        if given is not None and given not in values and key not in used_keys:
+            kind = "splits" if key == "split" else "such column"
+            raise UserError(f"data.{key} is '{given}', but {path} has no {kind}. Leave it out.")
+
+
+def _unreadable(index: Index, path: Path) -> str:
+    heading = f"{len(index.unreadable)} of the images in {path} cannot be read:"
+    return "\n  ".join([heading, *index.unreadable])
+
+
+def _synthetic(data: DataConfig) -> ImageSet:
+    if data.classes:
+        raise UserError("Synthetic images have no classes. Leave out data.classes.")
+    shape = (data.synthetic, *image_shape(data))
+    noise = random_stream(0, "synthetic images").integers(256, size=shape, dtype=np.uint8)
+    return limited(ImageSet(noise, None, (), "synthetic"), data.limit)

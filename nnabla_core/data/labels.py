@@ -1,13 +1,123 @@
-"""The class labels that a user hands to a conditional model."""
+"""Classes: which column holds them, which images are used, and what a user calls them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nnabla_core.data.formats.files import normalised
+from nnabla_core.data.listing import UNLABELLED, Labels, Listing, Reading
 from nnabla_core.errors import UserError
+
+_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "cls", "category")
+# 007 and 3e4 are names, as they would be for a folder.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*|,[0-9]{1,2})?([eE][-+][0-9]+)?")
+_MISSING = ("", "n/a", "#n/a", "nan", "null")
+_MISSING_NUMBER = ("na", "none", "-", "?")  # among words, these may be classes
+_FEW_UNLABELLED = 0.1  # a share of the images
+
+
+class UnknownClass(UserError):
+    """data.classes names a class that the images lack."""
+
+
+def column_named(columns: Iterable[str], usual: Sequence[str]) -> str | None:
+    """The column that has the first of the usual names, however it is capitalised or spaced."""
+    spellings = {_bare(column): column for column in columns}
+    found = (spellings.get(_bare(name)) for name in usual)
+    return next(filter(None, found), None)
+
+
+def label_column(columns: Iterable[str], origin: str, reading: Reading) -> str | None:
+    """The column that data.labels names, or else one with a usual name."""
+    columns = list(columns)
+    given = reading.setting("labels")
+    if given in (None, "none"):
+        return None if given else column_named(columns, _LABEL_COLUMNS)
+    column = given if given in columns else column_named(columns, [given])
+    if column is None:
+        choices = ", ".join([*columns, "none"])
+        raise UserError(f"{origin} has no column '{given}'. Set data.labels to one of {choices}.")
+    return column
+
+
+def labels_from(
+    values: Sequence[Any], column: str, reading: Reading, names: Sequence[str] = ()
+) -> Labels | None:
+    """Classes from a name, a whole number or a one-hot vector for each image.
+
+    With `names`, numbers are positions among them.
+    """
+    texts = [_as_text(value) for value in values]
+    if None in texts:
+        row = texts.index(None)
+        problem = f"The column '{column}' holds no classes, but values such as {values[row]!r:.60}"
+        if reading.config.labels is not None or 2 * texts.count(None) <= len(texts):
+            raise UserError(f"{problem}. Correct it, or set data.labels to another or to none.")
+        reading.notices.append(f"{problem}.")
+        return None
+    distinct = {text for text in texts if text}
+    numbers = set(filter(_is_whole, distinct))
+    if numbers and all(text.lower() in _MISSING_NUMBER for text in distinct - numbers):
+        distinct = numbers
+    labels = labels_of([text if text in distinct else None for text in texts], column)
+    if labels is None:
+        return None
+    if names and distinct == numbers:
+        if not 0 <= int(labels.classes[0]) <= int(labels.classes[-1]) < len(names):
+            raise UserError(
+                f"The column '{column}' runs from {labels.classes[0]} to {labels.classes[-1]}, "
+                f"but {reading.config.path} names {len(names)} classes."
+            )
+        return labels._replace(classes=[names[int(number)] for number in labels.classes])
+    _mention_twins(sorted(distinct - numbers), column, reading)
+    return labels
+
+
+def labels_of(names: Sequence[str | None], column: str) -> Labels | None:
+    """Classes from each image's class name or None. If all are numbers, 2 comes before 10."""
+    classes = sorted({name for name in names if name is not None})
+    if not classes:
+        return None
+    if all(map(_is_whole, classes)):
+        classes.sort(key=int)
+    positions: dict[str | None, int] = {name: place for place, name in enumerate(classes)}
+    return Labels(np.array([positions.get(name, UNLABELLED) for name in names]), classes, column)
+
+
+def chosen_images(listing: Listing, reading: Reading) -> tuple[np.ndarray, Labels | None]:
+    """Which images are used, as a mask, and the listing's labels if they hold for those."""
+    config = reading.config
+    labels = listing.labels
+    if config.classes:
+        classes = [] if labels is None else list(labels.classes)
+        unknown = [name for name in config.classes if name not in classes]
+        if unknown or labels is None:
+            raise UnknownClass(f"There is no class '{unknown[0]}' in the images: {classes}.")
+        return np.isin(labels.positions, [classes.index(name) for name in config.classes]), labels
+    everything = np.ones(listing.size, bool)
+    if labels is None or UNLABELLED not in labels.positions:
+        return everything, labels
+
+    lacking = np.flatnonzero(labels.positions == UNLABELLED)
+    example = f"row {lacking[0]}" if listing.names is None else listing.names[lacking[0]]
+    problem = f"{len(lacking):,} of the {listing.size:,} images have no class, as {example}"
+    if config.labels is None:
+        is_mostly_loose = labels.column == "folders" and 2 * len(lacking) > listing.size
+        if is_mostly_loose or len(labels.classes) == 1:
+            reading.notices.append(f"{problem}, so all are read without classes (data.labels).")
+            return everything, None
+        if len(lacking) > max(_FEW_UNLABELLED * listing.size, 1):
+            raise UserError(
+                f"In {config.path}, {problem}. Set data.labels={labels.column} to leave those "
+                "out, or data.labels=none to read all without classes."
+            )
+    reading.warnings.append(f"{problem}. They are left out; data.labels=none reads all.")
+    return labels.positions != UNLABELLED, labels
 
 
 def is_conditional(wanted: bool | None, classes: Sequence[str]) -> bool:
@@ -30,9 +140,9 @@ def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarr
         raise UserError("This model is unconditional, so it takes no label.")
     if np.shape(labels) not in ((), (count,)):
         raise UserError(f"labels has shape {np.shape(labels)}; give one value, or {count}.")
-    numbered = {int(name): place for place, name in enumerate(classes) if _is_number(name)}
+    numbered = {int(name): place for place, name in enumerate(classes) if _is_whole(name)}
     could_be_confused = any(0 <= number < len(classes) for number in numbered)
-    if not could_be_confused and not all(map(_is_number, classes)):
+    if not could_be_confused and not all(map(_is_whole, classes)):
         numbered.update({place: place for place in range(len(classes))})
     named = {str(number): place for number, place in numbered.items()}
     named.update({name: place for place, name in enumerate(classes)})
@@ -46,5 +156,42 @@ def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarr
     return np.array([positions[label] for label in each], int)
 
 
-def _is_number(name: str) -> bool:
+def _as_text(value: Any) -> str | None:
+    """One spelling of a label: "" for a missing one, and None for a fraction or another vector."""
+    if isinstance(value, list):
+        if len(value) == 1:
+            return _as_text(value[0])
+        if value.count(0) == len(value):
+            return ""
+        is_one_hot = value.count(1) == 1 and value.count(0) == len(value) - 1
+        return str(value.index(1)) if is_one_hot else None
+    if isinstance(value, bytes):
+        value = value.decode()
+    if isinstance(value, str):
+        value = normalised(value).strip()
+        if _NUMBER.fullmatch(value) and not _is_whole(value):
+            value = float(value.replace(",", "."))
+    if value is None or str(value).lower() in _MISSING:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value) if isinstance(value, (str, int)) else None
+
+
+def _mention_twins(classes: Sequence[str], column: str, reading: Reading) -> None:
+    """Owl and owl may be a slip in typing, but A and a are two letters: both stay as written."""
+    spellings: dict[str, str] = {}
+    for name in classes:
+        twin = spellings.setdefault(_bare(name), name)
+        if twin != name and len(_bare(name)) > 1:
+            reading.warnings.append(f"The column '{column}' has both '{twin}' and '{name}'.")
+            return
+
+
+def _is_whole(name: str) -> bool:
     return name.removeprefix("-").isdecimal()
+
+
+def _bare(name: str) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -11,6 +10,7 @@ from typing import Callable
 import numpy as np
 
 from nnabla_core.data.images import ImageSet, open_images
+from nnabla_core.data.names import without_mask_words, words
 from nnabla_core.errors import UserError
 
 _Words = tuple[str, ...]
@@ -27,7 +27,10 @@ def open_paired(
     if not path.exists():
         raise UserError(f"{key}={path} does not exist.")
     _, _, height, width = images.shape
-    partners = open_images(path, (height, width), channels, fit, split="all")
+    lie_together = images.config is not None and images.config.path == path.resolve()
+    kind = "masks" if lie_together else "all"
+    size = (height, width)
+    partners = open_images(path, size, channels, fit, split="all", labels="none", image_column=kind)
     names = images.names
     partner_names = partners.names
     if len(partners) == 1 and (len(images) == 1 or not path.is_dir()):
@@ -79,9 +82,7 @@ def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> 
 
 
 def _words(name: str) -> _Words:
-    """The runs of letters and of digits in a name, without its suffix and leading zeros."""
-    words = re.findall(r"\d+|[^\W\d_]+", str(PurePosixPath(name).with_suffix("")).casefold())
-    return tuple(str(int(word)) if word.isdecimal() else word for word in words)
+    return words(str(PurePosixPath(name).with_suffix("")))
 
 
 def _without_shared_ends(names: list[_Words]) -> list[_Words]:
@@ -95,13 +96,14 @@ def _without_shared_ends(names: list[_Words]) -> list[_Words]:
 
 
 def _without_mask_words(names: list[_Words]) -> list[_Words]:
-    return [tuple(word for word in name if word not in ("mask", "masks")) for name in names]
+    return [without_mask_words(name) for name in names]
 
 
 _Trimming = Callable[[list[_Words]], list[_Words]]
 _TRIMMINGS: list[tuple[_Trimming, _Trimming]] = [
-    (_without_mask_words, _without_mask_words),
+    (list, _without_mask_words),
     (list, list),
+    (_without_mask_words, _without_mask_words),
     (list, _without_shared_ends),
     (_without_shared_ends, _without_shared_ends),
 ]

@@ -1,4 +1,4 @@
-"""Keep decoded images on disk, and decode them again when their source or the copy changes."""
+"""Keep decoded images on disk, and decode them again when their files or the copy change."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import zlib
-from dataclasses import asdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
@@ -14,16 +14,16 @@ import numpy as np
 
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import reads_heic
-from nnabla_core.data.formats.choosing import files_at, may_be_read, open_source
+from nnabla_core.data.formats.choosing import files_at, may_be_read, open_listing
 from nnabla_core.data.in_memory import is_stored_copy
+from nnabla_core.data.listing import Reading
 from nnabla_core.data.pixel_file import Index, image_shape, write_pixels
-from nnabla_core.data.source import Reading
 from nnabla_core.io.cache import cache_folder, mark_used, trim_caches
 from nnabla_core.io.files import atomically, write_text
 from nnabla_core.io.progress import waiting
 
-_DECODER_VERSION = 2  # raise it when decoding changes, so that old caches are not used
-_READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "legacy_reading")
+_DECODER_VERSION = 3  # raise it when decoding changes, so that old caches are not used
+_READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "classes")
 _CHECKED_BYTES = 256 * 2**20  # beyond these, a start would wait for the checksum
 
 
@@ -39,10 +39,11 @@ def cached_pixels(config: DataConfig) -> tuple[Index, np.ndarray]:
         index = _intact_index(index_path, pixels_path, signature)
         if index is None:
             reading = Reading(config)
-            with open_source(config.path, reading) as source, atomically(pixels_path) as partial:
-                index = write_pixels(source, reading, partial)
-            text = json.dumps(asdict(index))
-            write_text(index_path, f"{_checksum(signature, text.encode(), pixels_path)}\n{text}")
+            with open_listing(config.path, reading) as listing, atomically(pixels_path) as partial:
+                index = write_pixels(listing, reading, partial)
+            text = json.dumps(vars(index))
+            checksum = _checksum(signature, text.encode(), pixels_path)
+            write_text(index_path, f"{checksum}\n{_stamps(index.named_files)}\n{text}")
             trim_caches()
         mark_used(index_path)
         shape = (index.count, *image_shape(config))
@@ -55,10 +56,12 @@ def _intact_index(index_path: Path, pixels_path: Path, signature: str) -> Index 
     """None if the entry is missing, damaged, or made from files that have changed since."""
     if not (index_path.is_file() and pixels_path.is_file()):
         return None
-    checksum, _, text = index_path.read_bytes().partition(b"\n")
+    checksum, _, rest = index_path.read_bytes().partition(b"\n")
+    stamps, _, text = rest.partition(b"\n")
     if checksum != _checksum(signature, text, pixels_path).encode():
         return None
-    return Index(**json.loads(text))
+    index = Index(**json.loads(text))
+    return index if stamps == _stamps(index.named_files).encode() else None
 
 
 def _checksum(signature: str, index_text: bytes, pixels_path: Path) -> str:
@@ -71,12 +74,18 @@ def _checksum(signature: str, index_text: bytes, pixels_path: Path) -> str:
 
 def _signature(location: Path) -> str:
     """Changes whenever a file is added, removed, renamed or written to."""
-    digest = hashlib.sha256(f"{_DECODER_VERSION} {reads_heic()}".encode())
-    is_folder = location.is_dir()
-    for path in files_at(location):
-        digest.update(os.fsencode(path))
-        if not is_folder or may_be_read(path.name):
-            stat = path.stat() if path.exists() else path.lstat()
+    paths = files_at(location)
+    read = [path for path in paths if may_be_read(path.name)] if location.is_dir() else paths
+    names = hashlib.sha256(b"\0".join(map(os.fsencode, paths))).hexdigest()
+    return f"{_DECODER_VERSION} {reads_heic()} {names} {_stamps(read)}"
+
+
+def _stamps(paths: Iterable[Path | str]) -> str:
+    """A digest of the files' sizes and times."""
+    digest = hashlib.sha256()
+    for path in map(Path, paths):
+        stat = path.stat() if path.exists() else None
+        if stat is not None:
             digest.update(f":{stat.st_size}:{stat.st_mtime_ns}".encode())
             if not is_stored_copy(path):  # whose change time moves whenever it is marked as used
                 digest.update(f":{stat.st_ctime_ns}".encode())

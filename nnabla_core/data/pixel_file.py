@@ -1,4 +1,4 @@
-"""Decode every image of a source into one file of pixels, and describe the result."""
+"""Decode the chosen images of a listing into one file of pixels, and describe the result."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import math
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from nnabla_core.data.config import DataConfig
-from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, all_deep_values, decode
-from nnabla_core.data.depth import Scale
-from nnabla_core.data.source import Reading, Source
+from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, all_values, decode
+from nnabla_core.data.labels import chosen_images
+from nnabla_core.data.listing import Item, Listing, Reading
+from nnabla_core.data.values import Scale
 from nnabla_core.errors import UserError
 from nnabla_core.io.progress import progress
 
@@ -28,15 +30,21 @@ class Index:
     """What a file of pixels holds, and what the user is told about how they were read."""
 
     count: int
+    listed: int
+    """The size of the listing, with the images that were not chosen or not readable."""
+    positions: list[int] | None
+    """Each image's position in the listing, unless all are there."""
     is_grey: bool
     labels: list[int] | None
     classes: list[str]
     fingerprint: str
     grey_fingerprint: str
-    """That of the first channel alone."""
+    """The fingerprint of the first channel alone."""
     unreadable: list[str]
     notices: list[str]
     warnings: list[str]
+    used_keys: list[str]
+    named_files: list[str]
 
 
 class _Losses:
@@ -47,21 +55,22 @@ class _Losses:
         self._shrunk = 0
         self._other_shape = 0
         self._transparent = 0
+        self._with_band = 0
         self._largest = (0, 0)
 
     def add(self, image: Decoded) -> None:
         """Count one image."""
         config = self._config
-        width, height = image.former_size
+        width, height = image.stored_size
         ratios = (width / config.width, height / config.height)
         reduction = min(ratios) if config.fit == "crop" else max(ratios)
         if reduction > 1:
             self._shrunk += 1
-            self._largest = max(self._largest, image.former_size, key=math.prod)
+            self._largest = max(self._largest, image.stored_size, key=math.prod)
         if width * config.height != height * config.width:
             self._other_shape += 1
-        if image.lost_transparency:
-            self._transparent += 1
+        self._transparent += image.lost_transparency
+        self._with_band += image.lost_band
 
     def notices(self, total: int) -> list[str]:
         """A sentence for each kind of loss, with the key that avoids it."""
@@ -72,6 +81,7 @@ class _Losses:
             (self._shrunk, f"shrunk to {config.size_text}, from up to {largest} (data.size)"),
             (self._other_shape, f"{shape}, and are {_FIT_VERBS[config.fit]} (data.fit)"),
             (self._transparent, "put on white, and lose their transparency (data.channels=4)"),
+            (self._with_band, "read without their extra band (data.channels=4)"),
         ]
         return [f"{count:,} of {total:,} images are {what}." for count, what in changes if count]
 
@@ -81,25 +91,27 @@ def image_shape(config: DataConfig) -> tuple[int, int, int]:
     return config.channels or 3, config.height, config.width
 
 
-def write_pixels(source: Source, reading: Reading, path: Path) -> Index:
-    """Write the readable images to `path`, one after another."""
+def write_pixels(listing: Listing, reading: Reading, path: Path) -> Index:
+    """Write the readable ones of the chosen images to `path`, one after another."""
     shape = image_shape(reading.config)
-    _check_space(source.size, shape, path.parent)
-    readable, unreadable = _decode_in_place(source, reading, path)
+    chosen, listed_labels = chosen_images(listing, reading)
+    _check_space(int(chosen.sum()), shape, path.parent)
+    readable, unreadable = _decode_in_place(listing, chosen, reading, path)
+    _close_gaps(path, np.flatnonzero(readable[chosen]), math.prod(shape))
     kept = np.flatnonzero(readable)
 
     labels = None
     classes = []
-    if source.labels is not None:  # a class may have lost all its images
-        present, renumbered = np.unique(source.labels.positions[kept], return_inverse=True)
+    if listed_labels is not None:  # a class may have lost all its images
+        present, renumbered = np.unique(listed_labels.positions[kept], return_inverse=True)
         labels = renumbered.tolist()
-        classes = [source.labels.classes[label] for label in present]
+        classes = [listed_labels.classes[label] for label in present]
 
-    _close_gaps(path, kept, math.prod(shape))
     fingerprint, grey_fingerprint, is_grey = _fingerprints(path, len(kept), shape, labels)
-    _mention_unused_keys(reading)
     return Index(
         count=len(kept),
+        listed=listing.size,
+        positions=None if len(kept) == listing.size else kept.tolist(),
         is_grey=is_grey,
         labels=labels,
         classes=classes,
@@ -108,19 +120,27 @@ def write_pixels(source: Source, reading: Reading, path: Path) -> Index:
         unreadable=unreadable,
         notices=reading.notices,
         warnings=reading.warnings,
+        used_keys=sorted(reading.used_keys),
+        named_files=sorted(set(reading.named_files)),
     )
 
 
-def _decode_in_place(source: Source, reading: Reading, path: Path) -> tuple[np.ndarray, list[str]]:
-    """Write each image at its position. Returns which were readable, and why others were not."""
-    scale = Scale(
-        reading, lambda: all_deep_values(progress(source.items(), "Measuring", source.size))
-    )
+def _decode_in_place(
+    listing: Listing, chosen: np.ndarray, reading: Reading, path: Path
+) -> tuple[np.ndarray, list[str]]:
+    """Write each chosen image at its place. Returns which were readable, and why not others."""
+
+    def items(label: str) -> Iterator[Item]:
+        wanted = (item for item in listing.items() if chosen[item.position])
+        return progress(wanted, label, int(chosen.sum()))
+
+    scale = Scale(reading.config, lambda: all_values(items("Measuring")))
     losses = _Losses(reading.config)
-    readable = np.zeros(source.size, bool)
+    places = np.cumsum(chosen) - 1
+    readable = np.zeros(listing.size, bool)
     unreadable = []
     with path.open("wb") as file:
-        for item in progress(source.items(), "Reading", source.size):
+        for item in items("Reading"):
             try:
                 image = decode(item.content, reading.config, scale)
             except UserError:  # about the whole set
@@ -129,11 +149,11 @@ def _decode_in_place(source: Source, reading: Reading, path: Path) -> tuple[np.n
                 reason = getattr(error, "strerror", None) or str(error).strip()
                 unreadable.append(f"{item.name}: {reason}")
                 continue
-            file.seek(item.position * image.pixels.size)
+            file.seek(int(places[item.position]) * image.pixels.size)
             file.write(image.pixels.tobytes())
             readable[item.position] = True
             losses.add(image)
-    reading.notices += losses.notices(int(readable.sum()))
+    reading.notices += [*scale.notices, *losses.notices(int(readable.sum()))]
     return readable, unreadable
 
 
@@ -152,7 +172,7 @@ def _close_gaps(path: Path, kept: np.ndarray, image_bytes: int) -> None:
 def _fingerprints(
     path: Path, count: int, shape: tuple[int, int, int], labels: list[int] | None
 ) -> tuple[str, str, bool]:
-    """That of all channels, that of the first alone, and whether the others only repeat it."""
+    """The fingerprints of all channels and of the first, and whether the others repeat it."""
     channels, height, width = shape
     all_digest = hashlib.sha256()
     first_digest = hashlib.sha256()
@@ -167,7 +187,7 @@ def _fingerprints(
 
     def finished(digest: Any) -> str:
         digest.update(json.dumps(labels).encode())
-        return f"{count} images, sha256 {digest.hexdigest()[:16]}"
+        return f"{count} images, checksum {digest.hexdigest()[:16]}"
 
     return finished(all_digest), finished(first_digest), is_grey
 
@@ -180,12 +200,3 @@ def _check_space(count: int, shape: tuple[int, ...], folder: Path) -> None:
             f"{count:,} decoded images need {needed / 2**30:.1f} GiB in {folder}, and "
             f"{free / 2**30:.1f} GiB is free. Set NNABLA_LAB_CACHE, or lower data.size."
         )
-
-
-def _mention_unused_keys(reading: Reading) -> None:
-    config = reading.config
-    if config.split not in (None, "all") and "split" not in reading.used_keys:
-        reading.notices.append(f"{config.path} has no splits, so all of it is read.")
-    for key in ("labels", "image_column", "value_range"):
-        if getattr(config, key) is not None and key not in reading.used_keys:
-            reading.warnings.append(f"data.{key} has no effect on {config.path}.")

@@ -11,10 +11,11 @@ import numpy as np
 
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, Decoded, decode
-from nnabla_core.data.depth import RoughScale
-from nnabla_core.data.formats.choosing import open_source
+from nnabla_core.data.formats.choosing import open_listing
 from nnabla_core.data.images import BUNDLED, open_data
-from nnabla_core.data.source import Labels, Reading
+from nnabla_core.data.labels import chosen_images
+from nnabla_core.data.listing import Reading
+from nnabla_core.data.values import Scale, Values
 from nnabla_core.io.progress import waiting
 
 _LOOKED_AT = 64
@@ -38,6 +39,15 @@ class Survey:
     """How many pictures each class has."""
 
 
+class _OwnScale(Scale):
+    """Stretches each image on its own, since finding the set's scale would read them all."""
+
+    def range_of(self, values: Values) -> tuple[float, float]:
+        darkest = float(values.bands.min())
+        brightest = float(values.bands.max())
+        return darkest, brightest if brightest > darkest else darkest + 1
+
+
 def survey(data: DataConfig) -> Survey:
     """Decode a few of the pictures. What is wrong with any is reported when the set is opened."""
     path = data.path or BUNDLED
@@ -45,19 +55,22 @@ def survey(data: DataConfig) -> Survey:
         return _by_opening(data)
     tiny = data.changed({"path": path, "size": _THUMBNAIL, "channels": 3})
     reading = Reading(tiny)
-    scale = RoughScale(reading)  # finding the true scale of deep pictures would read them all
+    scale = _OwnScale(tiny, lambda: iter(()))
     pictures: list[Decoded] = []
-    with waiting("Looking at the pictures"), open_source(path, reading) as source:
-        passed = min(source.size, _MOST_PASSED)
-        for item in islice(source.items(), 0, passed, math.ceil(passed / _LOOKED_AT) or 1):
+    with waiting("Looking at the pictures"), open_listing(path, reading) as listing:
+        chosen, labels = chosen_images(listing, reading)
+        count = int(chosen.sum())
+        passed = min(count, _MOST_PASSED)
+        items = (item for item in listing.items() if chosen[item.position])
+        for item in islice(items, 0, passed, math.ceil(passed / _LOOKED_AT) or 1):
             with suppress(*DECODING_ERRORS):
                 pictures.append(decode(item.content, tiny, scale))
-        class_sizes = _class_sizes(source.labels, data.classes)
     if not pictures:
         return _by_opening(data)
-    width, height = np.median([picture.former_size for picture in pictures], axis=0)
+    width, height = np.median([picture.stored_size for picture in pictures], axis=0)
     transparent_share = np.mean([picture.lost_transparency for picture in pictures])
-    count = sum(class_sizes) or source.size
+    sizes = [] if labels is None else np.bincount(labels.positions[chosen]).tolist()
+    class_sizes = tuple(filter(None, sizes))
     count = min(count, data.limit or count)
     is_transparent = bool(transparent_share > 0.5)
     is_flat = _flat_share(pictures) > _FLAT_SHARE
@@ -68,13 +81,6 @@ def _flat_share(pictures: list[Decoded]) -> float:
     """The share of pixels that have just the colour of the next one."""
     pixels = np.stack([picture.pixels for picture in pictures])  # (N, C, H, W)
     return float(np.mean((pixels[..., 1:] == pixels[..., :-1]).all(axis=1)))
-
-
-def _class_sizes(labels: Labels | None, wanted: tuple[str, ...]) -> tuple[int, ...]:
-    if labels is None:
-        return ()
-    sizes = zip(labels.classes, np.bincount(labels.positions))
-    return tuple(int(size) for name, size in sizes if not wanted or name in wanted)
 
 
 def _by_opening(data: DataConfig) -> Survey:

@@ -27,7 +27,7 @@ from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import is_run
 from nnabla_core.io.progress import say
-from nnabla_core.migrate.data import TrainedData
+from nnabla_core.migrate.images import TrainedData
 from nnabla_core.run.averaging import without_repeated_ramp
 from nnabla_core.run.checkpoint import Checkpoint, newest_whole
 from nnabla_core.run.clock import Clock

@@ -9,7 +9,7 @@ from typing import Annotated, Callable, ClassVar, Optional
 import numpy as np
 from pydantic import Field
 
-from nnabla_core.config.types import Count
+from nnabla_core.config import Count
 from nnabla_core.data.batches import batch_indices
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
@@ -27,7 +27,6 @@ Generate = Callable[[np.ndarray, Optional[list[str]]], Iterable[np.ndarray]]
 class ImageEvalConfig(TrainingScores):
     """The keys of an `ImageEvaluator`, as a base class of a trainer's eval section."""
 
-    former_names: ClassVar[Mapping[str, str]] = {"images": "samples"}
     not_scored: ClassVar[tuple[str, ...]] = ("grid",)
     """Keys that alter no score. After a change to any other, best.h5 is not replaced."""
     remedies: ClassVar[Mapping[str, str]] = {}

@@ -12,8 +12,7 @@ from typing import Any, Optional
 
 import numpy as np
 
-from nnabla_core.config import Count, EngineConfig, FullPath, Seed
-from nnabla_core.config.base import Config
+from nnabla_core.config import Config, Count, EngineConfig, FullPath, Seed
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
@@ -53,7 +52,7 @@ class Scorer:
                 f"Scoring needs a count of at least {NEIGHBOURS + 1} and twice as many real "
                 f"images; the count is {count}, and there are {len(images)}."
             )
-        engine = like.another()
+        engine = like.sibling()
         engine.detach_variables()  # nobody edits these weights
         self.network = FeatureNetwork(model, size, engine.scope("features"))
         self.images = images

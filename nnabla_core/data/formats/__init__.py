@@ -1,1 +1,1 @@
-"""A reader for each way of storing images. `choosing.open_source` picks the one for a path."""
+"""A reader for each way of storing images. `choosing.open_listing` picks the one for a path."""

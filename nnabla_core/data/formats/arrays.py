@@ -14,10 +14,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from nnabla_core.data.decoding import MAX_PIXELS
-from nnabla_core.data.formats.splits import chosen_by_split, split_named
-from nnabla_core.data.source import Item, Labels, Opener, Reading, Source
+from nnabla_core.data.formats.splits import chosen_by_split
+from nnabla_core.data.labels import label_column, labels_from
+from nnabla_core.data.listing import Item, Listing, Opener, Reading
+from nnabla_core.data.names import split_in
 from nnabla_core.errors import UserError
+from nnabla_core.io.pictures import MAX_PIXELS
 
 MAX_WHOLE_BYTES = 2**30
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -38,7 +40,7 @@ class _Stored:
     fortran: bool = False
 
     def rows(self) -> Iterator[np.ndarray]:
-        """Its parts along the first axis."""
+        """The array's parts along the first axis."""
         if self.fortran:  # its rows are not contiguous
             yield from self.whole()
             return
@@ -48,7 +50,7 @@ class _Stored:
                 yield self._read(file, self.shape[1:])
 
     def whole(self) -> np.ndarray:
-        """All of it, in memory."""
+        """The whole array, in memory."""
         with self.open() as file:
             file.seek(self.offset)
             return self._read(file, self.shape)
@@ -63,12 +65,12 @@ class _Stored:
         return np.frombuffer(content, self.dtype).reshape(shape, order="F" if self.fortran else "C")
 
 
-def npy_source(path: Path) -> Source:
+def npy_listing(path: Path, reading: Reading) -> Listing:
     """The images of an .npy file, which has no labels."""
-    return _source(_npy(str(path), lambda: path.open("rb")))
+    return _listing(_npy(str(path), lambda: path.open("rb")), reading)
 
 
-def npz_source(path: Path, archive: zipfile.ZipFile, reading: Reading) -> Source:
+def npz_listing(path: Path, archive: zipfile.ZipFile, reading: Reading) -> Listing:
     """The images of an .npz file, with its labels and their names."""
     members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
@@ -85,15 +87,15 @@ def npz_source(path: Path, archive: zipfile.ZipFile, reading: Reading) -> Source
     images = first_of(*image_names)
     if images is None:
         raise UserError(f"{path} holds {', '.join(members)}. Name the image array 'images'.")
-    return _source(images, first_of(*label_names), first_of("classes"))
+    return _listing(images, reading, first_of(*label_names), first_of("classes"))
 
 
 def _array_of_split(names: list[str], reading: Reading) -> str | None:
     """The wanted one among arrays such as x_train and x_test; None if there are no splits."""
     arrays = [name for name in names if _SPLIT_ARRAY.fullmatch(name)]
-    if len(arrays) < 2 or (reading.config.legacy_reading and reading.config.split is None):
+    if len(arrays) < 2:
         return None
-    chosen = chosen_by_split([split_named(name) for name in arrays], reading)
+    chosen = chosen_by_split([split_in(name)[0] for name in arrays], reading)
     if len(chosen) > 1:
         raise UserError(
             f"{reading.config.path} holds {', '.join(arrays)}. Set data.split to one of them."
@@ -101,10 +103,10 @@ def _array_of_split(names: list[str], reading: Reading) -> str | None:
     return arrays[chosen[0]]
 
 
-def idx_source(path: Path) -> Source:
+def idx_listing(path: Path, reading: Reading) -> Listing:
     """The images of an IDX file, MNIST's format, with the labels in the file beside it."""
     labels = idx_labels_path(path)
-    return _source(_idx(path), None if labels is None else _idx(labels))
+    return _listing(_idx(path), reading, None if labels is None else _idx(labels))
 
 
 def idx_labels_path(path: Path) -> Path | None:
@@ -146,32 +148,28 @@ def _idx(path: Path) -> _Stored:
     return _Stored(str(path), open_file, 4 + len(lengths), shape, np.dtype(_IDX_TYPES[magic[2]]))
 
 
-def _source(images: _Stored, labels: _Stored | None = None, names: _Stored | None = None) -> Source:
+def _listing(
+    images: _Stored, reading: Reading, labels: _Stored | None = None, names: _Stored | None = None
+) -> Listing:
     channels_first = _has_channels_first(images)
 
     def items() -> Iterator[Item]:
         for position, row in enumerate(images.rows()):
             values = np.moveaxis(row, 0, -1) if channels_first else row
-            values = values[..., 0] if values.shape[2:] == (1,) else values
             yield Item(position, f"image {position}", values)
 
     count = images.shape[0]
-    return Source(count, items, None if labels is None else _labels(labels, names, count))
-
-
-def _labels(labels: _Stored, names: _Stored | None, count: int) -> Labels:
-    if labels.shape not in ((count,), (count, 1)):
+    if labels is None:
+        return Listing(count, items)
+    if labels.shape[:1] != (count,):
         raise UserError(f"{labels.name} has shape {labels.shape}; give {count} labels, one each.")
-    values, indices = np.unique(labels.whole(), return_inverse=True)
-    if values.dtype.kind == "f" and not np.array_equal(values, np.rint(values)):
-        raise UserError(f"{labels.name} must hold whole numbers or names.")
-    if values.dtype.kind == "f":
-        values = values.astype(int)
-    if names is not None:
-        if values.dtype.kind not in "iu" or not 0 <= values[0] <= values[-1] < len(names.whole()):
-            raise UserError(f"{labels.name} must hold positions in {names.name}.")
-        values = names.whole()[values]
-    return Labels(indices.ravel(), values.astype(str).tolist())
+    columns = {"labels": lambda: labels.whole().tolist()}
+    are_masks = len(labels.shape) > 2
+    if are_masks or label_column(columns, labels.name, reading) is None:
+        return Listing(count, items, columns=columns)
+    classes = [] if names is None else names.whole().astype(str).tolist()
+    found = labels_from(columns["labels"](), "labels", reading, classes)
+    return Listing(count, items, found, columns=columns)
 
 
 def _has_channels_first(images: _Stored) -> bool:

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from nnabla_core.data.source import Opener
+from nnabla_core.data.listing import Opener
 from nnabla_core.io.outputs import is_run
 
 MAX_MEMBER_BYTES = 512 * 2**20
@@ -48,6 +48,12 @@ class File(NamedTuple):
     def path(self) -> PurePosixPath:
         """The name, to take apart."""
         return PurePosixPath(self.name)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The folders and the name without its suffix, below those of its tar archive."""
+        archive = _without_suffix(self.shard).split("/") if self.shard else []
+        return (*archive, *_without_suffix(self.name).split("/"))
 
     def read(self) -> bytes:
         """The whole contents."""
@@ -152,6 +158,10 @@ class TarReader(ExitStack):
         if content is None:
             raise ValueError("it is a link to something outside the archive")
         return io.BytesIO(content.read())
+
+
+def _without_suffix(name: str) -> str:
+    return re.sub(r"(\.tar)?\.[^./]*$", "", name)
 
 
 def _open_path(folder: Path, name: str) -> IO[bytes]:

@@ -4,6 +4,7 @@ import io
 import tarfile
 
 import numpy as np
+from imagecodecs import cms_profile
 from PIL import Image
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
@@ -48,3 +49,16 @@ def assert_samples(images, names=NAMES, rows=slice(None)):
     """`images` are these rows of the six pictures, with their classes."""
     assert np.array_equal(images[:], NCHW[rows])
     assert class_names(images) == (None if names is None else [str(n) for n in names[rows]])
+
+
+def linear_profile(grey=False):
+    """An ICC profile with sRGB's primaries and no gamma."""
+    if grey:
+        return cms_profile("gray", gamma=1.0)
+    primaries = [0.64, 0.33, 1, 0.3, 0.6, 1, 0.15, 0.06, 1]
+    return cms_profile("rgb", whitepoint=[0.3127, 0.329, 1], primaries=primaries, gamma=1.0)
+
+
+def encoded(linear):
+    """sRGB's levels, 0 to 255, of light from 0 to 1."""
+    return 255 * np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)

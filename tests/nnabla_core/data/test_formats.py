@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -76,12 +77,85 @@ def test_webdataset_shards_and_their_splits(tmp_path, capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_a_webdataset_with_masks_needs_a_choice(tmp_path):
-    files = web_samples(range(6), **{"mask.png": lambda n: png(PIXELS[0])})
+def test_a_webdataset_is_read_without_its_masks(tmp_path):
+    masks = {f"s{n}.Seg.PNG": png(PIXELS[5 - n]) for n in range(2)}
+    files = {**web_samples(range(5)), "s5.PNG": png(PIXELS[5]), **masks}
     path = write_tar(tmp_path / "a.tar", files)
-    with pytest.raises(UserError, match=r"mask\.png, png\. Set data\.image_column"):
+    for column in (None, "png"):
+        assert_samples(open_images(path, 8, image_column=column), None)
+    for column in ("seg", "seg.png", "masks"):
+        assert_samples(open_images(path, 8, image_column=column), None, [5, 4])
+
+
+def test_a_webdataset_with_two_views_needs_a_choice(tmp_path):
+    left = {f"s{n}.left.png": png(PIXELS[0]) for n in range(4)}
+    path = write_tar(tmp_path / "a.tar", {**web_samples(range(6)), **left})
+    with pytest.raises(UserError, match=r"left\.png, png\. Set data\.image_column"):
         open_images(path, 8)
     assert_samples(open_images(path, 8, image_column="png"), None)
+
+
+def naming_table(path, names):
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    cells = pa.array([{"bytes": None, "path": str(name)} for name in names], kind)
+    parquet.write_table(pa.table({"image": cells}), path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["../secret.png", "link/secret.png", "{}/secret.png", "zipped"])
+def test_a_row_names_no_picture_outside_its_data_set(tmp_path, name):
+    write_files(tmp_path, {"secret.png": png(PIXELS[0]), "set/README.md": ""})
+    (tmp_path / "set/link").symlink_to(tmp_path)
+    named = "secret.png" if name == "zipped" else name.format(tmp_path)
+    path = naming_table(tmp_path / "set/a.parquet", [named])
+    if name == "zipped":
+        with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+            archive.write(path, "a.parquet")
+        path = tmp_path / "set.zip"
+    with pytest.raises(UserError, match="is not inside the data set"):
+        open_images(path, 8, skip_unreadable=True)
+
+
+def test_a_row_may_name_a_picture_beside_it_and_a_change_to_that_is_seen(tmp_path):
+    path = naming_table(tmp_path / "a.parquet", ["pictures/0.png"])
+    for number in range(2):
+        write_files(tmp_path, {"pictures/0.png": png(PIXELS[number])})
+        assert_samples(open_images(path, 8), None, [number])
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{config}/{split}/0000.parquet",
+        "{config}/partial-{split}/0000.parquet",
+        "{config}/{split}-00000-of-00001-9f3c.parquet",
+        "data/{config}_{split}.parquet",
+        "{config}/{split}/data-00000-of-00001.arrow",
+        "{config}/{split}-000.tar",
+    ],
+)
+def test_one_config_of_a_repository_is_read(tmp_path, layout):
+    write_files(tmp_path, {"teaser.png": png(PIXELS[5])})
+    parts = [("full", "train"), ("full", "test"), ("cropped", "train"), ("cropped", "test")]
+    for number, (config, split) in enumerate(parts):
+        path = tmp_path / layout.format(config=config, split=split)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".tar":
+            write_tar(path, web_samples([number]))
+        else:
+            parquet.write_table(hugging_face_table(slice(number, number + 1)), path)
+    with pytest.raises(UserError, match="one of cropped/train, full/train"):
+        open_images(tmp_path, 8)
+    for split, rows in {"full/train": [0], "cropped/test": [3], "all/train": [2, 0]}.items():
+        assert np.array_equal(open_images(tmp_path, 8, split=split)[:], NCHW[rows])
+
+
+def test_a_tables_column_of_masks_is_neither_pictures_nor_classes(tmp_path):
+    columns = {"label": [png(PIXELS[0])] * 6, "pixel_values": list(map(png, PIXELS)), "text": NAMES}
+    parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    images = open_images(tmp_path, 8)
+    assert_samples(images, None)
+    assert images.subset(np.array([5, 1])).column("text") == ["owl", "fox"]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +175,7 @@ def test_tables(tmp_path, name, write):
         open_images(tmp_path, 8)
 
 
-def test_a_hugging_face_repository(tmp_path, capsys):
+def test_a_hugging_face_repository(tmp_path):
     write_files(tmp_path, {"README.md": "", "data/teaser.png": png(PIXELS[0])})
     parquet.write_table(
         hugging_face_table(slice(0, 2)), tmp_path / "data/train-00000-of-00002.parquet"
@@ -113,7 +187,6 @@ def test_a_hugging_face_repository(tmp_path, capsys):
     parquet.write_table(unlabelled, tmp_path / "data/test-00000-of-00001.parquet")
     assert_samples(open_images(tmp_path, 8), rows=slice(0, 4))
     assert_samples(open_images(tmp_path, 8, split="test"), None, slice(4, 6))
-    assert "no class" in capsys.readouterr().err
 
 
 def test_a_table_with_two_columns_of_pictures_and_a_broken_row(tmp_path):

@@ -43,10 +43,25 @@ def test_a_folder_and_its_zip_give_the_same_images_and_classes(folder):
     assert opened[0].fingerprint == opened[1].fingerprint
 
 
-def test_pictures_outside_the_sub_folders_mean_no_classes(folder, capsys):
+def test_a_loose_picture_is_left_out_and_the_classes_stay(folder, capsys):
     save(folder, "loose.png", PIXELS[0])
-    assert open_images(folder, size=8).labels is None
-    assert "no classes" in capsys.readouterr().err
+    save(folder.parent, "poster.png", PIXELS[0])
+    assert open_images(folder, size=8).classes == ("cat", "猫")
+    assert "1 of the 7 images have no class, as loose.png" in capsys.readouterr().err
+    assert len(open_images(folder, size=8, labels="none")) == 7
+    assert open_images(folder.parent, size=8, labels="folders").classes == ("cat", "猫")
+
+
+def test_only_the_wanted_classes_are_decoded(folder):
+    (folder / "cat/broken.png").touch()
+    images = open_data(DataConfig(path=folder, size=8, classes=["猫"]))
+    assert np.array_equal(images[:], NCHW[3:])
+    assert images.names == ["猫/3.Tif", "猫/4.png", "猫/5.png"]
+
+
+def test_text_beside_the_pictures_is_a_column(folder):
+    (folder / "猫/4.txt").write_text("asleep\n")
+    assert open_images(folder, size=8).column("txt") == [None] * 4 + ["asleep", None]
 
 
 def test_links_are_followed_but_not_in_circles(folder):

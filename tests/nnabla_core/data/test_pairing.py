@@ -50,6 +50,13 @@ def test_masks_come_in_the_order_of_their_pictures(tmp_path):
     assert (open_paired(images, tmp_path / "holes/2_mask.png")[:] == [[[[102]]]] * 3).all()
 
 
+def test_masks_may_lie_beside_their_pictures(tmp_path):
+    for name, grey in {"b": 1, "b_mask": 101, "c": 2, "c_mask": 102}.items():
+        Image.new("L", (4, 4), grey).save(tmp_path / f"{name}.png")
+    images = open_images(tmp_path, size=4, channels=1)
+    np.testing.assert_array_equal(open_paired(images, tmp_path)[:], images[:] + 100)
+
+
 @pytest.mark.parametrize(
     ("classes", "labels", "expected"),
     [
