@@ -60,7 +60,7 @@ class Request(Generic[C]):
         overrides: Overrides = (),
         default: str | None = None,
     ) -> None:
-        """`default` is the preset to use, unless `source` is or extends a preset or a run's file."""
+        """`default` is the preset to use, unless `source` is or extends a preset or a run."""
         self.model: Any = model
         self.named_run = _named_run(source) if issubclass(model, Experiment) else None
         """The run whose folder, or whose config.yaml, was given as CONFIG."""
