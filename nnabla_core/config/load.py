@@ -144,7 +144,10 @@ def checkpoint_layer(text: str) -> Layer:
 
 def stored_layer(model: type[Config], path: Path) -> Layer:
     """A config.yaml that a run wrote, with today's keys."""
-    values = migrate(_keys_in(read_yaml(path), path), getattr(model, "kind", ""))
+    try:
+        values = migrate(_keys_in(read_yaml(path), path), getattr(model, "kind", ""))
+    except TypeError as error:  # a migration sees the values before they are validated
+        raise UserError(f"{path} holds a value of the wrong kind ({error}).") from error
     return Layer(values, Origin.STORED, str(path))
 
 

@@ -97,3 +97,10 @@ def test_a_copy_of_an_old_config_file_repeats_its_run(tmp_path):
     stored = open_checkpoint(run, header_only=True).settings(GanConfig)
     assert [change.key for change in differences(stored, config)] == ["run.dir"]
     assert config.regularisers["path_length"].weight == 2
+
+
+def test_a_stored_file_with_a_list_for_a_name_gets_one_error(tmp_path):
+    text = (FIRST_RELEASE / "agent/config.yaml").read_text()
+    (tmp_path / "edited.yaml").write_text(text.replace("kind: auto", "kind: [ou]"))
+    with pytest.raises(UserError, match=r"edited\.yaml"):
+        load_config(AgentConfig, tmp_path / "edited.yaml", {"run.dir": tmp_path / "new"})
