@@ -59,7 +59,8 @@ def run_training(config: GanConfig) -> Path:
     if source is not None:
         stored = source.settings(GanConfig)
         growth = Growth(stored.growth, stored.sizes, stored.train.batch_size)
-        config = config.with_networks_of(source, growth.finished_size(source.step - 1))
+        last_iteration = max(source.step - 1, 0)
+        config = config.with_networks_of(source, growth.finished_size(last_iteration))
         say("The networks, data.size and data.channels are those of run.init_from.")
     elif begun is not None and (stored := begun.settings(GanConfig)).run.init_from:
         config = config.with_networks_of(begun, stored.growth.start_size)
