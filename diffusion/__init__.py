@@ -5,8 +5,9 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 # isort: split
 
 from diffusion.autoencoders.autoencoder import Autoencoder
-from diffusion.commands.train import train
+from diffusion.commands import train
 from diffusion.config import DiffusionConfig
+from diffusion.denoiser import Denoiser
 from diffusion.loading import load
 from diffusion.model import Diffusion
 from diffusion.networks import NETWORKS
@@ -15,8 +16,7 @@ from diffusion.processes import PROCESSES
 from diffusion.processes.process import Estimate, NoiseLevel, Process, Schedule, for_each
 from diffusion.samplers import SAMPLERS
 from diffusion.samplers.sampler import Sampler, Transition, euler_step
-from diffusion.sampling.denoiser import Denoiser
-from diffusion.sampling.trace import Trace
+from diffusion.sampling.loop import Trace
 
 __all__ = [
     "NETWORKS",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from diffusion.config import DiffusionConfig
-from nnabla_core import UserError
 from nnabla_core.run import Choices
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's
@@ -30,8 +29,6 @@ _ON_PIXELS = {
 def choose_settings(choices: Choices[DiffusionConfig]) -> None:
     """Choose the design and the sizes that suit the pictures and the budget."""
     config = choices.config
-    if config.run.init_from is not None:
-        raise UserError("auto would choose other shapes than those of run.init_from.")
     pictures, height, width, work = choices.choose_for_pictures(config.data)
     count = pictures.count
     if pictures.is_transparent:

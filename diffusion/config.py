@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Optional
+from typing import Annotated, Any, ClassVar, Optional
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from diffusion.autoencoders import AUTOENCODERS
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import NetworkConfig
 from diffusion.processes import PROCESSES
 from diffusion.samplers import SAMPLERS
+from diffusion.sampling.options import StepCount
 from nnabla_core import DataConfig, Experiment, RunConfig
 from nnabla_core.config import (
+    MOST_SAMPLES,
     BatchConfig,
-    Count,
     Decay,
     Fraction,
     Free,
     Natural,
     Positive,
+    SampleCount,
     Tunable,
     VariantConfig,
 )
@@ -72,13 +74,13 @@ class EvalConfig(ImageEvalConfig):
         "collapsed": "Try more eval.steps, or a lower train.learning_rate.",
     }
 
-    samples: Count = 200
+    samples: SampleCount = 200
     """Generated examples, compared with as many real ones by the sliced Wasserstein distance."""
     sampler: VariantConfig = SAMPLERS.field("auto")
-    """By default the process's own."""
-    steps: Optional[Count] = None
-    """By default the sampler's own."""
-    likelihood: Natural = 0
+    """The sampler of evaluations. By default the process's own."""
+    steps: Optional[StepCount] = None
+    """The sampler's steps. By default its own number."""
+    likelihood: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
     """am, dsm, flow: log the negative log-likelihood of this many training examples."""
 
 
@@ -113,14 +115,15 @@ class DiffusionConfig(Experiment):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> DiffusionConfig:
+        if self.model.variant is None:  # the loader asks for trust in its module
+            return self
         if self.model.pretrained is not None and self.run.init_from is not None:
             raise ValueError("model.pretrained and run.init_from both give weights; unset one")
         if self.model.pretrained is not None and self.latent.name != "none":
             raise ValueError("model.pretrained works on pixels, so latent must be none")
         if self.data.points is not None:
             for_images = self.data.image_keys()
-            if isinstance(self.model, NetworkConfig):
-                for_images += [f"model.{key}" for key in self.model.image_keys()]
+            for_images += [f"model.{key}" for key in self.model.image_keys()]
             if self.model.pretrained is not None:
                 for_images.append("model.pretrained")
             if self.auto:

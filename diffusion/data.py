@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from diffusion.config import ExamplesConfig
-from diffusion.sampling.arguments import read_array
+from diffusion.sampling.inputs import read_array
 from nnabla_core import ImageSet, UserError
 from nnabla_core.data import open_data, random_stream
 from nnabla_core.io import say, to_unit_range

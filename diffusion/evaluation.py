@@ -16,14 +16,14 @@ from diffusion.loading import LATEST
 from diffusion.model import Diffusion
 from diffusion.recipe import Recipe
 from diffusion.sampling.drawing import scatter
-from diffusion.sampling.plan import SamplerOptions, make_plan
+from diffusion.sampling.options import SamplerOptions, make_plan
 from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
 from nnabla_core.data import random_stream
 from nnabla_core.io import Picture, grid, to_pixels, warn
 from nnabla_core.scores import ImageEvaluator, sliced_wasserstein
 
 Weights = Mapping[str, Mapping[str, np.ndarray]]
-"""The values for each scope of a model, by its name."""
+"""The values for each scope of a model, by the scope's name."""
 
 _PIXEL_STEP = 1 / 127.5
 
@@ -43,7 +43,7 @@ class Evaluator:
         # Refuse bad settings now, and not at the first evaluation.
         process = recipe.make_process()
         try:
-            make_plan(SamplerOptions(**self.options), recipe, process)
+            make_plan(SamplerOptions(**self.options), process, recipe.clip)
         except UserError as error:
             is_about_a_key = str(error).startswith(("sampler", "steps"))
             raise UserError(f"eval.{error}" if is_about_a_key else f"eval: {error}") from None
@@ -63,7 +63,7 @@ class Evaluator:
     @cached_property
     def model(self) -> Diffusion:
         """The model on an engine of its own, so that the loop's state is in no checkpoint."""
-        engine = self.training_engine.another()
+        engine = self.training_engine.sibling()
         return Diffusion(engine, self.recipe.make_network(engine.scope(LATEST)), self.recipe)
 
     def __call__(self, weights: Weights) -> Evaluation:
@@ -111,7 +111,7 @@ class Evaluator:
         return real, fake, pictures
 
     def _chosen(self, count: int) -> np.ndarray:
-        """The same real examples at each evaluation, and those that `image_scores` compares."""
+        """The same real examples at each evaluation, which `image_scores` compares too."""
         return batch_indices(len(self.examples), count, seed=0, iteration=0)
 
     def _labels(self, chosen: np.ndarray) -> np.ndarray | None:

@@ -6,30 +6,60 @@ import math
 import threading
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Optional
 
 import nnabla as nn
 import numpy as np
 
+from diffusion.denoiser import blend_inputs, condition_inputs
 from diffusion.networks.network import Network
 from diffusion.recipe import Recipe
-from diffusion.sampling.arguments import check_counts, checked_array, checked_times, degraded_images
-from diffusion.sampling.denoiser import blend_inputs, condition_inputs
-from diffusion.sampling.editing import edit, for_inpainting
-from diffusion.sampling.interpolation import walk
+from diffusion.sampling.editing import checked_mask, edit, for_inpainting, walk
+from diffusion.sampling.inputs import (
+    Streams,
+    checked_array,
+    checked_rows,
+    checked_times,
+    degraded_images,
+)
 from diffusion.sampling.likelihood import Likelihood
-from diffusion.sampling.noise import Streams
-from diffusion.sampling.plan import Plan, SampleOptions, SamplerOptions, TraceOptions, make_plan
-from diffusion.sampling.runner import Job, Runner
-from diffusion.sampling.trace import Trace
-from nnabla_core import Engine, Trained, UserError
-from nnabla_core.config import from_arguments
+from diffusion.sampling.loop import Job, SampleLoop, Trace
+from diffusion.sampling.options import (
+    SampleOptions,
+    SamplerOptions,
+    SamplingPlan,
+    StepCount,
+    TraceOptions,
+    make_plan,
+)
+from nnabla_core import Config, Engine, Trained, UserError
+from nnabla_core.config import MOST_SAMPLES, Count, FrameCount, SampleCount, Seeds, from_arguments
 from nnabla_core.data import class_positions
 from nnabla_core.io import convert_images
-from nnabla_core.run import Inference, row_batches
+from nnabla_core.run import Inference, memory_limit, row_batches
 
 _PIXELS_IN_A_BATCH = 2**16
 _POINTS_IN_A_BATCH = 2048
+
+
+class _TraceArguments(TraceOptions):
+    """The arguments of `Diffusion.traces` that are not arrays."""
+
+    count: Optional[SampleCount] = None
+    every: Optional[Count] = None
+
+
+class _WalkArguments(SampleOptions):
+    """The arguments of `Diffusion.interpolate` that are not arrays."""
+
+    seeds: Seeds
+    frames: FrameCount
+
+
+class _LikelihoodArguments(Config):
+    """The arguments of `Diffusion.log_likelihood` that are not arrays."""
+
+    steps: StepCount
 
 
 class Diffusion(Trained):
@@ -57,7 +87,7 @@ class Diffusion(Trained):
         self._predict = Inference(
             engine, "predict", self._prediction, inputs, self._batch_size, shrink=True
         )
-        self._runner = Runner(engine, network, self.process, self.codec)
+        self._loop = SampleLoop(engine, network, self.process, self.codec)
         self._likelihoods: dict[int, Likelihood] = {}
         self._lock = threading.Lock()
 
@@ -68,12 +98,12 @@ class Diffusion(Trained):
         """
         x = checked_array("x", x, self.process.shape)
         times = checked_times(t, len(x), self.process)
-        conditions = self._conditions(len(x), labels, images)
+        conditions = _take(self._conditions(len(x), labels, images), np.arange(len(x)))
         with self._lock:
             return self._predict(x=x, t=times, **conditions)["output"]
 
     def sample(self, count: int | None = None, **options: Any) -> Any:
-        """Draw `count` samples, or one for each of `seeds`, with the options of `traces`.
+        """Draw `count` samples, or one for each seed, row of noise or image. See `traces`.
 
         They are floats that are not clipped, unless `output` is "uint8" (N, H, W, C) or "pil".
         """
@@ -82,7 +112,8 @@ class Diffusion(Trained):
 
     def trace(self, count: int | None = None, every: int | None = 1, **options: Any) -> Trace:
         """Sample, and keep x and the predicted x0 before every `every`-th move of the sampler."""
-        return Trace.joined(list(self.traces(count, every, **options)))
+        job, settings = self._job(count=count, every=every, **options)
+        return self._whole_trace(job, settings, settings.every)
 
     def traces(
         self,
@@ -93,55 +124,30 @@ class Diffusion(Trained):
         images: Any = None,
         **options: Any,
     ) -> Iterator[Trace]:
-        """Sample a batch at a time. `options` are keys of the sample command, such as `steps`.
+        """Sample a batch at a time, in constant memory. `options` are keys of the sample command.
 
-        `labels` is one class or `count` of them, by name or position. `noise` replaces the
-        standard normal noise at the start. `images` are redone by `strength`, and only where
-        `mask`, (H, W) or (N, H, W), is 1. A restoring model restores them instead.
+        `labels` is one class or `count` of them. `noise` replaces the standard normal noise at the
+        start. `images`, an array or an ImageSet, are redone by `strength`, and only where `mask`,
+        (H, W) or (N, H, W), is 1. A restoring model restores them instead.
         """
-        check_counts(every=1 if every is None else every)
-        mask = options.pop("mask", None)
-        settings = from_arguments(TraceOptions, "sample", options)
-        if mask is not None:
-            settings = for_inpainting(settings, self.process)
-        streams = _streams(settings, count)
-        if images is not None and self.process.restoration is None:
-            # The pictures' classes are unknown, so none is drawn for them.
-            job = self._job(settings, streams, labels, noise, None)
-            images = checked_array("images", images, self.shape)
-            job = edit(job, self.process, self.codec, images, mask, settings.strength)
-        elif mask is None and settings.strength is None:
-            job = self._job(settings, streams, self._or_drawn(labels, streams), noise, images)
-        elif self.process.restoration is None:
-            raise UserError(
-                "mask and strength act on a picture: give image=, or images= in Python."
-            )
-        else:
-            raise UserError(f"A {self.process.restoration.name} model takes no mask or strength.")
-        yield from self._run(job, settings, every)
+        job, settings = self._job(labels, noise, images, count=count, every=every, **options)
+        return self._loop.traces(job, settings.batch_size or self._batch_size, settings.every)
 
     def interpolate(self, seeds: Any, frames: int = 20, labels: Any = None, **options: Any) -> Any:
         """Walk through the samples of `seeds` and back to the first, with `frames` for each.
 
         `labels` is one class, or one for each seed. `options` are as for `sample`.
         """
-        check_counts(frames=frames)
         output = self._checked_output(options)
-        if self.process.restoration is not None:
-            raise UserError(f"A {self.process.restoration.name} model does not interpolate.")
-        settings = from_arguments(SampleOptions, "interpolate", options)
-        self._check_guidance(settings)
-        seeds = seeds if isinstance(seeds, str) else np.ravel(seeds).tolist()
-        named = from_arguments(TraceOptions, "interpolate", {"seeds": seeds, "seed": settings.seed})
-        stops = _streams(named, None)
-        if len(stops) < 2:
-            raise UserError("Interpolation needs two seeds or more.")
-        labels = self._conditions(len(stops), self._or_drawn(labels, stops), None)["label"]
-        plan = self.plan(settings)
-        shape = self.process.shape
-        job = walk(plan, stops, labels, shape, frames, settings.guidance, len(self.classes))
-        traces = self._run(job, settings, every=None)
-        return convert_images(Trace.joined(list(traces)).samples, output)
+        job, settings = self._walk(seeds, frames, labels, options)
+        return convert_images(self._whole_trace(job, settings, every=None).samples, output)
+
+    def interpolation_traces(
+        self, seeds: Any, frames: int = 20, labels: Any = None, **options: Any
+    ) -> Iterator[Trace]:
+        """The frames of `interpolate`, a batch at a time."""
+        job, settings = self._walk(seeds, frames, labels, options)
+        return self._loop.traces(job, settings.batch_size or self._batch_size)
 
     def log_likelihood(
         self, x: Any, labels: Any = None, steps: int = 200, seed: int = 0
@@ -157,7 +163,7 @@ class Diffusion(Trained):
             )
         if self.codec is not None:
             raise UserError("A model with an autoencoder has no likelihood of images.")
-        check_counts(steps=steps)
+        steps = from_arguments(_LikelihoodArguments, "log_likelihood", {"steps": steps}).steps
         x = checked_array("x", x, self.shape)
         conditions = self._conditions(len(x), labels, None)
         parts = [np.empty(0)]
@@ -167,48 +173,107 @@ class Diffusion(Trained):
                 parts.append(likelihood(x[rows], _take(conditions, rows), rows, steps, seed)[:new])
         return np.concatenate(parts)
 
-    def plan(self, settings: SamplerOptions | Mapping[str, Any]) -> Plan:
+    def plan(self, settings: SamplerOptions | Mapping[str, Any]) -> SamplingPlan:
         """The sampler and the noise levels that these keys come to, with this model's defaults."""
         if isinstance(settings, Mapping):
             settings = from_arguments(SampleOptions, "plan", settings)
-        return make_plan(settings, self.recipe, self.process)
+        return make_plan(settings, self.process, self.recipe.clip)
 
     def _prediction(
         self, x: nn.Variable, t: nn.Variable, **conditions: nn.Variable
     ) -> dict[str, nn.Variable]:
         return {"output": self.process.predict(partial(self.network, **conditions), x, t)}
 
-    def _conditions(self, count: int, labels: Any, images: Any) -> dict[str, np.ndarray]:
-        if labels is not None:
-            label = class_positions(labels, count, self.classes)
-        elif self.classes and not self.recipe.null_class:
-            raise UserError(f"This model needs labels, from {list(self.classes)}.")
-        else:
-            label = np.full(count, len(self.classes))
-        return {"label": label, **degraded_images(images, count, self.process)}
-
-    def _run(self, job: Job, settings: SampleOptions, every: int | None) -> Iterator[Trace]:
-        return self._runner.traces(job, settings.batch_size or self._batch_size, every)
-
-    def _or_drawn(self, labels: Any, streams: Streams) -> Any:
-        if labels is None and self.classes:
-            return np.array(self.classes)[streams.labels(len(self.classes))]
-        return labels
-
     def _job(
-        self, settings: SampleOptions, streams: Streams, labels: Any, noise: Any, degraded: Any
-    ) -> Job:
-        count = len(streams)
-        plan = self.plan(settings)
-        inputs = self._conditions(count, labels, degraded)
-        if noise is not None:
-            noise = checked_array("noise", noise, self.process.shape)
-            if len(noise) != count:
-                raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
+        self,
+        labels: Any = None,
+        noise: Any = None,
+        images: Any = None,
+        mask: Any = None,
+        **options: Any,
+    ) -> tuple[Job, _TraceArguments]:
+        """Check the arguments of `traces`, and make the job that they describe."""
+        process = self.process
+        settings = from_arguments(_TraceArguments, "sample", options)
         self._check_guidance(settings)
+        is_edit = images is not None and process.restoration is None
+        if not is_edit and (mask is not None or settings.strength is not None):
+            if process.restoration is not None:
+                raise UserError(f"A {process.restoration.name} model takes no mask or strength.")
+            raise UserError(
+                "mask and strength act on a picture: give image=, or images= in Python."
+            )
+        if noise is not None:
+            noise = checked_rows("noise", noise, process.shape)
+        if mask is not None:
+            mask = checked_mask(mask, self.shape)
+            settings = for_inpainting(settings, process)
+        known = checked_rows("images", images, self.shape) if is_edit else None
+        degraded = {} if is_edit else degraded_images(images, process)
+
+        count = settings.count or implied_count(
+            settings.seeds, noise, known, mask, *degraded.values()
+        )
+        streams = _streams(settings, count)
+        if noise is not None and len(noise) != count:
+            raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
+        # The classes of given pictures are unknown, so none is drawn for them.
+        label = self._labels(len(streams), labels, None if is_edit else streams)
+        inputs = {"label": label, **degraded}
         if settings.guidance != 1:
-            inputs.update(blend_inputs(count, [(len(self.classes), 1 - settings.guidance)]))
-        return Job(plan, streams, inputs, noise)
+            inputs.update(blend_inputs(len(streams), [(len(self.classes), 1 - settings.guidance)]))
+        job = Job(self.plan(settings), streams, inputs, noise)
+        if known is not None:
+            job = edit(job, process, self.codec, known, mask, settings.strength)
+        return job, settings
+
+    def _walk(
+        self, seeds: Any, frames: int, labels: Any, options: Mapping[str, Any]
+    ) -> tuple[Job, SampleOptions]:
+        """Check the arguments of `interpolate`, and make the job that they describe."""
+        if self.process.restoration is not None:
+            raise UserError(f"A {self.process.restoration.name} model does not interpolate.")
+        seeds = seeds if isinstance(seeds, str) else np.ravel(seeds).tolist()
+        arguments = {**options, "seeds": seeds, "frames": frames}
+        settings = from_arguments(_WalkArguments, "interpolate", arguments)
+        self._check_guidance(settings)
+        stops = _streams(settings, len(settings.seeds))
+        if len(stops) < 2:
+            raise UserError("Interpolation needs two seeds or more.")
+        if len(stops) * settings.frames > MOST_SAMPLES:
+            raise UserError(f"seeds times frames is over the limit of {MOST_SAMPLES:,} samples.")
+        label = self._labels(len(stops), labels, stops)
+        plan = self.plan(settings)
+        shape = self.process.shape
+        job = walk(plan, stops, label, shape, settings.frames, settings.guidance, len(self.classes))
+        return job, settings
+
+    def _whole_trace(self, job: Job, settings: SampleOptions, every: int | None) -> Trace:
+        """Run a job and hold all its frames, unless they cannot fit in memory."""
+        count = len(job.streams)
+        frames = 1 + (math.ceil(len(job.plan) / every) if every else 0)
+        # x and x0 in float32, once in batches and once joined.
+        needed = 2 * 4 * 2 * frames * count * math.prod(self.shape)
+        if needed > (memory_limit() or math.inf):
+            raise UserError(
+                f"{count:,} samples in {frames:,} frames need {needed / 1e9:.0f} GB, which is more "
+                "than this machine has. Lower count, raise every, or take a batch at a time."
+            )
+        batch_size = settings.batch_size or self._batch_size
+        return Trace.joined(list(self._loop.traces(job, batch_size, every)))
+
+    def _labels(self, count: int, labels: Any, streams: Streams | None = None) -> np.ndarray:
+        """The label (count,) of each example: as given, drawn from `streams`, or "any class"."""
+        if labels is not None:
+            return class_positions(labels, count, self.classes)
+        if streams is not None and self.classes:
+            return streams.labels(len(self.classes))
+        if self.classes and not self.recipe.null_class:
+            raise UserError(f"This model needs labels, from {list(self.classes)}.")
+        return np.full(count, len(self.classes))
+
+    def _conditions(self, count: int, labels: Any, images: Any) -> dict[str, Any]:
+        return {"label": self._labels(count, labels), **degraded_images(images, self.process)}
 
     def _check_guidance(self, settings: SampleOptions) -> None:
         if settings.guidance != 1 and not self.recipe.null_class:
@@ -226,18 +291,29 @@ class Diffusion(Trained):
         return self._likelihoods[batch]
 
 
-def _streams(settings: TraceOptions, count: Any) -> Streams:
+def implied_count(seeds: Any, noise: Any, *pictures: Any) -> int:
+    """One sample for each seed, else each row of noise, else each picture. 0 if none is given."""
+    for rows in (seeds, noise):
+        if rows is not None:
+            return len(rows)
+    return max((len(rows) for rows in pictures if rows is not None), default=0)
+
+
+def _streams(settings: _TraceArguments | _WalkArguments, count: int) -> Streams:
+    if not count:
+        raise UserError("count is None. Give it, or seeds, noise or images, which imply it.")
+    if count > MOST_SAMPLES:
+        raise UserError(f"count is {count:,}, and the limit is {MOST_SAMPLES:,} samples.")
     if settings.seeds is None:
-        check_counts(count=count)
         return Streams([settings.seed], count)
     if settings.seed:
         raise UserError("seed and seeds both choose the noise. Give one.")
-    if count not in (None, len(settings.seeds)):
+    if count != len(settings.seeds):
         raise UserError(
             f"count is {count}, but there are {len(settings.seeds)} seeds. Leave it out."
         )
     return Streams(settings.seeds)
 
 
-def _take(arrays: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+def _take(arrays: Mapping[str, Any], rows: np.ndarray) -> dict[str, np.ndarray]:
     return {name: array[rows] for name, array in arrays.items()}

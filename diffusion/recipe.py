@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import nnabla as nn
 
 from diffusion.autoencoders import AUTOENCODERS
 from diffusion.autoencoders.autoencoder import Autoencoder, NoAutoencoder
+from diffusion.autoencoders.codec import Codec
+from diffusion.denoiser import condition_inputs
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
 from diffusion.processes import PROCESSES
-from diffusion.processes.process import Process, Spacing
-from diffusion.sampling.codec import Codec
-from diffusion.sampling.denoiser import condition_inputs
+from diffusion.processes.process import Process
 from nnabla_core import Engine, GraphError, Scope, UserError
 
+ANY_CLASS = "any class"
 _NO_AUTOENCODER = NoAutoencoder.Config(name="none")
 
 
@@ -32,18 +34,26 @@ class Recipe:
     """The Config of a Process."""
     classes: tuple[str, ...] = ()
     null_class: bool = False
-    """Whether the network also knows the label "any", after the classes. Guidance needs it."""
+    """Whether the network also knows the label ANY_CLASS, after the classes. Guidance needs it."""
     clip: bool = False
     """Whether denoised images are clipped to [-1, 1] by default."""
-    spacing: Spacing | None = None
-    """The default of the `spacing` key."""
     latent: Any = _NO_AUTOENCODER
     """The Config of an Autoencoder, in whose codes the process works."""
 
+    @staticmethod
+    def of(config: Any, shape: Sequence[int], classes: Sequence[str], null_class: bool) -> Recipe:
+        """The recipe of a run's config, for examples of this shape and these classes."""
+        network = NETWORKS.resolved(config.model)
+        recipe = Recipe(
+            tuple(shape), network, config.process, tuple(classes), null_class, latent=config.latent
+        )
+        are_pixels = len(shape) == 3 and recipe.make_autoencoder().is_identity
+        return replace(recipe, clip=are_pixels and recipe.make_process().clips_images)
+
     @property
-    def label_count(self) -> int:
-        """How many labels the network knows."""
-        return len(self.classes) + 1 if self.null_class else len(self.classes)
+    def labels(self) -> tuple[str, ...]:
+        """The name of each label that the network knows."""
+        return (*self.classes, ANY_CLASS) if self.null_class else self.classes
 
     def make_process(self) -> Process:
         """The process, for examples of this shape or for their codes."""
@@ -66,7 +76,7 @@ class Recipe:
         if problem is not None:
             raise UserError(f"{problem}.")
         network = NETWORKS.build(
-            config, scope, process.output_channels, self.label_count, process.time_scale
+            config, scope, process.output_channels, len(self.labels), process.time_scale
         )
 
         x = nn.Variable((1, *process.shape))

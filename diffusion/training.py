@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable
@@ -11,20 +10,23 @@ from typing import Any, Callable
 import nnabla as nn
 import numpy as np
 
-from diffusion.autoencoders import AUTOENCODERS
+from diffusion.autoencoders.codec import Codec
 from diffusion.automatic import choose_settings
 from diffusion.config import DiffusionConfig, TrainConfig
 from diffusion.data import Examples, open_examples
+from diffusion.denoiser import condition_inputs
 from diffusion.evaluation import Evaluator, Weights
+from diffusion.fine_tuning import (
+    start_from_pretrained,
+    start_from_run,
+    with_pretrained_settings,
+    with_source_settings,
+)
 from diffusion.loading import AVERAGE, LATEST
-from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
-from diffusion.pretrained.fine_tuning import starting_weights, with_pretrained_settings
 from diffusion.processes import PROCESSES
 from diffusion.processes.process import Process
 from diffusion.recipe import Recipe
-from diffusion.sampling.codec import Codec
-from diffusion.sampling.denoiser import condition_inputs
 from nnabla_core import (
     Checkpoint,
     Config,
@@ -41,7 +43,7 @@ from nnabla_core import (
 from nnabla_core.data import is_conditional, mirrored, random_stream
 from nnabla_core.io import waiting, warn
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import Plan, WeightAverage, with_choices, with_given_half_life
+from nnabla_core.run import Plan, WeightAverage, source_run, with_choices, with_given_half_life
 
 _VALUES_TO_FIT = 2**24
 _LEAST_TO_FIT = 256
@@ -50,12 +52,15 @@ _LEAST_TO_FIT = 256
 def run_training(config: DiffusionConfig) -> Path:
     """Train or resume, and return the run's folder."""
     config = with_given_half_life(config)
+    source = source_run(config)
     if config.model.pretrained is not None:
         config = with_pretrained_settings(config)
+    elif source is not None:
+        config = with_source_settings(config, source)
     elif config.auto:
         config = with_choices(config, choose_settings)
     examples = open_examples(config.data)
-    changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples)}
+    changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples, source)}
     if examples.are_images:
         changes["data.channels"] = examples.shape[0]
     return fit(config.changed(changes), partial(DiffusionTask, examples))
@@ -101,7 +106,9 @@ class DiffusionTask(Task):
         self.config = config
         self.engine = engine
         engine.detach_variables()
-        self.recipe = _recipe(config, examples)
+        classes = examples.classes if config.model.conditional else ()
+        null_class = bool(classes) and config.train.label_dropout > 0
+        self.recipe = Recipe.of(config, examples.shape, classes, null_class)
         self.process = self.recipe.make_process()
         self.evaluator = Evaluator(examples, self.recipe, config.eval, engine)
 
@@ -145,13 +152,11 @@ class DiffusionTask(Task):
         return self.evaluator.preview(self._sampled_weights())
 
     def start(self, source: Checkpoint | None) -> None:
-        """Take the weights of model.pretrained or run.init_from, or fit the autoencoder's."""
+        """Take the weights of model.pretrained or run.init_from, or fit the autoencoder."""
         if source is not None:
-            super().start(source)
+            start_from_run(self.engine, self.recipe, source)
         elif self.config.model.pretrained is not None:
-            weights = starting_weights(self.config.model.pretrained, self.recipe)
-            for scope in self.engine.scopes():
-                self.engine.write(weights, scope)
+            start_from_pretrained(self.engine, self.recipe)
         elif self.codec is not None:
             with waiting("Fitting the encoder"):
                 fitted = self.codec.autoencoder.initial_values(self._some_images())
@@ -167,7 +172,6 @@ class DiffusionTask(Task):
                 "shape": recipe.shape,
                 "classes": recipe.classes,
                 "null_class": recipe.null_class,
-                "clip": recipe.clip,
             },
         }
 
@@ -205,24 +209,13 @@ def _warn_if_set(name: str, section: Config, reasons: dict[str, str]) -> None:
             warn(f"{name}.{key} has no effect, because {reason}.")
 
 
-def _is_conditional(config: DiffusionConfig, examples: Examples) -> bool:
-    """Unless asked for, labels are used only when generating images from noise."""
+def _is_conditional(config: DiffusionConfig, examples: Examples, source: Checkpoint | None) -> bool:
+    """Unless asked for, labels are used only when generating images from noise, or fine-tuning."""
     if config.model.conditional is None:
+        # For a model.pretrained without classes, the key has been set already.
+        if config.model.pretrained or (source is not None and source.facts["model"]["classes"]):
+            return bool(examples.classes)
         process = PROCESSES.build(config.process, examples.shape)
         if not examples.are_images or process.restoration is not None:
             return False
     return is_conditional(config.model.conditional, examples.classes)
-
-
-def _recipe(config: DiffusionConfig, examples: Examples) -> Recipe:
-    are_pixels = examples.are_images and AUTOENCODERS[config.latent].is_identity
-    recipe = Recipe(
-        shape=examples.shape,
-        network=NETWORKS.resolved(config.model),
-        process=config.process,
-        clip=are_pixels and PROCESSES[config.process].clips_images,
-        latent=config.latent,
-    )
-    if not config.model.conditional:
-        return recipe
-    return replace(recipe, classes=examples.classes, null_class=config.train.label_dropout > 0)

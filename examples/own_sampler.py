@@ -1,8 +1,8 @@
 """A sampler of your own, in one file: the explicit midpoint method, of second order.
 
 python examples/own_sampler.py                        trains a tiny model, and compares samplers
-python -m diffusion sample RUN sampler=own_sampler:Midpoint sampler.fraction=0.6
-python -m diffusion train eval.sampler=own_sampler:Midpoint
+nnabla-lab diffusion sample RUN sampler=own_sampler:Midpoint sampler.fraction=0.6
+nnabla-lab diffusion train eval.sampler=own_sampler:Midpoint
 
 Run the last two in the folder of this file, or put that folder on PYTHONPATH.
 """

@@ -42,7 +42,7 @@ class Autoencoder(Variant):
     def loss(self, images: nn.Variable) -> nn.Variable:
         """The scalar that trains its parameters on a batch.
 
-        Variables that only this creates are kept in checkpoints, and left out of a loaded model.
+        Variables that only the loss creates are in checkpoints, and not in a loaded model.
         """
 
     def initial_values(self, images: np.ndarray) -> Mapping[str, np.ndarray]:
@@ -57,7 +57,7 @@ class NoAutoencoder(Autoencoder):
 
     @property
     def code_shape(self) -> tuple[int, ...]:
-        """That of an example."""
+        """The shape of an example."""
         return self.shape
 
     def encode(self, images: nn.Variable) -> nn.Variable:

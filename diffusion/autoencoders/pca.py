@@ -5,7 +5,9 @@ The encoder needs no training, so the codes hold still while the network and the
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Annotated
 
 import nnabla as nn
@@ -15,8 +17,7 @@ from nnabla.parameter import get_parameter_or_create
 from pydantic import Field
 
 from diffusion.autoencoders.autoencoder import Autoencoder
-from diffusion.autoencoders.refiner import refined
-from diffusion.autoencoders.transparency import over_white, without_white
+from diffusion.networks.layers import conv, dense
 from nnabla_core import Scope, UserError
 from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
 from nnabla_core.data import random_stream
@@ -27,6 +28,9 @@ _POWER_ITERATIONS = 4
 _LEAST_SPREAD = 1e-3
 _FREE_OVERSHOOT = 1.1
 _OVERSHOOT_WEIGHT = 3
+_HIDDEN_WIDTH = 256
+_BLOCKS = 2
+_LEAST_OPACITY = 1e-3
 
 
 class Pca(Autoencoder):
@@ -48,7 +52,7 @@ class Pca(Autoencoder):
         perceptual_weight: Tunable[NonNegative] = 0.0
         """Weight of the decoder's error in a pretrained network's features, which sharpens it."""
         perceptual: str = "timm/resnet18.a1_in1k"
-        """The network of those two, a ResNet or a VGG: a Hugging Face name or a folder."""
+        """The pretrained network, a ResNet or a VGG: a Hugging Face name or a folder."""
         batch_share: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.25
         """The share of each batch that trains the decoder, which costs more for each image."""
 
@@ -69,7 +73,7 @@ class Pca(Autoencoder):
 
     @property
     def code_shape(self) -> tuple[int, ...]:
-        """A vector."""
+        """A code is a vector."""
         return (self.config.codes,)
 
     def encode(self, images: nn.Variable) -> nn.Variable:
@@ -114,7 +118,7 @@ class Pca(Autoencoder):
         patterns = get_parameter_or_create("patterns", (self.config.codes, size), need_grad=False)
         mean = get_parameter_or_create("mean", (size,), need_grad=False)
         sketch = F.reshape(F.affine(codes, patterns, mean), (codes.shape[0], *self.shape))
-        return refined(codes, sketch, self.config.widths)
+        return _refined(codes, sketch, self.config.widths)
 
     def _perceptual_error(self, drawn: nn.Variable, wanted: nn.Variable) -> nn.Variable:
         # Its scope is no engine's, so its weights are constants, and stay out of checkpoints.
@@ -156,6 +160,57 @@ def principal_components(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.n
     projected = (rows @ basis).astype(np.float64)
     variances, rotation = np.linalg.eigh(projected.T @ projected / len(rows))  # rising
     return basis @ rotation[:, ::-1][:, :count], np.sqrt(variances[::-1][:count].clip(0))
+
+
+def _refined(codes: nn.Variable, sketch: nn.Variable, widths: Sequence[int]) -> nn.Variable:
+    """The decoder: dense layers to a coarse grid, then a doubling and blocks at each level.
+
+    `sketch` is the blurred image (B, C, H, W) of the codes, which every level sees.
+    """
+    batch, channels, height, width = sketch.shape
+    cell = 2 ** len(widths)  # pixels along a side of one place in the grid
+    grid = (widths[0], height // cell, width // cell)
+    h = F.swish(dense(codes, _HIDDEN_WIDTH, "hidden"))
+    h = F.reshape(dense(h, math.prod(grid), "grid"), (batch, *grid))
+    for level, features in enumerate(widths):
+        with nn.parameter_scope(f"level{level}"):
+            if level:
+                h = _doubled(h, features, kernel=1)
+            h = h + conv(sketch, features, "sketch", cell >> level, cell >> level, pad=0)
+            for block in range(_BLOCKS if level else 1):
+                h = h + conv(F.swish(h), features, f"mix{block}")
+    # A photograph is close to its sketch, and a drawing is better off without the ripples.
+    kept = get_parameter_or_create("kept", (1, 1, 1, 1), np.ones((1, 1, 1, 1)))
+    return kept * sketch + 0.5 * _doubled(h, channels, kernel=3)
+
+
+def _doubled(h: nn.Variable, features: int, kernel: int) -> nn.Variable:
+    """Twice the size, by a convolution that gives four pixels for each (a pixel shuffle)."""
+    batch, _, height, width = h.shape
+    h = conv(F.swish(h), 4 * features, "double", kernel, pad=kernel // 2)
+    blocks = F.transpose(F.reshape(h, (batch, features, 2, 2, height, width)), (0, 1, 4, 2, 5, 3))
+    return F.reshape(blocks, (batch, features, 2 * height, 2 * width))
+
+
+def over_white(images: nn.Variable) -> nn.Variable:
+    """Lay the colours of (N, 4, H, W) on white, beside their alpha. Other images pass through.
+
+    The colour of a clear pixel is arbitrary, and a decoder should spend nothing on it.
+    """
+    if images.shape[1] != 4:
+        return images
+    *colours, alpha = F.split(images, axis=1)
+    return F.stack(*(1 + (colour - 1) * (alpha + 1) / 2 for colour in colours), alpha, axis=1)
+
+
+def without_white(images: nn.Variable) -> nn.Variable:
+    """Undo `over_white`. A pixel too dark for its alpha becomes as opaque as it needs to be."""
+    if images.shape[1] != 4:
+        return images
+    *colours, alpha = F.split(images, axis=1)
+    darkest = functools.reduce(F.minimum2, colours)
+    opacity = F.maximum_scalar(F.maximum2((alpha + 1) / 2, (1 - darkest) / 2), _LEAST_OPACITY)
+    return F.stack(*(1 + (colour - 1) / opacity for colour in colours), 2 * opacity - 1, axis=1)
 
 
 def _colours(x: nn.Variable) -> nn.Variable:

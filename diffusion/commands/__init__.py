@@ -1,14 +1,26 @@
-"""The commands of `python -m diffusion`."""
+"""The commands of `nnabla-lab diffusion`, and training from Python."""
+
+from __future__ import annotations
+
+from typing import Any
 
 from diffusion.commands.evaluate import EvaluateConfig, evaluate
 from diffusion.commands.export import ExportConfig, export
 from diffusion.commands.interpolate import InterpolateConfig, interpolate
 from diffusion.commands.sample import SampleConfig, sample
-from diffusion.commands.train import TRAIN
+from diffusion.config import DiffusionConfig
+from diffusion.loading import load
+from diffusion.training import run_training
 from nnabla_core import Command
+from nnabla_core.run import ConfigSource, Overrides, train_model
 
 COMMANDS = {
-    "train": TRAIN,
+    "train": Command(
+        run_training,
+        DiffusionConfig,
+        "Train a diffusion model, or resume.",
+        preset="diffusion/fashion",
+    ),
     "sample": Command(
         sample,
         SampleConfig,
@@ -28,3 +40,11 @@ COMMANDS = {
         target="MODEL",
     ),
 }
+
+
+def train(config: ConfigSource = None, overrides: Overrides = ()) -> Any:
+    """Train or resume, and return the model, which has the run's `folder` and `metrics`.
+
+    `config` is a preset's name, a YAML file or a run's folder, and `overrides` a dict of keys.
+    """
+    return train_model(COMMANDS["train"], config, overrides, load)

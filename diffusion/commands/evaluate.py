@@ -7,10 +7,10 @@ from itertools import chain
 from diffusion.config import DiffusionConfig
 from diffusion.loading import is_pretrained, load
 from diffusion.model import Diffusion
-from diffusion.sampling.plan import SampleOptions
+from diffusion.sampling.options import SampleOptions, arguments_of
 from nnabla_core import DataConfig, UserError, open_checkpoint
 from nnabla_core.data import open_data
-from nnabla_core.io import check_output, say, to_unit_range
+from nnabla_core.io import check_output, say
 from nnabla_core.scores import ScoreConfig, Scorer, as_stored, publish
 
 
@@ -35,17 +35,18 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
     if config.out is not None:
         check_output(config.out)
 
+    options = arguments_of(config, SampleOptions)
     restores = model.process.restoration is not None
     traces = model.traces(
         scorer.count,
         labels=scorer.labels(model.classes),
-        images=to_unit_range(images[scorer.compared]) if restores else None,
-        **config.options(),
+        images=images.subset(scorer.compared) if restores else None,
+        **options,
     )
     first = next(traces)
     record = scorer.record(as_stored(trace.samples) for trace in chain([first], traces))
     sampling = {
-        **config.options(),
+        **options,
         **sampler.model_dump(mode="json", exclude={"name"}),
         "ema": config.ema,
         "sampler": sampler.name,

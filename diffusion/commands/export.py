@@ -30,7 +30,7 @@ class ExportConfig(Config):
     ema: bool = True
     """Use the averaged weights, not the latest."""
     label: Optional[str] = None
-    """Build in this class, by name or position, so that the result takes no label."""
+    """Build in this class, so that the result takes no label."""
     conditional: bool = True
     """false builds in the label "any", which a model trained with label dropout knows."""
 
@@ -54,7 +54,7 @@ def export(source: str, config: ExportConfig) -> None:
     else:
         _export_pipeline(model, label, config.out)
     if label is None and model.classes:
-        names = [*model.classes, "any class"] if model.recipe.null_class else model.classes
+        names = model.recipe.labels
         say(f"Labels: {', '.join(f'{index} is {name}' for index, name in enumerate(names))}.")
 
 
@@ -67,7 +67,7 @@ def _example_inputs(model: Diffusion, label: int | None) -> dict[str, np.ndarray
         "t": np.linspace(*model.process.time_range, rows, dtype=np.float32),
     }
     if model.classes and label is None:
-        inputs["label"] = np.arange(rows) % model.recipe.label_count
+        inputs["label"] = np.arange(rows) % len(model.recipe.labels)
     if model.process.restoration is not None:  # a user's own process may restore without a gradient
         inputs["degraded"] = model.process.restoration.degrade(inputs["x"].clip(-1, 1))
     return inputs

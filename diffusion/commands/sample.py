@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Optional
@@ -11,42 +10,49 @@ from typing import Optional
 import numpy as np
 
 from diffusion.loading import load
-from diffusion.model import Diffusion
-from diffusion.sampling.arguments import read_array
-from diffusion.sampling.drawing import film, scatter, strip
-from diffusion.sampling.plan import TraceOptions
-from diffusion.sampling.trace import Trace
-from nnabla_core import RunError, UserError, open_images
-from nnabla_core.config import Count, EngineConfig, FullPath
+from diffusion.model import Diffusion, implied_count
+from diffusion.sampling.drawing import film, film_size, scatter, strip, strip_size
+from diffusion.sampling.inputs import Rows, read_array
+from diffusion.sampling.loop import Trace
+from diffusion.sampling.options import TraceOptions, arguments_of
+from nnabla_core import ImageSet, RunError, UserError, open_images
+from nnabla_core.config import Count, EngineConfig, FullPath, SampleCount
+from nnabla_core.data import open_paired
 from nnabla_core.io import (
     check_output,
+    check_picture,
+    check_samples,
     check_video,
     note_input,
     save_arrays,
     save_picture,
     save_samples,
+    save_video,
     say,
+    seed_names,
     to_pixels,
-    to_unit_range,
+    warn,
 )
 
 _USUAL_IMAGES = 16
 _USUAL_POINTS = 2000
 _USUAL_FRAMES = 10
+_PICTURES = (".png", ".jpg", ".jpeg")
 _FILMS = (".gif", ".mp4")
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class SampleConfig(EngineConfig, TraceOptions):
     """The keys of the sample command."""
 
-    count: Optional[Count] = None
+    count: Optional[SampleCount] = None
     """How many samples; a larger count keeps the first ones. By default 16 images, 2000 points,
     or one for each seed, row of noise or picture given."""
     out: FullPath = Path("samples.png")
-    """x.png is a grid, x.npz holds arr_0 as uint8 NHWC, anything else is a folder of PNG files.
-    For points, x.png is a scatter plot and x.npz holds float32 (N, D)."""
+    """x.png or x.jpg is a grid, x.npz holds arr_0 as uint8 NHWC, and a name with no such ending is
+    a folder of PNG files. For points, a picture is a scatter plot and x.npz holds float32."""
     label: Optional[str] = None
-    """A class, by name or position. By default each sample draws its own."""
+    """A class. By default each sample draws its own."""
     ema: bool = True
     """Use the averaged weights, not the latest."""
     noise: Optional[FullPath] = None
@@ -55,7 +61,7 @@ class SampleConfig(EngineConfig, TraceOptions):
     """A picture, a folder or a zip to start from. It is redone by `strength`, or restored by a
     colourisation or super-resolution model."""
     mask: Optional[FullPath] = None
-    """A picture that is white where `image` is redone, or a folder with one for each image."""
+    """A picture that is white where `image` is redone, or a folder of them, matched by name."""
     trajectory: Optional[FullPath] = None
     """Also write x and the predicted x0 on the way: x.png is a strip, x.gif or x.mp4 a film,
     and x.npz holds the arrays times, x and x0."""
@@ -68,93 +74,120 @@ def sample(source: str, config: SampleConfig) -> None:
     _check_trajectory(config)
     model = load(source, config.engine, config.device, config.ema)
     say(f"Engine: {model.engine.description}.")
-    are_points = len(model.shape) == 1
     noise = None if config.noise is None else np.atleast_1d(read_array("noise", config.noise))
-    images = None if config.image is None else _read_images(config.image, model)
-    mask = None if config.mask is None else _read_masks(config.mask, images, model)
-    _check_outputs(config, are_points)
-
+    images = None if config.image is None else _open_images(config.image, model)
+    mask = None if config.mask is None else _open_masks(config.mask, images)
+    are_points = len(model.shape) == 1
     usual_count = _USUAL_POINTS if are_points else _USUAL_IMAGES
-    pictures = max((len(array) for array in (images, mask) if array is not None), default=0)
-    given_counts = (len(array) for array in (config.seeds, noise) if array is not None)
-    count = config.count or next(given_counts, pictures or usual_count)
-    every = None
-    if config.trajectory:
-        every = config.every or math.ceil(len(model.plan(config)) / _USUAL_FRAMES)
-
-    traces = model.traces(count, every, config.label, noise, images, mask=mask, **config.options())
-    first = next(traces)  # so that bad input is refused before anything is written
-    kept: list[Trace] = []
-
-    def batches() -> Iterator[np.ndarray]:
-        for trace in chain([first], traces):
-            if not np.isfinite(trace.samples).all():
-                raise RunError("The samples are not finite. Try more steps, or less guidance.")
-            if config.trajectory:
-                kept.append(trace)
-            yield trace.samples
-
+    count = config.count or implied_count(config.seeds, noise, images, mask) or usual_count
+    names = seed_names(config.seeds)
     if are_points:
-        _save_points(np.concatenate(list(batches())), config.out)
+        _check_points_out(config.out)
     else:
-        save_samples(map(to_pixels, batches()), count, config.out)
-    if config.trajectory:
-        _save_trajectory(Trace.joined(kept), config.trajectory)
+        check_samples(config.out, count, model.shape, names=names)
+
+    options = arguments_of(config, TraceOptions)
+    options.update(labels=config.label, noise=noise, images=images, mask=mask)
+    if config.trajectory is not None:
+        moves = len(model.plan(config))
+        every = config.every or math.ceil(moves / _USUAL_FRAMES)
+        _check_trajectory_size(config.trajectory, math.ceil(moves / every) + 1, count, model.shape)
+        traces = iter([model.trace(count, every, **options)])
+    elif are_points:
+        traces = iter([model.trace(count, None, **options)])
+    else:
+        traces = model.traces(count, **options)
+
+    first = next(traces)
+    if are_points:
+        _save_points(finite_samples(first), config.out)
+    else:
+        batches = (to_pixels(finite_samples(trace)) for trace in chain([first], traces))
+        save_samples(batches, count, config.out, names=names)
+    if config.trajectory is not None:
+        _save_trajectory(first, config.trajectory)
     say(f"Each sample took {first.evaluations} network evaluations.")
+
+
+def finite_samples(trace: Trace) -> np.ndarray:
+    """The trace's samples, or an error if sampling diverged."""
+    if not np.isfinite(trace.samples).all():
+        raise RunError("The samples are not finite. Try more steps, or less guidance.")
+    return trace.samples
 
 
 def _check_trajectory(config: SampleConfig) -> None:
     if config.trajectory is None:
         if config.every is not None:
             raise UserError("every sets the frames of a trajectory. Add trajectory=x.png.")
-    elif config.trajectory.suffix.lower() not in (".png", ".npz", *_FILMS):
-        raise UserError(f"trajectory={config.trajectory} must end in .png, .gif, .mp4 or .npz.")
+    elif config.trajectory.suffix.lower() not in (*_PICTURES, *_FILMS, ".npz"):
+        raise UserError(
+            f"trajectory={config.trajectory} must end in .png, .jpg, .gif, .mp4 or .npz."
+        )
     elif config.trajectory == config.out.resolve():
         raise UserError(f"trajectory and out are both {config.out}. Rename one.")
 
 
-def _check_outputs(config: SampleConfig, are_points: bool) -> None:
-    out = config.out
-    is_file = out.suffix.lower() in (".png", ".npz")
-    if are_points and not is_file:
-        raise UserError(f"This model makes points, so out={out} must end in .png or .npz.")
-    check_output(out, is_file)
-    if config.trajectory is not None:
-        check = check_video if config.trajectory.suffix.lower() in _FILMS else check_output
-        check(config.trajectory, key="trajectory")
+def _check_trajectory_size(path: Path, frames: int, count: int, shape: tuple[int, ...]) -> None:
+    keys = "count, or raise every"
+    if path.suffix.lower() in _FILMS:
+        check_video(path, "trajectory", frames, film_size(count, shape), keys)
+    elif path.suffix.lower() in _PICTURES:
+        check_picture(path, "trajectory", strip_size(frames, count, shape), keys)
+    else:
+        check_output(path, key="trajectory")
 
 
-def _read_images(path: Path, model: Diffusion) -> np.ndarray:
+def _check_points_out(out: Path) -> None:
+    if out.suffix.lower() not in (*_PICTURES, ".npz"):
+        raise UserError(f"This model makes points, so out={out} must end in .png, .jpg or .npz.")
+    check_output(out)
+
+
+def _open_images(path: Path, model: Diffusion) -> ImageSet:
     """The images at the model's size, or for a restoring model, at what degrading leaves of it."""
+    if len(model.shape) == 1:
+        raise UserError("This model makes points, so it takes no image.")
     restoration = model.process.restoration
-    shape = model.shape if restoration is None else restoration.small_shape
-    return to_unit_range(_read_pictures("image", path, shape))
+    channels, height, width = model.shape if restoration is None else restoration.small_shape
+    _note_pictures("image", path)
+    return open_images(path, (height, width), channels, split="all", labels="none")
 
 
-def _read_masks(path: Path, images: np.ndarray | None, model: Diffusion) -> np.ndarray:
-    """(N, H, W), from 0 for black to 1 for white."""
+def _open_masks(path: Path, images: ImageSet | None) -> Rows:
+    """A mask (H, W) for each image, or any number of masks for one image."""
     if images is None:
         raise UserError("mask says where a picture is redone. Add image=FILE.")
-    masks = _read_pictures("mask", path, (1, *model.shape[1:]))[:, 0] / 255
-    if len(masks) > 1 and len(images) not in (1, len(masks)):
-        raise UserError(
-            f"There are {len(images)} images and {len(masks)} masks. Give one for each."
-        )
+    _note_pictures("mask", path)
+    if len(images) == 1:
+        pictures = open_images(path, images.shape[2:], channels=4, split="all", labels="none")
+    else:
+        pictures = open_paired(images, path, channels=4)
+    masks = Rows(pictures, lambda batch: np.stack([_whiteness(mask) for mask in batch]))
+    if not any(masks[np.array([index])].max() >= 0.5 for index in range(len(masks))):
+        warn(f"mask={path} has no white at the model's size, so nothing is redone.")
     return masks
 
 
-def _read_pictures(key: str, path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    if len(shape) == 1:
-        raise UserError(f"This model makes points, so it takes no {key}.")
+def _whiteness(mask: np.ndarray) -> np.ndarray:
+    """How white each pixel of a uint8 mask (4, H, W) is, from 0 to 1."""
+    opacity = mask[3] / 255
+    grey = np.tensordot(_LUMA, mask[:3], 1)
+    if grey.max() < 1.5:  # a mask of labels, saved as 0 and 1
+        return grey * opacity + 1 - opacity
+    on_white = grey / 255 * opacity + 1 - opacity
+    is_white_paint = on_white.min() > 0.95  # on a clear layer, of which only the paint is meant
+    return opacity if is_white_paint else on_white
+
+
+def _note_pictures(key: str, path: Path) -> None:
     if not path.exists():
         raise UserError(f"{key}={path} does not exist.")
     note_input(path, f"the input {key}")
-    channels, height, width = shape
-    return open_images(path, (height, width), channels)[:]
 
 
 def _save_points(points: np.ndarray, out: Path) -> None:
-    if out.suffix.lower() == ".png":
+    if out.suffix.lower() in _PICTURES:
         save_picture(scatter(points, points), out)
     else:
         save_arrays({"arr_0": points}, out)
@@ -165,7 +198,7 @@ def _save_trajectory(trace: Trace, path: Path) -> None:
     if path.suffix.lower() == ".npz":
         save_arrays({"times": trace.times, "x": trace.x, "x0": trace.x0}, path)
     elif path.suffix.lower() in _FILMS:
-        save_picture(film(trace), path, frames_per_second=max(len(trace.times) / 3, 1))
+        save_video(film(trace), path, frames_per_second=max(len(trace.times) / 3, 1))
     else:
         save_picture(strip(trace), path)
     say(f"Wrote {len(trace.times)} frames to {path}")

@@ -59,7 +59,7 @@ class Network(Variant):
         """
 
     def unused_keys(self) -> dict[str, str]:
-        """The keys of its config that have no effect as it is set up, each with the reason."""
+        """The config's keys that have no effect in this setup, each with the reason."""
         return {}
 
     def __call__(

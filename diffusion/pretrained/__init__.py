@@ -1,1 +1,1 @@
-"""Models in the format of the diffusers library: reading, fine-tuning and writing them."""
+"""Models in the format of the diffusers library: reading and writing them."""

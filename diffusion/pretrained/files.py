@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
-from typing import Union
 
 import numpy as np
 
@@ -12,10 +10,17 @@ from diffusion.pretrained.options import read_recipe
 from diffusion.pretrained.weights import from_diffusers
 from diffusion.recipe import Recipe
 from nnabla_core import UserError
-from nnabla_core.io import is_hub_name, model_file, read_json, read_safetensors
+from nnabla_core.io import (
+    ModelName,
+    find_model_file,
+    is_hub_name,
+    model_file,
+    pinned,
+    read_json,
+    read_safetensors,
+)
 
-Model = Union[str, "os.PathLike[str]"]
-
+INDEX = "model_index.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 # In order of preference. An index lists the shards of weights that are split over several files.
 _WEIGHT_FILES = (
@@ -27,25 +32,30 @@ _WEIGHT_FILES = (
     "diffusion_pytorch_model.bf16.safetensors",
     "diffusion_pytorch_model.safetensors.index.bf16.json",
 )
+_UNET_CONFIGS = ("unet/config.json", "config.json")
 _AUTOENCODERS = ("vae", "vqvae", "movq")
 
 
-def pretrained_recipe(model: Model) -> Recipe:
+def pinned_source(model: ModelName) -> str:
+    """The name from which the recipe and the weights of one model are both read: see `pinned`."""
+    return pinned(model, *_UNET_CONFIGS)
+
+
+def pretrained_recipe(model: ModelName) -> Recipe:
     """The recipe of a Hugging Face name or a folder, flat or with unet/ and scheduler/."""
-    is_local = not is_hub_name(model)
-    if is_local:
-        _refuse_latent_pipeline(model)
-    unet = _unet_config(model)
+    model = pinned_source(model)
+    unet = model_file(model, *_UNET_CONFIGS)
     is_nested = unet.parent.name == "unet"
-    if is_nested and not is_local:  # a flat model is no pipeline, which saves a request
-        _refuse_latent_pipeline(model)
+    if is_nested or not is_hub_name(model):  # a flat model is no pipeline, which saves a request
+        _refuse_other_components(model)
     names = ["scheduler/scheduler_config.json", "scheduler_config.json"]
     return read_recipe(unet, model_file(model, *(names if is_nested else names[::-1])))
 
 
-def pretrained_weights(model: Model) -> dict[str, np.ndarray]:
+def pretrained_weights(model: ModelName) -> dict[str, np.ndarray]:
     """The model's weights as float32, by their names in a network's scope."""
-    is_nested = _unet_config(model).parent.name == "unet"
+    model = pinned_source(model)
+    is_nested = model_file(model, *_UNET_CONFIGS).parent.name == "unet"
     prefix = "unet/" if is_nested else ""
     elsewhere = WEIGHTS if is_nested else f"unet/{WEIGHTS}"
     path = model_file(model, *(prefix + name for name in _WEIGHT_FILES), elsewhere)
@@ -58,11 +68,7 @@ def pretrained_weights(model: Model) -> dict[str, np.ndarray]:
     return weights
 
 
-def _unet_config(model: Model) -> Path:
-    return model_file(model, "unet/config.json", "config.json")
-
-
-def _read_shards(model: Model, prefix: str, index: Path) -> dict[str, np.ndarray]:
+def _read_shards(model: ModelName, prefix: str, index: Path) -> dict[str, np.ndarray]:
     shard_of = read_json(index).get("weight_map")
     shards = list(shard_of.values()) if isinstance(shard_of, dict) else []
     if not shards or not all(isinstance(s, str) and Path(s).name == s for s in shards):
@@ -75,17 +81,25 @@ def _read_shards(model: Model, prefix: str, index: Path) -> dict[str, np.ndarray
     return tensors
 
 
-def _refuse_latent_pipeline(model: Model) -> None:
-    """The U-Net of a latent pipeline would load, and its samples would be codes, not pictures."""
-    try:
-        path = model_file(model, "model_index.json")
-    except UserError:  # a model need not have one
-        path = None
+def _refuse_other_components(model: str) -> None:
+    """Refuse a pipeline with more than a U-Net and a scheduler, such as an autoencoder.
+
+    Its U-Net would load, and make codes instead of pictures. If the Hub cannot say whether there
+    is an index, that is an error too.
+    """
+    path = find_model_file(model, INDEX)
     index = {} if path is None else read_json(path)
-    for name in _AUTOENCODERS:
-        if name in index or Path(os.path.expanduser(model), name).is_dir():
-            raise UserError(
-                f"{model} is a latent diffusion pipeline ({index.get('_class_name', 'unnamed')}): "
-                f"its network makes codes for the autoencoder '{name}', which is not implemented. "
-                "Give a model that works on pixels, such as google/ddpm-cifar10-32."
-            )
+    # A component is listed as [library, class], and an absent one as [null, null].
+    listed = [name for name, value in index.items() if isinstance(value, list) and any(value)]
+    others = [name for name in listed if name not in ("unet", "scheduler", "_class_name")]
+    if not is_hub_name(model):
+        others += [name for name in _AUTOENCODERS if Path(model, name).is_dir()]
+    elif path is None:
+        others += [name for name in _AUTOENCODERS if find_model_file(model, f"{name}/config.json")]
+    if others:
+        kind = "latent diffusion pipeline" if set(others) & set(_AUTOENCODERS) else "pipeline"
+        raise UserError(
+            f"{model} is a {kind} ({index.get('_class_name', 'unnamed')}) with the component "
+            f"'{others[0]}', which is not implemented. Give a U-Net that works on pixels, such as "
+            "google/ddpm-cifar10-32."
+        )

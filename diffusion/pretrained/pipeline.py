@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from diffusion.networks.unet import UNet
-from diffusion.pretrained.files import WEIGHTS
+from diffusion.pretrained.files import INDEX, WEIGHTS
 from diffusion.pretrained.options import PREDICTIONS, SCHEDULES, VARIANCES
 from diffusion.pretrained.weights import to_diffusers
 from diffusion.processes.ddpm import Ddpm, betas, linear_range
@@ -19,7 +19,6 @@ from diffusion.recipe import Recipe
 from nnabla_core import UserError
 from nnabla_core.io import atomically, check_output, read_json, write_text
 
-_INDEX = "model_index.json"
 _MARK = {"_exported_by": "nnabla-lab"}
 
 
@@ -56,7 +55,7 @@ def save_pipeline(recipe: Recipe, weights: Mapping[str, np.ndarray], folder: Pat
         "unet": ["diffusers", "UNet2DModel"],
     }
     configs = {
-        _INDEX: index,  # first, so that an export that was cut short can be repeated
+        INDEX: index,  # first, so that an export that was cut short can be repeated
         "unet/config.json": _unet_options(recipe, labels),
         "scheduler/scheduler_config.json": _scheduler_options(recipe),
     }
@@ -70,7 +69,7 @@ def save_pipeline(recipe: Recipe, weights: Mapping[str, np.ndarray], folder: Pat
 
 def _check_folder(folder: Path, names: list[str]) -> None:
     check_output(folder, is_file=False)
-    index = folder / _INDEX
+    index = folder / INDEX
     is_export = index.is_file() and _MARK.items() <= read_json(index).items()
     if folder.exists() and any(folder.iterdir()) and not is_export:
         raise UserError(f"out={folder} holds other files. Choose a new or empty folder.")
@@ -84,7 +83,7 @@ def _unet_options(recipe: Recipe, labels: int) -> dict[str, Any]:
     prefixes = [
         "Attn" if level in network.attention else "" for level in range(len(network.widths))
     ]
-    return {
+    options = {
         "_class_name": "UNet2DModel",
         "sample_size": height if height == width else [height, width],
         "in_channels": channels,
@@ -103,6 +102,9 @@ def _unet_options(recipe: Recipe, labels: int) -> dict[str, Any]:
         "freq_shift": network.frequency_shift,
         "num_class_embeds": labels or None,
     }
+    if labels and recipe.classes != tuple(map(str, range(labels))):
+        options["_classes"] = recipe.classes  # diffusers ignores a key with an underscore
+    return options
 
 
 def _scheduler_options(recipe: Recipe) -> dict[str, Any]:
@@ -110,14 +112,21 @@ def _scheduler_options(recipe: Recipe) -> dict[str, Any]:
     options = {
         "_class_name": "DDPMScheduler",
         "num_train_timesteps": process.timesteps,
-        "beta_schedule": _their_name(SCHEDULES, process.schedule),
         "prediction_type": _their_name(PREDICTIONS, process.prediction),
         "variance_type": _their_name(VARIANCES, process.variance),
+        "rescale_betas_zero_snr": process.zero_terminal_snr,
         "clip_sample": recipe.clip,
-        # diffusers' default starts below the last time, where x is no longer pure noise.
-        "timestep_spacing": recipe.spacing or "trailing",
+        "timestep_spacing": process.spacing,
     }
-    if process.schedule != "cosine":
+    if process.spacing == "quadratic":
+        # diffusers lacks it. Its "leading" starts below the last time, and its "trailing" ends on
+        # t = -1 for some numbers of steps, such as 61.
+        options.update(timestep_spacing="linspace", _spacing="quadratic")
+    if process.schedule == "listed":
+        options["trained_betas"] = process.betas
+    else:
+        options["beta_schedule"] = _their_name(SCHEDULES, process.schedule)
+    if process.schedule in ("linear", "scaled_linear"):
         first, last = linear_range(process)
         options.update(beta_start=first, beta_end=last)
         if not np.isclose(betas(process)[-1], last):  # we cap beta, and diffusers does not

@@ -1,13 +1,11 @@
-"""Diffusion processes: the contract in process.py, and one file for each."""
+"""Diffusion processes: the contract in process.py, and a file for each family."""
 
-from diffusion.processes.action_matching import ActionMatching
+from diffusion.processes.action_matching import ActionMatching, StochasticActionMatching
 from diffusion.processes.ddpm import Ddpm
-from diffusion.processes.denoising_score_matching import DenoisingScoreMatching
 from diffusion.processes.edm import Edm
 from diffusion.processes.flow import FlowMatching
 from diffusion.processes.process import Process
-from diffusion.processes.sliced_score_matching import SlicedScoreMatching
-from diffusion.processes.stochastic_action_matching import StochasticActionMatching
+from diffusion.processes.score_matching import DenoisingScoreMatching, SlicedScoreMatching
 from nnabla_core.config import Registry
 
 PROCESSES: Registry[Process] = Registry(

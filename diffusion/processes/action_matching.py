@@ -1,4 +1,4 @@
-"""Action matching (Neklyudov et al. 2023), on the straight path from noise to data."""
+"""Action matching and its stochastic form (Neklyudov et al. 2023), on the straight path."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ from typing import Any, Literal
 
 import nnabla as nn
 import nnabla.functions as F
+from pydantic import model_validator
 
 from diffusion.processes.continuous import (
     ContinuousProcess,
     between,
     onto_straight_path,
+    probed_divergence,
+    random_signs,
     straight_schedule,
 )
 from diffusion.processes.process import Estimate, NetworkFunction, NoiseLevel, Schedule, for_each
 from diffusion.processes.restoration import Colourisation, SuperResolution
 from nnabla_core import UserError, grad, sum_per_example, watch
-from nnabla_core.config import VariantConfig
+from nnabla_core.config import Positive, VariantConfig
 
 
 class ActionMatching(ContinuousProcess):
@@ -78,7 +81,7 @@ class ActionMatching(ContinuousProcess):
         return shared - _action(network, data, F.constant(1, t.shape))
 
     def entropy_term(self, derivatives: nn.Variable, x_and_t: nn.Variable, t: nn.Variable) -> Any:
-        """What noise in the dynamics adds to the loss. There is none here."""
+        """What noise in the dynamics adds to the loss: 0 for deterministic dynamics."""
         return 0.0
 
     def schedule(self, steps: int) -> Schedule:
@@ -98,6 +101,53 @@ class ActionMatching(ContinuousProcess):
     def predict(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """The drift ∇s, because U means nothing by itself."""
         return self.velocity(network, x, t)
+
+
+class StochasticActionMatching(ActionMatching):
+    """Stochastic action matching: samples follow dx = ∇s dt + sigma(t) dW."""
+
+    class Config(ActionMatching.Config):
+        """The keys of action matching, and the noise in the dynamics."""
+
+        sigma: Positive = 1.0
+        """Strength of the noise in the dynamics."""
+        anneal: bool = True
+        """Scale sigma by 1 - t."""
+
+        @model_validator(mode="after")
+        def _check_path(self) -> StochasticActionMatching.Config:
+            if self.path == "super_resolution":
+                raise ValueError(
+                    "process.path=super_resolution holds pixels fixed, which the noise of sam "
+                    "cannot do; use process=am"
+                )
+            return self
+
+    config: Config
+    default_sampler = "sde"
+    supports = ("sde",)
+
+    def __init__(self, config: Config, shape: tuple[int, ...]) -> None:
+        super().__init__(config, shape)
+        self.has_likelihood = False
+
+    def entropy_term(
+        self, derivatives: nn.Variable, x_and_t: nn.Variable, t: nn.Variable
+    ) -> nn.Variable:
+        """½ sigma(t)² Δs, with the Laplacian estimated by one random probe."""
+        batch, size = x_and_t.shape
+        probe = F.concatenate(random_signs((batch, size - 1)), F.constant(0, (batch, 1)), axis=1)
+        return 0.5 * self._diffusion(t) ** 2 * probed_divergence(derivatives, x_and_t, probe)
+
+    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+        """Where the drift alone would lead, and how much noise goes with it."""
+        _, t = onto_straight_path(x, level)
+        return super().denoise(network, x, level)._replace(diffusion=self._diffusion(t))
+
+    def _diffusion(self, t: nn.Variable) -> nn.Variable:
+        if self.config.anneal:
+            return self.config.sigma * (1 - t)
+        return F.constant(self.config.sigma, t.shape)
 
 
 def _action(network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:

@@ -24,10 +24,14 @@ from diffusion.processes.process import (
 from nnabla_core import UserError, aligned, constant, detach
 from nnabla_core.config import NonNegative, Tunable, VariantConfig
 
-Beta = Annotated[float, Field(gt=0, lt=1)]
+Beta = Annotated[float, Field(gt=0, le=1)]
 
 _LARGEST_BETA = 0.999
 _TIME_FRACTIONS = 256
+_NO_SIGNAL = 1e-12  # the share of the signal that a beta of 1 leaves, since 0 has no logarithm
+_FEW_STEPS = 3
+_LEAST_ALPHA_FOR_FEW_STEPS = 0.05
+_LEAST_ALPHA_UNCLIPPED = 0.006
 
 
 class Ddpm(Process):
@@ -38,38 +42,48 @@ class Ddpm(Process):
 
         timesteps: Annotated[int, Field(ge=2, le=100_000)] = 1000
         """The number of noise levels, T."""
-        schedule: Literal["cosine", "linear", "scaled_linear"] = "cosine"
+        schedule: Literal["cosine", "linear", "scaled_linear", "listed"] = "cosine"
         """How the noise grows. scaled_linear is linear in the root of beta."""
-        betas: Optional[tuple[Beta, Beta]] = None
-        """The first and last beta of a linear schedule. By default 0.1 / T and 20 / T."""
+        betas: Optional[tuple[Beta, ...]] = None
+        """The first and last beta of a linear schedule, by default 0.1 / T and 20 / T. For a
+        listed schedule, all T."""
+        zero_terminal_snr: bool = False
+        """Rescale the schedule so that its last time is pure noise (Lin et al. 2024)."""
         prediction: Literal["epsilon", "x0", "v"] = "v"
         """What the network outputs."""
         variance: Literal["small", "large", "learned"] = "small"
         """The ancestral sampler's variance is the posterior's, beta, or learned in between."""
         vlb_weight: Tunable[NonNegative] = 0.001
         """Weight of the variational bound, which trains a learned variance."""
+        spacing: Tunable[Spacing] = "quadratic"
+        """Which times sampling visits by default. quadratic is denser near the data."""
+        clip: Tunable[bool] = True
+        """Whether sampling clips the predicted images to [-1, 1] by default."""
 
         @model_validator(mode="after")
         def _check_betas(self) -> Ddpm.Config:
-            if self.betas is not None and self.schedule == "cosine":
+            if self.schedule == "listed":
+                if len(self.betas or ()) != self.timesteps:
+                    raise ValueError("a listed schedule needs process.timesteps process.betas")
+            elif self.betas is not None and self.schedule == "cosine":
                 raise ValueError("process.betas needs process.schedule=linear or scaled_linear")
+            elif self.betas is not None and len(self.betas) != 2:
+                raise ValueError("process.betas of a linear schedule are the first and the last")
             return self
 
     config: Config
     default_sampler = "dpm-solver"
-    clips_images = True
     time_scale = 1.0
 
     def __init__(self, config: Config, shape: tuple[int, ...]) -> None:
         super().__init__(config, shape)
+        self.clips_images = config.clip
         self.max_steps = config.timesteps
         self.time_range = (0, config.timesteps - 1)
         if config.variance == "learned":
             self.output_channels = 2 * shape[0]
-        self.signal = np.cumprod(1 - betas(config))
+        self.signal = _signal(config)
         """alpha² at each time, in float64. The paper calls it alpha bar."""
-        if self.signal[-1] < 1e-60:
-            raise UserError("process.betas are so large that the signal underflows. Lower them.")
 
     def losses(
         self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
@@ -103,11 +117,24 @@ class Ddpm(Process):
         return Estimate(self._denoised(x, prediction, level), variance)
 
     def schedule(self, steps: int) -> Schedule:
-        """Quadratic spacing, which is denser near the data."""
-        return self.spaced_schedule(steps, "quadratic")
+        """The times of process.spacing, adapted where the network predicts the noise.
+
+        Its error in x0 is then 1 / alpha times that in the noise. Where neither later steps nor
+        clipping would repair that, sampling starts at a time that has more signal.
+        """
+        config = self.config
+        spacing = config.spacing
+        least_alpha = 0.0
+        if config.prediction == "epsilon" and steps <= _FEW_STEPS:
+            spacing = "trailing"  # the others spend a step on t = 0, which removes little noise
+            least_alpha = _LEAST_ALPHA_FOR_FEW_STEPS
+        elif config.prediction == "epsilon" and not (config.clip and len(self.shape) == 3):
+            least_alpha = _LEAST_ALPHA_UNCLIPPED
+        usable = max(int(np.count_nonzero(self.signal >= least_alpha**2)), steps)
+        return self.schedule_at(spaced_times(usable, steps, spacing).tolist())
 
     def spaced_schedule(self, steps: int, spacing: Spacing) -> Schedule:
-        """The schedule through `spaced_times`."""
+        """Exactly this spacing, from T - 1."""
         return self.schedule_at(spaced_times(self.config.timesteps, steps, spacing).tolist())
 
     def schedule_at(self, times: Sequence[int]) -> Schedule:
@@ -174,8 +201,10 @@ class Ddpm(Process):
 
 
 def betas(config: Ddpm.Config) -> np.ndarray:
-    """The variance (T,) that each step of the forward process adds, in float64."""
+    """The variance (T,) that each step of the forward process adds, before any rescaling."""
     T = config.timesteps
+    if config.schedule == "listed":
+        return np.array(config.betas)
     if config.schedule == "cosine":  # Nichol and Dhariwal (2021), equation 17
         signal = np.cos((np.arange(T + 1) / T + 0.008) / 1.008 * np.pi / 2) ** 2
         values = 1 - signal[1:] / signal[:-1]
@@ -186,7 +215,20 @@ def betas(config: Ddpm.Config) -> np.ndarray:
     return np.minimum(values, _LARGEST_BETA)
 
 
-def linear_range(config: Ddpm.Config) -> tuple[float, float]:
+def _signal(config: Ddpm.Config) -> np.ndarray:
+    """alpha² (T,) at each time."""
+    signal = np.cumprod(1 - betas(config))
+    if config.zero_terminal_snr:  # Lin et al. (2024), algorithm 1
+        alpha = np.sqrt(signal)
+        signal = ((alpha - alpha[-1]) * alpha[0] / (alpha[0] - alpha[-1])) ** 2
+    if signal[-1] == 0:
+        signal[-1] = _NO_SIGNAL * signal[-2]
+    if signal[-1] < 1e-60:
+        raise UserError("process.betas are so large that the signal underflows. Lower them.")
+    return signal
+
+
+def linear_range(config: Ddpm.Config) -> tuple[float, ...]:
     """The first and last beta of a linear schedule. The default is Ho et al.'s, for any T."""
     return config.betas or (0.1 / config.timesteps, 20 / config.timesteps)
 
@@ -207,7 +249,7 @@ def _at(t: nn.Variable, values: np.ndarray, like: nn.Variable) -> nn.Variable:
 
 
 def _pixel_nll(data: nn.Variable, error: nn.Variable, log_variance: nn.Variable) -> nn.Variable:
-    """Of a Gaussian rounded to 256 levels. The first and the last level take the tails."""
+    """The negative log-likelihood under a Gaussian rounded to 256 levels, with open ends."""
     scale = F.exp(-0.5 * log_variance) / math.sqrt(2)
     ones = F.constant(1, data.shape)
     upper = F.where(F.greater_scalar(data, 0.999), ones, F.erf((error + 1 / 255) * scale))

@@ -69,13 +69,13 @@ class Process(Variant):
     default_sampler: ClassVar[str] = "heun"
     supports: ClassVar[tuple[str, ...]] = ("ode", "posterior")
     """The kinds of sampler that apply: see `Sampler.kind`."""
-    clips_images: ClassVar[bool] = False
-    """Whether denoised images are clipped to [-1, 1] by default."""
     time_scale: ClassVar[float] = 100.0
     """The network multiplies t by this. Its embedding has frequencies from 1 down to 1/10000."""
     export_obstacle: ClassVar[str | None] = None
     """Why the graph of `predict` cannot be written to a file, if it cannot."""
 
+    clips_images: bool = False
+    """Whether denoised images are clipped to [-1, 1] by default."""
     time_range: tuple[float, float] = (0.0, 1.0)
     """The times that `predict` takes."""
     max_steps: int | None = None
@@ -103,7 +103,7 @@ class Process(Variant):
 
     @abstractmethod
     def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
-        """Estimate the data in x, whatever it is that the network predicts."""
+        """Estimate the data in x, from whatever the network predicts."""
 
     def predict(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """What `Diffusion.predict` returns and `export` writes: by default the network's output."""
@@ -114,7 +114,7 @@ class Process(Variant):
         raise NotImplementedError
 
     def unused_keys(self) -> dict[str, str]:
-        """The keys of its config that have no effect as it is set up, each with the reason."""
+        """The config's keys that have no effect in this setup, each with the reason."""
         return {}
 
     def spaced_schedule(self, steps: int, spacing: Spacing) -> Schedule:

@@ -12,9 +12,9 @@ class Restoration(ABC):
 
     name: str
     spread: np.ndarray
-    """(1, C, H, W)"""
+    """The noise's standard deviation at each pixel, (1, C, H, W)."""
     small_shape: tuple[int, ...]
-    """Of an image that holds only what `degrade` keeps."""
+    """The shape of an image that holds only what `degrade` keeps."""
 
     @abstractmethod
     def degrade(self, images: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ class Restoration(ABC):
 
 
 class Colourisation(Restoration):
-    """From a grey image with a little noise."""
+    """Colourisation starts from a grey image with a little noise."""
 
     name = "colourisation"
 
@@ -49,7 +49,7 @@ class Colourisation(Restoration):
 
 
 class SuperResolution(Restoration):
-    """From every second row and column, with noise between them."""
+    """Super-resolution starts from every second row and column, with noise between them."""
 
     name = "super_resolution"
 

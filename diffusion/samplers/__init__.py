@@ -1,13 +1,9 @@
-"""Samplers: the contract in sampler.py, and one file for each."""
+"""Samplers: the contract in sampler.py, and the built-in ones in three families."""
 
-from diffusion.samplers.ancestral import Ancestral
-from diffusion.samplers.ddim import Ddim
-from diffusion.samplers.dpm_solver import DpmSolver
-from diffusion.samplers.euler import Euler
-from diffusion.samplers.euler_maruyama import EulerMaruyama
-from diffusion.samplers.heun import Heun
-from diffusion.samplers.langevin import Langevin
+from diffusion.samplers.ode import DpmSolver, Euler, Heun
+from diffusion.samplers.posterior import Ancestral, Ddim
 from diffusion.samplers.sampler import Sampler
+from diffusion.samplers.sde import EulerMaruyama, Langevin
 from nnabla_core.config import Registry
 
 SAMPLERS = Registry(

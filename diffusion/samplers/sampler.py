@@ -9,8 +9,8 @@ from typing import ClassVar
 import nnabla as nn
 import numpy as np
 
+from diffusion.denoiser import Denoiser
 from diffusion.processes.process import NoiseLevel, Schedule
-from diffusion.sampling.denoiser import Denoiser
 from nnabla_core import Scope
 from nnabla_core.config import Variant
 

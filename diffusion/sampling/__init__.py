@@ -1,1 +1,1 @@
-"""Running a trained model: the denoiser, the one loop that runs every sampler, and its results."""
+"""Running a trained model: the keys, the inputs, and the one loop that runs every sampler."""

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from diffusion.sampling.trace import Trace
-from nnabla_core.io import Picture, grid, rendered, to_pixels
+from diffusion.sampling.loop import Trace
+from nnabla_core.io import Picture, grid, grid_size, rendered, to_pixels
 
 _SIDE = 320
 
@@ -44,6 +44,19 @@ def film(trace: Trace) -> np.ndarray:
     columns = math.ceil(math.sqrt(len(trace.samples)))
     halves = [[grid(frame, columns) for frame in to_pixels(side)] for side in (trace.x, trace.x0)]
     return np.concatenate([np.stack(half) for half in halves], axis=2)
+
+
+def strip_size(frames: int, count: int, shape: tuple[int, ...]) -> tuple[int, int]:
+    """(height, width) of the `strip` of `count` samples of this shape."""
+    if len(shape) == 1:
+        return 2 * _SIDE, frames * _SIDE
+    return 2 * count * shape[1], frames * shape[2]
+
+
+def film_size(count: int, shape: tuple[int, ...]) -> tuple[int, int]:
+    """(height, width) of the `film` of `count` samples of this shape."""
+    height, width = (_SIDE, _SIDE) if len(shape) == 1 else grid_size(count, shape[1:])
+    return height, 2 * width
 
 
 def _scatters(trace: Trace) -> list[np.ndarray]:

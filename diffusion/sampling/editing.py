@@ -1,24 +1,27 @@
-"""Redo a given picture: all of it (SDEdit, Meng et al. 2022), or the part under a mask."""
+"""Jobs that do more than draw samples: redo a picture, or walk from sample to sample."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from diffusion.autoencoders.codec import Codec
+from diffusion.denoiser import blend_inputs
 from diffusion.processes.process import Process, Schedule
 from diffusion.samplers import SAMPLERS
-from diffusion.sampling.codec import Codec
-from diffusion.sampling.plan import TraceOptions, plan_over
-from diffusion.sampling.runner import Job
+from diffusion.sampling.inputs import Rows, Streams
+from diffusion.sampling.loop import Job
+from diffusion.sampling.options import SamplingPlan, TraceOptions, plan_over
 from nnabla_core import UserError
-from nnabla_core.io import warn
 
-USUAL_STRENGTH = 0.5
+_Options = TypeVar("_Options", bound=TraceOptions)
+
+_USUAL_STRENGTH = 0.5
 
 
-def for_inpainting(options: TraceOptions, process: Process) -> TraceOptions:
+def for_inpainting(options: _Options, process: Process) -> _Options:
     """The options with DDIM at eta = 1 as the default sampler, where the process allows it.
 
     Fresh noise lets what is redone drift toward what is kept. Without it, a seam remains.
@@ -35,29 +38,29 @@ def edit(
     job: Job,
     process: Process,
     codec: Codec | None,
-    images: np.ndarray,
-    mask: Any,
+    known: Rows,
+    redo: Rows | None,
     strength: float | None,
 ) -> Job:
-    """The job, changed to start from these images. Sample i gets image i, cycling."""
-    count = len(job.streams)
-    known = _cycled("images", images, count)
+    """The job, changed to start from the images `known` (SDEdit, Meng et al. 2022).
+
+    With the mask `redo`, the images stay as they are wherever it is 0.
+    """
     if strength is None:
-        strength = USUAL_STRENGTH if mask is None else 1.0
-    if mask is not None or strength == 0:
+        strength = _USUAL_STRENGTH if redo is None else 1.0
+    if strength == 0:
+        redo = Rows(known, np.zeros_like)
+    if redo is not None:
         if "ode" not in process.supports:
             raise UserError(
                 f"mask and strength=0 do not apply to process={process.config.name}, whose "
                 "sampler follows no denoiser."
             )
-        redo = np.zeros_like(known) if mask is None else _checked_mask(mask, known.shape)
-        if strength == 0:
-            redo = np.zeros_like(redo)
         job = replace(job, inputs={**job.inputs, "known": known, "redo": redo})
     if strength == 1:
         return job
     schedule = from_noise_share(job.plan.schedule, strength)
-    data = known if codec is None else codec.encode(known)
+    data = known if codec is None else Rows(known, codec.encode)
     return replace(job, plan=plan_over(schedule, job.plan.sampler, job.plan.clip), data=data)
 
 
@@ -82,25 +85,63 @@ def from_noise_share(schedule: Schedule, share: float) -> Schedule:
     return Schedule(*np.vstack([first, levels[after:]]).T)
 
 
-def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """1 where a sample is redone and 0 where it is kept, in the samples' `shape`."""
-    count, _, *sides = shape
-    array = np.asarray(mask)
+def checked_mask(mask: Any, shape: tuple[int, ...]) -> Rows:
+    """A user's mask in the `shape` of a sample: 1 where it is redone, and 0 where it is kept."""
+    channels, *sides = shape
     if not sides:
         raise UserError("A mask is for images, and this model makes points.")
-    if array.ndim not in (2, 3) or list(array.shape[-2:]) != sides:
-        raise UserError(f"mask has shape {array.shape}; give {tuple(sides)}, or N of those.")
-    if array.dtype.kind not in "bfiu" or not ((array >= 0) & (array <= 1)).all():
-        raise UserError("mask must run from 0, which is kept, to 1, which is redone.")
-    redo = array.reshape(-1, 1, *sides) >= 0.5
-    if redo.all():
-        warn("The mask is all white, so everything is redone. Transparency counts as white.")
-    elif not redo.any():
-        warn("The mask has no white at the model's size, so nothing is redone.")
-    return np.broadcast_to(_cycled("mask", redo, count), shape).astype(np.float32)
+    if not isinstance(mask, Rows):
+        array = np.asarray(mask)
+        if array.ndim not in (2, 3) or list(array.shape[-2:]) != sides or not array.size:
+            raise UserError(f"mask has shape {array.shape}; give {tuple(sides)}, or N of those.")
+        if array.dtype.kind not in "bfiu" or not 0 <= array.min() <= array.max() <= 1:
+            raise UserError("mask must run from 0, which is kept, to 1, which is redone.")
+        mask = array.reshape(-1, *sides)
+    return Rows(mask, lambda batch: (batch[:, None] >= 0.5).repeat(channels, axis=1))
 
 
-def _cycled(name: str, array: np.ndarray, count: int) -> np.ndarray:
-    if not len(array):
-        raise UserError(f"{name} is empty.")
-    return array[np.arange(count) % len(array)]
+def walk(
+    plan: SamplingPlan,
+    stops: Streams,
+    labels: np.ndarray,
+    shape: tuple[int, ...],
+    frames: int,
+    guidance: float,
+    null_label: int,
+) -> Job:
+    """A closed walk, whose sample i * frames is stop i. It slows down at each stop.
+
+    The noise turns along great circles, and the classes blend.
+    """
+    if plan.sampler.kind != "ode":
+        raise UserError(
+            f"sampler={plan.sampler.config.name} adds noise, so the frames would flicker. "
+            "Interpolation needs a deterministic one, such as dpm-solver or heun."
+        )
+    here = np.arange(len(stops)).repeat(frames)
+    there = (here + 1) % len(stops)
+    part = np.tile((1 - np.cos(np.pi * np.arange(frames) / frames)) / 2, len(stops))
+
+    def noise(rows: np.ndarray) -> np.ndarray:
+        first, second = (next(stops.normal("start", end[rows], shape)) for end in (here, there))
+        return slerp(first, second, part[rows])
+
+    others = []
+    if (labels != labels[0]).any():
+        others.append((labels[there], guidance * part))
+    if guidance != 1:
+        others.append((null_label, 1 - guidance))
+    inputs = {"label": labels[here], **blend_inputs(len(here), others)}
+    return Job(plan, Streams([0], len(here)), inputs, Rows(np.arange(len(here)), noise))
+
+
+def slerp(first: np.ndarray, second: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Spherical interpolation of each row. A straight line would lose up to 30% of the noise."""
+    a = first.reshape(len(first), -1).astype(np.float64)
+    b = second.reshape(len(second), -1).astype(np.float64)
+    cosine = (a * b).sum(1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
+    angle = np.arccos(cosine.clip(-1, 1)).clip(1e-6, np.pi - 1e-6)
+    weight_a = np.sin((1 - part) * angle) / np.sin(angle)
+    weight_b = np.sin(part * angle) / np.sin(angle)
+    mixed = weight_a[:, None] * a + weight_b[:, None] * b
+    return mixed.reshape(first.shape).astype(np.float32)

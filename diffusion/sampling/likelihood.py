@@ -9,11 +9,11 @@ from functools import partial
 import nnabla as nn
 import numpy as np
 
+from diffusion.denoiser import condition_inputs
 from diffusion.networks.network import Network
 from diffusion.processes.continuous import probed_divergence
 from diffusion.processes.process import Process
-from diffusion.sampling.denoiser import condition_inputs
-from diffusion.sampling.noise import Streams
+from diffusion.sampling.inputs import Streams
 from nnabla_core import Engine, Step, watch
 from nnabla_core.io import progress
 

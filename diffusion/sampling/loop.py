@@ -1,20 +1,139 @@
-"""The one sample loop. It compiles a sampler's move as a static step that assigns x."""
+"""The one sample loop. It compiles a sampler's move as a static step, and repeats it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable, NamedTuple
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.processes.process import NoiseLevel
+from diffusion.autoencoders.codec import Codec
+from diffusion.denoiser import Denoiser
+from diffusion.networks.network import Network
+from diffusion.processes.process import NoiseLevel, Process
 from diffusion.samplers.sampler import Sampler, Transition
-from diffusion.sampling.denoiser import Denoiser
-from diffusion.sampling.plan import Plan
-from diffusion.sampling.trace import MoveResult
+from diffusion.sampling.inputs import Rows, Streams
+from diffusion.sampling.options import SamplingPlan
 from nnabla_core import Engine, Step, assign_all
+from nnabla_core.io import progress
+from nnabla_core.run import row_batches
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that decides a set of samples."""
+
+    plan: SamplingPlan
+    streams: Streams
+    inputs: Mapping[str, Rows | np.ndarray]
+    """The inputs of the Denoiser, with a row for each sample."""
+    noise: Rows | None = None
+    """Standard normal noise to start from, in place of the streams' own."""
+    data: Rows | None = None
+    """What lies under the noise at the start, for a plan that begins part of the way."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Samples, and frames from along the way. The last frame is the finished sample."""
+
+    times: np.ndarray
+    """(frames,), the time of each frame."""
+    x: np.ndarray
+    """(frames, N, ...), the noisy batch at each time."""
+    x0: np.ndarray
+    """(frames, N, ...), the data that the network predicted from x."""
+    evaluations: int
+    """Evaluations of the network for each sample."""
+
+    @property
+    def samples(self) -> np.ndarray:
+        """The finished samples, (N, ...)."""
+        return self.x[-1]
+
+    @staticmethod
+    def joined(parts: list[Trace]) -> Trace:
+        """The traces of several batches, as one."""
+        x = np.concatenate([part.x for part in parts], axis=1)
+        x0 = np.concatenate([part.x0 for part in parts], axis=1)
+        return Trace(parts[0].times, x, x0, parts[0].evaluations)
+
+
+class SampleLoop:
+    """Runs jobs on one network. Several threads take turns, a batch at a time."""
+
+    def __init__(
+        self, engine: Engine, network: Network, process: Process, codec: Codec | None
+    ) -> None:
+        self._engine = engine
+        self._network = network
+        self._process = process
+        self._codec = codec
+        self._compiled: dict[tuple[Any, ...], _CompiledSampler] = {}
+        self._lock = threading.Lock()  # x stays in the engine from move to move
+
+    def traces(self, job: Job, batch_size: int, every: int | None = None) -> Iterator[Trace]:
+        """A trace for each batch, with a frame before every `every`-th move."""
+        total = math.ceil(len(job.streams) / batch_size) * len(job.plan)
+        ticks = progress(range(total), "Denoising", total)
+        for rows, new in row_batches(len(job.streams), batch_size, shrink=True):
+            inputs = {name: values[rows] for name, values in job.inputs.items()}
+            start = self._start(job, rows, inputs)
+            draws = job.streams.normal("steps", rows, self._process.shape)
+            with self._lock:
+                moves = self._sampler(job.plan, inputs).run(job.plan, start, inputs, draws)
+                counted = (move for move, _ in zip(moves, ticks))
+                trace = _recorded(job.plan.times, start, counted, every, new)
+            if self._codec is not None:
+                trace = _decoded(trace, self._codec)
+            if "redo" in inputs:  # a decoder is not exact, and some schedules leave a little noise
+                trace.x[-1] = np.where(inputs["redo"][:new], trace.x[-1], inputs["known"][:new])
+            yield trace
+        next(ticks, None)  # closes the bar
+
+    def _start(self, job: Job, rows: np.ndarray, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """x at the first noise level."""
+        if job.noise is None:
+            noise = next(job.streams.normal("start", rows, self._process.shape))
+        else:
+            noise = job.noise[rows]
+        if self._process.restoration is not None:
+            return inputs["degraded"] + self._process.restoration.spread * noise
+        alpha = job.plan.schedule.alpha[0]
+        sigma = job.plan.schedule.sigma[0]
+        if job.data is not None:
+            return (alpha * job.data[rows] + sigma * noise).astype(np.float32)
+        # The spread of alpha * data + sigma * noise, were the data standard normal too.
+        return np.float32(math.hypot(alpha, sigma)) * noise
+
+    def _sampler(self, plan: SamplingPlan, inputs: Mapping[str, np.ndarray]) -> _CompiledSampler:
+        shapes = {name: array.shape for name, array in inputs.items()}
+        sampler = plan.sampler
+        key = (type(sampler), sampler.config.model_dump_json(), plan.clip, *shapes.items())
+        if key not in self._compiled:
+            variables = {name: nn.Variable(shape) for name, shape in shapes.items()}
+            denoiser = partial(
+                Denoiser, self._network, self._process, variables, plan.clip, self._codec
+            )
+            shape = (len(inputs["label"]), *self._process.shape)
+            self._compiled[key] = _CompiledSampler(self._engine, plan, shape, denoiser, variables)
+        return self._compiled[key]
+
+
+class _MoveResult(NamedTuple):
+    """What one move gives. The arrays may still be on the device."""
+
+    x: Any
+    """The batch after the move."""
+    x0: Any
+    """The data that the move's first evaluation predicted."""
+    evaluations: int
 
 
 class _CompiledMove(NamedTuple):
@@ -25,13 +144,13 @@ class _CompiledMove(NamedTuple):
     evaluations: int
 
 
-class SampleLoop:
-    """Runs one sampler on batches of one shape. Other noise levels compile nothing anew."""
+class _CompiledSampler:
+    """One sampler's moves, for batches of one shape. Other noise levels compile nothing anew."""
 
     def __init__(
         self,
         engine: Engine,
-        plan: Plan,
+        plan: SamplingPlan,
         shape: tuple[int, ...],
         make_denoiser: Callable[[], Denoiser],
         inputs: Mapping[str, nn.Variable],
@@ -50,17 +169,21 @@ class SampleLoop:
         self._blank_state = {name: np.zeros(shape, np.float32) for name in self._state.variables()}
 
     def run(
-        self, plan: Plan, start: np.ndarray, inputs: Mapping[str, Any], noise: Iterator[np.ndarray]
-    ) -> Iterator[MoveResult]:
+        self,
+        plan: SamplingPlan,
+        start: np.ndarray,
+        inputs: Mapping[str, Any],
+        noise: Iterator[np.ndarray],
+    ) -> Iterator[_MoveResult]:
         """Make the plan's moves, from the batch `start`. `noise` yields batches of normal noise."""
         self._engine.write({**self._blank_state, "x": start}, self._state)
         for index, row in enumerate(plan.rows()):
             move = self._last_move if index == len(plan) - 1 else self._move
             draws = {name: next(noise) for name in move.noise_inputs}
             outputs = move.step(row=row, **draws, **inputs)
-            yield MoveResult(outputs["x"], outputs["x0"], move.evaluations)
+            yield _MoveResult(outputs["x"], outputs["x0"], move.evaluations)
 
-    def _compile(self, move: Callable[..., nn.Variable], plan: Plan) -> _CompiledMove:
+    def _compile(self, move: Callable[..., nn.Variable], plan: SamplingPlan) -> _CompiledMove:
         x = self._x
         row = nn.Variable(plan.rows().shape[1:])
         numbers = [F.reshape(row[i : i + 1], (1,) * x.ndim) for i in range(row.size)]
@@ -79,3 +202,26 @@ class SampleLoop:
         assigns = assign_all([(x, moved), *transition.assignments])
         step = self._engine.compile(Step("sample", inputs, outputs, assigns=[assigns]))
         return _CompiledMove(step, list(transition.noise_inputs), len(denoiser.estimates))
+
+
+def _recorded(
+    times: np.ndarray, start: np.ndarray, moves: Iterable[_MoveResult], every: int | None, rows: int
+) -> Trace:
+    """Run the moves to their end, and keep frames of the first `rows` rows of the batch."""
+    frames = []
+    x = start
+    evaluations = 0
+    for index, result in enumerate(moves):
+        if every and index % every == 0:
+            frames.append((times[index], x, result.x0))
+        x = result.x
+        evaluations += result.evaluations
+    kept_times, xs, x0s = zip(*frames, (times[-1], x, x))
+    return Trace(np.array(kept_times), np.stack(xs)[:, :rows], np.stack(x0s)[:, :rows], evaluations)
+
+
+def _decoded(trace: Trace, codec: Codec) -> Trace:
+    """A trace of codes as a trace of images."""
+    x = np.stack([codec.decode(frame) for frame in trace.x])
+    x0 = np.stack([*(codec.decode(frame) for frame in trace.x0[:-1]), x[-1]])
+    return Trace(trace.times, x, x0, trace.evaluations)

@@ -34,6 +34,7 @@ if find_spec("nnabla") is not None:  # a saved program runs with only JAX and Nu
     from nnabla_core.io.progress import progress, say, waiting, warn
     from nnabla_core.io.samples import MAX_SAMPLES, check_samples, save_samples, seed_names
     from nnabla_core.io.video import check_video
+    from nnabla_core.io.yaml_text import dump_yaml, parse_yaml
 
 __all__ = [
     "MAX_SAMPLES",
@@ -51,6 +52,7 @@ __all__ = [
     "check_video",
     "clear_caches",
     "convert_images",
+    "dump_yaml",
     "find_model_file",
     "grid",
     "grid_size",
@@ -58,6 +60,7 @@ __all__ = [
     "list_caches",
     "model_file",
     "note_input",
+    "parse_yaml",
     "pinned",
     "progress",
     "read_json",

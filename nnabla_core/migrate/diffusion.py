@@ -35,4 +35,6 @@ def update_keys(keys: StoredKeys) -> None:
 
 
 def update_checkpoint(run: StoredRun) -> None:
-    """The facts, notes and arrays are as they always were."""
+    """Drop the facts that follow from the config."""
+    for fact in ("architecture", "process", "spacing", "clip"):
+        run.facts.get("model", {}).pop(fact, None)

@@ -72,7 +72,7 @@ class Formula:
 
 
 def formula_model(plan, function, engine=None):
-    network = Formula(function, plan.shape[0], plan.label_count)
+    network = Formula(function, plan.shape[0], len(plan.labels))
     return Diffusion(engine or Engine("nnabla"), network, plan)
 
 

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import diffusion
+from diffusion.training import run_training
 from nnabla_core import open_checkpoint, open_images
 from nnabla_core.io import to_pixels
 from tests.diffusion.helpers import command, tiny
@@ -13,14 +14,14 @@ from tests.support import ROOT, assert_close, python
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return diffusion.train(tiny(tmp_path_factory.mktemp("images")))
+    return run_training(tiny(tmp_path_factory.mktemp("images")))
 
 
 @pytest.fixture(scope="module")
 def points_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("points")
     keys = ("model.widths=8", "data.points=moons")
-    return diffusion.train(tiny(folder, *keys, preset="diffusion/points-sam"))
+    return run_training(tiny(folder, *keys, preset="diffusion/points-sam"))
 
 
 @pytest.fixture
@@ -73,14 +74,14 @@ def test_points_are_written_as_numbers_or_plots(points_run, sample, capsys):
     assert sample(points_run, "out=p.png") == 0
     assert (np.array(Image.open("p.png")) == (31, 119, 180)).all(-1).any()
     assert sample(points_run, "out=folder") == 2
-    assert "must end in .png or .npz" in capsys.readouterr().err
+    assert "must end in .png, .jpg or .npz" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", ["colourisation", "super_resolution"])
 def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
     keys = ("process=am", f"process.path={path}", "data.synthetic=4")
     small = ("model.widths=4", "model.groups=null", "run.steps=1")
-    run = diffusion.train(tiny(tmp_path / "run", *keys, *small))
+    run = run_training(tiny(tmp_path / "run", *keys, *small))
     Image.new("L", (50, 30), 204).save("photo.png")
     assert sample(run, "image=photo.png out=r.npz trajectory=t.npz") == 0
     assert np.load("r.npz")["arr_0"].shape == (1, 8, 8, 3)
@@ -102,6 +103,8 @@ def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
         ("sampler=langevin out=folder", "does not apply"),
         ("trajectory=t.avi", "must end in"),
         ("trajectory=samples.png", "Rename one"),
+        ("count=1000000000 out=folder", "count is 1000000000"),
+        ("count=1000000 trajectory=t.png out=folder", "Lower count, or raise every"),
         ("every=2", "Add trajectory"),
         ("noise=missing.npy", "Cannot read noise="),
         ("image=a.png", "does not exist"),
@@ -156,9 +159,38 @@ def test_a_picture_is_redone_where_its_larger_mask_is_white(run, sample, capsys)
     assert (pixels[0, :, :4] != pixels[1, :, :4]).mean() > 0.5
     for out in ("photo.png", "mask.png"):
         assert sample(run, f"image=photo.png mask=mask.png out={out}") == 2
-    Image.new("RGBA", (8, 8)).save("clear.png")
-    assert sample(run, "image=photo.png mask=clear.png") == 0
-    assert "everything is redone" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "mode, ground, paint",
+    [
+        ("L", 0, 255),
+        ("L", 0, 1),
+        ("RGBA", (0, 0, 0, 0), (255, 255, 255, 255)),
+        ("RGBA", (0, 0, 0, 255), (0, 0, 0, 0)),
+    ],
+)
+def test_masks_of_any_kind_go_with_their_pictures(run, sample, tmp_path, mode, ground, paint):
+    for folder in ("images", "masks"):
+        (tmp_path / folder).mkdir()
+    for name, row in {"a": 5, "a-b": 1, "test_a": 3}.items():
+        Image.new("L", (8, 8), 100 + row).save(f"images/{name}.png")
+        mask = Image.new(mode, (8, 8), ground)
+        mask.paste(paint, (0, row, 8, row + 1))
+        mask.save(f"masks/{name}_mask.png")
+    assert sample(run, "image=images mask=masks out=x.npz") == 0
+    redone = {}
+    for image in np.load("x.npz")["arr_0"][..., 0]:
+        grey = int(np.median(image))
+        redone[grey - 100] = np.flatnonzero((image != grey).any(axis=1)).tolist()
+    assert redone == {5: [5], 1: [1], 3: [3]}
+
+
+def test_seeds_name_their_files_and_a_jpg_is_a_picture(run, sample, tmp_path):
+    assert sample(run, "seeds=7,12 out=folder") == sample(run, "count=4 out=grid.jpg") == 0
+    assert sorted(p.name for p in tmp_path.glob("folder/*")) == ["seed0007.png", "seed0012.png"]
+    assert Image.open("grid.jpg").format == "JPEG"
+    assert sample(run, "count=1 out=folder") == 2
 
 
 def test_a_film_walks_through_the_pictures_of_its_seeds(run, sample):
@@ -181,7 +213,7 @@ def test_transparent_rectangles_go_from_training_to_samples_and_exports(tmp_path
     for index, pixels in enumerate(np.random.default_rng(0).integers(256, size=(4, 6, 12, 4))):
         Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "data" / f"{index}.png")
     keys = ("data.path=data", "data.size=[2,4]", "data.channels=4", "model.widths=4,4")
-    run = diffusion.train(tiny(tmp_path / "run", *keys))
+    run = run_training(tiny(tmp_path / "run", *keys))
     picture = Image.open(run / "samples" / "generated-00000002.png")
     assert (picture.mode, picture.size) == ("RGBA", (8, 4))
 
@@ -197,4 +229,4 @@ def test_transparent_rectangles_go_from_training_to_samples_and_exports(tmp_path
     again = tiny(
         "tuned", "data.path=data", "model.pretrained=pipeline", preset="diffusion/finetune"
     )
-    assert open_checkpoint(diffusion.train(again)).facts["model"]["shape"] == [4, 2, 4]
+    assert open_checkpoint(run_training(again)).facts["model"]["shape"] == [4, 2, 4]

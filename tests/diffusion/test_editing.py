@@ -4,7 +4,7 @@ import nnabla.functions as F
 import numpy as np
 import pytest
 
-from diffusion.sampling.interpolation import slerp
+from diffusion.sampling.editing import slerp
 from nnabla_core import UserError, aligned
 from tests.diffusion.helpers import (
     MEAN,

@@ -10,8 +10,10 @@ from nnabla.utils.nnp_graph import NnpLoader
 from safetensors.numpy import load_file
 
 import diffusion
+from diffusion.pretrained.files import pretrained_recipe
 from diffusion.pretrained.pipeline import obstacle, save_pipeline
 from diffusion.processes.ddpm import betas
+from diffusion.training import run_training
 from nnabla_core import UserError
 from tests.diffusion.helpers import command, random_model, recipe, tiny
 from tests.support import assert_close, assert_same_state
@@ -24,7 +26,7 @@ IMAGE = (3, 4, 4)
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     keys = ("data.size=4", "data.limit=64", "train.learning_rate=0.1", "process.variance=learned")
-    return diffusion.train(tiny(tmp_path_factory.mktemp("run"), *keys, "run.steps=5"))
+    return run_training(tiny(tmp_path_factory.mktemp("run"), *keys, "run.steps=5"))
 
 
 def test_a_diffusers_model_comes_back_as_diffusers_wrote_it(tmp_path):
@@ -32,7 +34,7 @@ def test_a_diffusers_model_comes_back_as_diffusers_wrote_it(tmp_path):
     assert_same_state(load_file(tmp_path / WEIGHTS), load_file(SMALL / WEIGHTS))
     for name in ("unet/config.json", "scheduler/scheduler_config.json"):
         ours, theirs = (json.loads((folder / name).read_text()) for folder in (tmp_path, SMALL))
-        ours.pop("timestep_spacing", None)
+        ours = {key: value for key, value in ours.items() if not key.endswith("_spacing")}
         assert ours == {key: theirs[key] for key in ours}
 
 
@@ -78,6 +80,16 @@ def test_betas_that_we_cap_are_written_out(tmp_path):
     save_pipeline(plan, {}, tmp_path)
     options = json.loads((tmp_path / "scheduler" / "scheduler_config.json").read_text())
     assert options["trained_betas"] == betas(plan.process).tolist()
+    assert_close(pretrained_recipe(tmp_path).make_process().signal, plan.make_process().signal, 0)
+
+
+def test_an_export_keeps_its_classes_and_samples_as_its_run_does(run, tmp_path):
+    assert command("export", run, f"out={tmp_path}") == 0
+    ours, exported = (diffusion.load(source, "nnabla") for source in (run, tmp_path))
+    options = {"labels": ours.classes[3], "guidance": 2, "steps": 5}
+    assert_close(exported.sample(1, **options), ours.sample(1, **options))
+    scheduler = json.loads((tmp_path / "scheduler" / "scheduler_config.json").read_text())
+    assert scheduler["timestep_spacing"] == "linspace"  # diffusers' other two fail at some counts
 
 
 def test_an_export_replaces_only_an_earlier_export(run, tmp_path, capsys):

@@ -8,10 +8,9 @@ from nnabla.utils.nnp_graph import NnpLoader
 from PIL import Image
 
 import diffusion
-from diffusion.autoencoders.pca import Pca
-from diffusion.autoencoders.transparency import over_white, without_white
+from diffusion.autoencoders.pca import Pca, over_white, without_white
 from diffusion.recipe import Recipe
-from diffusion.training import learning_rate
+from diffusion.training import learning_rate, run_training
 from nnabla_core import UserError, constant
 from nnabla_core.io import to_pixels, to_unit_range
 from nnabla_core.run import Plan
@@ -34,7 +33,7 @@ def keys(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, keys):
     longer = ("run.steps=250", "train.learning_rate=0.02", "train.optimizer=adam")
-    return diffusion.train(tiny(tmp_path_factory.mktemp("run"), *keys, *longer, **LATENT))
+    return run_training(tiny(tmp_path_factory.mktemp("run"), *keys, *longer, **LATENT))
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +72,9 @@ def test_a_latent_model_fills_a_hole_with_what_belongs_there(model):
 
 def test_a_latent_run_resumes_bit_for_bit(tmp_path, keys):
     keys = (*keys, "train.cool_down=0", "train.mirror=true")
-    whole = diffusion.train(tiny(tmp_path / "whole", *keys, "run.steps=3", **LATENT))
-    diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=1", **LATENT))
-    assert_same_run(
-        whole, diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=3", **LATENT))
-    )
+    whole = run_training(tiny(tmp_path / "whole", *keys, "run.steps=3", **LATENT))
+    run_training(tiny(tmp_path / "parts", *keys, "run.steps=1", **LATENT))
+    assert_same_run(whole, run_training(tiny(tmp_path / "parts", *keys, "run.steps=3", **LATENT)))
 
 
 def nnp_output(path, name, **inputs):
@@ -162,7 +159,7 @@ def test_a_transformer_is_exported(tmp_path, monkeypatch):
 def test_bad_settings_are_refused(tmp_path, given, message):
     with pytest.raises(UserError, match=message):
         keys = ("data.synthetic=4", "data.size=8", *given.split())
-        diffusion.train(tiny(tmp_path / "run", *keys, **LATENT))
+        run_training(tiny(tmp_path / "run", *keys, **LATENT))
     assert not Path(tmp_path / "run").exists()
 
 
@@ -183,7 +180,7 @@ def test_a_transparent_decoder_is_exported(tmp_path, keys):
         np.random.default_rng(0).integers(256, size=(8, 2, 4, 4), dtype="u1"),
     )
     keys = (*keys, f"data.path={tmp_path}/clear.npy", "data.channels=4", "run.steps=1")
-    run = diffusion.train(tiny(tmp_path / "run", *keys, **LATENT))
+    run = run_training(tiny(tmp_path / "run", *keys, **LATENT))
     code = np.random.default_rng(0).standard_normal((7, 4), np.float32)
     expected = diffusion.load(run, "nnabla").codec.decode(code)
     for suffix in "onnx", "nnp":

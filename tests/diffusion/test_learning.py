@@ -7,6 +7,7 @@ from scipy.stats import norm
 
 import diffusion
 from diffusion.data import GAUSSIAN_CENTRES, GAUSSIAN_SPREAD
+from diffusion.training import run_training
 from nnabla_core import load_config, open_images
 from nnabla_core.io import to_unit_range
 from tests.diffusion.helpers import MEAN, SPREAD, path_slope, path_variance
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.learning
 
 def trained(folder, preset, *keys):
     config = load_config(diffusion.DiffusionConfig, preset, [f"run.dir={folder}", *keys])
-    return diffusion.load(diffusion.train(config))
+    return diffusion.load(run_training(config))
 
 
 def modes(points):

@@ -1,3 +1,4 @@
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -53,6 +54,23 @@ def test_given_noise_alone_decides_a_deterministic_sample(model):
     assert_close(first, second, 0)
 
 
+def test_given_noise_or_images_say_how_many_samples(model):
+    given = np.zeros((3, *IMAGE))
+    assert len(model.sample(noise=given, steps=1)) == len(model.sample(images=given, steps=1)) == 3
+
+
+def test_the_inputs_of_many_samples_are_made_a_batch_at_a_time():
+    shape = (3, 64, 64)
+    model = formula_model(recipe(shape), lambda x, t: x)
+    given = {"images": np.zeros((1, *shape)), "mask": np.eye(64), "strength": 0.5}
+    tracemalloc.start()
+    next(model.traces(100_000, steps=2, **given))  # 5 GB for each input, if it were made at once
+    next(model.interpolation_traces(range(10), frames=10_000, steps=2))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+
+
 def test_predict_takes_any_count_and_any_form_of_label_and_drops_nothing_out(model):
     x = np.random.default_rng(0).normal(size=(3, *IMAGE))
     output = model.predict(x, [5, 5, 900], ["dog", "1", 0])
@@ -94,6 +112,12 @@ def test_super_resolution_starts_from_every_second_pixel_and_noise():
     "call, message",
     [
         (lambda m: m.sample(0), "count is 0"),
+        (lambda m: m.sample(10**9), "count is 1000000000"),
+        (lambda m: m.sample(1, batch_size=10**9), "batch_size is 1000000000"),
+        (lambda m: m.sample(1, steps=10**9), "steps is 1000000000"),
+        (lambda m: m.interpolate([1, 2], frames=10**9), "frames is 1000000000"),
+        (lambda m: m.interpolate(range(1000), frames=10**4), "seeds times frames"),
+        (lambda m: m.trace(10**6, steps=1000, labels=0), "Lower count, raise every"),
         (lambda m: m.trace(1, every=0), "every is 0"),
         (lambda m: m.sample(1, labels="cow"), "no class 'cow'"),
         (lambda m: m.sample(1, labels=2), "no class 2"),

@@ -10,12 +10,13 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import diffusion
+from diffusion.fine_tuning import with_pretrained_settings
 from diffusion.pretrained.files import pretrained_recipe
-from diffusion.pretrained.fine_tuning import with_pretrained_settings
 from diffusion.processes.ddpm import Ddpm, betas
+from diffusion.training import run_training
 from nnabla_core import UserError, load_config, open_checkpoint
-from tests.diffusion.helpers import command, tiny
-from tests.hub import needs_hub
+from tests.diffusion.helpers import MEAN, SPREAD, command, exact_model, tiny
+from tests.hub import NEW, OLD, mock_hub, needs_hub
 
 RECORDED = Path(__file__).parent / "recorded"
 SMALL, CIFAR10 = RECORDED / "small", "google/ddpm-cifar10-32"
@@ -134,6 +135,9 @@ def test_a_latent_pipeline_is_refused_by_name(folder):
     (folder / "model_index.json").write_text(json.dumps(index))
     with pytest.raises(UserError, match=r"latent diffusion pipeline \(LDMPipeline\).*'vqvae'"):
         diffusion.load(folder, "nnabla")
+    (folder / "model_index.json").write_text(json.dumps({"codec": ["theirs", "Codec"]}))
+    with pytest.raises(UserError, match="component 'codec'"):
+        diffusion.load(folder, "nnabla")
     (folder / "model_index.json").unlink()
     (folder / "vae").mkdir()
     with pytest.raises(UserError, match=r"latent.*'vae'"):
@@ -160,10 +164,9 @@ def test_a_latent_pipeline_is_refused_by_name(folder):
         ("unet", "up_block_types", ["UpBlock2D", "UpBlock2D"]),
         ("scheduler", "_class_name", "ScoreSdeVeScheduler"),
         ("scheduler", "beta_schedule", "sigmoid"),
-        ("scheduler", "rescale_betas_zero_snr", True),
-        ("scheduler", "steps_offset", 1),
-        ("scheduler", "thresholding", True),
-        ("scheduler", "trained_betas", [0.1]),
+        ("scheduler", "_class_name", "LCMScheduler"),
+        ("scheduler", "clip_sample_range", 5),
+        ("scheduler", "use_flow_sigmas", True),
         ("scheduler", "variance_type", "learned"),
     ],
 )
@@ -173,11 +176,44 @@ def test_an_option_that_is_not_implemented_is_refused_by_name(folder, part, key,
         diffusion.load(folder, "nnabla")
 
 
-def test_the_schedulers_spacing_is_used_or_named(folder, capsys):
-    diffusion.load(folder, "nnabla")
-    assert "timestep_spacing='leading' is not used" in capsys.readouterr().err
+def test_a_spacing_that_the_author_chose_is_used(folder, capsys):
+    assert diffusion.load(folder, "nnabla").plan({"steps": 4}).times.tolist() == [99, 45, 12, 0, -1]
+    assert not capsys.readouterr().err
     edit(folder, "scheduler", timestep_spacing="trailing")
     assert diffusion.load(folder, "nnabla").trace(1, steps=4).times.tolist() == [99, 74, 49, 24, -1]
+
+
+@pytest.mark.parametrize("name", json.loads((RECORDED / "schedulers.json").read_text()))
+def test_a_pipeline_loads_whatever_scheduler_it_was_saved_with(folder, name):
+    known = json.loads((RECORDED / "schedulers.json").read_text())[name]
+    (folder / "scheduler/scheduler_config.json").write_text(json.dumps(known["config"]))
+    signal = pretrained_recipe(folder).make_process().signal
+    np.testing.assert_allclose(signal, known["signal"], 0, 1e-6)
+
+
+@pytest.mark.parametrize("sampler", ["ddim", "dpm-solver", "heun", "ancestral"])
+def test_a_schedule_that_ends_in_pure_noise_samples_a_gaussian(sampler):
+    model = exact_model(schedule="linear", zero_terminal_snr=True)
+    assert model.plan({}).schedule.alpha[0] < 1e-9
+    samples = model.sample(500, sampler=sampler, steps=100)
+    assert (samples.mean(), samples.std()) == pytest.approx((MEAN, SPREAD), abs=0.05)
+
+
+def test_a_hub_model_comes_from_one_commit_and_its_index_is_not_taken_on_trust(
+    monkeypatch, tmp_path
+):
+    files = {str(p.relative_to(SMALL)): p.read_bytes() for p in SMALL.glob("*/*")}
+    with mock_hub(monkeypatch, tmp_path) as hub:
+        hub.commits = {OLD: files, NEW: {**files, "vqvae/config.json": b"{}"}}
+        assert_predicts_as_recorded(diffusion.load("me/model", "nnabla"))
+        assert all(OLD in path or path.endswith("unet/config.json") for path in hub.requests)
+        with pytest.raises(UserError, match=r"latent.*'vqvae'"):
+            diffusion.load(f"me/model@{NEW}", "nnabla")
+        hub.go_offline()
+        assert_predicts_as_recorded(diffusion.load("me/model", "nnabla"))
+        shutil.rmtree(tmp_path / "cache/models--me--model/.no_exist")
+        with pytest.raises(UserError, match=r"did not give its model_index\.json"):
+            diffusion.load("me/model", "nnabla")
 
 
 @pytest.mark.parametrize("change", ["missing", "extra", "shape"])
@@ -200,7 +236,7 @@ def fine_tuning(folder, tmp_path, *overrides, classes=3):
 
 def test_fine_tuning_starts_from_the_model_and_then_needs_it_no_more(folder, tmp_path, capsys):
     config = fine_tuning(folder, tmp_path)
-    run = diffusion.train(config)
+    run = run_training(config)
     x = np.random.default_rng(1).normal(size=(2, 3, 8, 8))
     before = diffusion.load(folder, "nnabla").predict(x, 50, labels=1)
     shutil.rmtree(folder)
@@ -209,7 +245,7 @@ def test_fine_tuning_starts_from_the_model_and_then_needs_it_no_more(folder, tmp
         assert 0 < np.abs(after - before).max() < 0.05 * np.abs(before).max()
     assert open_checkpoint(run).settings(diffusion.DiffusionConfig).model.widths == (4, 8)
 
-    diffusion.train(config.changed({"run.steps": 3}))
+    run_training(config.changed({"run.steps": 3}))
     assert command("train", run, "run.steps=4", f"model.pretrained={tmp_path / 'moved'}") == 0
     assert "moved is not read" in capsys.readouterr().err
     assert open_checkpoint(run).step == 4
@@ -228,7 +264,19 @@ def test_fine_tuning_respects_a_key_that_is_given_at_its_default(folder, tmp_pat
 
 def test_fine_tuning_refuses_what_contradicts_the_model(folder, tmp_path):
     with pytest.raises(UserError, match=r"model\.blocks is 3, but .* has 1"):
-        diffusion.train(fine_tuning(folder, tmp_path, "model.blocks=3"))
-    with pytest.raises(UserError, match="has 3 classes, and this run has 2"):
-        diffusion.train(fine_tuning(folder, tmp_path, classes=2))
+        run_training(fine_tuning(folder, tmp_path, "model.blocks=3"))
     assert not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_keeps_the_schedulers_options_and_lowers_the_rate(folder, tmp_path):
+    kept = {"clip_sample": False, "timestep_spacing": "trailing", "rescale_betas_zero_snr": True}
+    edit(folder, "scheduler", **kept)
+    data = fine_tuning(folder, tmp_path).data.path
+    keys = [f"model.pretrained={folder}", f"data.path={data}", "train.batch_size=2"]
+    for steps in (1, 2):
+        config = tiny(tmp_path / "run", *keys, f"run.steps={steps}", preset="diffusion/fashion")
+        run = run_training(config)
+        assert open_checkpoint(run).settings(diffusion.DiffusionConfig).train.learning_rate == 1e-4
+    assert command("export", run, f"out={tmp_path}/again") == 0
+    options = json.loads((tmp_path / "again/scheduler/scheduler_config.json").read_text())
+    assert kept.items() <= options.items()

@@ -178,6 +178,24 @@ def test_the_plan_has_a_row_for_each_move():
     assert len(model.plan({"sampler": "ancestral"})) == 1000
 
 
+@pytest.mark.parametrize("sampler", ["dpm-solver", "ddim", "ancestral", "heun", "ode"])
+@pytest.mark.parametrize("schedule", ["linear", "cosine"])
+@pytest.mark.parametrize("prediction", ["epsilon", "v"])
+def test_a_few_steps_of_an_imperfect_network_are_not_noise(sampler, schedule, prediction):
+    plan = recipe(prediction=prediction, schedule=schedule)
+    exact = exact_discrete(plan)
+    model = formula_model(plan, lambda x, t: exact(x, t) + 0.01 * F.sin(50 * x))
+    for steps in (1, 2, 3):
+        assert model.sample(100, sampler=sampler, steps=steps).std() < SPREAD
+
+
+def test_the_cosine_schedules_last_times_do_not_spoil_a_network_that_predicts_the_noise():
+    plan = recipe(prediction="epsilon", schedule="cosine")
+    exact = exact_discrete(plan)
+    model = formula_model(plan, lambda x, t: exact(x, t) + 0.01 * F.sin(50 * x))
+    assert model.sample(500).std() == pytest.approx(SPREAD, abs=0.05)
+
+
 def counting_model(engine_name, plan):
     """Its network counts its own evaluations, in the graph."""
     engine = Engine(engine_name)

@@ -9,8 +9,9 @@ import diffusion
 from diffusion import DiffusionConfig
 from diffusion.autoencoders import AUTOENCODERS
 from diffusion.data import open_examples
+from diffusion.training import run_training
 from nnabla_core import Engine, Momentum, Step, UserError, constant, load_config, open_checkpoint
-from nnabla_core.config.files import preset_names
+from nnabla_core.config.load import preset_names
 from tests.diffusion.helpers import task, tiny
 from tests.support import assert_close, assert_same_run, assert_same_state
 
@@ -50,9 +51,9 @@ def test_each_preset_describes_a_network_that_can_be_built(name):
 
 def test_resuming_is_bit_for_bit_however_often_it_is_evaluated(tmp_path, engine_name):
     keys = (f"run.engine={engine_name}", "model.dropout=0.1", "train.mirror=true", "data.size=4")
-    whole = diffusion.train(tiny(tmp_path / "whole", *keys, "run.steps=4"))
-    diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=2"))
-    assert_same_run(whole, diffusion.train(tiny(tmp_path / "parts", *keys, "run.steps=4")))
+    whole = run_training(tiny(tmp_path / "whole", *keys, "run.steps=4"))
+    run_training(tiny(tmp_path / "parts", *keys, "run.steps=2"))
+    assert_same_run(whole, run_training(tiny(tmp_path / "parts", *keys, "run.steps=4")))
     assert open_checkpoint(whole).state["network/last/conv/W"].any()
 
 
@@ -66,15 +67,15 @@ def test_every_objective_goes_on_bit_for_bit_from_its_state(tmp_path, objective)
 
 def test_rates_may_change_on_a_resume_and_shapes_may_not(tmp_path, capsys):
     keys = (*QUICK_POINTS, "model.conditional=true")
-    before = open_checkpoint(diffusion.train(tiny(tmp_path, *keys, **POINTS))).weights("network")
+    before = open_checkpoint(run_training(tiny(tmp_path, *keys, **POINTS))).weights("network")
     rates = ("train.learning_rate=1e-9", "train.label_dropout=0.2", "train.ema_half_life=9")
-    run = diffusion.train(tiny(tmp_path, *keys, *rates, "run.steps=3", **POINTS))
+    run = run_training(tiny(tmp_path, *keys, *rates, "run.steps=3", **POINTS))
     assert "train.learning_rate" in "".join(capsys.readouterr())
     for name, value in open_checkpoint(run).weights("network").items():
         np.testing.assert_allclose(value, before[name], 0, 1e-7)
     for key in ("model.widths=4,4", "train.label_dropout=0", "process.prediction=x0"):
         with pytest.raises(UserError, match=f"(?s)Cannot resume.*{key.partition('=')[0]}"):
-            diffusion.train(tiny(tmp_path, *keys, key, "run.steps=4", **POINTS))
+            run_training(tiny(tmp_path, *keys, key, "run.steps=4", **POINTS))
 
 
 def test_the_optimizer_is_chosen_by_its_key(tmp_path):
@@ -128,7 +129,7 @@ def test_a_learned_variance_leaves_the_network_in_32_bits(tmp_path):
 
 
 def test_the_average_of_a_short_run_is_not_mostly_the_initial_weights(tmp_path):
-    run = diffusion.train(tiny(tmp_path, *QUICK_POINTS, "run.steps=100", **POINTS))
+    run = run_training(tiny(tmp_path, *QUICK_POINTS, "run.steps=100", **POINTS))
     # The last layer starts at zero.
     latest, average = (
         open_checkpoint(run).state[f"{scope}/last/affine/W"] for scope in ("network", "network_ema")
@@ -168,12 +169,12 @@ def test_batches_hide_some_labels_and_mirror_some_images(tmp_path):
 
 
 def test_init_from_takes_another_runs_weights_and_then_needs_it_no_more(tmp_path):
-    source = open_checkpoint(diffusion.train(tiny(tmp_path / "old", *QUICK_POINTS, **POINTS)))
+    source = open_checkpoint(run_training(tiny(tmp_path / "old", *QUICK_POINTS, **POINTS)))
     keys = (f"run.init_from={tmp_path / 'old'}", "run.seed=1", "train.learning_rate=1e-12")
     config = tiny(tmp_path / "new", *QUICK_POINTS, *keys, **POINTS)
-    diffusion.train(config)
+    run_training(config)
     (tmp_path / "old").rename(tmp_path / "moved")
-    resumed = open_checkpoint(diffusion.train(config.changed({"run.steps": 3})))
+    resumed = open_checkpoint(run_training(config.changed({"run.steps": 3})))
     assert resumed.step == 3
     for name, value in source.weights("network").items():
         assert_close(resumed.weights("network")[name], value)
@@ -185,7 +186,7 @@ def test_init_from_takes_another_runs_weights_and_then_needs_it_no_more(tmp_path
 )
 def test_restoring_paths_train_and_show_their_work(tmp_path, colour, objective, path):
     keys = (f"process={objective}", f"process.path={path}")
-    run = diffusion.train(tiny(tmp_path / "run", *colour, *keys))
+    run = run_training(tiny(tmp_path / "run", *colour, *keys))
     assert 0 < last_metrics(run)["rmse"] < 2
     assert Image.open(run / "samples" / "generated-00000002.png").size == (12, 8)
 
@@ -203,10 +204,10 @@ def test_a_users_points_train_and_changed_points_do_not_resume(tmp_path):
     points = np.random.default_rng(0).normal(size=(50, 3))
     np.save(tmp_path / "points.npy", points)
     config = tiny(tmp_path / "run", *QUICK_POINTS, f"data.points={tmp_path}/points.npy", **POINTS)
-    assert diffusion.load(diffusion.train(config), "nnabla").sample(5).shape == (5, 3)
+    assert diffusion.load(run_training(config), "nnabla").sample(5).shape == (5, 3)
     np.save(tmp_path / "points.npy", points + 1)
     with pytest.raises(UserError, match=r"Cannot resume .* data\.points"):
-        diffusion.train(config.changed({"run.steps": 9}))
+        run_training(config.changed({"run.steps": 9}))
 
 
 @pytest.mark.parametrize(
@@ -232,7 +233,7 @@ def test_a_users_points_train_and_changed_points_do_not_resume(tmp_path):
 )
 def test_bad_settings_are_refused_and_leave_no_folder(tmp_path, keys, message):
     with pytest.raises(UserError, match=message):
-        diffusion.train(tiny(tmp_path / "run", *keys.split()))
+        run_training(tiny(tmp_path / "run", *keys.split()))
     assert not (tmp_path / "run").exists()
 
 
@@ -249,7 +250,7 @@ def test_bad_points_are_refused(tmp_path, content, message):
     if content is not None:
         np.save(tmp_path / "points.npy", content)
     with pytest.raises(UserError, match=message):
-        diffusion.train(tiny(tmp_path / "run", f"data.points={tmp_path}/points.npy", **POINTS))
+        run_training(tiny(tmp_path / "run", f"data.points={tmp_path}/points.npy", **POINTS))
 
 
 def test_a_preview_is_the_picture_of_an_evaluation(tmp_path):

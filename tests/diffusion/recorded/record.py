@@ -2,11 +2,13 @@
 
     python tests/diffusion/recorded/record.py
 
-It writes small.npz, a tiny model with random weights in small/, and cifar10.npz, beside itself.
+It writes small.npz, a tiny model with random weights in small/, cifar10.npz and schedulers.json.
 """
 
+import json
 from pathlib import Path
 
+import diffusers
 import numpy as np
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler, DPMSolverMultistepScheduler, UNet2DModel
@@ -84,8 +86,28 @@ def record_cifar10():
     save("cifar10.npz", outputs(unet.eval(), scheduler, x, t, 10))
 
 
+def record_schedulers():
+    """The file that each scheduler saves, and its alpha² at each of a few times."""
+    names = (
+        "DDPM DDIM PNDM RePaint LMSDiscrete EulerDiscrete EulerAncestralDiscrete HeunDiscrete "
+        "KDPM2Discrete KDPM2AncestralDiscrete DPMSolverMultistep DPMSolverSinglestep "
+        "DEISMultistep UniPCMultistep SASolver"
+    )
+    schedulers = {name: getattr(diffusers, f"{name}Scheduler")(5) for name in names.split()}
+    schedulers["zero SNR"] = DDIMScheduler(5, rescale_betas_zero_snr=True, beta_end=0.5)
+    schedulers["listed"] = DDPMScheduler(5, trained_betas=[0.1, 0.3, 0.2, 0.6, 0.9])
+    schedulers["swapped"] = diffusers.UniPCMultistepScheduler.from_config(DDPMScheduler(5).config)
+    lines = []
+    for name, scheduler in schedulers.items():
+        config = json.loads(scheduler.to_json_string())
+        record = {"config": config, "signal": scheduler.alphas_cumprod.tolist()}
+        lines.append(f"{json.dumps(name)}: {json.dumps(record)}")
+    (HERE / "schedulers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     with torch.no_grad():
         record_small()
         record_cifar10()
+        record_schedulers()

@@ -10,9 +10,9 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
+from diffusion.autoencoders.codec import Codec
 from diffusion.networks.network import Network
 from diffusion.processes.process import Estimate, NoiseLevel, Process
-from diffusion.sampling.codec import Codec
 from nnabla_core import aligned
 
 _CONDITIONS = ("label", "degraded")
@@ -32,13 +32,13 @@ class Denoiser:
         clip: bool,
         codec: Codec | None = None,
     ) -> None:
-        """`inputs` has those of `condition_inputs`, and perhaps those of `blend_inputs`.
+        """`inputs` holds the `condition_inputs`, and with guidance the `blend_inputs`.
 
-        It may also have the images `known`, which the estimate equals wherever `redo` is 0.
+        For inpainting it holds the images `known`, which the estimate equals wherever `redo` is 0.
         With a `codec`, the estimate is a code, and it is the decoded one that equals them.
         """
         self.estimates: list[Estimate] = []
-        """One for each call so far."""
+        """The estimate of each call so far."""
         self._network = network
         self._process = process
         self._inputs = inputs
@@ -119,8 +119,8 @@ def condition_inputs(process: Process, batch: int) -> dict[str, nn.Variable]:
 def blend_inputs(count: int, others: Sequence[tuple[Any, Any]]) -> dict[str, np.ndarray]:
     """Inputs that move the estimate toward that of each other (label, weight).
 
-    Each is one value or `count`. Classifier-free guidance (Ho and Salimans 2022) of strength g
-    is the label "any" with the weight 1 - g.
+    A label or weight is one value or `count`. Classifier-free guidance (Ho and Salimans 2022)
+    of strength g is the label "any" with the weight 1 - g.
     """
     if not others:
         return {}

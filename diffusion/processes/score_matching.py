@@ -1,4 +1,4 @@
-"""Denoising score matching on the variance-preserving SDE of Song et al. (2021)."""
+"""Score matching in continuous time: denoising, and sliced."""
 
 from __future__ import annotations
 
@@ -8,17 +8,28 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.processes.continuous import ContinuousProcess
+from diffusion.processes.continuous import (
+    ContinuousProcess,
+    between,
+    onto_straight_path,
+    probed_divergence,
+    random_signs,
+    straight_schedule,
+)
 from diffusion.processes.process import Estimate, NetworkFunction, NoiseLevel, Schedule, for_each
-from nnabla_core import aligned, sum_per_example
+from nnabla_core import aligned, sum_per_example, watch
 
 _BETA_MIN = 0.1
 _BETA_RANGE = 20.0 - _BETA_MIN
 _LAST_TIME = 1 - 1e-4
+_TIME_OF_PURE_NOISE = 0.01
 
 
 class DenoisingScoreMatching(ContinuousProcess):
-    """Denoising score matching: the network predicts the noise. t = 1 is the data."""
+    """Denoising score matching: the network predicts the noise. t = 1 is the data.
+
+    The path is the variance-preserving SDE of Song et al. (2021).
+    """
 
     default_sampler = "ode"
     time_scale = 100.0
@@ -51,6 +62,38 @@ class DenoisingScoreMatching(ContinuousProcess):
         beta = _BETA_MIN + _BETA_RANGE * (1 - t)
         sigma = (1 - F.exp(_log_signal(t))) ** 0.5
         return aligned(0.5 * beta, x) * (x - network(x, t) / aligned(sigma, x))
+
+
+class SlicedScoreMatching(ContinuousProcess):
+    """Sliced score matching: the network is the score u, the gradient of the log-density.
+
+    The loss is that of Song et al. (2019), on the straight path from noise to data.
+    """
+
+    default_sampler = "langevin"
+    supports = ("score",)
+
+    def example_losses(
+        self, network: NetworkFunction, start: nn.Variable, data: nn.Variable, t: nn.Variable
+    ) -> nn.Variable:
+        """(1 - t)² (vᵀ(∂u/∂x)v + ½ |u|²), for random signs v."""
+        x = watch(between(start, data, t))
+        score = network(x, t)
+        divergence = probed_divergence(score, x, random_signs(x.shape))
+        return (1 - t) ** 2 * (divergence + sum_per_example(score**2) / 2)
+
+    def schedule(self, steps: int) -> Schedule:
+        """Even steps in t."""
+        return straight_schedule(steps)
+
+    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+        """The score, and the data that Tweedie's formula makes of it."""
+        x, t = onto_straight_path(x, level)
+        score = network(x, for_each(t, x))
+        # The formula divides by t, and says nothing at t = 0.
+        divisor = F.where(F.greater_scalar(t, 0), t, F.constant(_TIME_OF_PURE_NOISE, t.shape))
+        data = (x + (1 - t) ** 2 * score) / divisor
+        return Estimate(data, score=score / (level.alpha + level.sigma))
 
 
 def _log_signal(t: Any) -> Any:

@@ -1,21 +1,47 @@
-"""Annealed Langevin dynamics (Song and Ermon 2019), on the straight path."""
+"""Samplers with noise in their dynamics, for the processes on the straight path."""
 
 from __future__ import annotations
 
 import nnabla as nn
 import numpy as np
 
+from diffusion.denoiser import Denoiser
 from diffusion.processes.process import Schedule
-from diffusion.samplers.sampler import Sampler, Transition
-from diffusion.sampling.denoiser import Denoiser
+from diffusion.samplers.sampler import Sampler, Transition, euler_step
 from nnabla_core.config import VariantConfig
 
 _MOVES_PER_LEVEL = 10
 _FINAL_MOVES = 100
 
 
+class EulerMaruyama(Sampler):
+    """Euler-Maruyama for dx = drift dt + diffusion dW, on the straight path."""
+
+    default_steps = 100
+
+    @property
+    def kind(self) -> str:
+        """The process must give `Estimate.diffusion`."""
+        return "sde"
+
+    def coefficients(self, schedule: Schedule) -> dict[str, np.ndarray]:
+        """The spread of dW. On the straight path, time passes as sigma falls."""
+        return {"root_dt": np.sqrt(-np.diff(schedule.sigma))}
+
+    def move(self, denoiser: Denoiser, x: nn.Variable, transition: Transition) -> nn.Variable:
+        """An Euler step along the drift, plus noise."""
+        estimate = denoiser.estimate(x, transition.start)
+        drifted = euler_step(x, estimate.data, transition.start, transition.end)
+        return (
+            drifted + estimate.diffusion * transition.coefficients["root_dt"] * transition.noise()
+        )
+
+
 class Langevin(Sampler):
-    """Annealed Langevin dynamics: 10 moves at each of `steps` noise levels, and 100 at the data."""
+    """Annealed Langevin dynamics: 10 moves at each of `steps` noise levels, and 100 at the data.
+
+    This is algorithm 1 of Song and Ermon (2019).
+    """
 
     class Config(VariantConfig):
         """Whether samples are helped along the path."""
@@ -29,7 +55,7 @@ class Langevin(Sampler):
 
     @property
     def kind(self) -> str:
-        """It needs `Estimate.score`."""
+        """The process must give `Estimate.score`."""
         return "score"
 
     def expand(self, schedule: Schedule) -> Schedule:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Optional
+from typing import Annotated, Any, Optional
 
 import numpy as np
+from pydantic import Field
 
 from diffusion.processes.process import Process, Schedule, Spacing
-from diffusion.recipe import Recipe
 from diffusion.samplers import SAMPLERS
 from diffusion.samplers.sampler import Sampler
 from nnabla_core import Config, GraphError, UserError
-from nnabla_core.config import Count, Fraction, Natural, NonNegative, Seed, Seeds, VariantConfig
+from nnabla_core.config import BatchSize, Fraction, Natural, NonNegative, Seed, Seeds, VariantConfig
+
+StepCount = Annotated[int, Field(ge=1, le=100_000)]
 
 _STEPS_FOR_EVERY_LEVEL = 1000  # in continuous time
 
@@ -23,11 +25,12 @@ class SamplerOptions(Config):
     sampler: VariantConfig = SAMPLERS.field("auto")
     """By default the process's own: dpm-solver for ddpm, heun for edm and flow, ode for am and
     dsm, sde for sam and langevin for ssm. With a mask, ddim with eta=1."""
-    steps: Optional[Count] = None
+    steps: Optional[StepCount] = None
     """Steps of the sampler; for langevin, noise levels. By default 20 for dpm-solver, 18 for heun,
     50 for ddim, T for ancestral, and 100 for the rest."""
     spacing: Optional[Spacing] = None
-    """ddpm: which times are visited. By default quadratic, which is denser near the data."""
+    """ddpm: which times are visited. By default process.spacing, but trailing for three steps or
+    fewer of a model that predicts the noise."""
     times: Optional[tuple[Natural, ...]] = None
     """ddpm: the times to visit, falling, instead of steps and spacing."""
     clip: Optional[bool] = None
@@ -41,16 +44,12 @@ class SampleOptions(SamplerOptions):
     """Decides all noise, and the classes when no label is given."""
     guidance: NonNegative = 1.0
     """Classifier-free guidance: 0 ignores the label, 1 is plain sampling, more exaggerates it."""
-    batch_size: Optional[Count] = None
+    batch_size: Optional[BatchSize] = None
     """The most samples computed at once. It changes them only by rounding."""
-
-    def options(self) -> dict[str, Any]:
-        """These keys alone, without those of a subclass, as arguments of `Diffusion.sample`."""
-        return {key: getattr(self, key) for key in SampleOptions.model_fields}
 
 
 class TraceOptions(SampleOptions):
-    """The further keys that `Diffusion.sample` shares with the sample command alone."""
+    """The keys that the sample command and `Diffusion.sample` add."""
 
     seeds: Optional[Seeds] = None
     """One sample for each of these, as in 1,5,10-20: the first that `seed` would give."""
@@ -58,13 +57,9 @@ class TraceOptions(SampleOptions):
     """How much of the image is redone, from 0 to 1: the share of noise that it starts with.
     By default 0.5, or 1 with a mask."""
 
-    def options(self) -> dict[str, Any]:
-        """These keys and those of SampleOptions, as arguments of `Diffusion.sample`."""
-        return {key: getattr(self, key) for key in TraceOptions.model_fields}
-
 
 @dataclass(frozen=True)
-class Plan:
+class SamplingPlan:
     """A sampler and the noise levels that it will visit. Its length is the number of moves."""
 
     sampler: Sampler
@@ -78,19 +73,24 @@ class Plan:
 
     @property
     def times(self) -> np.ndarray:
-        """The time at which each move starts, and then that at which the last one ends."""
+        """The time at the start of each move, and at the end of the last."""
         return self.schedule.times
 
     def rows(self) -> np.ndarray:
-        """For each move: alpha and sigma at its start, those at its end, and the coefficients."""
+        """For each move: alpha and sigma at its start and at its end, then the coefficients."""
         alpha = self.schedule.alpha
         sigma = self.schedule.sigma
         levels = [alpha[:-1], sigma[:-1], alpha[1:], sigma[1:]]
         return np.stack([*levels, *self.coefficients.values()], axis=1)
 
 
-def make_plan(options: SamplerOptions, recipe: Recipe, process: Process) -> Plan:
-    """Fill in the model's defaults, and refuse options that do not apply to it."""
+def arguments_of(config: SampleOptions, keys: type[SampleOptions]) -> dict[str, Any]:
+    """A command's values for the `keys` that `Diffusion.sample` takes too."""
+    return {key: getattr(config, key) for key in keys.model_fields}
+
+
+def make_plan(options: SamplerOptions, process: Process, usual_clip: bool) -> SamplingPlan:
+    """Fill in the model's defaults, and refuse options that do not apply to its process."""
     sampler = SAMPLERS.build(SAMPLERS.resolved(options.sampler, default=process.default_sampler))
     if sampler.kind not in process.supports:
         raise UserError(
@@ -100,11 +100,11 @@ def make_plan(options: SamplerOptions, recipe: Recipe, process: Process) -> Plan
     if options.clip is not None and "ode" not in process.supports:
         raise UserError(f"clip does not apply to process={process.config.name}. Leave it out.")
 
-    schedule = sampler.expand(_schedule(options, recipe, process, sampler))
-    return plan_over(schedule, sampler, recipe.clip if options.clip is None else options.clip)
+    schedule = sampler.expand(_schedule(options, process, sampler))
+    return plan_over(schedule, sampler, usual_clip if options.clip is None else options.clip)
 
 
-def plan_over(schedule: Schedule, sampler: Sampler, clip: bool) -> Plan:
+def plan_over(schedule: Schedule, sampler: Sampler, clip: bool) -> SamplingPlan:
     """The plan in which the sampler visits exactly these levels."""
     coefficients = dict(sampler.coefficients(schedule))
     for name, values in coefficients.items():
@@ -113,12 +113,10 @@ def plan_over(schedule: Schedule, sampler: Sampler, clip: bool) -> Plan:
                 f"The coefficient '{name}' of {sampler.config.name} has shape {np.shape(values)}, "
                 f"and there are {len(schedule)} moves."
             )
-    return Plan(sampler, schedule, coefficients, clip)
+    return SamplingPlan(sampler, schedule, coefficients, clip)
 
 
-def _schedule(
-    options: SamplerOptions, recipe: Recipe, process: Process, sampler: Sampler
-) -> Schedule:
+def _schedule(options: SamplerOptions, process: Process, sampler: Sampler) -> Schedule:
     if options.times is not None:
         if options.steps or options.spacing:
             raise UserError("times replaces steps and spacing. Give one or the other.")
@@ -128,8 +126,9 @@ def _schedule(
     steps = options.steps or min(usual, process.max_steps or usual)
     if process.max_steps is not None and steps > process.max_steps:
         raise UserError(f"steps is {steps}, but this model has only {process.max_steps} times.")
-    spacing = options.spacing or recipe.spacing
-    return process.schedule(steps) if spacing is None else process.spaced_schedule(steps, spacing)
+    if options.spacing is None:
+        return process.schedule(steps)
+    return process.spaced_schedule(steps, options.spacing)
 
 
 def _samplers_for(process: Process) -> list[str]:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from dataclasses import replace
 
 import nnabla as nn
 import numpy as np
 
 from diffusion.autoencoders.autoencoder import Autoencoder
-from diffusion.sampling.trace import Trace
 from nnabla_core import Engine
 from nnabla_core.run import Inference
 
@@ -73,9 +71,3 @@ class Codec:
         """The images of any number of codes."""
         with self._lock:
             return self._decode(code=codes)["image"]
-
-    def decoded(self, trace: Trace) -> Trace:
-        """A trace of codes as one of images."""
-        x = np.stack([self.decode(frame) for frame in trace.x])
-        x0 = np.stack([*(self.decode(frame) for frame in trace.x0[:-1]), x[-1]])
-        return replace(trace, x=x, x0=x0)
