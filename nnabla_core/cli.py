@@ -19,7 +19,7 @@ from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.memory import keep_freed_memory
 from nnabla_core.io.outputs import note_input, note_settings, recording_inputs
 from nnabla_core.io.progress import complain
-from nnabla_core.run.resuming import load_config, reading_as_trained
+from nnabla_core.run.resuming import load_config, opening_run
 
 
 class _Parser(argparse.ArgumentParser):
@@ -100,7 +100,7 @@ def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
             if os.path.isfile(str(first)):
                 note_input(str(first))
         note_settings(dict(flattened(config.model_dump())))
-        with reading_as_trained(config) if isinstance(config, Experiment) else nullcontext():
+        with opening_run(config) if isinstance(config, Experiment) else nullcontext():
             command.action(*targets, config)
 
 

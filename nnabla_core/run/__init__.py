@@ -11,7 +11,7 @@ from nnabla_core.run.inference import Inference, row_batches
 from nnabla_core.run.pages.comparison import write_comparison
 from nnabla_core.run.plan import Plan
 from nnabla_core.run.report import publish_tables
-from nnabla_core.run.resuming import reading_as_trained, refitted_state
+from nnabla_core.run.resuming import refitted_state
 from nnabla_core.run.signals import STOP_SIGNALS
 from nnabla_core.run.trained import ConfigSource, train_model
 from nnabla_core.run.transfer import NamedAxis, source_run, transfer_weights, with_inherited
@@ -35,7 +35,6 @@ __all__ = [
     "newest_whole",
     "publish_tables",
     "read_records",
-    "reading_as_trained",
     "refitted_state",
     "row_batches",
     "sliceable",

@@ -17,7 +17,7 @@ from nnabla_core.io.progress import say, silence, waiting, warn
 from nnabla_core.io.stopwatch import now, take_command_start
 from nnabla_core.run import resuming
 from nnabla_core.run.checkpoint import newest_whole, open_checkpoint
-from nnabla_core.run.folder import check_is_ours, check_links, claimed, folder_of
+from nnabla_core.run.folder import check_is_ours, claimed, folder_of
 from nnabla_core.run.loop import TrainingLoop
 from nnabla_core.run.processes import (
     LAUNCH_KEYS,
@@ -45,11 +45,10 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
         if not cluster.leads:
             stack.enter_context(silence())
         check_is_ours(folder)
-        check_links(config)
+        stack.enter_context(resuming.opening_run(config))
         if cluster.leads:
             stack.enter_context(claimed(folder))
-        with resuming.reading_as_trained(config):
-            task, start = _prepare(config, cluster, make_task, began)
+        task, start = _prepare(config, cluster, make_task, began)
         check_processes_agree(task.engine, config, [task.facts(), start.data_facts])
         if start.has_work:
             _train(config, task, start)
@@ -76,7 +75,7 @@ def _train(config: Experiment, task: Task, start: Start) -> None:
 
 
 def _save_program(config: _E, path: Path, make_task: Callable[[_E, Engine], Task]) -> None:
-    with recording_inputs(), resuming.reading_as_trained(config):
+    with recording_inputs(), resuming.opening_run(config):
         note_data(config.model_dump().get("data") or {})
         check_output(path, key="run.save_program")
         task, start = _prepare(config, ALONE, make_task, now())

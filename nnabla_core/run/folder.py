@@ -84,13 +84,12 @@ def check_is_ours(folder: Path) -> None:
         )
 
 
-def check_links(config: Experiment) -> None:
-    """Refuse a stored run that would write outside its folder, unless the user gave run.dir.
+def check_links(folder: Path) -> None:
+    """Refuse a stored run that would write and prune files outside its folder.
 
-    A copy or a download may have brought the link along, and a run prunes what it finds there.
+    A copy or a download may have brought the link along, so only a given run.dir overrules this.
     """
-    folder = folder_of(config)
-    if config.was_given("run.dir") or not is_run(folder):
+    if not is_run(folder):
         return
     for link in (folder / part for part in _SUBFOLDERS):
         if not link.resolve().is_relative_to(folder.resolve()):

@@ -31,7 +31,7 @@ from nnabla_core.migrate.images import TrainedData
 from nnabla_core.run.averaging import without_repeated_ramp
 from nnabla_core.run.checkpoint import Checkpoint, newest_whole
 from nnabla_core.run.clock import Clock
-from nnabla_core.run.folder import folder_of
+from nnabla_core.run.folder import check_links, folder_of
 from nnabla_core.run.history import read_records
 from nnabla_core.run.plan import ENDLESS, Plan, PlanRows
 from nnabla_core.run.task import Task, plan_of
@@ -178,14 +178,17 @@ def refitted_state(
 
 
 @contextmanager
-def reading_as_trained(config: Experiment) -> Iterator[None]:
-    """Images that are opened inside keep the classes and channels of the run in run.dir.
+def opening_run(config: Experiment) -> Iterator[None]:
+    """The span of a training command, which may find a stored run in run.dir.
 
-    A trainer opens its data before `fit` does anything, so this surrounds its whole command.
+    That run's links are checked, and images that are opened inside keep its classes and channels.
+    A trainer opens its data before it calls `fit`, so this surrounds the whole command.
     """
-    header = None
-    if _TRAINED_DATA.get() is None:
-        header = newest_whole(config.run_folder(folder_of(config)), header_only=True)
+    folder = config.run_folder(folder_of(config))
+    if not config.was_given("run.dir"):
+        check_links(folder)
+    is_outermost = _TRAINED_DATA.get() is None
+    header = newest_whole(folder, header_only=True) if is_outermost else None
     if header is None:
         yield
         return

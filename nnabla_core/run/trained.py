@@ -14,7 +14,7 @@ from nnabla_core.config.load import Command, overridden
 from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run.history import read_records
-from nnabla_core.run.resuming import load_config, reading_as_trained
+from nnabla_core.run.resuming import load_config, opening_run
 
 ConfigSource = Union[Config, str, "os.PathLike[str]", Mapping[str, Any], None]
 """A config, a preset's name, a YAML file, a run's folder, or overrides of the default preset."""
@@ -79,11 +79,11 @@ def train_model(
 ) -> Any:
     """Run a training command from Python, and return the model that `load` opens, or its `Run`."""
     if isinstance(source, Config) and not overrides:  # TEMPORARY
-        with reading_as_trained(_config(command, source, overrides)):
+        with opening_run(_config(command, source, overrides)):
             return command.action(source)
     with recording_inputs():
         config = _config(command, source, overrides)
-        with reading_as_trained(config):
+        with opening_run(config):
             run = Run(command.action(config))
     if load is None or config.run.save_program is not None:
         return run
