@@ -26,6 +26,8 @@ def _checked_size(value: Any, validate: Any) -> Any:
 
 Size = Annotated[Union[_Side, tuple[_Side, _Side]], WrapValidator(_checked_size)]
 """The side of a square image, or (height, width) if they differ."""
+ClassName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+"""The name of a class, which may be given as a number."""
 Fit = Literal["crop", "pad", "stretch"]
 """How an image of another shape gets the wanted one."""
 DataPath = Annotated[FullPath, BeforeValidator(stored_if_images)]
@@ -46,7 +48,7 @@ class DataConfig(Config):
     """How an image of another shape gets that of data.size."""
     skip_unreadable: Free[bool] = False
     """Leave out files that cannot be decoded, instead of stopping."""
-    classes: tuple[str, ...] = ()
+    classes: tuple[ClassName, ...] = ()
     """Use only these classes; by default all."""
     limit: Optional[Count] = None
     """Use only this many images, picked at random but always the same."""

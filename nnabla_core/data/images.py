@@ -19,10 +19,10 @@ from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, all_values, decode
 from nnabla_core.data.formats.choosing import open_listing
 from nnabla_core.data.in_memory import is_stored_copy
+from nnabla_core.data.labels import positions_named
 from nnabla_core.data.listing import Item, Listing, Reading
 from nnabla_core.data.names import split_in
-from nnabla_core.data.pixel_cache import cached_pixels
-from nnabla_core.data.pixel_file import Index, image_shape
+from nnabla_core.data.pixel_cache import Index, cached_pixels, image_shape
 from nnabla_core.data.values import Scale
 from nnabla_core.errors import UserError
 from nnabla_core.graph.seeds import random_stream
@@ -111,11 +111,7 @@ class ImageSet:
 
     def positions_of(self, names: Iterable[str]) -> list[int]:
         """The labels of these classes."""
-        names = list(names)
-        unknown = [name for name in names if name not in self.classes]
-        if unknown:
-            raise UserError(f"There is no class '{unknown[0]}' in the images: {self.classes}.")
-        return [self.classes.index(name) for name in names]
+        return positions_named(names, self.classes)
 
     @contextmanager
     def _listing(self) -> Iterator[tuple[Listing, np.ndarray]]:

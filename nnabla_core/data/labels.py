@@ -22,7 +22,7 @@ _FEW_UNLABELLED = 0.1  # a share of the images
 
 
 class UnknownClass(UserError):
-    """data.classes names a class that the images lack."""
+    """A name that is none of the classes."""
 
 
 def column_named(columns: Iterable[str], usual: Sequence[str]) -> str | None:
@@ -94,11 +94,9 @@ def chosen_images(listing: Listing, reading: Reading) -> tuple[np.ndarray, Label
     config = reading.config
     labels = listing.labels
     if config.classes:
-        classes = [] if labels is None else list(labels.classes)
-        unknown = [name for name in config.classes if name not in classes]
-        if unknown or labels is None:
-            raise UnknownClass(f"There is no class '{unknown[0]}' in the images: {classes}.")
-        return np.isin(labels.positions, [classes.index(name) for name in config.classes]), labels
+        wanted = positions_named(config.classes, [] if labels is None else labels.classes)
+        assert labels is not None
+        return np.isin(labels.positions, wanted), labels
     everything = np.ones(listing.size, bool)
     if labels is None or UNLABELLED not in labels.positions:
         return everything, labels
@@ -140,24 +138,42 @@ def class_positions(labels: Any, count: int, classes: Sequence[str]) -> np.ndarr
         raise UserError("This model is unconditional, so it takes no label.")
     if np.shape(labels) not in ((), (count,)):
         raise UserError(f"labels has shape {np.shape(labels)}; give one value, or {count}.")
-    numbered = {int(name): place for place, name in enumerate(classes) if _is_whole(name)}
-    could_be_confused = any(0 <= number < len(classes) for number in numbered)
-    if not could_be_confused and not all(map(_is_whole, classes)):
-        numbered.update({place: place for place in range(len(classes))})
-    named = {str(number): place for number, place in numbered.items()}
-    named.update({name: place for place, name in enumerate(classes)})
-    positions: dict[Any, int] = {**named}
-    positions.update({number: named[str(number)] for number in numbered})
-
+    positions = _by_name(classes)
+    is_confusing = all(map(_is_whole, classes)) or any(p in positions for p in range(len(classes)))
+    if not is_confusing:
+        for place in range(len(classes)):
+            positions.update(dict.fromkeys((place, str(place)), place))
     each = np.broadcast_to(np.array(labels, object), count)
-    unknown = [label for label in each if label not in positions]
-    if unknown:
-        raise UserError(f"There is no class {unknown[0]!r}. Choose from {list(classes)}.")
-    return np.array([positions[label] for label in each], int)
+    return np.array(_looked_up(each, positions, classes), int)
+
+
+def positions_named(names: Iterable[str], classes: Sequence[str]) -> list[int]:
+    """The positions in `classes` of the classes of these names."""
+    return _looked_up(names, _by_name(classes), classes)
+
+
+def _by_name(classes: Sequence[str]) -> dict[Any, int]:
+    positions: dict[Any, int] = {}
+    for place, name in enumerate(classes):
+        positions[name] = place
+        if _is_whole(name):
+            positions.setdefault(str(int(name)), place)
+            positions[int(name)] = positions[str(int(name))]
+    return positions
+
+
+def _looked_up(
+    labels: Iterable[Any], positions: dict[Any, int], classes: Sequence[str]
+) -> list[int]:
+    try:
+        return [positions[label] for label in labels]
+    except KeyError as error:
+        choices = f"Choose from {list(classes)}" if classes else "The images have none"
+        raise UnknownClass(f"There is no class {error.args[0]!r}. {choices}.") from None
 
 
 def _as_text(value: Any) -> str | None:
-    """One spelling of a label: "" for a missing one, and None for a fraction or another vector."""
+    """One spelling of a label: "" if it is missing, None for a fraction or a vector not one-hot."""
     if isinstance(value, list):
         if len(value) == 1:
             return _as_text(value[0])

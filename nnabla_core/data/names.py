@@ -20,9 +20,10 @@ _IMAGE_WORD = re.compile(r"(image|img|photo|picture|pic|frame|input|original)s?|
 _FILLER_WORD = re.compile(r"data|dataset|set|split|partial|part|shard|\d+|v")
 _MASK_WORD = re.compile(
     r"(mask|label|annotation|annot|anno|ann|seg|segmentation|segmap|gt|truth|groundtruth|trimap"
-    r"|matte|depth)s?"
+    r"|matte|depth|conditioning)s?"
 )
 _CLASS_OF_FACES = {"with", "without", "no", "non", "not", "wearing", "incorrect"}
+_MOST_SIBLINGS = 8  # among more, ski_mask beside ski and bullet_train is one class of many
 
 
 @lru_cache(maxsize=1024)
@@ -95,25 +96,46 @@ def _masks_in_sub_folders(paths: list[Parts]) -> list[Parts]:
             suspects[path[0]].append(path)
         else:
             others.append(path)
-    siblings = {words(path[0]) for path in others if len(path) > 1}
-    beside_images = any(_IMAGE_WORD.fullmatch(w) or w in _SPLITS for s in siblings for w in s)
-    if any("mask" in word for sibling in siblings for word in sibling):  # no_mask, unmasked
+    siblings = {path[0] for path in others if len(path) > 1}
+    if any("mask" in name.lower() for name in siblings):  # no_mask, unmasked
         return []
-    stems = Counter(map(_key, others))
-    places = {(path[:-1], _key(path)) for path in others}
-    places.update([(path[1:-1], _key(path)) for path in others if len(path) > 2])
+    uses = Counter(map(_key, others))
+    places = {(*map(_subject, path[:-1]), _key(path)) for path in others}
+
+    def has_picture(path: Parts) -> bool:
+        """Classes often number their files alike, so a name that several have is no proof."""
+        above = [(), (_subject(path[0]),)] + [
+            (_subject(s),) for s in siblings if len(siblings) == 1
+        ]
+        place = (*map(_subject, path[1:-1]), _key(path))
+        return uses[_key(path)] == 1 or any(start + place in places for start in above)
 
     masks = []
     for folder, files in suspects.items():
-        rest = without_mask_words(words(folder))
-        if len(rest) == 1 and rest[0].isdecimal() and rest not in siblings:  # the class label_3
-            continue
-        # Classes often number their files alike, so a name that several pictures have is no proof.
-        paired = sum(stems[_key(path)] == 1 or (path[1:-1], _key(path)) in places for path in files)
-        if beside_images or rest in siblings or 2 * paired > len(files):
+        subject = _subject(folder)
+        if len(subject) == 1 and subject[0].isdecimal() and subject[0] not in siblings:
+            continue  # the class label_3
+        if _is_named_for(folder, siblings) or 2 * sum(map(has_picture, files)) > len(files):
             masks += files
     return masks
 
 
+def _is_named_for(folder: str, siblings: set[str]) -> bool:
+    """Whether a folder's name alone shows that it annotates one of its siblings."""
+    if len(siblings) > _MOST_SIBLINGS:
+        return False
+    if _subject(folder) and _subject(folder) in map(_subject, siblings):  # train_masks, cell_gt
+        return True
+    sibling_words = {word for name in siblings for word in words(name)}
+    has_pictures = any(_IMAGE_WORD.fullmatch(word) or word in _SPLITS for word in sibling_words)
+    _, rest = split_in(" ".join(_subject(folder)))
+    # As in SegmentationClass and ground_truth, and unlike in ski_mask.
+    return has_pictures and (rest in ("", "ground") or names_masks(words(folder)[0]))
+
+
+def _subject(name: str) -> tuple[str, ...]:
+    return without_mask_words(words(name))
+
+
 def _key(path: Parts) -> tuple[str, ...]:
-    return without_mask_words(words(path[-1]))
+    return _subject(path[-1])

@@ -61,6 +61,7 @@ def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> 
         for trim_own, trim_theirs in _TRIMMINGS
     ]
     best = max(attempts, key=lambda found: sum(map(bool, found)))  # the first, among equals
+    best = [_closest(name, found, partners) for name, found in zip(names, best)]
     for name, found in zip(names, best):
         if not found:
             stem = PurePosixPath(name).stem
@@ -76,9 +77,17 @@ def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> 
     users: dict[int, str] = {}
     for name, position in zip(names, positions):
         other = users.setdefault(position, name)
-        if _words(other) != _words(name):
+        if PurePosixPath(other).with_suffix("") != PurePosixPath(name).with_suffix(""):
             raise UserError(f"{origin} has only {partners[position]} for {other} and {name}.")
     return np.array(positions)
+
+
+def _closest(name: str, found: list[int], partners: Sequence[str]) -> list[int]:
+    """Where candidates differ only in spelling, as 1.png and 01.png do, those spelled as `name`."""
+    if len({_words(partners[position]) for position in found}) > 1:
+        return found
+    stem = PurePosixPath(name).stem
+    return [p for p in found if PurePosixPath(partners[p]).stem == stem] or found
 
 
 def _words(name: str) -> _Words:

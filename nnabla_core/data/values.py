@@ -38,6 +38,10 @@ class Values(NamedTuple):
 
     def shown(self, scale: Scale) -> Image.Image:
         """The picture in 8 bits, and in sRGB if it has a profile."""
+        if self.mode == "RGBX":
+            colours = self._replace(bands=self.bands[..., :3], mode="RGB").shown(scale)
+            extra = self._replace(bands=self.bands[..., 3:], mode="L", profile=None).shown(scale)
+            return Image.merge("RGBX", [*colours.split(), extra])
         if self.bands.dtype.kind == "f" and not np.isfinite(self.bands).all():
             raise ValueError("it holds nan or inf")
         if self.bands.dtype == np.uint8 and self.white in (None, 255):

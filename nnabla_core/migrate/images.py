@@ -25,7 +25,7 @@ from nnabla_core.data.formats.choosing import open_listing
 from nnabla_core.data.images import ImageSet, limited, load_images, loading_through
 from nnabla_core.data.labels import UnknownClass
 from nnabla_core.data.listing import Listing, Opener, Reading
-from nnabla_core.data.pixel_file import image_shape
+from nnabla_core.data.pixel_cache import image_shape
 from nnabla_core.data.tiff import TiffPage
 from nnabla_core.data.values import Scale
 from nnabla_core.errors import UserError
@@ -43,9 +43,9 @@ class _Match(NamedTuple):
     is_certain: bool
     channels: int | None = None
     labels: str = "listed"
-    """Where its classes came from: listed, folders or none."""
+    """The order of its classes: as listed today, by text, or none if it had none."""
     checksums: frozenset[int] = frozenset()
-    """Of each image as the run read it."""
+    """The checksum of each image as the run read it."""
 
 
 class TrainedData:
@@ -101,7 +101,7 @@ class TrainedData:
         self._confirmed.add(match.fingerprint)
         classes = self._classes
         if classes is None:
-            classes = {"none": (), "folders": sorted(images.classes)}.get(match.labels)
+            classes = {"none": (), "by text": sorted(images.classes)}.get(match.labels)
         kept = _with_classes(_with_channels(images, self._channels or match.channels), classes)
         if is_unaltered:
             return kept
@@ -258,12 +258,15 @@ def _by_pillow_alone(open_file: Opener, config: DataConfig) -> np.ndarray:
 def _labellings(listing: Listing, rows: list[int]) -> Iterator[tuple[str, list[int] | None]]:
     """The labels that a release may have given: none, a list's, or those of a level of folders."""
 
-    def renumbered(values: Any) -> list[int]:
-        return np.unique(values, return_inverse=True)[1].tolist()  # type: ignore[no-any-return]
+    def renumbered(values: Any) -> Any:
+        return np.unique(values, return_inverse=True)[1].tolist()
 
     yield "none", None
     if listing.labels is not None:
         yield "listed", renumbered(listing.labels.positions[rows])
+        if listing.labels.column in listing.columns:  # as text, with any n/a as a class
+            cells = listing.columns[listing.labels.column]()
+            yield "by text", renumbered([str(cells[row]).strip() for row in rows])
     if listing.names is not None:
         for level in zip(*(listing.names[row].split("/")[:-1] for row in rows)):
-            yield "folders", renumbered(level)
+            yield "by text", renumbered(level)

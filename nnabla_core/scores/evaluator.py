@@ -9,14 +9,14 @@ from typing import Annotated, Callable, ClassVar, Optional
 import numpy as np
 from pydantic import Field
 
-from nnabla_core.config import Count
+from nnabla_core.config import SampleCount
 from nnabla_core.data.batches import batch_indices
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
 from nnabla_core.io.pictures import Picture, grid, to_pixels, to_unit_range
 from nnabla_core.run.task import Evaluation
 from nnabla_core.scores.advice import advise
-from nnabla_core.scores.neighbours import MOST_SAMPLES, Neighbours
+from nnabla_core.scores.neighbours import MOST_COMPARED, Neighbours
 from nnabla_core.scores.scorer import Scorer, TrainingScores, as_stored, class_names
 from nnabla_core.scores.swd import patch_descriptors, sliced_wasserstein
 
@@ -32,7 +32,7 @@ class ImageEvalConfig(TrainingScores):
     remedies: ClassVar[Mapping[str, str]] = {}
     """The trainer's own advice for a run that is memorising, collapsed, stalled or worse."""
 
-    samples: Count = 1000
+    samples: SampleCount = 1000
     """Generated examples that the scores compare with as many real ones."""
     grid: Annotated[int, Field(ge=1, le=1024)] = 100
     """Images in the picture of each evaluation, always from the same noise."""
@@ -42,7 +42,7 @@ class ImageEvaluator:
     """Compares generated images with the same real ones at each evaluation of a run.
 
     Generated images are float (N, C, H, W), about [-1, 1]. `classes` are the model's.
-    `batch_size` is that in which they arrive; by default they arrive all at once.
+    They arrive in batches of `batch_size`, by default all at once.
     """
 
     def __init__(
@@ -141,5 +141,5 @@ class ImageEvaluator:
 def _keeping_some(batches: Iterable[np.ndarray], kept: list[np.ndarray]) -> Iterator[np.ndarray]:
     """The batches, clipped. The pixels of the first few go into `kept`."""
     for batch in batches:
-        kept.extend(to_pixels(batch[: MOST_SAMPLES - len(kept)]))
+        kept.extend(to_pixels(batch[: MOST_COMPARED - len(kept)]))
         yield batch.clip(-1, 1)

@@ -11,11 +11,13 @@ from nnabla_core.data.images import ImageSet
 from nnabla_core.io.pictures import Picture, grid, on_white
 from nnabla_core.io.progress import progress
 
-MOST_SAMPLES = 200
+MOST_COMPARED = 200
 _MOST_REAL = 50_000
 _MOST_BYTES = 2**30  # read from the data set, once
 _THUMBNAIL_SIDE = 32
 _COPY_DISTANCE = 1 / 3  # of the usual distance from a real picture to the next
+_DUPLICATE_GAP = 2  # the next picture lies this many times as far as a picture's duplicates
+_MOST_DUPLICATES = 0.05  # of the set; a larger cluster is a kind of picture
 _BLOCK = 1024
 _SHOWN = 12
 
@@ -44,19 +46,16 @@ class Neighbours:
         parts = np.array_split(self._indices, math.ceil(count / 64))
         reading = progress(parts, "Reading the training pictures", len(parts))
         self._real = np.concatenate([_thumbnails(self._pixels(part)) for part in reading])
-        probes = self._real[_spread(count, MOST_SAMPLES)]
-        # Many sets hold some pictures twice, and those say nothing about the spacing.
-        _, distances = _nearest(probes, self._real, skip_equal=True)
-        distances = distances[np.isfinite(distances)]
-        self._spacing = float(np.median(distances)) if len(distances) else 0.0
+        probes = self._real[_spread(count, MOST_COMPARED)]
+        self._spacing = _usual_spacing(_distance_table(probes, self._real))
 
     def compare(self, samples: np.ndarray) -> Nearness:
         """`samples` are uint8 (N, H, W, C)."""
         thumbnails = _thumbnails(samples)
         both = np.concatenate([thumbnails, _thumbnails(samples[:, :, ::-1])])
-        found, distances = (array.reshape(2, -1) for array in _nearest(both, self._real))
-        nearest = np.where(distances[0] <= distances[1], found[0], found[1])
-        distance = distances.min(axis=0)
+        table = np.minimum(*np.split(_distance_table(both, self._real), 2))
+        nearest = table.argmin(axis=1)
+        distance = table.min(axis=1)
 
         shown = np.argsort(distance)[_spread(len(samples), _SHOWN)]
         pairs = np.concatenate([samples[shown], self._pixels(self._indices[nearest[shown]])])
@@ -68,8 +67,10 @@ class Neighbours:
         """Distances shrink as a set grows, so equally many of each kind are compared."""
         real = self._real[_spread(len(self._real), len(thumbnails))]
         generated = thumbnails[_spread(len(thumbnails), len(real))]
-        usual = _median_gap(real)
-        return _median_gap(generated) / usual if 0 < usual < math.inf else 1.0
+        usual = _usual_spacing(_distances(real, real))
+        table = _distances(generated, generated)
+        np.fill_diagonal(table, np.inf)
+        return float(np.median(table.min(axis=1))) / usual if usual > 0 else 1.0
 
     def _pixels(self, indices: np.ndarray) -> np.ndarray:
         return np.moveaxis(self._images[indices], 1, -1)
@@ -100,18 +101,22 @@ def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(squares, 0) / a.shape[1])
 
 
-def _nearest(
-    queries: np.ndarray, real: np.ndarray, skip_equal: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each query, the index of the nearest row of `real`, and the distance to it."""
+def _distance_table(queries: np.ndarray, real: np.ndarray) -> np.ndarray:
     blocks = np.split(real, range(_BLOCK, len(real), _BLOCK))
-    table = np.concatenate([_distances(queries, block) for block in blocks], axis=1)
-    if skip_equal:
-        table[table < 1] = np.inf
-    return table.argmin(axis=1), table.min(axis=1)
+    return np.concatenate([_distances(queries, block) for block in blocks], axis=1)
 
 
-def _median_gap(rows: np.ndarray) -> float:
-    table = _distances(rows, rows)
-    np.fill_diagonal(table, np.inf)
-    return float(np.median(table.min(axis=1)))
+def _usual_spacing(table: np.ndarray) -> float:
+    """The median distance from a real picture to the nearest that is not its duplicate.
+
+    Each row of `table` holds one picture's distances to the set. A copy in another format or the
+    next frame of a film lies much nearer than all other pictures, and says nothing of the spacing.
+    """
+    count = table.shape[1]
+    most_duplicates = max(min(16, count // 4), round(_MOST_DUPLICATES * count))
+    spacings = []
+    for row in table:
+        distances = np.sort(row[row >= 1])[: most_duplicates + 1]
+        gaps = np.flatnonzero(distances[1:] > _DUPLICATE_GAP * distances[:-1])
+        spacings.extend(distances[gaps[-1] + 1 if len(gaps) else 0 :][:1])
+    return float(np.median(spacings)) if spacings else 0.0

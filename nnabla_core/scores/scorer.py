@@ -12,8 +12,8 @@ from typing import Any, Optional
 
 import numpy as np
 
-from nnabla_core.config import Config, Count, EngineConfig, FullPath, Seed
-from nnabla_core.data.config import DataConfig
+from nnabla_core.config import Config, Count, EngineConfig, FullPath, SampleCount, Seed
+from nnabla_core.data.config import ClassName, DataConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
@@ -34,7 +34,7 @@ class Scorer:
 
     The floor is the same comparison for `count` other real images: what a perfect model would get.
     With Inception, papers compare with all the real images instead, which leaves none for a floor.
-    So does this, unless `in_training`.
+    The scorer does the same, unless `in_training`.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Scorer:
         return compare(self._real, self._real_features(self._others))
 
     def evaluation(self, base: Evaluation, batches: Iterable[np.ndarray]) -> Evaluation:
-        """A training run's evaluation with these scores added. The best is the nearest."""
+        """A training run's evaluation with these scores added. The lowest Fréchet is the best."""
         scores = self.score(batches)
         curves = {f"{name}/generated": value for name, value in scores.items()}
         curves.update({f"{name}/floor": value for name, value in self.floor.items()})
@@ -153,7 +153,7 @@ class ScoredData(Config):
 
     path: Optional[FullPath] = None
     """Other real images to compare with, all of them. By default, those of the training."""
-    classes: Optional[tuple[str, ...]] = None
+    classes: Optional[tuple[ClassName, ...]] = None
     """Compare with all the images of these classes. [] means every class."""
     split: Optional[str] = None
     """Compare with all the images of this split, such as test."""
@@ -172,7 +172,7 @@ class ScoredData(Config):
 class ScoreConfig(EngineConfig):
     """The keys that every `evaluate` command of an image model has."""
 
-    count: Count = 1000
+    count: SampleCount = 1000
     """Generated images, and real ones (FID takes all). Compare scores only at equal counts."""
     seed: Seed = 0
     """Decides the samples, and which real images are used."""

@@ -39,7 +39,8 @@ def pictures_in_split(pictures: Sequence[File], reading: Reading) -> tuple[list[
     distinct = set(folders)
     for depth in range(max(map(len, distinct))):
         names = {parts[depth] for parts in distinct if len(parts) > depth}
-        if _are_splits(names):
+        has_loose = any(len(parts) == depth for parts in distinct)
+        if _are_splits(names | {""} if has_loose else names):
             splits, folders = _splits_of_folders(folders, depth, names)
             configs = _configs_above(folders, depth)
             break
@@ -74,8 +75,11 @@ def chosen_by_split(
         splits = [split or "train" for split in splits]
     wanted = _wanted_split(sorted(set(splits) - {""}), given_split, reading)
     chosen = [index for index, split in enumerate(splits) if split == wanted]
+    if "" in splits:
+        reading.notices.append(f"Left out {splits.count(''):,} files that lie outside any split.")
     if configs is None or given_config == "all":
         return chosen
+    configs = [config or "default" for config in configs]
     config = _wanted_config(sorted({configs[i] for i in chosen}), given_config, wanted, reading)
     others = [index for index in chosen if configs[index] != config]
     if others:
@@ -103,25 +107,26 @@ def _wanted_split(names: list[str], given: str, reading: Reading) -> str:
 
 def _wanted_config(names: list[str], given: str, split: str, reading: Reading) -> str:
     """The Hub's word for one of several versions of a data set, such as cropped and full."""
-    usual = names if len(names) == 1 else [name for name in names if name in ("", "default")]
-    found = [name for name in names if name == given] if given else usual
-    if len(found) != 1:
-        choices = ", ".join(f"{name or 'default'}/{split}" for name in names)
+    wanted = given or (names[0] if len(names) == 1 else "default")
+    if wanted not in names:
+        choices = ", ".join(f"{name}/{split}" for name in names)
         raise UserError(
             f"{reading.config.path} holds several configs, or versions of a data set. "
             f"Set data.split to one of {choices}; or to all/{split} to join them."
         )
-    return found[0]
+    return wanted
 
 
 def _are_splits(names: set[str]) -> bool:
     """Tells train and test, or cat and cat_val, from classes such as train, bus and test_tube."""
+    meanings = {name: split_in(name) for name in names}
+    if len({split for split, _ in meanings.values()}) == 1:
+        return False
     by_rest = defaultdict(set)
-    for name in names:
-        split, rest = split_in(name)
+    for name, (split, rest) in meanings.items():
         by_rest[rest.lower()].add(split)
         if split in _HELD_OUT and not rest and _ALSO_CLASSES.isdisjoint(words(name)):
-            return len(names) > 1
+            return True
     return any(len(splits) > 1 and splits & {*_HELD_OUT} for splits in by_rest.values())
 
 
@@ -138,6 +143,10 @@ def _splits_of_folders(
     remaining = []
     for parts in folders:
         split, rest = meanings[parts[depth]] if len(parts) > depth else ("", "")
+        if (
+            not has_train and len(parts) == depth + 1
+        ):  # with data.split=all, test/ is one more class
+            rest = rest or parts[depth]
         splits.append(split)
         remaining.append((*parts[:depth], *filter(None, [rest]), *parts[depth + 1 :]))
     return splits, remaining
@@ -165,11 +174,20 @@ def _splits_of_files(stems: list[str]) -> list[str]:
         by_pattern[pattern].add(split)
     splits = []
     for stem, pattern, (split, _) in zip(stems, patterns, meanings):
-        is_numbered = not pattern and any(map(str.isdecimal, words(stem)))
-        is_plain = is_numbered and _ALSO_CLASSES.isdisjoint(words(stem))
-        is_split = is_plain or len(by_pattern[pattern] - ({""} if not pattern else set())) > 1
+        if pattern:
+            is_split = len(by_pattern[pattern]) > 1
+        else:  # nothing but the word and numbers; a lone test.png is somebody's trial
+            is_numbered = any(map(str.isdecimal, words(stem)))
+            is_plain = is_numbered and _ALSO_CLASSES.isdisjoint(words(stem))
+            is_split = is_plain or len(by_pattern[pattern] - {""}) > 1
         splits.append(split if split and is_split else "train")
     return splits
+
+
+def _without_shard_number(stem: str) -> str:
+    """imagenet-1k-train of imagenet-1k-train-0007-9f3c."""
+    starts = [stem[: found.start()] for found in re.finditer(r"[-_.](\d|batch)", stem)]
+    return next((start for start in starts if split_in(start)[0]), stem)
 
 
 def _split_and_config(shard: File) -> tuple[str, str]:
@@ -177,7 +195,7 @@ def _split_and_config(shard: File) -> tuple[str, str]:
     if shard.path.name.startswith("data_batch_"):  # CIFAR-10
         return "train", ""
     hub_name = HUB_SHARD.fullmatch(shard.path.name)
-    stem = hub_name[1] if hub_name else re.sub(r"[-_.](\d.*|batch)$", "", shard.parts[-1])
+    stem = hub_name[1] if hub_name else _without_shard_number(shard.parts[-1])
     folders = [name for name in shard.path.parts[:-1] if "=" not in name]  # = marks a partition
     parts = [*folders, stem] if split_in(stem)[0] else folders
     meanings = [split_in(name) for name in parts]

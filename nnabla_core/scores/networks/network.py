@@ -15,7 +15,7 @@ from PIL import Image
 from nnabla_core.errors import UserError
 from nnabla_core.graph.ops import constant, mean_per_example
 from nnabla_core.graph.scope import Scope
-from nnabla_core.io.hub import model_file, read_json, read_safetensors
+from nnabla_core.io.hub import model_file, pinned, read_json, read_safetensors
 from nnabla_core.scores.networks import inception
 from nnabla_core.scores.networks.convnets import resnet_maps, vgg_maps
 from nnabla_core.scores.networks.dinov2 import dinov2_embedding
@@ -54,10 +54,11 @@ class FeatureNetwork:
             self.resize_filter = inception.RESIZE_FILTER
             tensors = inception.read_weights(Path(model).expanduser())
         else:
-            self.config = read_json(model_file(model, "config.json"))
+            files = pinned(model, "config.json")
+            self.config = read_json(model_file(files, "config.json"))
             self.family = self.config.get("model_type") or self.config.get("architecture")
             self._check()
-            tensors = read_safetensors(model_file(model, "model.safetensors"))
+            tensors = read_safetensors(model_file(files, "model.safetensors"))
         self.weights = Weights(model, tensors, scope)
 
     def embedding(self, image: nn.Variable) -> nn.Variable:

@@ -125,6 +125,36 @@ def test_a_profile_is_applied(tmp_path, mode, suffix):
     assert open_images(tmp_path, channels=None).channels == (1 if mode.startswith("L") else 3)
 
 
+def printing_profile():
+    """A CMYK profile in which only black ink shows, and takes the lightness from 100 to 0."""
+    table = b"".join(bytes([0 if corner % 2 else 255, 128, 128]) for corner in range(16))
+    ramp = bytes(range(256))
+    matrix = struct.pack(">9i", *np.eye(3, dtype=int).ravel() * 65536)
+    lookup = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + matrix + ramp * 4 + table + ramp * 3
+    header = struct.pack(">II", 144 + len(lookup), 0) + b"\2\x10\0\0prtrCMYKLab " + bytes(12)
+    tags = struct.pack(">I4sII", 1, b"A2B0", 144, len(lookup))
+    return (header + b"acsp").ljust(128, b"\0") + tags + lookup
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "deep.tif"])
+def test_a_printing_profile_is_applied(tmp_path, name):
+    inks = np.tile(np.uint8([200, 0, 90, 153]), (8, 8, 1))
+    profile = printing_profile()
+    if name == "deep.tif":
+        deep = inks * np.uint16(257)
+        tifffile.imwrite(tmp_path / name, deep, photometric="separated", iccprofile=profile)
+    else:
+        save(tmp_path, name, Image.frombytes("CMYK", (8, 8), inks.tobytes()), icc_profile=profile)
+    lightness = 100 - 100 * 153 / 255
+    assert_shown(tmp_path, encoded(np.full((8, 8, 3), ((lightness + 16) / 116) ** 3)), 2)
+
+
+def test_a_profile_leaves_an_extra_band_alone(tmp_path):
+    options = {"photometric": "rgb", "extrasamples": [0], "iccprofile": linear_profile()}
+    tifffile.imwrite(tmp_path / "a.tif", RGBA, **options)
+    assert_shown(tmp_path, np.dstack([encoded(RGB / 255), ALPHA]), 1.5)
+
+
 @pytest.mark.parametrize("grey", [False, True])
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "float.tif"])
 def test_dark_deep_values_keep_their_steps_under_a_profile(tmp_path, name, grey):

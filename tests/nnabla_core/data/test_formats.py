@@ -64,7 +64,7 @@ def test_a_tar_archive_that_is_cut_short_is_refused(tmp_path, length):
 
 
 def test_webdataset_shards_and_their_splits(tmp_path, capsys):
-    shards = {"train-000.tar": [0, 1], "train-001.tar": [2, 3], "test-000.tar": [4, 5]}
+    shards = {"a-1k-train-0.tar": [0, 1], "a-1k-train-1.tar": [2, 3], "a-1k-test-0.tar": [4, 5]}
     endings = {
         "cls": lambda n: b"%d" % NUMBERS[n],
         "json": lambda n: json.dumps({"animal": NAMES[n]}).encode(),

@@ -205,6 +205,8 @@ def test_one_hot_vectors_are_classes_and_other_vectors_are_a_column(tmp_path):
 def test_numbered_folders_are_in_the_order_of_their_numbers(tmp_path):
     images = open_images(in_folders(tmp_path, "10", "9", "0"), 8)
     assert (images.classes, images.labels.tolist()) == (("0", "9", "10"), [0, 2, 1])
+    padded = DataConfig(path=in_folders(tmp_path / "padded", "01", "02", "03"), classes=[3, "01"])
+    assert open_data(padded).classes == ("01", "03")
 
 
 # Pictures that are read have a + and their class, and the others a -.
@@ -241,6 +243,13 @@ masks/1+ masks/2+
 hats/1+hats masks/1+masks shoes/1+shoes
 with_mask/1+with_mask without_mask/1+without_mask
 mask/1+mask nomask/1+nomask
+ski/a+ski ski_mask/b+ski_mask 1/1+1 2/1+2 3/1+3 4/1+4 5/1+5 6/1+6 7/1+7 8/1+8
+bus/1+bus train/1+train gas_mask/1+gas_mask
+cat/1+cat dog/1+dog cat_masks/1- dog_masks/1-
+hats/red/1+hats masks/red/1+masks shoes/red/1+shoes
+train/good/1+ test/crack/1- ground_truth/crack/1_mask-
+1+ 2+ test/1-
+test_1/1+test_1 test_2/1+test_2
 label_0/1+label_0 label_1/1+label_1 test/1-
 """.strip().splitlines()
 

@@ -17,6 +17,7 @@ from nnabla_core.data.pairing import pair_by_name
         ("x_1_left.png x_2_left.png", "x_2_depth.png x_1_depth.png", [1, 0]),
         ("cat/1.png dog/1.png", "dog/1_gt.png cat/1_gt.png", [1, 0]),
         ("cat/1.png dog/2.png", "2.png 1.png", [1, 0]),
+        ("01.png 1.png", "1.png 01.png", [1, 0]),
         ("b.png", "a_mask.png b_mask.png", [1]),
     ],
 )

@@ -46,6 +46,23 @@ def test_noisy_and_mirrored_copies_are_counted_and_shown_over_their_originals(cl
     assert evaluation.advice({name: [v] for name, v in evaluation.scores.items()}).startswith("Mem")
 
 
+@pytest.mark.parametrize("noises", [(0, 3), (0, 2, 5, 9), (3,) * 12])
+def test_near_duplicates_hide_neither_memorising_nor_a_collapse(clothes, noises):
+    random = np.random.default_rng(0)
+
+    def noisy(images, noise):
+        pixels = np.moveaxis(images, 1, -1)
+        return random.normal(pixels, noise).clip(0, 255).astype(np.uint8)
+
+    originals = clothes[0][:100]
+    versions = np.concatenate([noisy(originals, noise) for noise in noises])
+    neighbours = Neighbours(open_images(versions, 16, 1))
+    assert neighbours.compare(noisy(originals, 5)).copies > 0.95
+    new = neighbours.compare(noisy(clothes[0][500:700], 0))
+    assert new.copies < 0.03 and 0.7 < new.variety < 1.3
+    assert neighbours.compare(noisy(np.tile(originals[:5], (40, 1, 1, 1)), 3)).variety < 0.3
+
+
 def test_a_model_with_five_pictures_has_no_variety(clothes, evaluate):
     noise = np.random.default_rng(0).normal(0, 0.02, clothes[1].shape)
     assert evaluate(np.tile(clothes[1][:5], (40, 1, 1, 1)) + noise).scores["variety"] < 0.15

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from nnabla_core import Engine, Scope, Step, UserError, constant
-from nnabla_core.io.hub import ModelUnavailable
 from nnabla_core.scores.networks.network import FeatureNetwork, perceptual_distance
+from tests.hub import needs_hub
 from tests.nnabla_core.scores.seeded import picture, write_vgg
 from tests.support import assert_close
 
@@ -21,10 +21,8 @@ def vgg(tmp_path):
 
 def embedding(model, size, image, engine_name="nnabla"):
     engine = Engine(engine_name)
-    try:
+    with needs_hub():
         network = FeatureNetwork(model, size, engine.scope("features"))
-    except ModelUnavailable as error:
-        pytest.skip(str(error))
     return engine.compile(Step("s", outputs={"y": network.embedding(constant(image))}))()["y"]
 
 
