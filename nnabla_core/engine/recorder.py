@@ -7,6 +7,7 @@ nodes. `capture` makes a step's Program from these, and `acceleration` makes Seg
 
 from __future__ import annotations
 
+import gc
 import itertools
 import threading
 from collections import Counter
@@ -139,10 +140,11 @@ class Recording:
                     _inherit_need_grad(port.variable, inherited)
         self.watch = GraphWatch(port.variable for port in self.ports)
 
-    def memory_held_by_the_script(self) -> set[int]:
-        """The memory to which some Python Variable refers that is no recording's."""
+    def memory_in_use_elsewhere(self) -> set[int]:
+        """The memory that the script can read: through its Variables, or another graph's leaves."""
         with _COUNTING:
             ports = list(_PORTS)
+            _leaves = _leaves_of_all_graphs(skipped={id(port.variable) for port in ports})
             identities = [hash(port.variable) for port in ports]
             ours = Counter(self._memory.get(identity, identity) for identity in identities)
             counts = {port.memory: port.variable.get_number_of_references for port in self.ports}
@@ -318,6 +320,13 @@ def _shared_memory(functions: Sequence[Any]) -> dict[int, int]:
             memory[key] = key
             owners[key] = variable.get_unlinked_variable()
     return memory
+
+
+def _leaves_of_all_graphs(skipped: set[int]) -> list[nn.Variable]:
+    """The leaves below every living Python Variable. While this list lives, nnabla counts them."""
+    living = [each for each in gc.get_objects() if type(each) is nn.Variable]
+    roots = [variable for variable in living if id(variable) not in skipped]
+    return [v for function in functions_of(*roots) for v in function.inputs if v.parent is None]
 
 
 def _inherit_need_grad(variable: nn.Variable, inherited: bool) -> None:

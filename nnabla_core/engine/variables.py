@@ -18,6 +18,7 @@ from nnabla_core.errors import GraphError
 _CPU = get_extension_context("cpu")
 # nnabla returns an address as an unsigned long, which is too short for it on Windows.
 _HAS_ADDRESSES = ctypes.sizeof(ctypes.c_ulong) == ctypes.sizeof(ctypes.c_void_p)
+_FEW = 2**13  # elements; fewer compare fastest as bytes
 _NEED_GRAD = attrgetter("need_grad")
 
 
@@ -32,6 +33,8 @@ class Copy:
     def is_stale(self) -> bool:
         """Whether the variable differs from the copy in any bit. NaN equals NaN."""
         now = view_array(self.variable.data)
+        if now.size < _FEW:
+            return now.tobytes() != self.contents.tobytes()
         return not np.array_equal(now.view(np.int32), self.contents.view(np.int32))
 
     def refresh(self) -> None:

@@ -57,5 +57,4 @@ def _accelerated(roots: Sequence[nn.Variable]) -> list[nn.Variable]:
     elif not is_worth_compiling(graph.operations):
         say("accelerate: this graph is so small that nnabla is faster, so it stays as it is.")
         return list(roots)
-    graph.prepare()
     return make_results(graph, roots)

@@ -1,7 +1,8 @@
 """An accelerated graph: where each function runs, and which variables are kept up to date.
 
-Leaves, persistent variables and those that the script holds are kept up to date. XLA never writes
-out the others. They are hidden: they hold NaN, so that nobody takes them for results.
+Leaves and persistent variables are kept up to date, and so is any variable that the script holds or
+that another graph reads unlinked. XLA never writes out the others. They are hidden: they hold NaN,
+so that nobody takes them for results.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 
 from nnabla_core.engine.acceleration.placement import left_to_nnabla
 from nnabla_core.engine.recorder import (
+    GradientKey,
     Operation,
     Port,
     Recording,
@@ -32,13 +34,16 @@ class AcceleratedGraph:
 
     def __init__(self, roots: Sequence[nn.Variable]) -> None:
         self._originals = list(roots)
+        self.kept: set[int] = set()
+        """The memory that is kept up to date. The first pass decides, once the script is built."""
+        self.kept_gradients: set[GradientKey] = set()
         self._hidden: dict[int, tuple[str, nn.NdArray]] = {}
         """For each hidden memory, the function that computes it and its array."""
-        self._found_out: set[int] = set()
-        """Memory that was hidden until the script was seen to read it."""
-        self._adopt(Recording(roots))
+        self._exposure: list[object] | None = None
+        """How the script could see the computed variables when that was last looked into."""
+        self._place(Recording(roots))
 
-    def _adopt(self, recording: Recording) -> None:
+    def _place(self, recording: Recording) -> None:
         self.recording = recording
         self.roots = recording.roots
         parts = {operation: _placeable(operation) for operation in recording.operations}
@@ -53,16 +58,11 @@ class AcceleratedGraph:
         self.native = left_to_nnabla(self.operations, dict(zip(self.roots, self.orders)))
         """The operations that stay on nnabla, each with a reason if the user should hear of it."""
 
-        leaves = {port.memory for port in recording.ports if not port.linked}
-        visible = _visible(recording)
-        self.kept = leaves | {port.memory for port in visible} | self._found_out
-        """The memory that is kept up to date."""
-        self.kept_gradients = {port.gradient for port in visible}
+        self._leaves = {port.memory for port in recording.ports if not port.linked}
+        self._inner = [port.variable for port in recording.ports if port.memory not in self._leaves]
         self.state = {port.memory for each in self.operations for port in each.overwritten}
         """The memory that the graph itself changes, such as batch-norm statistics."""
-        self.state |= leaves & {memory for each in self.operations for memory in each.written}
-        self._inner = [port.variable for port in recording.ports if port.memory not in leaves]
-        self._exposure = list(map(_EXPOSURE, self._inner))
+        self.state |= self._leaves & {memory for each in self.operations for memory in each.written}
 
     def notes(self) -> Iterator[str]:
         """What the user should be warned of."""
@@ -77,43 +77,55 @@ class AcceleratedGraph:
                 "get_unlinked_variable(need_grad=False)."
             )
 
-    def prepare(self) -> None:
-        """Make the script's own variables ready for passes that nnabla does not run."""
-        for operation in self.recording.operations:
-            _restore_sharing(operation)
-        self.note_written(self.kept)
+    def follow_changes(self) -> bool:
+        """Follow a script that has rewired the graph, or got hold of more of its variables.
+
+        Returns whether the graph's stages must be made anew.
+        """
+        looks_the_same = list(map(_EXPOSURE, self._inner)) == self._exposure
+        if looks_the_same and not self.recording.watch.was_rewired():
+            return False
+        rewired = self._follow_rewiring()
+        visible = self._visible()
+        changed = rewired or not {port.gradient for port in visible} <= self.kept_gradients
+        if changed:
+            self._keep(visible)
+        self._exposure = list(map(_EXPOSURE, self._inner))
+        return changed
+
+    def _follow_rewiring(self) -> bool:
+        """Record the graph again, and say whether its variables or their memory have changed."""
+        recording = Recording(self._originals)
+        if _wiring(recording) == _wiring(self.recording):
+            return False
+        earlier = set(self.notes())
+        self._place(recording)
+        for note in set(self.notes()) - earlier:
+            warnings.warn(note, stacklevel=1)
+        return True
+
+    def _visible(self) -> list[Port]:
+        """The computed variables that are roots, persistent, or in use elsewhere."""
+        used = self.recording.memory_in_use_elsewhere() - self._leaves
+        outputs = [port for operation in self.recording.operations for port in operation.outputs]
+        return [p for p in outputs if p.memory in used or p.variable.persistent or p in self.roots]
+
+    def _keep(self, visible: Sequence[Port]) -> None:
+        """Keep these variables up to date from now on, and hide the others that XLA computes."""
+        self.kept |= self._leaves | {port.memory for port in visible}
+        self.kept_gradients |= {port.gradient for port in visible}
+        on_nnabla = {port.memory for operation in self.native for port in operation.outputs}
+        written = self.kept | on_nnabla
+        self.note_written(written)
         for operation in self.operations:
-            if operation in self.native:
-                self.note_written(port.memory for port in operation.outputs)
-                continue
+            _restore_sharing(operation)
             for port in operation.outputs:
                 data = port.variable.data
-                if port.memory in self.kept or data.modification_count:
+                if port.memory in written or data.modification_count:
                     continue
                 data.fill(np.nan)
                 if stored_type(data) is None:  # until it is read, nnabla allocates nothing
                     self._hidden[port.memory] = (operation.name, data)
-
-    def follow_changes(self) -> bool:
-        """Record again if the script has rewired the graph, or got hold of more of its variables.
-
-        Returns whether that has changed anything.
-        """
-        rewired = self.recording.watch.was_rewired()
-        if not rewired and list(map(_EXPOSURE, self._inner)) == self._exposure:
-            return False
-        recording = Recording(self._originals)
-        is_same = _wiring(recording) == _wiring(self.recording)
-        if is_same and {port.gradient for port in _visible(recording)} <= self.kept_gradients:
-            del recording
-            self._exposure = list(map(_EXPOSURE, self._inner))
-            return False
-        earlier = set(self.notes())
-        self._adopt(recording)
-        self.prepare()
-        for note in set(self.notes()) - earlier:
-            warnings.warn(note, stacklevel=1)
-        return True
 
     def note_written(self, memory: Iterable[int]) -> None:
         """This memory is written out, so it is no longer hidden."""
@@ -135,13 +147,12 @@ class AcceleratedGraph:
         if recomputed:
             self._warn_of_other_users()
         if read:
-            self._found_out.update(read)
             self.kept.update(read)
             warnings.warn(
-                f"The output of {', '.join(sorted(set(read.values())))} was read, through an "
-                "unlinked variable or by walking the graph, but it held NaN: an accelerated graph "
-                "keeps only the variables that are persistent or that the script holds. It is kept "
-                "from now on. Set `persistent = True` on it before the forward pass.",
+                f"The output of {', '.join(sorted(set(read.values())))} was read, but it held NaN: "
+                "an accelerated graph keeps only the variables that are persistent or that the "
+                "script holds during the forward pass. It is kept from now on. Set "
+                "`persistent = True` on it.",
                 stacklevel=1,
             )
         return bool(read)
@@ -176,14 +187,6 @@ class AcceleratedGraph:
     def _roots_among(self, own: Port, order: Sequence[Operation]) -> list[int]:
         computed = {own, *(port for operation in order for port in operation.outputs)}
         return [index for index, root in enumerate(self.roots) if root in computed]
-
-
-def _visible(recording: Recording) -> list[Port]:
-    """The computed variables that are roots, persistent, or held by the script."""
-    leaves = {port.memory for port in recording.ports if not port.linked}
-    held = recording.memory_held_by_the_script() - leaves
-    outputs = [port for operation in recording.operations for port in operation.outputs]
-    return [p for p in outputs if p.memory in held or p.variable.persistent or p in recording.roots]
 
 
 def _wiring(recording: Recording) -> list[tuple[int, bool, int]]:

@@ -26,7 +26,6 @@ class Passes:
         """Start a pass: one call of nnabla's `forward` or `forward_all`."""
         if self.graph.follow_changes():
             self._plans.clear()
-            self._latest.clear()
             self._pass_count = 0
         self._pass_count += 1
         is_power_of_two = self._pass_count & (self._pass_count - 1) == 0

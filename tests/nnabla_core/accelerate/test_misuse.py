@@ -48,18 +48,26 @@ def test_auto_forward_is_left_alone():
         assert accelerate(y) is y
 
 
-def test_a_variable_that_the_script_let_go_is_nan_at_first_and_then_kept():
+def test_a_variable_that_only_another_graph_reads_unlinked_is_kept():
+    x = noise(2)
+    y = F.exp(F.sin(F.tanh(x)))
+    before = F.identity(y.parent.inputs[0].get_unlinked_variable())
+    fast = accelerate(y)
+    after = F.identity(y.parent.inputs[0].parent.inputs[0].reshape((2, 1), unlink=True))
+    nn.forward_all([fast, before, after])
+    assert_close(before.d, np.sin(np.tanh(x.d)))
+    assert_close(after.d[:, 0], np.tanh(x.d))
+
+
+def test_a_variable_that_is_only_walked_to_is_nan_at_first_and_then_kept():
     x = noise(2)
     y = F.exp(F.tanh(x))
-    other = F.identity(y.parent.inputs[0].get_unlinked_variable())
-    y = accelerate(y)
-    y.forward()
-    other.forward()
-    assert np.isnan(other.d).all()
+    fast = accelerate(y)
+    fast.forward()
+    assert np.isnan(y.parent.inputs[0].d).all()
     with pytest.warns(UserWarning, match="output of Tanh was read"):
-        y.forward()
-    other.forward()
-    assert_close(other.d, np.tanh(x.d))
+        fast.forward()
+    assert_close(y.parent.inputs[0].d, np.tanh(x.d))
 
 
 def test_running_the_network_again_for_another_output_is_reported():
