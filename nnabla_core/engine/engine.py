@@ -93,8 +93,6 @@ class Engine:
             engine.detach_variables()
         return engine
 
-    another = sibling
-
     def building(self) -> AbstractContextManager[None]:
         """Inside, initializers draw from this engine's seed, and functions are for its device.
 
