@@ -50,7 +50,7 @@ def info(run: str) -> None:
     if path.is_dir():
         _print_section("Latest metrics", _latest_metrics(path))
         files = [*sorted(path.glob("checkpoints/*.h5")), *sorted(path.glob("best*.h5"))]
-        sizes = {file.name: f"{file.stat().st_size / 2**20:,.1f} MiB" for file in files}
+        sizes = {file.name: f"{file.stat().st_size / 2**20:,.2f} MiB" for file in files}
         _print_section("Checkpoints", sizes)
 
 

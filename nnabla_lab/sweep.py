@@ -173,7 +173,7 @@ def _places(trainer: Command, trials: list[Trial]) -> list[Place]:
             raise UserError(f"The run {trial.folder.name} has the same settings as an earlier one.")
     first = trials[0].settings
     varied = [key for key in first if any(trial.settings[key] != first[key] for trial in trials)]
-    folder = SweepFolder(trials[0].folder.parent, type(config))
+    folder = SweepFolder(trials[0].folder.parent, type(note.config))
     return [folder.place(trial.folder, note, varied) for trial, note in zip(trials, notes.values())]
 
 

@@ -114,7 +114,7 @@ class _Earlier:
         if (old.minutes is None) != (new.minutes is None):
             return False
         if new.minutes is None:
-            added = new.steps - old.steps
+            added: float = new.steps - old.steps
             has_ended = self.header is not None and self.header.step >= old.steps
         else:
             added = new.minutes - (old.minutes or 0)

@@ -59,6 +59,7 @@ def make_panels(titles: Sequence[str]) -> tuple[Any, list[Any]]:
         axes.locator_params(nbins=5)
         axes.locator_params("x", integer=True)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_major_formatter("{x:.6g}")  # Matplotlib's offset would cover the title
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

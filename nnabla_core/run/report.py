@@ -16,7 +16,7 @@ from nnabla_core.io.files import atomically
 from nnabla_core.io.pictures import Picture, save_picture
 from nnabla_core.run.charts import plot_run
 from nnabla_core.run.history import Curve
-from nnabla_core.run.pages.report import sample_files, write_report_page
+from nnabla_core.run.pages.report import write_report_page
 from nnabla_core.run.results import (
     CHART_FILE,
     REAL_PICTURE_FILE,
@@ -27,8 +27,6 @@ from nnabla_core.run.results import (
     write_results,
 )
 from nnabla_core.run.task import Evaluation
-
-__all__ = ["Report", "publish_tables", "sample_files"]
 
 
 class Report:

@@ -127,7 +127,9 @@ def _page(groups: Sequence[_Group], counts: str) -> str:
 
     all_keys = dict.fromkeys(key for group in groups for key in group[0].settings)
     keys = [key for key in all_keys if len({_setting(group, key) for group in groups}) > 1]
-    legend_keys = keys if len(keys) <= _MOST_LEGEND_KEYS else []
+    # A variant's name tells groups apart better than the keys that come with it.
+    shared_keys = [key for key in keys if all(key in group[0].settings for group in groups)]
+    legend_keys = (shared_keys or keys)[:_MOST_LEGEND_KEYS]
     legend = [
         [
             *(_setting(group, key) for key in legend_keys),
