@@ -9,7 +9,7 @@ from enas.architectures import read_architecture
 from enas.commands import COMMANDS
 from enas.data import open_splits
 from nnabla_core import load_config, open_checkpoint, run_command
-from nnabla_core.config.files import preset_names
+from nnabla_core.config.load import preset_names
 from tests.support import ROOT, assert_same_run, python
 
 NATIVE = "run.engine=nnabla"

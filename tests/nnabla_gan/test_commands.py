@@ -9,7 +9,7 @@ from PIL import Image
 
 import nnabla_gan
 from nnabla_core import load_config, open_checkpoint
-from nnabla_core.config.fields import keys_of
+from nnabla_core.config.listing import keys_of
 from nnabla_gan.commands import COMMANDS, direction
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import ROOT, assert_close, assert_same_run, python

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nnabla_core import UserError, load_config, open_checkpoint
-from nnabla_core.config.files import preset_names
+from nnabla_core.config.load import preset_names
 from rl_agents import AgentConfig, load
 from rl_agents.algorithms import ALGORITHMS
 from rl_agents.training import AgentTask
