@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -50,63 +50,57 @@ class Splits(NamedTuple):
         }
 
 
-def open_splits(data: DataConfig, split: SplitConfig) -> Splits:
-    """Open the images, and split each class. run.seed plays no part, so all runs agree."""
+def open_splits(data: DataConfig, split: SplitConfig, order: Sequence[str] = ()) -> Splits:
+    """Open the images, and split each class. run.seed plays no part, so all runs agree.
+
+    `order` is an earlier run's order of these classes, on which its split depends.
+    """
     images = open_data(data)
-    labels = _labels(images, "data.path")
-    if len(images.classes) < 2:
-        raise UserError(f"data.path has only the class '{images.classes[0]}'; two are needed.")
+    classes = tuple(order) if set(order) == set(images.classes) else images.classes
+    labels = _labels(images, classes, "data.path")
+    if len(classes) < 2:
+        raise UserError(f"data.path has only the class '{classes[0]}'; two are needed.")
     shares = [split.validation] if split.test_path else [split.validation, split.test]
-    by_class = [_split_class(labels, label, images, shares) for label in range(len(images.classes))]
+    by_class = [_split_class(labels, label, name, shares) for label, name in enumerate(classes)]
     # Shuffled, so that any batch of a split mixes the classes.
     rows = [random_stream(0, "part").permutation(np.concatenate(part)) for part in zip(*by_class)]
     parts = [Split(images.subset(chosen), labels[chosen]) for chosen in rows]
     if split.test_path:
         changes = {"path": split.test_path, "channels": images.channels, "limit": None}
-        test_images = open_data(
-            data.changed({**changes, "split": "test", "classes": ()}), must_apply=False
-        )
-        parts.append(_test_split(test_images, images, only_known=bool(data.classes)))
+        test_images = open_data(data.changed({**changes, "split": "test"}), must_apply=False)
+        if test_images.fingerprint == images.fingerprint:
+            raise UserError("split.test_path holds the training images. Give others, or none.")
+        parts.append(Split(test_images, _labels(test_images, classes, "split.test_path")))
     train, validation, test = parts
     say(f"Split: {train.size:,} to train, {validation.size:,} to validate, {test.size:,} to test.")
-    return Splits(train, validation, test, images.classes)
+    return Splits(train, validation, test, classes)
 
 
-def _labels(images: ImageSet, key: str) -> np.ndarray:
+def _labels(images: ImageSet, classes: tuple[str, ...], key: str) -> np.ndarray:
+    """Each image's position in `classes`, found by the name of its class."""
     if images.labels is None:
         raise UserError(
             f"The images of {key} have no labels, and ENAS trains a classifier. Put each class in "
             "a sub-folder, or give an .npz or IDX file with labels."
         )
-    return images.labels
+    unknown = [name for name in images.classes if name not in classes]
+    if unknown:
+        raise UserError(f"{key} has the class '{unknown[0]}', which data.path lacks.")
+    return np.array([classes.index(name) for name in images.classes])[images.labels]
 
 
 def _split_class(
-    labels: np.ndarray, label: int, images: ImageSet, shares: list[float]
+    labels: np.ndarray, label: int, name: str, shares: list[float]
 ) -> list[np.ndarray]:
     members = random_stream(0, "split", label).permutation(np.flatnonzero(labels == label))
     sizes = [max(round(share * len(members)), 1) for share in shares]
     if sum(sizes) >= len(members):
         raise UserError(
-            f"The class '{images.classes[label]}' has {len(members)} image(s): too few to hold out "
+            f"The class '{name}' has {len(members)} image(s): too few to hold out "
             f"{sum(sizes)} and train on the rest. Add images, or leave it out with data.classes."
         )
     *held_out, train = np.split(members, np.cumsum(sizes))
     return [train, *held_out]
-
-
-def _test_split(test: ImageSet, training: ImageSet, only_known: bool) -> Split:
-    """Test images, labelled by the names of their classes. `only_known` drops other classes."""
-    if test.fingerprint == training.fingerprint:
-        raise UserError("split.test_path holds the training images. Give others, or leave it out.")
-    names = np.array(test.classes)[_labels(test, "split.test_path")]
-    is_known = np.isin(names, training.classes)
-    if not is_known.all():
-        if not (only_known and is_known.any()):
-            unknown = names[~is_known][0]
-            raise UserError(f"split.test_path has the class '{unknown}', which data.path lacks.")
-        test = test.subset(np.flatnonzero(is_known))
-    return Split(test, np.array(training.positions_of(names[is_known])))
 
 
 def training_batches(part: Split, train: TrainConfig, seed: int) -> Prefetcher[Batch]:

@@ -48,7 +48,11 @@ _DECIDE_THE_SPLIT = (
 def run_retraining(config: RetrainConfig) -> Path:
     """Train or resume, then the random baselines, and return the run's folder."""
     config, architecture = _with_architecture(config)
-    splits = open_splits(config.data, config.split)
+    begun = begun_run(config)
+    earlier = begun or _search_beside(config.architecture)
+    if begun is None and earlier is not None:
+        config = _on_the_data_of(earlier.settings(SearchConfig), config)
+    splits = open_splits(config.data, config.split, earlier.facts["classes"] if earlier else ())
     config = training.completed(config, splits)
     if config.run.save_program is not None:
         return fit(config, partial(RetrainTask, architecture, splits))
@@ -69,7 +73,7 @@ def run_retraining(config: RetrainConfig) -> Path:
         space = space_of(architecture)
         random = random_stream(config.run.seed, "random architecture", number)
         rival = space.decode(space.random_decisions(random)).changed({"space": architecture.space})
-        place = folder / f"random-{number}"
+        place = _inside(folder / f"random-{number}")
         changes = {"run.dir": place, "architecture": place / ARCHITECTURE_FILE, "baseline.count": 0}
         baseline.append(_train(rival, splits, config.changed(changes)))
 
@@ -82,7 +86,9 @@ def run_retraining(config: RetrainConfig) -> Path:
 def _with_architecture(config: RetrainConfig) -> tuple[RetrainConfig, Architecture]:
     """Find the architecture: in the file that is given, the search in run.dir, or a checkpoint."""
     named = folder_of(config)
-    config = config.changed({"run.dir": RetrainConfig.run_folder(named)})
+    folder = RetrainConfig.run_folder(named)
+    if folder != named:
+        config = config.changed({"run.dir": _inside(folder)})
     begun = begun_run(config)
     path = config.architecture
     if begun and path and path == begun.settings(RetrainConfig).architecture:
@@ -106,14 +112,20 @@ def _with_architecture(config: RetrainConfig) -> tuple[RetrainConfig, Architectu
         return config, from_structure(trained.facts["architecture"])
 
     path = path / ARCHITECTURE_FILE if path.is_dir() else path
-    search = newest_whole(path.parent, header_only=True)
-    if search is not None and search.kind == SearchConfig.kind:
-        searched = search.settings(SearchConfig)
-        if begun is None:
-            config = _on_the_data_of(searched, config)
-        elif config.data.path is None:
-            config = config.changed({"data.path": searched.data.path})
     return config.changed({"architecture": path}), read_architecture(path)
+
+
+def _inside(sub_folder: Path) -> Path:
+    """A run's sub-folder. A link in a downloaded run could lead anywhere, so it is refused."""
+    if sub_folder.is_symlink():
+        raise UserError(f"{sub_folder} is a link. Remove it, or give its target as run.dir.")
+    return sub_folder
+
+
+def _search_beside(architecture: Path | None) -> Checkpoint | None:
+    """The header of the search whose folder holds this architecture file, if there is one."""
+    newest = newest_whole(architecture.parent, header_only=True) if architecture else None
+    return newest if newest is not None and newest.kind == SearchConfig.kind else None
 
 
 def _on_the_data_of(search: SearchConfig, config: RetrainConfig) -> RetrainConfig:

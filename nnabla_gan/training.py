@@ -47,8 +47,6 @@ from nnabla_gan.networks.network import class_axes
 from nnabla_gan.regularisers import REGULARISERS
 from nnabla_gan.steps import make_solvers, training_steps
 
-_PATCH_HEADS = "discriminator/patch/*"  # CDC's, which a run may have or lack
-
 
 def run_training(config: GanConfig) -> Path:
     """Train or resume, and return the run's folder."""
@@ -182,13 +180,17 @@ class GanTask(Task):
         new_p = (stored.augment.mode, stored.augment.p) != (config.augment.mode, config.augment.p)
         if stored.regularisers == config.regularisers and not new_p:
             return checkpoint.state
-        for label in config.source_regularisers:
-            if label not in stored.active_regularisers:
+        switched = config.active_regularisers.keys() ^ stored.active_regularisers.keys()
+        layers = self.gan.discriminator.scope.variables().keys()
+        alters_layers = layers != checkpoint.weights("discriminator").keys()
+        for label in sorted(switched):
+            if alters_layers or label in config.source_regularisers:
                 raise UserError(
-                    f"regularisers.{label}.weight cannot rise from 0 on a resume: it needs the "
-                    "generator that the run started from. Start a new run with run.init_from."
+                    f"regularisers.{label}.weight may change on a resume, but not from or to 0: "
+                    "it has a frozen generator or layers of its own. Put it back, or start a new "
+                    "run from this one with run.init_from."
                 )
-        may_change = ["training/*", "source/*", "health/*", "solver/*", _PATCH_HEADS]
+        may_change = ["training/*", "source/*", "health/*", "solver/*"]
         state = refitted_state(checkpoint, self.engine, may_change)
         if new_p and config.augment.mode != "off":
             state["training/augment_p"] = np.float32([config.augment.p])
@@ -258,7 +260,8 @@ class GanTask(Task):
 
         origins: dict[str, str | None] = {scope.name: None for scope in self.engine.scopes()}
         origins.update(dict.fromkeys(generators, AVERAGE), discriminator="discriminator")
-        transfer_weights(self.engine, source.state, axes, origins, optional=[_PATCH_HEADS])
+        patch_heads = "discriminator/patch/*"  # CDC's, which either run may lack
+        transfer_weights(self.engine, source.state, axes, origins, optional=[patch_heads])
 
     def _take_regularisers_state(self, source: Checkpoint) -> None:
         state = self.engine.read(self.state)

@@ -47,6 +47,8 @@ def test_a_mangled_file_is_valid_or_gets_a_message(tmp_path_factory, start, leng
     ("text", "complaint"),
     [
         ("", "space: macro"),
+        ("space: this:Space", "trust=this"),
+        ("a: &a [x, x]\nb: &b [" + "*a," * 99 + "]\nc: [" + "*b," * 99 + "]", "expands to"),
         ("space: nano", "nano.*macro, micro"),
         ("space: macro", "'layers' is required"),
         ("space: macro\nlayers: []", "at least 1"),

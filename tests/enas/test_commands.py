@@ -1,14 +1,16 @@
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
 import pytest
 
 import enas
+from enas import searching
 from enas.architectures import read_architecture
 from enas.commands import COMMANDS
 from enas.data import open_splits
-from nnabla_core import load_config, open_checkpoint, run_command
+from nnabla_core import UserError, load_config, open_checkpoint, run_command
 from nnabla_core.config.load import preset_names
 from tests.support import ROOT, assert_same_run, python
 
@@ -159,6 +161,76 @@ def test_separate_test_images_are_matched_by_class_name(tmp_path):
     )
     splits = open_splits(config.data, config.split)
     assert splits.test.labels.tolist() == [2, 1] and splits.train.size == 9
+
+
+def test_a_split_follows_an_earlier_runs_order_of_classes(tmp_path):
+    data = numbered_images(tmp_path / "set.npz", np.repeat([2, 10], 20))
+    config = load_config(enas.SearchConfig, "enas/tiny", [data])
+    test = open_splits(config.data, config.split, order=["10", "2"]).test
+    numbered_images(tmp_path / "set.npz", np.repeat(["b", "a"], 20))
+    same_order = open_splits(config.data, config.split).test
+    assert np.array_equal(test.images[:], same_order.images[:])
+    assert np.array_equal(test.labels, same_order.labels)
+
+
+def test_test_images_may_not_be_the_training_images(tmp_path):
+    data = numbered_images(tmp_path / "set.npz", np.repeat([3, 5], 4))
+    copy = shutil.copy(tmp_path / "set.npz", tmp_path / "copy.npz")
+    config = load_config(enas.SearchConfig, "enas/tiny", [data, f"split.test_path={copy}"])
+    with pytest.raises(UserError, match="holds the training images"):
+        open_splits(config.data, config.split)
+
+
+@pytest.mark.parametrize("stage", ["search", "retrain"])
+def test_fine_tuning_gives_each_logit_to_the_class_of_its_name(searched, tmp_path, stage):
+    data = numbered_images(tmp_path / "set.npz", np.repeat(["bag", "coat", "hat"], 4))
+    source = searched if stage == "search" else searched / "retrain"
+    still = "train.learning_rate=1e-30", "train.final_rate=0", "run.steps=1"
+    keys = NATIVE, data, f"run.init_from={source}", f"run.dir={tmp_path}/run"
+    assert run(stage, *keys, *still) == 0
+    old, new = open_checkpoint(source).state, open_checkpoint(tmp_path / "run").state
+    heads = [name for name in old if "logits/" in name and not name.startswith("solver")]
+    assert len(heads) == (2 if stage == "search" else 4)
+    for name in heads:
+        np.testing.assert_allclose(new[name][..., :2], old[name][..., [8, 4]], atol=1e-20)
+
+
+def test_retraining_keeps_the_searchs_images_out_of_its_test(tmp_path, capsys):
+    data = numbered_images(tmp_path / "set.npz", np.repeat([0, 1], 10))
+    keys = NATIVE, f"run.dir={tmp_path}/run", "run.steps=1", data
+    assert run("search", *keys, "split.validation=0.3") == 0
+    assert run("retrain", *keys, "split.validation=0.1") == 2
+    assert "split.validation differs from the search's" in capsys.readouterr().err
+    assert run("retrain", *keys, "data.size=12") == 0
+    found, retrained = (open_checkpoint(tmp_path / name) for name in ("run", "run/retrain"))
+    config = retrained.settings(enas.RetrainConfig)
+    assert (config.split, config.data.size) == (found.settings(enas.SearchConfig).split, 12)
+
+
+def test_a_resume_reads_no_architecture_outside_its_folder(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("space: macro\nlayers: [{operation: conv_3x3}]")
+    keys = NATIVE, f"run.dir={tmp_path}/run"
+    assert run("retrain", *keys, f"architecture={file}", "run.steps=1") == 0
+    file.write_text("space: macro\nlayers: [{operation: conv_5x5}]")
+    assert run("retrain", *keys, f"architecture={file}", "run.steps=2") == 2
+    assert run("retrain", *keys, "run.steps=2") == 0
+
+
+def test_retraining_writes_through_no_link_in_a_searchs_folder(searched, tmp_path, capsys):
+    copy = shutil.copytree(searched, tmp_path / "copy", ignore=shutil.ignore_patterns("retrain"))
+    (tmp_path / "elsewhere").mkdir()
+    (copy / "retrain").symlink_to(tmp_path / "elsewhere")
+    assert run("retrain", NATIVE, f"run.dir={copy}") == 2
+    assert "is a link" in capsys.readouterr().err and not any((tmp_path / "elsewhere").iterdir())
+
+
+@pytest.mark.parametrize(("space", "steps"), [("macro", 0), ("micro", 1500)])
+def test_the_micro_space_starts_on_random_children(tmp_path, monkeypatch, space, steps):
+    seen = []
+    monkeypatch.setattr(searching, "fit", lambda config, task: seen.append(config) or tmp_path)
+    enas.search({"model.space": space, "run.dir": tmp_path})
+    assert seen[0].train.uniform_steps == steps
 
 
 def test_retraining_uses_the_images_of_its_search(tmp_path):

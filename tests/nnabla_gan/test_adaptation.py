@@ -3,12 +3,14 @@ from types import SimpleNamespace
 
 import nnabla as nn
 import nnabla.functions as F
+import nnabla.parametric_functions as PF
 import numpy as np
 import pytest
+from nnabla.initializer import NormalInitializer
 from scipy.special import rel_entr, softmax
 
 import nnabla_gan
-from nnabla_core import Scope, UserError, constant, open_checkpoint
+from nnabla_core import Evaluation, Scope, UserError, constant, open_checkpoint
 from nnabla_gan.regularisers.cdc import AnchoredPrior, distance_consistency
 from nnabla_gan.regularisers.ewc import Ewc
 from nnabla_gan.training import GanTask
@@ -31,6 +33,12 @@ def adapt(source, folder, *overrides):
     usual = ["run.engine=nnabla", "run.steps=5", "eval.grid=1", "eval.samples=4"]
     usual += [f"run.init_from={source}", f"run.dir={folder}", "train.batch_size=4"]
     return nnabla_gan.train("stylegan2/bags-finetune", [*usual, *overrides]).folder
+
+
+@pytest.fixture
+def untrained(monkeypatch):
+    monkeypatch.setattr(GanTask, "advance", lambda task, iteration: {})
+    monkeypatch.setattr(GanTask, "evaluate", lambda task, step: Evaluation())
 
 
 def test_distance_consistency_matches_numpy():
@@ -129,12 +137,8 @@ def test_adaptation_resumes_exactly_after_its_source_has_moved_or_gone(tiny_run,
     shutil.rmtree(moved)
     nnabla_gan.train(tmp_path / "parts", {"run.steps": 5})
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
-    off = {"regularisers.cdc.weight": 0, "regularisers.ewc.weight": 0}
-    nnabla_gan.train(tmp_path / "parts", {"run.steps": 6, **off})
-    state = open_checkpoint(tmp_path / "parts").state
-    assert not any("source/" in name or "patch/" in name for name in state)
-    with pytest.raises(UserError, match=r"cdc\.weight cannot rise from 0"):
-        nnabla_gan.train(tmp_path / "parts", {"run.steps": 7, "regularisers.cdc.weight": 1})
+    with pytest.raises(UserError, match=r"cdc\.weight may change on a resume, but not from"):
+        nnabla_gan.train(tmp_path / "parts", {"run.steps": 6, "regularisers.cdc.weight": 0})
 
 
 @pytest.mark.parametrize(
@@ -155,22 +159,84 @@ def test_a_given_key_that_the_source_goes_against_is_refused_even_at_its_default
     assert not (tmp_path / "run").exists()
 
 
-def test_given_keys_that_suit_the_source_are_kept(tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(GanTask, "advance", lambda task, iteration: {})
+def test_given_keys_that_suit_the_source_are_kept(tiny_run, tmp_path, untrained):
     source = adapt(tiny_run, tmp_path / "a", "discriminator.stddev_group=2", "model.channel_max=8")
     run = adapt(source, tmp_path / "b", "discriminator.stddev_group=4", "data.size=8")
     configs = [open_checkpoint(one).settings(nnabla_gan.GanConfig) for one in (source, run)]
     assert [config.discriminator.stddev_group for config in configs] == [2, 4]
 
 
-def test_classes_that_the_source_knows_keep_their_embeddings(tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(GanTask, "advance", lambda task, iteration: {})
-    np.savez(tmp_path / "a.npz", images=np.zeros((2, 8, 8), np.uint8), labels=["hat", "bag"])
-    run = adapt(tiny_run, tmp_path / "run", f"data.path={tmp_path / 'a.npz'}", "data.classes=[]")
-    old, new = (nnabla_gan.load(path, "nnabla") for path in (tiny_run, run))
+def labelled(path, *classes):
+    np.savez(path, images=np.zeros((len(classes), 8, 8), np.uint8), labels=classes)
+    return [f"data.path={path}", "data.classes=[]", "run.steps=1"]
+
+
+def test_classes_go_by_name_into_every_network_and_the_frozen_source(tiny_run, tmp_path, untrained):
+    keys = labelled(tmp_path / "a.npz", "hat", "bag", "coat")
+    new = open_checkpoint(adapt(tiny_run, tmp_path / "run", *EVERYTHING, *keys))
+    old = open_checkpoint(tiny_run)
+    assert new.facts["classes"] == ["bag", "coat", "hat"]
+    for scope in "generator", "generator_ema", "source":
+        table = new.state[f"{scope}/mapping/label/W"]
+        assert np.array_equal(table[:2], old.state["generator_ema/mapping/label/W"][[8, 4]])
+        assert np.array_equal(table[2], new.state["generator/mapping/label/W"][2])
+    name = "discriminator/head/label/W"
+    assert np.array_equal(new.state[name][:2], old.state[name][[8, 4]])
+
+
+class OwnTable(nnabla_gan.Generator):
+    """Its classes lie along the second axis of a weight with a name of its own."""
+
+    def mapping(self, z, label):
+        with self.scope:
+            return z + PF.affine(self.encoded(z, label), self.w_size, name="first")
+
+    def encoded(self, z, label):
+        shape = (2, self.architecture.classes)
+        table = nn.parameter.get_parameter_or_create("mine", shape, NormalInitializer())
+        return F.embed(label, F.transpose(table, (1, 0)))
+
+    def synthesis(self, ws, noise):
+        with self.scope:
+            return nnabla_gan.Rendering(PF.affine(ws[:, 0], self.architecture.image_shape))
+
+
+class OneHotBesideZ(OwnTable):
+    def encoded(self, z, label):
+        one_hot = F.embed(label, constant(np.eye(self.architecture.classes)))
+        return F.concatenate(z, one_hot, axis=1)
+
+
+def source_with(generator, tmp_path):
+    keys = [*labelled(tmp_path / "old.npz", "cat", "dog"), f"run.dir={tmp_path / 'old'}"]
+    keys += [f"generator={__name__}:{generator}", "run.engine=nnabla", "eval.samples=2"]
+    return nnabla_gan.train("stylegan2/tiny", keys)
+
+
+def test_an_own_networks_classes_go_by_name_though_their_number_is_the_same(tmp_path, untrained):
+    old = source_with("OwnTable", tmp_path)
+    run = adapt(old.folder, tmp_path / "new", *labelled(tmp_path / "new.npz", "ant", "cat"))
     z = old.latents(2)
-    assert new.classes == ("bag", "hat")
-    assert np.array_equal(new.generate(z, labels="bag"), old.generate(z, labels="bag"))
+    cats = nnabla_gan.load(run, "nnabla").generate(z, labels="cat")
+    assert np.array_equal(cats, old.generate(z, labels="cat"))
+
+
+def test_classes_that_cannot_be_matched_are_refused(tmp_path, untrained):
+    old = source_with("OneHotBesideZ", tmp_path)
+    with pytest.raises(UserError, match="'first/affine/W' has no axis of classes"):
+        adapt(old.folder, tmp_path / "new", *labelled(tmp_path / "new.npz", "ant", "cat"))
+
+
+def test_an_unconditional_source_gains_classes_if_asked(tmp_path, untrained):
+    keys = [*labelled(tmp_path / "a.npz", "cat", "dog"), "run.engine=nnabla", "eval.samples=2"]
+    plain = [*keys, "model.conditional=false", f"run.dir={tmp_path / 'old'}"]
+    source = nnabla_gan.train("stylegan2/tiny", plain).folder
+    run = adapt(source, tmp_path / "new", *keys, "model.conditional=true")
+    old, new = (open_checkpoint(one).weights("generator_ema") for one in (source, run))
+    assert np.array_equal(new["mapping/dense0/W"][:16], old["mapping/dense0/W"])
+    model = nnabla_gan.train(run, {"run.steps": 2})
+    z = model.latents(1)
+    assert not np.allclose(model.generate(z, labels="cat"), model.generate(z, labels="dog"))
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,15 @@ def test_no_command_overwrites_a_checkpoint_or_an_input(command, capsys, tmp_pat
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
 
 
+def test_a_given_half_life_is_the_averages_half_life(tmp_path):
+    keys = {"run": {"engine": "nnabla", "dir": tmp_path, "steps": 2, "checkpoint_every": 1}}
+    nnabla_gan.train("stylegan2/tiny", {**keys, "eval.samples": 2, "train.ema_half_life": 4})
+    first, second = (open_checkpoint(path).state for path in sorted(tmp_path.glob("*/step-*")))
+    name = "generator/synthesis/constant"  # a batch of 4 halves the earlier weights' share
+    expected = (first[name] / 2 + second[name]) / 1.5
+    assert np.abs(second["generator_ema/synthesis/constant"] - expected).max() < 1e-5
+
+
 def test_a_diverging_term_is_named(command, capsys):
     assert command(*TINY, "regularisers.r1.weight=1e38", "run.max_skipped=2", "run.steps=99") == 1
     assert "in 'r1' (2 times in a row)" in capsys.readouterr().err

@@ -107,10 +107,38 @@ def _tensorflow_with(**options):
     return dumps(networks)
 
 
+def _pytorch_with(network, module, case="pytorch-grey", **changes):
+    """A file in which a module has other attributes, or tensors of other shapes or none."""
+    modules = {name: foreign_files.pytorch_modules(PYTORCH[case], name) for name in ("G_ema", "D")}
+    attributes = modules[network][module]
+    for name, value in changes.items():
+        stores = [attributes.get(kind, {}) for kind in ("_parameters", "_buffers")]
+        store = next((store for store in stores if name in store), None)
+        if store is None:
+            attributes[name] = value
+        else:
+            store[name] = value and foreign_files.tensor(np.ones(value, np.float32))
+    return dumps({name: foreign_files.pytorch_network(parts) for name, parts in modules.items()})
+
+
+def _built_with(**options):
+    return dumps(foreign_files.pytorch_snapshot(foreign_files.Case(**options)))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (_stylegan3, "It is a StyleGAN3"),
+        (lambda: _built_with(channels=2), "img_channels (num_channels) is 2"),
+        (lambda: _built_with(mapping_layers=0), "num_layers (mapping_layers) is 0"),
+        (lambda: _pytorch_with("G_ema", "synthesis.b4.conv1", noise_strength=None), "use_noise"),
+        (lambda: _pytorch_with("G_ema", "synthesis.b4.conv1", weight=(6, 6, 1, 1)), "kernel_size"),
+        (lambda: _pytorch_with("G_ema", "mapping", w_avg=None), "w_avg_beta"),
+        (lambda: _pytorch_with("G_ema", "mapping.fc0", weight=(4, 12)), "layer_features"),
+        (lambda: _pytorch_with("G_ema", "mapping.embed", weight=(4, 3), bias=(4,)), "embed_feat"),
+        (lambda: _pytorch_with("D", "b4.out", weight=(4, 6)), "cmap_dim"),
+        (lambda: _pytorch_with("D", "", _init_kwargs={"block_kwargs": {"attend": 1}}), "'attend'"),
+        (lambda: _tensorflow_with(mapping_func="G_other"), "mapping_func is 'G_other'"),
         (lambda: _tensorflow_with(nonlinearity="relu"), "Its nonlinearity is 'relu'"),
         (lambda: _tensorflow_with(new_idea=1), "unknown option, 'new_idea'"),
         (lambda: _tensorflow_with()[:5000], "is damaged"),
@@ -172,6 +200,27 @@ def test_a_file_that_does_not_fit_is_refused(
             file[name] = replacement
     assert command("import", "g.h5", "out=run") == 2
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_an_import_takes_names_for_its_classes_and_is_scored_on_no_other_data(command, capsys):
+    write_pickle("pytorch-grey")
+    assert command("import", "network.pkl", "out=run", "classes=a,b") == 2
+    assert "classes needs 3 different names" in capsys.readouterr().err
+    assert command("import", "network.pkl", "out=run", "classes=c,a,b") == 0
+    model = nnabla_gan.load("run", "nnabla")
+    images = model.generate(foreign_files.latents(5), 0.7, ["cab"[label] for label in LABELS])
+    assert_close(images, RECORDED["pytorch-grey/images"], 1e-4)
+    for name, *keys in ["evaluate"], ["direction", "positive=bag", "negative=coat"]:
+        assert command(name, "run", "engine=nnabla", *keys) == 2
+        assert "no training images. Give data.path" in capsys.readouterr().err
+
+
+def test_an_h5_file_leads_to_no_other_file(command, capsys):
+    Path("private").write_bytes(bytes(64))
+    with h5py.File("g.h5", "w") as file:
+        file.create_dataset("dlatent_avg", (16,), "f4", external=[("private", 0, 64)])
+    assert command("import", "g.h5", "out=run") == 2
+    assert "'dlatent_avg' in another file" in capsys.readouterr().err
 
 
 def test_training_from_a_lone_generator_says_what_is_missing(command, tiny_run, capsys):

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import imageio_ffmpeg
 import numpy as np
@@ -8,6 +9,8 @@ from PIL import Image, ImageSequence
 import nnabla_gan
 from nnabla_core import Engine, UserError, constant, open_checkpoint, open_images
 from nnabla_core.io import to_pixels, to_unit_range
+from nnabla_gan import StyleGan
+from nnabla_gan.commands import sample
 from nnabla_gan.commands.direction import AttributeClassifier, DirectionConfig, mean_difference
 from nnabla_gan.commands.evaluate import perceptual_path_length
 from nnabla_gan.commands.project import psnr
@@ -80,6 +83,69 @@ def test_the_tools_work_on_the_pictures_of_seeds(tool, model):
     np.savez("d.npz", direction=np.ones(16, np.float32))
     tool("edit", "seeds=7,3,9", "direction=d.npz", "strengths=0")
     assert np.array_equal(cells("edit.png")[:, 0], pictures)
+
+
+def test_seeds_name_their_files_and_a_grid_may_be_a_jpeg(tool, model, tmp_path):
+    tool("sample", "seeds=12,3", "out=named")
+    tool("edit", "mode=morphs", "seeds=12,3")
+    (expected,) = grey(model.generate(model.latents_of([3])))
+    for name in "named/seed0003.png", "morphs/second/seed0012-seed0003.png":
+        assert np.array_equal(cells(name)[0, 0], expected)
+    tool("mix", "rows=1", "columns=1", "out=mix.jpg")
+    with Image.open("mix.jpg") as picture:
+        assert (picture.format, picture.size) == ("JPEG", (16, 16))
+
+
+def test_bulk_sampling_holds_one_batch_at_a_time(tool, model, monkeypatch):
+    def first_batch_only(batches, count, *others, **options):
+        tracemalloc.start()
+        pixels.append(next(batches))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+
+    pixels, peaks = [], []
+    monkeypatch.setattr(sample, "save_samples", first_batch_only)
+    monkeypatch.setattr(StyleGan, "latents", None)  # which would hold every z
+    tool("sample", "count=1000000", "out=folder")
+    monkeypatch.undo()
+    assert peaks[0] < 10e6  # the z alone are 64 MB
+    assert np.array_equal(pixels[0][..., 0], grey(model.generate(model.latents(25))))
+
+
+def test_a_numbered_class_is_chosen_by_its_name(command, tmp_path):
+    names = [1, 2, 3, 10]
+    np.savez("set.npz", images=np.zeros((4, 8, 8), np.uint8), labels=names)
+    keys = {"data.path": "set.npz", "run.engine": "nnabla", "run.steps": 1, "eval.samples": 4}
+    model = nnabla_gan.train("stylegan2/tiny", keys)
+    z = model.latents(2)
+    ws = model._map(z, np.full(2, model.classes.index("3")), np.ones(4))
+    assert np.array_equal(model.styles(z, labels=3), ws)
+    assert command("mix", model.folder, "engine=nnabla", "label=3", "rows=1", "columns=1") == 0
+    assert np.array_equal(cells("mix.png")[[1, 0], [0, 1]], grey(model.render(ws)))
+    assert command("sample", model.folder, "engine=nnabla", "label=0") == 2
+
+
+@pytest.mark.parametrize(
+    ("direction", "message"),
+    [
+        (np.zeros(10_000), "too large"),
+        (np.zeros(3), "has shape (3,)"),
+        (np.full(16, np.nan), "finite numbers"),
+        (np.full(16, "a"), "finite numbers"),
+        (np.array([{}] * 16), "Object arrays"),
+    ],
+)
+def test_a_direction_file_is_only_numbers(command, tiny_run, capsys, direction, message):
+    np.savez_compressed("d.npz", direction=direction)
+    assert command("edit", tiny_run, "engine=nnabla", "direction=d.npz") == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_projection_replaces_no_picture_that_it_did_not_make(command, tiny_run, capsys):
+    for name in "cat.jpg", "cat.png":
+        Image.new("L", (8, 8)).save(name)
+    assert command("project", tiny_run, "image=cat.jpg", "out=cat.npz") == 2
+    assert "would overwrite" in capsys.readouterr().err
 
 
 def test_a_walk_can_be_an_mp4(tool, model):
@@ -220,6 +286,16 @@ def test_scores_in_training_keep_the_best_and_leave_the_weights_alone(
         (["sample", "seeds=1,2", "seed=0"], "seed and seeds both"),
         (["edit", "mode=morphs", "seeds=1-3"], "in pairs"),
         (["interpolate", "out=walk.avi"], "must end in .gif or .mp4"),
+        (["sample", "count=1000001"], "count"),
+        (["mix", "rows=1001"], "rows"),
+        (["mix", "seeds=0-999999", "rows=500000"], "rows"),
+        (["interpolate", "frames=5000"], "20,000 frames"),
+        (["interpolate", "seeds=1-600"], "12,000 frames"),
+        (["edit", "mode=morphs", "count=1000001"], "count"),
+        (["edit", "mode=morphs", "out=x.jpg"], "writes folders"),
+        (["project", "image=a.png", "candidates=10001"], "candidates"),
+        (["direction", "positive=a", "negative=b", "count=1000001"], "count"),
+        (["evaluate", "paths=1000001"], "paths"),
         (["evaluate", "count=2"], "at least 4"),
     ],
 )
