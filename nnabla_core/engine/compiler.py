@@ -93,14 +93,16 @@ class Compiler:
     def _check_no_result_is_taken_for_a_constant(self, recorded: RecordedStep) -> None:
         for operation in recorded.recording.operations:
             self._computed.update((port.variable, operation) for port in operation.outputs)
-        constants = set(recorded.constants(self.state.names).values())
-        for variable in (self._constants | constants) & self._computed.keys():
+        constants = {*self._constants, *recorded.constants(self.state.names).values()}
+        # A constant that has a parent by now was rewired.
+        twins = [v for v in constants if v in self._computed and v.parent is None]
+        if twins:
             raise recorded.error(
-                f"one step computes {self._computed[variable]}, and another reads an unlinked "
+                f"one step computes {self._computed[twins[0]]}, and another reads an unlinked "
                 "copy of it, which XLA would not keep up to date. Assign it to a scope.buffer and "
                 "read that, or use detach(h) to compute it again"
             )
-        self._constants |= constants
+        self._constants = constants
 
     def _with_own_stream(self, step: Step, program: Program) -> Program:
         """Steps of one name get different random numbers, in the order of their compiling."""

@@ -94,7 +94,7 @@ class NativeBackend:
         return run
 
     def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
-        """This process is the only one, so there is one row."""
+        """The numbers as one row, since this backend runs in one process."""
         return lambda: np.array([numbers])
 
     def wait(self) -> None:

@@ -310,7 +310,8 @@ def _shared_memory(functions: Sequence[Any]) -> dict[int, int]:
     viewed = {hash(each.outputs[0]): hash(each.inputs[0]) for each in reshapes}
     counts = {key: variable.get_number_of_references for key, variable in variables.items()}
     memory: dict[int, int] = {}
-    owners = {}  # one more reference to the first variable of each array raises all its counts
+    # One more reference to the first variable of an array raises the count of all the others.
+    owners: dict[int, nn.Variable] = {}
     for key, variable in variables.items():
         if viewed.get(key) in memory:
             memory[key] = memory[viewed[key]]

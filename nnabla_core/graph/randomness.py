@@ -14,7 +14,7 @@ import numpy as np
 
 @dataclass
 class _SavedState:
-    """Where a stream stands while the generator serves another."""
+    """A stream's generator state, kept while the generator serves another stream."""
 
     value: Any = None
 
@@ -62,7 +62,7 @@ def _exchange(
 def function_seed(seed: int) -> Iterator[None]:
     """Inside, random functions such as F.randn start from this seed.
 
-    Their generator's state cannot be read. So afterwards it goes on from a seed that it drew
+    That generator's state cannot be read. So afterwards it goes on from a seed that it drew
     itself: the user's numbers still follow from the user's own seed, and from no other.
     """
     draw = F.randint(0, 2**31 - 1, (1,))

@@ -198,6 +198,13 @@ def test_a_constant_may_change_after_compiling(model):
     assert model.read() == [-4, -3]
 
 
+def test_a_constant_may_be_rewired_after_compiling(model):
+    model.train()
+    model.scale.rewire_on(constant([1.0, 2.0]) * 2)
+    model.train()
+    assert model.read() == [-2, -3]
+
+
 def test_a_parameter_may_be_frozen_and_thawed_after_compiling(model):
     model.train()
     model.v.need_grad = False
