@@ -26,9 +26,9 @@ def select_backend(
         raise UserError(f"There is no engine '{engine}'. Choose auto, xla or nnabla.")
     if device not in ("auto", "cpu", "cuda"):
         raise UserError(f"There is no device '{device}'. Choose auto, cpu or cuda.")
-    if precision not in ("float32", "tf32", "bfloat16", "float16"):
+    if precision not in ("float32", "mixed", "tf32", "bfloat16", "float16"):
         raise UserError(
-            f"There is no precision '{precision}'. Choose float32, tf32, bfloat16 or float16."
+            f"There is no precision '{precision}'. Choose float32, mixed, tf32, bfloat16 or float16."
         )
     if engine == "auto":
         engine = "nnabla" if device != "cpu" and _only_nnabla_has_a_gpu() else "xla"
@@ -38,7 +38,7 @@ def select_backend(
                 f"The nnabla engine cannot share a run among {cluster.size} processes or devices. "
                 "Choose run.engine=xla."
             )
-        if precision != "float32":
+        if precision not in ("float32", "mixed"):  # its fastest arithmetic is float32
             raise UserError(
                 f"The nnabla engine cannot train in {precision}. Choose run.engine=xla."
             )

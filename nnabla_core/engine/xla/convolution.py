@@ -1,182 +1,163 @@
-"""Channels-last convolutions and their transposes, with gradient rules that stay fast."""
+"""Channels-last convolutions and their two gradients, each differentiable through the other two."""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla import strided, winograd
-from nnabla_core.engine.xla.filters import Taps, Window, filtered
-from nnabla_core.engine.xla.sums import expand
-from nnabla_core.engine.xla.target import on_cpu, stored
-
-_NARROW = 64  # up to here, a depthwise filter is fastest as a dense one that is mostly zeros
-_SMALL_MAP = 256  # pixels, up to which a matrix over the whole map can be faster still
-_MANY_MAPS = 16  # a smaller batch does not repay building those matrices
+from nnabla_core.engine.xla.target import cpu_kernels, on_cpu, on_each_device
 
 
 class Geometry(NamedTuple):
-    """How a filter moves over an image: one entry for each spatial axis, and the groups."""
+    """How a filter moves over an image, with an entry for each spatial axis.
 
-    pad: tuple[int, ...]
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
+    x is (batch, *inputs, in), w is (*kernel, in / groups, out), and y is (batch, *outputs, out).
+    """
+
+    inputs: Shape
+    kernel: Shape
+    outputs: Shape
+    pad: Shape
+    """Before the image. What follows the image is implied by the outputs."""
+    stride: Shape
+    dilation: Shape
     groups: int
+    mixed: bool = False
+    """Whether a CPU's products may be of 16-bit integers."""
 
+    def paddings(self) -> list[tuple[int, int]]:
+        """(before, after) for each axis. After is negative where no window reaches the end."""
+        return [
+            (pad, (outputs - 1) * stride + (size - 1) * dilation + 1 - length - pad)
+            for length, size, outputs, pad, stride, dilation in zip(*self[:6])
+        ]
 
-def convolve(x: jax.Array, w: jax.Array, geometry: Geometry, known: np.ndarray | None) -> jax.Array:
-    """x is (batch, *space, in) and w (*kernel, in / groups, out). `known` is w, if constant."""
-    kernel = w.shape[:-2]
-    if geometry.groups == 1 and max(kernel) == 1:
-        (window,) = _windows(x, kernel, geometry)
-        return (window.reshape(-1, x.shape[-1]) @ w.reshape(w.shape[-2:])).reshape(
-            *window.shape[:-1], -1
-        )
-    if on_cpu() and geometry.groups == x.shape[-1] == w.shape[-1]:
-        taps = None if known is None or max(geometry.dilation) > 1 else _separable_taps(known)
-        if taps is not None:
-            return _blur(x, taps, geometry)
-        if _are_small_maps(x.shape, w.shape):
-            return _as_matrices(x, w, geometry)
-        if x.shape[-1] <= _NARROW:
-            diagonal = w * jnp.eye(x.shape[-1], dtype=w.dtype)
-            return _dense(x, diagonal, geometry._replace(groups=1))
-        return _depthwise(x, w, geometry)
-    return _dense(x, w, geometry)
-
-
-def _windows(x: jax.Array, kernel: Sequence[int], geometry: Geometry) -> Iterator[jax.Array]:
-    """For each place in the kernel, the pixels that it meets."""
-    if any(geometry.pad):
-        x = jnp.pad(x, [(0, 0), *((p, p) for p in geometry.pad), (0, 0)])
-    reach = [(k - 1) * d for k, d in zip(kernel, geometry.dilation)]
-    for place in itertools.product(*map(range, kernel)):
-        starts = [p * d for p, d in zip(place, geometry.dilation)]
-        stops = [n - r + s for n, r, s in zip(x.shape[1:-1], reach, starts)]
-        yield lax.slice(
-            x, (0, *starts, 0), (x.shape[0], *stops, x.shape[-1]), (1, *geometry.stride, 1)
+    def layer(self, batch: int, inputs: int, outputs: int) -> Any:
+        """As the kernels take it, for these numbers of examples and channels. A line is an image."""
+        ones = (1,) * (2 - len(self.kernel))
+        return cpu_kernels().convolutions.Layer(
+            x=(batch, *ones, *self.inputs, inputs),
+            w=(*ones, *self.kernel, inputs // self.groups, outputs),
+            y=(batch, *ones, *self.outputs, outputs),
+            pad=(0,) * len(ones) + self.pad,
+            stride=ones + self.stride,
+            dilation=ones + self.dilation,
+            mixed=self.mixed,
         )
 
 
-def _xla_convolution(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+def _kernel_for(geometry: Geometry, inputs: int, outputs: int) -> Any:
+    """The module of kernels that does this convolution, or None."""
+    kernels = cpu_kernels() if len(geometry.kernel) <= 2 and inputs * outputs else None
+    if kernels is None:
+        return None
+    if geometry.groups == 1:
+        return kernels.convolutions
+    return kernels.depthwise if geometry.groups == inputs == outputs else None
+
+
+def _as(array: jax.Array, shape: Shape) -> jax.Array:
+    return array.astype(jnp.float32).reshape(shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """y."""
+    channels = (x.shape[-1], w.shape[-1])
+    kernel = _kernel_for(geometry, *channels)
+    if kernel is None:
+        return _by_xla(x, w, geometry)
+
+    def run(x: jax.Array, w: jax.Array) -> jax.Array:
+        layer = geometry.layer(len(x), *channels)
+        return kernel.convolve(layer, _as(x, layer.x), _as(w, layer.w))
+
+    y = on_each_device(run, x, w, whole=[1])
+    return y.reshape(len(x), *geometry.outputs, -1).astype(x.dtype)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def data_gradient(dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """The gradient of x, which is also the deconvolution of dy."""
+    channels = (w.shape[-2] * geometry.groups, w.shape[-1])
+    shape = (len(dy), *geometry.inputs, channels[0])
+    kernel = _kernel_for(geometry, *channels)
+    if kernel is None:
+        x = jax.ShapeDtypeStruct(shape, dy.dtype)
+        return jax.linear_transpose(lambda x: _by_xla(x, w, geometry), x)(dy)[0]
+
+    def run(dy: jax.Array, w: jax.Array) -> jax.Array:
+        layer = geometry.layer(len(dy), *channels)
+        return kernel.data_gradient(layer, _as(dy, layer.y), _as(w, layer.w))
+
+    return on_each_device(run, dy, w, whole=[1]).reshape(shape).astype(dy.dtype)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def filter_gradient(x: jax.Array, dy: jax.Array, geometry: Geometry) -> jax.Array:
+    """The gradient of w."""
+    channels = (x.shape[-1], dy.shape[-1])
+    shape = (*geometry.kernel, channels[0] // geometry.groups, channels[1])
+    kernel = _kernel_for(geometry, *channels)
+    if kernel is None:
+        w = jax.ShapeDtypeStruct(shape, x.dtype)
+        return jax.linear_transpose(lambda w: _by_xla(x, w, geometry), w)(dy)[0]
+
+    def run(x: jax.Array, dy: jax.Array) -> jax.Array:
+        layer = geometry.layer(len(x), *channels)
+        return kernel.filter_gradient(layer, _as(x, layer.x), _as(dy, layer.y))
+
+    first, *others = on_each_device(run, x, dy)
+    return sum(others, first)[..., : channels[1]].reshape(shape).astype(x.dtype)
+
+
+convolve.defvjp(
+    lambda x, w, g: (convolve(x, w, g), (x, w)),
+    lambda g, xw, dy: (data_gradient(dy, xw[1], g), filter_gradient(xw[0], dy, g)),
+)
+data_gradient.defvjp(
+    lambda y, w, g: (data_gradient(y, w, g), (y, w)),
+    lambda g, yw, dx: (convolve(dx, yw[1], g), filter_gradient(dx, yw[0], g)),
+)
+filter_gradient.defvjp(
+    lambda x, y, g: (filter_gradient(x, y, g), (x, y)),
+    lambda g, xy, dw: (data_gradient(xy[1], dw, g), convolve(xy[0], dw, g)),
+)
+
+
+def _by_xla(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    if on_cpu() and 1 < geometry.groups == x.shape[-1] == w.shape[-1]:
+        # Shifted products: on a CPU, XLA turns a grouped convolution into a dense one.
+        weights = w.reshape(-1, *(1,) * (x.ndim - 1), w.shape[-1])
+        first, *others = (view * weights[i] for i, view in enumerate(_windows(x, geometry)))
+        return sum(others, first)
     space = "DHW"[-len(geometry.pad) :]
     return lax.conv_general_dilated(
         x,
         w,
         geometry.stride,
-        [(p, p) for p in geometry.pad],
+        geometry.paddings(),
         rhs_dilation=geometry.dilation,
         dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
         feature_group_count=geometry.groups,
     )
 
 
-def _by_winograd(x: Shape, w: jax.Array, geometry: Geometry) -> bool:
-    keeps_size = geometry == Geometry((len(w) // 2,) * 2, (1, 1), (1, 1), 1)
-    return keeps_size and w.dtype == jnp.float32 and winograd.pays(x, w.shape)
-
-
-def _by_patches(w: jax.Array, geometry: Geometry) -> bool:
-    is_plain = geometry.groups == 1 and max(geometry.dilation) == 1
-    return is_plain and w.dtype == jnp.float32 and strided.pays(w.shape, geometry.stride)
-
-
-def _filter_gradient(x: jax.Array, dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    if _by_winograd(x.shape, w, geometry):
-        return winograd.filter_gradient(x, dy, len(w))
-    if _by_patches(w, geometry):
-        return strided.filter_gradient(x, dy, w.shape, geometry.pad)
-    return jax.linear_transpose(lambda w: _xla_convolution(x, w, geometry), w)(dy)[0]
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _dense(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    if _by_winograd(x.shape, w, geometry):
-        return winograd.convolve(x, w)
-    return _xla_convolution(x, w, geometry)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _transposed(y: jax.Array, w: jax.Array, geometry: Geometry, shape: Shape) -> jax.Array:
-    if _by_winograd(shape, w, geometry):
-        return winograd.data_gradient(y, w)
-    if _by_patches(w, geometry):
-        return strided.data_gradient(y, w, shape, geometry.pad)
-    x = jax.ShapeDtypeStruct(shape, y.dtype)
-    return jax.linear_transpose(lambda x: _xla_convolution(x, w, geometry), x)(y)[0]
-
-
-def _dense_backward(geometry: Geometry, saved: Any, dy: jax.Array) -> tuple[jax.Array, ...]:
-    x, w = saved
-    return _transposed(dy, w, geometry, x.shape), _filter_gradient(x, dy, w, geometry)
-
-
-def _transposed_backward(geometry: Geometry, _: Shape, saved: Any, dx: jax.Array) -> Any:
-    # The filter gradient of the matching convolution. JAX's own, through the zeros that a
-    # stride inserts, is many times slower.
-    y, w = saved
-    return _dense(dx, w, geometry), _filter_gradient(dx, y, w, geometry)
-
-
-_dense.defvjp(lambda x, w, geometry: (_dense(x, w, geometry), (x, w)), _dense_backward)
-_transposed.defvjp(lambda y, w, *rest: (_transposed(y, w, *rest), (y, w)), _transposed_backward)
-
-
-def _depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    """Shifted products: on a CPU, XLA turns a grouped convolution into a dense one."""
-    weights = w.reshape(-1, *(1,) * (x.ndim - 1), w.shape[-1])
-    views = _windows(x, w.shape[:-2], geometry)
-    terms = [view * expand(weights[i], view.shape) for i, view in enumerate(views)]
-    return sum(terms[1:], terms[0])
-
-
-def _are_small_maps(x: Shape, w: Shape) -> bool:
-    """Whether `_as_matrices` does less work than a dense filter, with a batch that repays it."""
-    pixels = math.prod(x[1:-1])
-    is_cheaper = pixels <= min(math.prod(w), _SMALL_MAP)
-    return len(x) == 4 and x[-1] <= _NARROW and x[0] >= _MANY_MAPS and is_cheaper
-
-
-def _as_matrices(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    """A depthwise filter as one matrix for each channel, from all its pixels to all its outputs."""
-    batch, height, width, channels = x.shape
-    meets = []  # for each axis, (place in the kernel, pixel, output): 1 where the three meet
-    for size, length, pad, stride, dilation in zip(w.shape, (height, width), *geometry[:3]):
-        starts = np.arange(-pad, length + pad - dilation * (size - 1), stride)
-        pixels = dilation * np.arange(size)[:, None, None] + starts
-        meets.append(jnp.asarray(pixels == np.arange(length)[:, None], w.dtype))
-    matrices = jnp.einsum("ijc,iho,jwv->chwov", w[:, :, 0], *meets)
-    maps = stored(stored(x).reshape(-1, channels).T).reshape(channels, batch, height * width)
-    y = maps @ stored(matrices).reshape(channels, height * width, -1)
-    y = stored(stored(y).reshape(channels, -1).T)
-    return stored(y.reshape(batch, *matrices.shape[-2:], channels))
-
-
-def _separable_taps(w: np.ndarray) -> tuple[Taps, Taps] | None:
-    """(down, across) if every channel's filter is the outer product of those two."""
-    if w.ndim != 4 or w.sum() == 0:
-        return None
-    first = w[:, :, 0, 0].astype(np.float64)
-    down = first.sum(1)
-    across = first.sum(0) / (first.sum() or 1.0)
-    if not np.allclose(w, np.outer(down, across)[:, :, None, None], rtol=1e-6, atol=0):
-        return None
-    return tuple(down.tolist()), tuple(across.tolist())
-
-
-def _blur(x: jax.Array, taps: tuple[Taps, Taps], geometry: Geometry) -> jax.Array:
-    for axis in (1, 2):
-        pad = geometry.pad[axis - 1]
-        stride = geometry.stride[axis - 1]
-        window = Window(len(taps[axis - 1]), axis, x.shape[axis], pad, pad, 1, stride)
-        x = filtered(x, taps[axis - 1], window)
-    return x
+def _windows(x: jax.Array, geometry: Geometry) -> Iterator[jax.Array]:
+    """For each place in the kernel, the pixels that it meets."""
+    margins: Sequence[Any] = [(0, 0), *geometry.paddings(), (0, 0)]
+    x = lax.pad(x, jnp.zeros((), x.dtype), [(*pair, 0) for pair in margins])
+    reach = [(k - 1) * d for k, d in zip(geometry.kernel, geometry.dilation)]
+    for place in itertools.product(*map(range, geometry.kernel)):
+        starts = [p * d for p, d in zip(place, geometry.dilation)]
+        stops = [n - r + s for n, r, s in zip(x.shape[1:-1], reach, starts)]
+        yield lax.slice(
+            x, (0, *starts, 0), (x.shape[0], *stops, x.shape[-1]), (1, *geometry.stride, 1)
+        )

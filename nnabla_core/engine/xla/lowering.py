@@ -14,9 +14,17 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
-from nnabla_core.engine.xla.precision import HALF_PRECISIONS, cast_inputs, cast_result, head_outputs
+from nnabla_core.engine.xla.chains import Chain, chained
+from nnabla_core.engine.xla.precision import (
+    HALF_PRECISIONS,
+    cast_inputs,
+    cast_result,
+    head_outputs,
+    precision_on_device,
+)
 from nnabla_core.engine.xla.recomputation import recomputed, stretches
 from nnabla_core.engine.xla.rules import Call, find_rule, refusal
+from nnabla_core.engine.xla.rules.fused import run_chain
 from nnabla_core.engine.xla.target import among_devices
 from nnabla_core.engine.xla.value import Value, plain_order, state_order
 from nnabla_core.errors import GraphError
@@ -24,7 +32,7 @@ from nnabla_core.errors import GraphError
 Arrays = dict[str, jax.Array]
 
 # The first axis of these is surely a batch. From them, XLA works out how to split the rest.
-_BATCHED = ("Convolution", "Deconvolution", "Affine")
+_BATCHED = ("Convolution", "Deconvolution", "Affine", "Chain")
 
 
 def check_supported(program: Program) -> None:
@@ -56,7 +64,14 @@ def forward(
         values[number] = Value(jnp.asarray(known), plain_order(known.ndim), known)
 
     shared_keys = _keys(program.stream or program.name, clock)
-    heads = head_outputs(program) if program.precision in HALF_PRECISIONS else set()
+    precision = precision_on_device(program.precision)
+    heads = head_outputs(program) if precision in HALF_PRECISIONS else set()
+    written = {**{name: program.state[name] for name in program.overwritten()}, **program.assigns}
+    all_nodes = program.nodes
+    if precision not in HALF_PRECISIONS:
+        kept = [*written.values(), *program.outputs.values(), program.loss]
+        shapes = {number: value.shape for number, value in values.items()}
+        all_nodes = tuple(chained(all_nodes, shapes, kept).values())
 
     def run(nodes: Sequence[Node]) -> dict[int, Value]:
         made: dict[int, Value] = {}
@@ -69,19 +84,18 @@ def forward(
                 widened = {number: seen[number].cast(jnp.float32) for number in node.inputs}
                 made.update(run_node(node, widened, keys.__next__, "float32"))
             else:
-                made.update(run_node(node, seen, keys.__next__, program.precision))
+                made.update(run_node(node, seen, keys.__next__, precision))
         return made
 
     if program.recompute:
-        for nodes in stretches(program.nodes):
+        for nodes in stretches(all_nodes):
             values.update(recomputed(partial(run, nodes)))
     else:
-        values.update(run(program.nodes))
+        values.update(run(all_nodes))
 
     def fetch(number: int, order: Callable[[int], tuple[int, ...]] = plain_order) -> jax.Array:
         return values[number].stored_as(order(values[number].rank)).astype(jnp.float32)
 
-    written = {**{name: program.state[name] for name in program.overwritten()}, **program.assigns}
     changed = {name: fetch(number, state_order) for name, number in written.items()}
     outputs = {name: fetch(number) for name, number in program.outputs.items()}
     loss = jnp.zeros(()) if program.loss is None else fetch(program.loss).reshape(())
@@ -103,16 +117,17 @@ def run_node(
     node: Node, values: Mapping[int, Value], new_key: Callable[[], jax.Array], precision: str
 ) -> dict[int, Value]:
     """Apply a node's rule. Gives its outputs, and the inputs that it overwrites, by number."""
-    call = Call(node.function, node.shapes, node.stopped, new_key)
+    call = Call(node.function, node.shapes, node.stopped, new_key, precision)
     inputs = [
         values[n].stopped() if stop else values[n] for n, stop in zip(node.inputs, node.stopped)
     ]
     if precision in HALF_PRECISIONS:
         inputs = cast_inputs(node, inputs, jnp.dtype(precision))
     args = {name: value for name, value in node.args.items() if name != "seed"}
+    rule = partial(run_chain, node) if isinstance(node, Chain) else find_rule(node.function)
     try:
         with jax.named_scope(node.function):
-            result = find_rule(node.function)(call, *inputs, **args)
+            result = rule(call, *inputs, **args)
     except GraphError as error:
         if not node.origin:
             raise

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
+from nnabla_core.engine.xla.target import on_cpu
 from nnabla_core.engine.xla.value import Value
 
 HALF_PRECISIONS = ("bfloat16", "float16")
@@ -17,6 +18,11 @@ _IMAGE_CHANNELS = 4
 
 _CONVOLUTIONS = ("Convolution", "Deconvolution", "ConvolutionDataGrad", "DeconvolutionDataGrad")
 _OVERFLOW_EASILY = ("Exp", "Log", "Pow2", "PowScalar", "RPowScalar", "RDivScalar", "SquaredError")
+
+
+def precision_on_device(precision: str) -> str:
+    """`mixed` is bfloat16 on a GPU. On a CPU only the kernels' products change, to 16-bit integers."""
+    return "bfloat16" if precision == "mixed" and not on_cpu() else precision
 
 
 def head_outputs(program: Program) -> set[int]:

@@ -1,4 +1,4 @@
-"""The product of a dense layer, and the split of an array, with gradients that stay fast."""
+"""The product of matrices, and the split of an array, with gradients that stay fast."""
 
 from __future__ import annotations
 
@@ -8,23 +8,36 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from nnabla_core.engine.xla.target import stored
+from nnabla_core.engine.xla.target import cpu_kernels, on_one_device, stored
+
+_FEWEST_PRODUCTS = 2**14  # in one product of matrices; XLA inlines a smaller one
 
 
-@jax.custom_vjp
-def product(x: jax.Array, w: jax.Array) -> jax.Array:
-    """x @ w, for rows of examples and a matrix of weights."""
-    return x @ w
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def product(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -> jax.Array:
+    """a @ b, for two stacks of as many matrices. Either may be stored transposed."""
+    columns = b.shape[-2 if transpose_b else -1]
+    is_large = min(columns, *a.shape[-2:]) > 1 and a.size * columns >= _FEWEST_PRODUCTS
+    if is_large and a.dtype == b.dtype == jnp.float32 and on_one_device() and cpu_kernels():
+        return cpu_kernels().matrices.multiply(a, b, transpose_a, transpose_b)
+    left = a.swapaxes(-1, -2) if transpose_a else a
+    return left @ (b.swapaxes(-1, -2) if transpose_b else b)
 
 
-def _product_backward(saved: Sequence[jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x, w = saved
-    # The matrix kernel reads a transposed operand slowly, and an unrolled recurrent network would
-    # pay that at each step. A transposed copy is made once.
-    return (dy @ stored(w.T)).astype(x.dtype), (x.T @ dy).astype(w.dtype)
+def _product_backward(
+    transpose_a: bool, transpose_b: bool, saved: Sequence[jax.Array], dy: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    a, b = saved
+    da = (
+        product(b, dy, transpose_b, True) if transpose_a else product(dy, b, False, not transpose_b)
+    )
+    db = (
+        product(dy, a, True, transpose_a) if transpose_b else product(a, dy, not transpose_a, False)
+    )
+    return da.astype(a.dtype), db.astype(b.dtype)
 
 
-product.defvjp(lambda x, w: (product(x, w), (x, w)), _product_backward)
+product.defvjp(lambda a, b, *flags: (product(a, b, *flags), (a, b)), _product_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.target import on_cpu, stored
+from nnabla_core.engine.xla.target import cpu_kernels, on_cpu, on_each_device, on_one_device, stored
 
-_SMALL = 4096  # below this many elements, a plain reduction beats a call to the matrix kernel
+_SMALL = 4096  # below this many elements, a plain reduction beats a call to a kernel
 _SHORT = 16  # and so it does for many sums of at most this many terms
 _MOST_TERMS = 8  # a longer sum inside a loop is not unrolled, and then the loop is not vectorised
 
@@ -67,26 +67,23 @@ def _summed_axes(large: Shape, small: Shape) -> list[int]:
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _sum_to(x: jax.Array, large: Shape, small: Shape) -> jax.Array:
-    """As a matrix product, if the summed axes are adjacent."""
+    """By a kernel or a matrix product, if the summed axes are adjacent."""
     axes = _summed_axes(large, small)
     summed = slice(axes[0], axes[-1] + 1)
     outer = math.prod(large[: summed.start])
     length = math.prod(large[summed])
     inner = math.prod(large[summed.stop :])
     adjacent = math.prod(small[summed]) == 1
-    is_batched = min(outer, inner) > 1
-    if x.size < _SMALL or not (adjacent and on_cpu()) or (is_batched and length <= _SHORT):
+    if x.size < _SMALL or not (adjacent and on_cpu()):
         return x.sum(axes, keepdims=True)
 
     x = stored(x)  # in its own shape: a loop that also reshapes must divide to find each index
-    if is_batched:  # two rows of ones, since XLA turns a batch of single rows into a slow loop
-        ones = stored(jnp.ones((outer, 2, length), x.dtype))
-        total = stored(ones @ x.reshape(outer, length, inner))[:, 0]
-    elif inner == 1:
-        total = stored(x.reshape(outer, length)) @ stored(jnp.ones(length, x.dtype))
-    else:
-        total = stored(jnp.ones(length, x.dtype)) @ stored(x.reshape(length, inner))
-    return total.reshape(small)
+    if inner == 1:
+        return (stored(x.reshape(outer, length)) @ stored(jnp.ones(length, x.dtype))).reshape(small)
+    if length <= _SHORT or cpu_kernels() is None or not (on_one_device() or outer > 1):
+        return x.sum(axes, keepdims=True)
+    shares = on_each_device(cpu_kernels().channelwise.sums, x.reshape(outer, length, inner))
+    return shares.sum(1).reshape(small)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, Callable
 
 import jax
+from jax.sharding import PartitionSpec
 
 from nnabla_core.engine.xla.devices import OLD_JAX, Devices
 
@@ -73,6 +76,40 @@ def on_cpu() -> bool:
 def on_one_device() -> bool:
     """Whether the program being traced runs on a single device."""
     return _DEVICES.get().mesh is None
+
+
+def cpu_kernels() -> Any:
+    """The package of kernels, if the program being traced can call them. Otherwise None."""
+    return kernels_on(_DEVICES.get().platform)
+
+
+@cache
+def kernels_on(platform: str) -> Any:
+    """The package of kernels, or None. They are written to one version of XLA's C interface."""
+    if platform != "cpu" or jax.__version_info__[:2] != (0, 6) or find_spec("numba") is None:
+        return None
+    from nnabla_core.engine.xla import kernels  # a saved program runs without Numba
+
+    return kernels
+
+
+def on_each_device(
+    function: Callable[..., Any], *arguments: Any, whole: Collection[int] = ()
+) -> Any:
+    """Call a kernel on each device's examples, and join the results along their first axes.
+
+    Every device gets all of the arguments at the positions `whole`, and of arrays with one row.
+    """
+    mesh = _DEVICES.get().mesh
+    if mesh is None or len(jax.tree.leaves(arguments)[0]) % mesh.size:
+        return function(*arguments)
+    split = PartitionSpec(*mesh.axis_names)
+    specs = tuple(
+        jax.tree.map(lambda x, i=i: PartitionSpec() if i in whole or len(x) == 1 else split, given)
+        for i, given in enumerate(arguments)
+    )
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    return mapped(*arguments)
 
 
 def among_devices(x: jax.Array, axis: int) -> jax.Array:

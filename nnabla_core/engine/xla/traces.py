@@ -16,6 +16,7 @@ from nnabla_core.engine.program import Program
 from nnabla_core.engine.serial import to_plain
 from nnabla_core.engine.user_rules import has_user_rule
 from nnabla_core.engine.xla.disk_cache import DiskCache
+from nnabla_core.engine.xla.target import kernels_on
 from nnabla_core.io.cache import cache_folder
 
 _WORTH_KEEPING = 300  # nodes
@@ -33,14 +34,22 @@ def traced(
     export = importlib.import_module("jax.export")
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
     traces = DiskCache(cache_folder("traces"))
-    key = _identity(programs, f"{platform} {shapes}")
+    kernels = kernels_on(platform)
+    processor = kernels and (sorted(kernels.cpu.FEATURES), kernels.cpu.THREADS)
+    key = _identity(programs, f"{platform} {processor} {shapes}")
     content = traces.get(key)
     if content is None:
         # Without a platform, JAX would export for its default one: a GPU, if there is any.
-        exported = export.export(jax.jit(function), platforms=[platform])(*shapes)
+        own_calls = [] if kernels is None else kernels.calls.names()
+        allowed = [export.DisabledSafetyCheck.custom_call(name) for name in own_calls]
+        exporter = export.export(jax.jit(function), platforms=[platform], disabled_checks=allowed)
+        exported = exporter(*shapes)
         content = bytes(exported.serialize())
         traces.put(key, content)
-    return export.deserialize(bytearray(content)).call  # a first start too, so that all are alike
+    exported = export.deserialize(bytearray(content))  # a first start too, so that all are alike
+    if kernels is not None:
+        kernels.calls.register_named_in(exported.mlir_module_serialized)
+    return exported.call
 
 
 def _identity(programs: Sequence[Program], context: str) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from nnabla_core.engine.xla.convolution import Geometry, convolve
+from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
 from nnabla_core.engine.xla.rules import shapes
 from nnabla_core.engine.xla.rules.layouts import image_shape, on_images, to_channel_first
 from nnabla_core.engine.xla.rules.matrices import add_bias
@@ -27,45 +27,40 @@ _ACTIVATIONS = {
 }
 
 
-def _convolver(
-    w: Value, channel_last: bool, pad: Ints, stride: Ints, dilation: Ints, group: int, **_: Any
-) -> Callable[[jax.Array], jax.Array]:
-    """The convolution by w of (batch, *space, channels).
+def geometry_of(
+    call: Call,
+    inputs: Shape,
+    kernel: Shape,
+    outputs: Shape,
+    pad: Ints,
+    stride: Ints,
+    dilation: Ints,
+    group: int,
+    **_: Any,
+) -> Geometry:
+    """From nnabla's arguments. The others, base_axis and output_padding, show in the shapes."""
+    moves = (tuple(pad), tuple(stride), tuple(dilation))
+    return Geometry(inputs, kernel, outputs, *moves, group, call.precision == "mixed")
 
-    The other arguments, base_axis and output_padding, already show in the shapes.
-    """
-    filters = to_channel_first(w, w.rank - 2) if channel_last else w
-    order = filter_order(w.rank)
-    known = None if filters.known is None else filters.known.transpose(order)
-    geometry = Geometry(tuple(pad), tuple(stride), tuple(dilation), group)
-    return lambda x: convolve(x, filters.stored_as(order).astype(x.dtype), geometry, known)
 
-
-@rule("Convolution")
+@rule("Convolution", "Deconvolution")
 def convolution(
     call: Call, x: Value, w: Value, bias: Any = None, *, channel_last: bool = False, **args: Any
 ) -> Value:
-    """w is (out, in / group, *kernel), or (out, *kernel, in / group) with `channel_last`."""
-    apply = _convolver(w, channel_last, **args)
+    """w is (out, in / group, *kernel), or (out, *kernel, in / group) with `channel_last`.
 
-    def layer(images: jax.Array) -> jax.Array:
-        return add_bias(apply(images), bias)
-
-    return on_images(layer, x, call.shape, w.rank - 2, channel_last)
-
-
-@rule("Deconvolution")
-def deconvolution(
-    call: Call, x: Value, w: Value, bias: Any = None, *, channel_last: bool = False, **args: Any
-) -> Value:
-    """The transpose of the convolution that maps the output's shape to x's."""
-    apply = _convolver(w, channel_last, **args)
+    A deconvolution is the transpose of the convolution that maps its output's shape to x's.
+    """
     space = w.rank - 2
+    filters = (to_channel_first(w, space) if channel_last else w).stored_as(filter_order(w.rank))
+    sizes = [image_shape(shape, space, channel_last)[:-1] for shape in (x.shape, call.shape)]
+    is_transposed = call.function.endswith("Deconvolution")
+    inputs, outputs = reversed(sizes) if is_transposed else sizes
+    geometry = geometry_of(call, inputs, filters.shape[:-2], outputs, **args)
+    apply = data_gradient if is_transposed else convolve
 
     def layer(images: jax.Array) -> jax.Array:
-        shape = (len(images), *image_shape(call.shape, space, channel_last))
-        _, transpose = jax.vjp(apply, jnp.zeros(shape, images.dtype))
-        return add_bias(transpose(images)[0], bias)
+        return add_bias(apply(images, filters.astype(images.dtype), geometry), bias)
 
     return on_images(layer, x, call.shape, space, channel_last)
 
@@ -83,7 +78,7 @@ def depthwise_deconvolution(
 ) -> Value:
     """A deconvolution with a group for each output channel. w is (in, *kernel)."""
     filters = Value.plain(w.array[:, None])
-    return deconvolution(call, x, filters, *bias, group=w.shape[0] // divisor, **args)
+    return convolution(call, x, filters, *bias, group=w.shape[0] // divisor, **args)
 
 
 @rule("FusedConvolution")

@@ -25,16 +25,19 @@ def add_bias(y: jax.Array, bias: Value | None) -> jax.Array:
 def affine(call: Call, x: Value, w: Value, bias: Value | None = None, *, base_axis: int) -> Value:
     """A dense layer on the axes from `base_axis` on."""
     width = math.prod(x.shape[base_axis:])
-    y = product(x.array.reshape(-1, width), w.array.reshape(width, -1))
+    y = product(x.array.reshape(-1, width), w.array.reshape(width, -1), False, False)
     return Value.plain(add_bias(y, bias).reshape(call.shape))
 
 
 @rule("BatchMatmul")
 def batch_matmul(call: Call, a: Value, b: Value, transpose_a: bool, transpose_b: bool) -> Value:
     """Products of the matrices in the last two axes."""
-    left = a.array.swapaxes(-1, -2) if transpose_a else a.array
-    right = b.array.swapaxes(-1, -2) if transpose_b else b.array
-    return Value.plain(left @ right)
+    if math.prod(b.shape[:-2]) == 1 and not transpose_a:  # a dense layer on tokens
+        rows = a.array.reshape(-1, a.shape[-1])
+        y = product(rows, b.array.reshape(b.shape[-2:]), False, transpose_b)
+        return Value.plain(y.reshape(call.shape))
+    stacks = (jnp.broadcast_to(x.array, (*call.shape[:-2], *x.shape[-2:])) for x in (a, b))
+    return Value.plain(product(*stacks, transpose_a, transpose_b))
 
 
 @rule("Einsum")

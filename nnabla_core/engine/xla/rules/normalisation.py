@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -47,10 +47,19 @@ def batch_norm(
     if batch_stat:
         running = (mean, variance)
         mean, variance = moments(x.data, _other_positions(x, axes))
-        count = x.data.size // mean.size
-        for old, new in zip(running, (mean, variance * count / max(count - 1, 1))):
-            call.overwrites.append(x.holding(decay_rate * old + (1 - decay_rate) * new).stopped())
+        moved = move_running_statistics(running, (mean, variance), x.data.size, decay_rate)
+        call.overwrites += map(x.holding, moved)
     return _normalised(x, mean, variance, rest[:-2], **args)
+
+
+def move_running_statistics(
+    running: Iterable[jax.Array], of_batch: Iterable[jax.Array], size: int, decay_rate: float
+) -> list[jax.Array]:
+    """The new running mean and variance, after a batch of `size` numbers. The latter is unbiased."""
+    mean, variance = map(jax.lax.stop_gradient, of_batch)
+    count = size // mean.size
+    news = (mean, variance * count / max(count - 1, 1))
+    return [decay_rate * old + (1 - decay_rate) * new for old, new in zip(running, news)]
 
 
 @rule("FusedBatchNormalization")

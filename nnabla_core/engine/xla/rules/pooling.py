@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnabla_core.engine.xla.filters import Window, filtered, maximum
+from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
+from nnabla_core.engine.xla.maxima import Window, maximum
 from nnabla_core.engine.xla.rules.layouts import image_shape, on_images
 from nnabla_core.engine.xla.rules.table import Call, Ints, rule
-from nnabla_core.engine.xla.target import on_cpu
+from nnabla_core.engine.xla.target import cpu_kernels, on_cpu
 from nnabla_core.engine.xla.value import Value
 
 
@@ -37,13 +40,15 @@ def pooling(
         windows.append(Window(kernel[i], i + 1, lengths[i], pad[i], after, 1, stride[i]))
 
     def pool(images: jax.Array) -> jax.Array:
-        for window in reversed(windows):  # the last axis first, so that ties go as in nnabla
-            if not on_cpu():
-                images = _by_xla(images, window, call.function == "MaxPooling")
-            elif call.function == "MaxPooling":
-                images = maximum(images, window)
-            else:
-                images = filtered(images, (1,) * window.size, window)
+        is_maximum = call.function == "MaxPooling"
+        if not is_maximum and cpu_kernels() and space <= 2:
+            images = convolve(images, *_box(lengths, kernel, counts, pad, stride, images.dtype))
+        else:
+            for window in reversed(windows):  # the last axis first, so that ties go as in nnabla
+                by_views = is_maximum and on_cpu()
+                images = (
+                    maximum(images, window) if by_views else _by_xla(images, window, is_maximum)
+                )
         if call.function != "AveragePooling":
             return images
         sizes = [_sizes(window, count, including_pad) for window, count in zip(windows, counts)]
@@ -52,8 +57,17 @@ def pooling(
     return on_images(pool, x, call.shape, space, channel_last)
 
 
+def _box(
+    x: Shape, kernel: Ints, y: Shape, pad: Ints, stride: Ints, dtype: Any
+) -> tuple[jax.Array, Geometry]:
+    """The depthwise convolution by ones, from images (*space, channels) of shape x to those of y."""
+    ones = (1,) * len(kernel)
+    geometry = Geometry(x[:-1], tuple(kernel), y[:-1], tuple(pad), tuple(stride), ones, x[-1])
+    return jnp.ones((*kernel, 1, x[-1]), dtype), geometry
+
+
 def _by_xla(x: jax.Array, window: Window, is_maximum: bool) -> jax.Array:
-    """XLA's own windowed reduction, for a GPU. On a CPU, shifted views are faster."""
+    """XLA's own windowed reduction."""
     x = jax.lax.slice_in_dim(x, 0, window.length + min(window.after, 0), axis=window.axis)
     sizes = [1] * x.ndim
     strides = [1] * x.ndim
@@ -76,6 +90,11 @@ def _sizes(window: Window, count: int, including_pad: bool) -> np.ndarray:
 @rule("Unpooling")
 def unpooling(call: Call, x: Value, kernel: Ints, channel_last: bool) -> Value:
     """Repeat each pixel."""
+    space = len(kernel)
+    if x.rank == 4 and space == 2 and cpu_kernels():  # the transpose of pooling by sums
+        sizes = [image_shape(shape, space, channel_last) for shape in (call.shape, x.shape)]
+        box = _box(sizes[0], kernel, sizes[1], (0, 0), kernel, x.data.dtype)
+        return on_images(lambda y: data_gradient(y, *box), x, call.shape, space, channel_last)
     data = x.data
     first_axis = -len(kernel) - 1 if channel_last else -len(kernel)
     for axis, factor in enumerate(kernel, first_axis):

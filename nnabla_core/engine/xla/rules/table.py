@@ -37,6 +37,7 @@ class Call:
     stopped: tuple[bool, ...]
     """For each input, whether it needs no gradient."""
     new_key: Callable[[], jax.Array]
+    precision: str
     overwrites: list[Value] = field(default_factory=list)
     """New contents for the inputs that `Node.overwritten` lists, in that order."""
 

@@ -1,6 +1,6 @@
-"""Sliding windows along one axis: fixed filters and maxima.
+"""The maximum of each window along one axis.
 
-Their gradients are written out as windows too. JAX's own would pad once for each place in the
+Its gradient is written out as a window too. JAX's own would pad once for each place in the
 window, inside a loop that XLA then cannot vectorise.
 """
 
@@ -14,10 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from nnabla_core.engine.xla.banded import banded
 from nnabla_core.engine.xla.target import stored
-
-Taps = tuple[float, ...]
 
 
 class Window(NamedTuple):
@@ -59,18 +56,6 @@ class Window(NamedTuple):
             jnp.where(row.reshape(shape) < 0, fill, jnp.take(x, row, self.axis, mode="clip"))
             for row in self.sources()
         ]
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def filtered(x: jax.Array, taps: Taps, window: Window) -> jax.Array:
-    """The sum, in each window, of the values times the taps."""
-    return stored(banded(stored(x), window.sources().T, np.array(taps), window.axis))
-
-
-filtered.defvjp(
-    lambda x, taps, window: (filtered(x, taps, window), None),
-    lambda taps, window, _, dy: (filtered(dy, taps[::-1], window.transposed()),),
-)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))

@@ -1,0 +1,31 @@
+"""What the kernels must know about the processor. NUMBA_CPU_FEATURES overrides its features."""
+
+from __future__ import annotations
+
+import os
+
+from numba.core import codegen, config
+
+_LISTED = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+FEATURES = frozenset(name[1:] for name in _LISTED.split(",") if name.startswith("+"))
+
+HAS_AVX512 = {"avx512f", "avx512bw"} <= FEATURES
+LANES = 16 if HAS_AVX512 else 8 if "avx" in FEATURES else 4
+"""Floats in a vector."""
+REGISTERS = 32 if HAS_AVX512 or "neon" in FEATURES else 16
+HAS_INTEGER_PRODUCTS = "avx2" in FEATURES
+"""Whether one instruction multiplies and adds pairs of 16-bit integers."""
+
+CACHE_FLOATS = 2**18
+"""A core's L2 cache, taken as 1 MiB everywhere so that the sizes of blocks follow the shapes alone."""
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ceil_div(a: int, b: int) -> int:
+    """How many pieces of size b cover a."""
+    return (a + b - 1) // b
+
+
+def padded(count: int) -> int:
+    """A count of floats, rounded up to whole vectors."""
+    return (count + LANES - 1) // LANES * LANES

@@ -1,0 +1,95 @@
+"""Compile a Python function to machine code with Numba, once for all shapes and all starts."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any, Callable, get_type_hints
+
+import llvmlite.binding
+import numba
+import numpy as np
+from numba import types
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import typeof_impl
+
+from nnabla_core.engine.xla.kernels.vectors import POINTER
+
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
+_TYPES = {
+    "None": types.void,
+    "int": types.int64,
+    "Pointer": POINTER,
+    "Words": types.CPointer(types.int64),
+}
+
+
+def record_dtype(plan: Any) -> np.dtype:
+    """A NamedTuple's fields as a C structure."""
+    scalars = {int: np.int64, bool: np.int64, float: np.float32}
+    fields = get_type_hints(plan).items()
+    return np.dtype(
+        [(n, scalars.get(kind) or record_dtype(kind)) for n, kind in fields], align=True
+    )
+
+
+class _Cache(FunctionCache):
+    """Numba's cache beside the byte code. By itself it would miss an edit to a callee's file."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return (*super()._index_key(signature, codegen), _DIGEST)
+
+
+class Routine:
+    """A function with a C signature, taken from its annotations. A NamedTuple is passed as a record.
+
+    Other routines call it by name: Numba would otherwise compile a callee again into each of its callers.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.name = f"nnabla_lab_{function.__name__}"
+        self._function = function
+        self._address = 0
+        *arguments, result = (
+            _TYPES.get(name) or numba.from_dtype(record_dtype(function.__globals__[name]))
+            for name in function.__annotations__.values()
+        )
+        self.signature = result(*arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"{self.name} can be called from compiled code only.")
+
+    @global_compiler_lock
+    def address(self) -> int:
+        """Where its code is. The first call compiles it, or reads it from the cache."""
+        if not self._address:
+            for callee in _callees(self._function):
+                callee.address()
+            options = {"error_model": "numpy", "_nrt": False}
+            signature = (self.signature.args, self.signature.return_type)
+            self._compiled = CFunc(self._function, signature, {}, options)
+            self._compiled._cache = _Cache(self._function)
+            self._compiled.compile()
+            self._address = self._compiled.address
+            llvmlite.binding.add_symbol(self.name, self._address)
+        return self._address
+
+
+def _callees(function: Any) -> list[Routine]:
+    """The routines that a function names, itself or through the kernels' plain functions."""
+    found = []
+    for name in function.__code__.co_names:
+        named = function.__globals__.get(name)
+        if isinstance(named, Routine):
+            found.append(named)
+        elif hasattr(named, "__code__") and named.__module__.startswith(__package__):
+            found += _callees(named)
+    return found
+
+
+@typeof_impl.register(Routine)
+def _type_of_routine(routine: Routine, _: Any) -> Any:
+    return types.ExternalFunction(routine.name, routine.signature)

@@ -1,0 +1,237 @@
+"""Move tiles of channels-last images into the rows of matrices, and back.
+
+A tile is a window on an image. Winograd's method transforms it, and each of its positions goes to a
+matrix of its own. Without a transform, the whole window is one row.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nnabla_core.engine.xla.kernels.cpu import LANES, padded
+from nnabla_core.engine.xla.kernels.native import Routine
+from nnabla_core.engine.xla.kernels.product import round_rows
+from nnabla_core.engine.xla.kernels.vectors import (
+    Pointer,
+    Vector,
+    clear,
+    copy,
+    inline,
+    load,
+    load_first,
+    splat,
+    store_first,
+    where_positive,
+)
+from nnabla_core.engine.xla.kernels.winograd import transform
+
+NO_TRANSFORM = -1
+
+
+class Axis(NamedTuple):
+    """Tiles along one axis. Pixel i of tile t is at t * step + i * dilation - pad."""
+
+    length: int
+    tiles: int
+    size: int
+    step: int
+    pad: int
+    dilation: int
+
+
+class Tiling(NamedTuple):
+    """How images are cut into tiles. Tiles are numbered by image, row and column."""
+
+    down: Axis
+    across: Axis
+    channels: int
+    transform: int
+    side: int
+    """Positions along one side of a transformed tile."""
+
+    @property
+    def pixels(self) -> int:
+        """In one tile."""
+        return self.down.size * self.across.size
+
+
+class Finish(NamedTuple):
+    """What happens to a result as it is written: gain * leaky_relu(y + bias + residual, slope)."""
+
+    has_bias: bool = False
+    bias_step: int = 0
+    """From one image's bias to the next's; 0 if they share one."""
+    has_residual: bool = False
+    slope: float = 1.0
+    gain: float = 1.0
+
+
+@inline
+def leaky_relu(x: Vector, slope: float) -> Vector:
+    """With slope 0 it is ReLU, also for infinities."""
+    return where_positive(0 - x, x * slope if slope else splat(0), x)
+
+
+@inline
+def _place(tiling: Tiling, tile: int) -> tuple[int, int, int]:
+    """A tile's image, row and column."""
+    row, column = divmod(tile, tiling.across.tiles)
+    image, row = divmod(row, tiling.down.tiles)
+    return image, row, column
+
+
+@inline
+def _next_place(tiling: Tiling, image: int, row: int, column: int) -> tuple[int, int, int]:
+    if column + 1 < tiling.across.tiles:
+        return image, row, column + 1
+    if row + 1 < tiling.down.tiles:
+        return image, row + 1, 0
+    return image + 1, 0, 0
+
+
+@inline
+def _copy_window(
+    target: Pointer, tiling: Tiling, image: Pointer, top: int, left: int, channels: int
+) -> None:
+    """(size, size, channels), with zeros beyond the image's edges."""
+    across = tiling.across
+    is_one_run = channels == tiling.channels and across.dilation == 1
+    is_one_run = is_one_run and left >= 0 and left + across.size <= across.length
+    for i in range(tiling.down.size):
+        y = top + i * tiling.down.dilation
+        line = target + i * across.size * channels
+        source = image + y * across.length * tiling.channels
+        if not 0 <= y < tiling.down.length:
+            clear(line, across.size * channels)
+        elif is_one_run:
+            copy(line, source + left * channels, across.size * channels)
+        else:
+            for j in range(across.size):
+                x = left + j * across.dilation
+                if 0 <= x < across.length:
+                    copy(line + j * channels, source + x * tiling.channels, channels)
+                else:
+                    clear(line + j * channels, channels)
+
+
+def tile_scratch(tiling: Tiling, channels: int) -> int:
+    """The floats that `gather` and `scatter` need for themselves."""
+    return (tiling.pixels + max(tiling.pixels, tiling.side**2)) * padded(channels) + 2 * LANES
+
+
+@Routine
+def gather(
+    matrices: Pointer,
+    row_step: int,
+    matrix_step: int,
+    tiling: Tiling,
+    images: Pointer,
+    channels: int,
+    first_tile: int,
+    tiles: int,
+    as_integers: int,
+    scratch: Pointer,
+) -> None:
+    """Fill a row of the matrices for each tile, from its first `channels` channels."""
+    down = tiling.down
+    across = tiling.across
+    pixels = down.size * across.size
+    line = across.length * tiling.channels
+    unrounded = scratch + (pixels * padded(channels) + LANES)
+    number, row, column = _place(tiling, first_tile)
+    for tile in range(tiles):
+        image = images + number * down.length * line
+        top = row * down.step - down.pad
+        left = column * across.step - across.pad
+        number, row, column = _next_place(tiling, number, row, column)
+        rows = matrices + tile * row_step
+        target = unrounded if as_integers else rows
+        if tiling.transform == NO_TRANSFORM:
+            _copy_window(target, tiling, image, top, left, channels)
+            if as_integers:
+                round_rows(rows, 0, unrounded, 0, 1, pixels * channels)
+            continue
+
+        step = padded(channels) if as_integers else matrix_step
+        is_inside = 0 <= top <= down.length - down.size and 0 <= left <= across.length - across.size
+        if is_inside and channels % LANES == 0:
+            source = image + (top * line + left * tiling.channels)
+            source_row = line
+            source_column = tiling.channels
+        else:
+            _copy_window(scratch, tiling, image, top, left, channels)
+            source = scratch
+            source_row = across.size * channels
+            source_column = channels
+        side = tiling.side
+        transform(
+            tiling.transform, channels, target, side * step, step, source, source_row, source_column
+        )
+        if as_integers:
+            round_rows(rows, matrix_step, unrounded, step, side * side, channels)
+
+
+@Routine
+def scatter(
+    images: Pointer,
+    tiling: Tiling,
+    channels: int,
+    first_tile: int,
+    tiles: int,
+    matrices: Pointer,
+    row_step: int,
+    matrix_step: int,
+    always_add: int,
+    finish: Finish,
+    bias: Pointer,
+    residual: Pointer,
+    scratch: Pointer,
+) -> None:
+    """Write each tile's first `channels` channels. Where an earlier tile has written, add to that."""
+    down = tiling.down
+    across = tiling.across
+    slope = finish.slope
+    gain = splat(finish.gain)
+    number, row, column = _place(tiling, first_tile)
+    for tile in range(tiles):
+        window = matrices + tile * row_step
+        step = matrix_step
+        if tiling.transform != NO_TRANSFORM:
+            side = tiling.side
+            step = padded(channels)
+            transform(
+                tiling.transform,
+                channels,
+                scratch,
+                across.size * step,
+                step,
+                window,
+                side * matrix_step,
+                matrix_step,
+            )
+            window = scratch
+
+        image_bias = bias + number * finish.bias_step
+        has_bias = finish.has_bias
+        for i in range(down.size):
+            y = row * down.step + i * down.dilation - down.pad
+            if not 0 <= y < down.length:
+                continue
+            row_is_written = always_add or (row > 0 and i < down.size - down.step)
+            for j in range(across.size):
+                x = column * across.step + j * across.dilation - across.pad
+                if not 0 <= x < across.length:
+                    continue
+                is_written = row_is_written or (column > 0 and j < across.size - across.step)
+                pixel = ((number * down.length + y) * across.length + x) * tiling.channels
+                adds = is_written or finish.has_residual
+                addend = (images if is_written else residual) + pixel
+                source = window + (i * across.size + j) * step
+                for k in range(0, channels, LANES):
+                    value = load(source + k)
+                    if has_bias:
+                        value += load_first(image_bias + k, channels - k)
+                    if adds:
+                        value += load_first(addend + k, channels - k)
+                    store_first(images + (pixel + k), leaky_relu(value, slope) * gain, channels - k)
+        number, row, column = _next_place(tiling, number, row, column)

@@ -1,0 +1,209 @@
+"""The rule for a chain: a convolution or a norm together with the arithmetic that follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+
+from nnabla_core.engine.program import Node
+from nnabla_core.engine.xla import convolution
+from nnabla_core.engine.xla.chains import BATCH_NORMS, Chain
+from nnabla_core.engine.xla.convolution import Geometry
+from nnabla_core.engine.xla.rules.convolutions import geometry_of
+from nnabla_core.engine.xla.rules.normalisation import move_running_statistics
+from nnabla_core.engine.xla.rules.table import Call
+from nnabla_core.engine.xla.sums import sum_over
+from nnabla_core.engine.xla.target import cpu_kernels, on_each_device, on_one_device
+from nnabla_core.engine.xla.value import Value, channels_last, filter_order
+
+_IMAGES = channels_last(4)
+
+
+class _Terms:
+    """gain * activation(x * scale + shift + noise + residual), built up link by link."""
+
+    def __init__(self) -> None:
+        self.scale: jax.Array | None = None  # (1 or batch, channels), as is the shift
+        self.shift: jax.Array | None = None
+        self.arrays: dict[str, jax.Array] = {}
+        self.constants: dict[str, Any] = {}
+
+    def multiply(self, factor: jax.Array) -> None:
+        self.scale = factor if self.scale is None else self.scale * factor
+        self.shift = None if self.shift is None else self.shift * factor
+
+    def add(self, term: jax.Array) -> None:
+        self.shift = term if self.shift is None else self.shift + term
+
+    def follow(self, chain: Chain, operands: Sequence[Value]) -> None:
+        given = iter(operands)
+        for kind, constant in chain.links:
+            if kind == "scale":
+                self.multiply(_per_channel(next(given)))
+            elif kind == "shift":
+                self.add(_per_channel(next(given)))
+            elif kind in ("noise", "residual"):
+                self.arrays[kind] = next(given).stored_as(_IMAGES)
+            elif kind == "gain":
+                self.constants["gain"] = self.constants.get("gain", 1.0) * constant
+            else:
+                self.constants.update({"swish": True} if kind == "swish" else {"slope": constant})
+
+
+def _per_channel(value: Value) -> jax.Array:
+    """(1 or batch, channels, 1, 1) without its last two axes."""
+    order = value.order if value.position(0) < value.position(1) else _IMAGES
+    return value.stored_as(order).reshape(value.shape[:2])
+
+
+def run_chain(chain: Chain, call: Call, *inputs: Value) -> Value:
+    """The chain's result."""
+    head = chain.head
+    count = 1 if head is None else len(head.inputs)
+    x = inputs[0].stored_as(_IMAGES)
+    terms = _Terms()
+    if head is not None and head.function == "Convolution":
+        if count == 3:
+            terms.add(inputs[2].data.reshape(1, -1))
+        terms.follow(chain, inputs[count:])
+        w = inputs[1].stored_as(filter_order(4))
+        geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **head.args)
+        if terms.shift is None and not chain.links:
+            return Value(convolution.convolve(x, w, geometry), _IMAGES)
+        formula = cpu_kernels().channelwise.Formula(**terms.constants)
+        y = _convolved(geometry, formula, x, w, terms.shift, terms.arrays.get("residual"))
+        return Value(y, _IMAGES)
+
+    if head is not None:
+        _begin_with_norm(terms, head, x.shape[3], inputs[1:count])
+    terms.follow(chain, inputs[count:])
+    is_batch_norm = head is not None and head.function in BATCH_NORMS and head.args["batch_stat"]
+    y, moments = _by_sets(x, terms, is_batch_norm)
+    if head is not None and is_batch_norm:
+        statistics = (moments[:, i].reshape(1, -1, 1, 1) for i in range(2))
+        running = (value.stopped().array for value in inputs[count - 2 : count])
+        moved = move_running_statistics(running, statistics, x.size, head.args["decay_rate"])
+        call.overwrites += map(Value.plain, moved)
+    return Value(y, _IMAGES)
+
+
+def _begin_with_norm(terms: _Terms, norm: Node, channels: int, given: Sequence[Value]) -> None:
+    """`given` is beta and gamma, less those that the flags leave out, and any running statistics."""
+    args = norm.args
+    learned = [_per_channel(value) for value in given]
+    if norm.function in BATCH_NORMS and not args["batch_stat"]:
+        mean, variance = map(jax.lax.stop_gradient, learned[-2:])
+        terms.add(-mean)
+        terms.multiply(jax.lax.rsqrt(variance + args["eps"]))
+    else:
+        terms.constants.update(groups=args.get("num_groups", channels), eps=args["eps"])
+    has_beta = not args.get("no_bias")
+    if not args.get("no_scale"):
+        terms.multiply(learned[has_beta])
+    if has_beta:
+        terms.add(learned[0])
+
+
+def _by_sets(x: jax.Array, terms: _Terms, is_batch_norm: bool) -> tuple[jax.Array, jax.Array]:
+    """y and the moments. The batch is one set if nothing tells its examples apart."""
+    channelwise = cpu_kernels().channelwise
+    formula = channelwise.Formula(**terms.constants)
+    noise = terms.arrays.get("noise")
+    residual = terms.arrays.get("residual")
+    are_shared = all(a is None or len(a) == 1 for a in (terms.scale, terms.shift))
+    is_one_set = is_batch_norm or (
+        are_shared and noise is None and not formula.groups and on_one_device()
+    )
+    shape = (1 if is_one_set else len(x), -1, x.shape[3])
+    operands = channelwise.Operands(
+        x.reshape(shape),
+        terms.scale,
+        terms.shift,
+        None if noise is None else noise.reshape(len(noise), -1),
+        None if residual is None else residual.reshape(shape),
+    )
+    y, moments = _activated(formula, operands)
+    return y.reshape(x.shape), jax.lax.stop_gradient(moments)
+
+
+def _summed_like(shares: jax.Array, operand: jax.Array | None) -> jax.Array | None:
+    """From (sets, chunks, n) to the operand's (1 or sets, n)."""
+    if operand is None:
+        return None
+    return sum_over(shares, (0, 1) if len(operand) == 1 else (1,))[:, 0]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _activated(formula: Any, operands: Any) -> list[jax.Array]:
+    return list(on_each_device(partial(cpu_kernels().channelwise.activate, formula), operands))
+
+
+def _activated_forward(formula: Any, operands: Any) -> Any:
+    y, moments = _activated(formula, operands)
+    return [y, moments], (operands, moments)
+
+
+def _activated_backward(formula: Any, saved: Any, gradients: Any) -> Any:
+    operands, moments = saved
+    differentiate = partial(cpu_kernels().channelwise.differentiate, formula)
+    dx, d_scale, d_shift, d_noise, d_residual = on_each_device(
+        differentiate, operands, moments, gradients[0]
+    )
+    gradients = operands._make(
+        [
+            dx,
+            _summed_like(d_scale, operands.scale),
+            _summed_like(d_shift, operands.shift),
+            None if operands.noise is None else _summed_like(d_noise[:, None], operands.noise),
+            None if operands.residual is None else d_residual,
+        ]
+    )
+    return (gradients,)
+
+
+_activated.defvjp(_activated_forward, _activated_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _convolved(
+    geometry: Geometry, formula: Any, x: jax.Array, w: jax.Array, bias: Any, residual: Any
+) -> jax.Array:
+    def run(x: jax.Array, w: jax.Array, bias: Any, residual: Any) -> jax.Array:
+        layer = geometry.layer(len(x), *w.shape[2:])
+        convolve = cpu_kernels().convolutions.convolve
+        return convolve(layer, x, w, bias, residual, formula.slope, formula.gain)
+
+    return on_each_device(run, x, w, bias, residual, whole=[1])
+
+
+def _convolved_forward(
+    geometry: Geometry, formula: Any, x: jax.Array, w: jax.Array, bias: Any, residual: Any
+) -> Any:
+    y = _convolved(geometry, formula, x, w, bias, residual)
+    return y, (x, w, bias, residual, y)
+
+
+def _convolved_backward(geometry: Geometry, formula: Any, saved: Any, dy: jax.Array) -> Any:
+    x, w, bias, residual, y = saved
+    channelwise = cpu_kernels().channelwise
+    is_one_set = (bias is None or len(bias) == 1) and on_one_device()
+    slopes = dy.reshape(1 if is_one_set else len(y), -1, y.shape[3])
+    if formula == channelwise.Formula():
+        shares = on_each_device(channelwise.sums, slopes)
+    else:  # y has the sign of the activation's input, and so can stand in for it
+        operands = channelwise.Operands(y.reshape(slopes.shape), None, None, None, None)
+        differentiate = partial(channelwise.differentiate, formula)
+        slopes, _, shares, _, _ = on_each_device(differentiate, operands, None, slopes)
+    dy = slopes.reshape(y.shape)
+    return (
+        convolution.data_gradient(dy, w, geometry),
+        convolution.filter_gradient(x, dy, geometry),
+        _summed_like(shares, bias),
+        None if residual is None else dy,
+    )
+
+
+_convolved.defvjp(_convolved_forward, _convolved_backward)
