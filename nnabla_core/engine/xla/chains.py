@@ -78,6 +78,11 @@ def chained(
     return result
 
 
+def is_batch_norm(head: Node | None) -> bool:
+    """Whether a chain's head normalises by the statistics of the batch."""
+    return head is not None and head.function in BATCH_NORMS and head.args["batch_stat"]
+
+
 def _are_feature_maps(node: Node) -> bool:
     shape = node.shapes[0]
     if len(node.shapes) != 1 or len(shape) != 4 or node.args.get("channel_last"):
@@ -136,7 +141,7 @@ def _longer(
     head = "" if chain.head is None else chain.head.function
     if head == "Convolution":
         fits = fits and link.kind in _OF_A_CONVOLUTION
-    if head in BATCH_NORMS and len(node.inputs) == 2 and link.kind != "residual":
+    if is_batch_norm(chain.head) and link.kind in ("scale", "shift", "noise"):
         # The whole batch is one set, so its examples cannot have operands of their own.
         fits = fits and link.kind != "noise" and shapes[node.inputs[1 - side]][0] == 1
     if not fits:

@@ -10,7 +10,7 @@ import jax
 
 from nnabla_core.engine.program import Node
 from nnabla_core.engine.xla import convolution
-from nnabla_core.engine.xla.chains import BATCH_NORMS, Chain
+from nnabla_core.engine.xla.chains import BATCH_NORMS, Chain, is_batch_norm
 from nnabla_core.engine.xla.convolution import Geometry
 from nnabla_core.engine.xla.rules.convolutions import geometry_of
 from nnabla_core.engine.xla.rules.normalisation import move_running_statistics
@@ -80,9 +80,8 @@ def run_chain(chain: Chain, call: Call, *inputs: Value) -> Value:
     if head is not None:
         _begin_with_norm(terms, head, x.shape[3], inputs[1:count])
     terms.follow(chain, inputs[count:])
-    is_batch_norm = head is not None and head.function in BATCH_NORMS and head.args["batch_stat"]
-    y, moments = _by_sets(x, terms, is_batch_norm)
-    if head is not None and is_batch_norm:
+    y, moments = _by_sets(x, terms, is_batch_norm(head))
+    if head is not None and is_batch_norm(head):
         statistics = (moments[:, i].reshape(1, -1, 1, 1) for i in range(2))
         running = (value.stopped().array for value in inputs[count - 2 : count])
         moved = move_running_statistics(running, statistics, x.size, head.args["decay_rate"])
@@ -107,14 +106,14 @@ def _begin_with_norm(terms: _Terms, norm: Node, channels: int, given: Sequence[V
         terms.add(learned[0])
 
 
-def _by_sets(x: jax.Array, terms: _Terms, is_batch_norm: bool) -> tuple[jax.Array, jax.Array]:
+def _by_sets(x: jax.Array, terms: _Terms, over_the_batch: bool) -> tuple[jax.Array, jax.Array]:
     """y and the moments. The batch is one set if nothing tells its examples apart."""
     channelwise = cpu_kernels().channelwise
     formula = channelwise.Formula(**terms.constants)
     noise = terms.arrays.get("noise")
     residual = terms.arrays.get("residual")
     are_shared = all(a is None or len(a) == 1 for a in (terms.scale, terms.shift))
-    is_one_set = is_batch_norm or (
+    is_one_set = over_the_batch or (
         are_shared and noise is None and not formula.groups and on_one_device()
     )
     shape = (1 if is_one_set else len(x), -1, x.shape[3])
