@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
 from nnabla_core.engine.xla.chains import Chain, chained
+from nnabla_core.engine.xla.elementwise import elementwise_assigns, run_assigns, without_formulas
 from nnabla_core.engine.xla.precision import (
     HALF_PRECISIONS,
     cast_inputs,
@@ -67,11 +68,13 @@ def forward(
     precision = precision_on_device(program.precision)
     heads = head_outputs(program) if precision in HALF_PRECISIONS else set()
     written = {**{name: program.state[name] for name in program.overwritten()}, **program.assigns}
-    all_nodes = program.nodes
+    formulas = elementwise_assigns(program, {n: values[v].shape for n, v in program.state.items()})
+    written = {name: number for name, number in written.items() if name not in formulas}
+    kept = [*written.values(), *program.outputs.values(), program.loss]
+    all_nodes = without_formulas(program.nodes, list(formulas.values()), kept)
     if precision not in HALF_PRECISIONS:
-        kept = [*written.values(), *program.outputs.values(), program.loss]
         shapes = {number: value.shape for number, value in values.items()}
-        all_nodes = tuple(chained(all_nodes, shapes, kept).values())
+        all_nodes = list(chained(all_nodes, shapes, kept).values())
 
     def run(nodes: Sequence[Node]) -> dict[int, Value]:
         made: dict[int, Value] = {}
@@ -97,6 +100,7 @@ def forward(
         return values[number].stored_as(order(values[number].rank)).astype(jnp.float32)
 
     changed = {name: fetch(number, state_order) for name, number in written.items()}
+    changed.update(run_assigns(formulas, state, values))
     outputs = {name: fetch(number) for name, number in program.outputs.items()}
     loss = jnp.zeros(()) if program.loss is None else fetch(program.loss).reshape(())
     return loss, (changed, outputs)

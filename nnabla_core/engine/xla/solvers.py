@@ -10,45 +10,108 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnabla_core.engine.program import Program, Update
+from nnabla_core.engine.xla.elementwise import (
+    Elementwise,
+    IndexedProgram,
+    NotElementwise,
+    has_update_kernel,
+    scalar_table,
+)
 from nnabla_core.engine.xla.lowering import Arrays, forward
-from nnabla_core.engine.xla.target import without_barriers
-from nnabla_core.engine.xla.value import state_order
+from nnabla_core.engine.xla.target import cpu_kernels, without_barriers
+from nnabla_core.engine.xla.value import Value, state_order
+
+_SCALE = "scale"
 
 
 def gradient_norm(gradients: Arrays) -> jax.Array:
     """The norm of all the gradients together."""
+    if gradients and has_update_kernel():
+        return jnp.sqrt(cpu_kernels().updates.sum_of_squares(list(gradients.values())))
     # Every update waits for this. As a dot product, it would be one serial chain of additions.
     return jnp.sqrt(sum((g * g).sum() for g in gradients.values()))
 
 
 def apply_update(
-    update: Update, state: Arrays, gradients: Arrays, rate: jax.Array, clock: jax.Array
+    update: Update,
+    state: Arrays,
+    gradients: Arrays,
+    rate: jax.Array,
+    clock: jax.Array,
+    wanted: jax.Array,
 ) -> Arrays:
-    """The new parameters, optimiser state and update counts."""
+    """The new parameters, optimiser state and update counts; the old ones unless it is `wanted`."""
     counts = state[update.counts] + np.isin(update.parameters, list(update.trained))
-    changed = {update.counts: counts}
+    changed = {update.counts: jax.lax.select(wanted, counts, state[update.counts])}
     parts = [_split(program) for program in update.programs]
     scalars = _scalars([scalar_part for scalar_part, _ in parts], rate, counts, clock)
-    # Under `jit`, an optimiser is traced once for each shape, and not for each parameter.
-    moves = [jax.jit(partial(_move, array_part, update.sparse)) for _, array_part in parts]
-    for name, gradient in _clipped(update, gradients).items():
-        which = update.trained[name]
-        names = update.assigned(name)
-        old = {local: state[full] for local, full in names.items()}
-        position = np.uint32(update.parameters.index(name))
-        new = moves[which](old, gradient, scalars[which], position, clock)
-        changed.update({full: new[local] for local, full in names.items()})
+    gradients, scale = _clipped(update, gradients)
+    positions = {name: position for position, name in enumerate(update.parameters)}
+
+    def operands(name: str) -> Arrays:
+        old = {local: state[full] for local, full in update.assigned(name).items()}
+        return {**old, "gradient": gradients[name]}
+
+    def keep(name: str, new: Arrays) -> None:
+        changed.update({full: new[local] for local, full in update.assigned(name).items()})
+
+    for which, (_, program) in enumerate(parts):
+        names = [name for name in gradients if update.trained[name] == which]
+        if not names:
+            continue
+        formula = None if update.sparse else _as_formula(program, operands(names[0]), scale)
+        if formula is None:
+            # Under `jit`, an optimiser is traced once for each shape, and not for each parameter.
+            move = jax.jit(partial(_move, program, update.sparse))
+            for name in names:
+                position = np.uint32(positions[name])
+                keep(name, move(operands(name), scale, scalars[which], position, clock, wanted))
+            continue
+        given = {number: scalars[which][name] for name, number in program.inputs.items()}
+        given.update(program.constants)
+        columns = [
+            scale if s == _SCALE else given[s] if isinstance(s, int) else s for s in formula.scalars
+        ]
+        results = cpu_kernels().updates.update(
+            formula.code,
+            formula.results,
+            [[operands(name)[local] for local in formula.arrays] for name in names],
+            scalar_table(columns, len(counts)),
+            [positions[name] for name in names],
+            wanted.astype(jnp.float32),
+        )
+        for name, arrays in zip(names, results):
+            keep(name, dict(zip(program.assigns, arrays)))
     return changed
 
 
-def _clipped(update: Update, gradients: Arrays) -> Arrays:
+def _clipped(update: Update, gradients: Arrays) -> tuple[Arrays, jax.Array | None]:
+    """The gradients, clipped by value; and the factor, if any, that then clips their norm."""
     if update.clip_value is not None:
         limit = update.clip_value
         gradients = {name: jnp.clip(g, -limit, limit) for name, g in gradients.items()}
-    if update.clip_norm is not None:
-        scale = update.clip_norm / jnp.maximum(gradient_norm(gradients), update.clip_norm)
-        gradients = {name: g * scale for name, g in gradients.items()}
-    return gradients
+    if update.clip_norm is None:
+        return gradients, None
+    return gradients, update.clip_norm / jnp.maximum(gradient_norm(gradients), update.clip_norm)
+
+
+def _as_formula(program: Program, operands: Arrays, scale: jax.Array | None) -> Elementwise | None:
+    """An optimiser's work on one parameter as code for the CPU's kernel, if that can do it."""
+    if not has_update_kernel() or not operands["gradient"].size:
+        return None
+    shapes = {name: Value(x, state_order(x.ndim)).shape for name, x in operands.items()}
+    if set(shapes.values()) != {shapes["gradient"]} or set(program.state) != set(operands):
+        return None
+    formula = Elementwise(IndexedProgram(program, shapes), shapes["gradient"])
+    try:
+        if scale is not None:
+            formula.scale(program.state["gradient"], _SCALE)
+        for name, number in program.assigns.items():
+            formula.assign(name, number)
+    except NotElementwise:
+        return None
+    known = {*program.inputs.values(), *program.constants}
+    return formula if all(s in known for s in formula.scalars if isinstance(s, int)) else None
 
 
 def _split(program: Program) -> tuple[Program, Program]:
@@ -73,7 +136,9 @@ def _split(program: Program) -> tuple[Program, Program]:
     scalar_part = replace(
         program, nodes=tuple(scalar_nodes), state={}, constants={}, outputs=passed, assigns={}
     )
-    return scalar_part, replace(program, nodes=tuple(array_nodes), inputs=passed)
+    input_shapes = {name: shapes[number] for name, number in passed.items()}
+    nodes = tuple(array_nodes)
+    return scalar_part, replace(program, nodes=nodes, inputs=passed, input_shapes=input_shapes)
 
 
 def _scalars(
@@ -100,12 +165,14 @@ def _move(
     program: Program,
     sparse: bool,
     old: Arrays,
-    gradient: jax.Array,
+    scale: jax.Array | None,
     scalars: Arrays,
     position: jax.Array,
     clock: jax.Array,
+    wanted: jax.Array,
 ) -> Arrays:
-    """The new values of one parameter and of its optimiser state."""
+    """The new values of one parameter and of its optimiser state. `old` has the gradient too."""
+    gradient = old["gradient"] if scale is None else old["gradient"] * scale
     inputs = {
         name: jax.lax.dynamic_index_in_dim(rows, position, keepdims=False)
         for name, rows in scalars.items()
@@ -114,11 +181,9 @@ def _move(
     clock = clock + position * np.array([0, 0, 1], np.uint32)
     with without_barriers():  # so that the whole update is one loop over the parameter
         _, (new, _) = forward(program, {**old, "gradient": gradient}, inputs, clock)
-    if not sparse:
-        return new
     within_a_row = [i for i, axis in enumerate(state_order(gradient.ndim)) if axis != 0]
-    used = (gradient != 0).any(within_a_row, keepdims=True)
+    used = wanted & (gradient != 0).any(within_a_row, keepdims=True) if sparse else wanted
     return {
-        name: jnp.where(used, value, old[name]) if value.shape == gradient.shape else value
+        name: jnp.where(used if value.shape == gradient.shape else wanted, value, old[name])
         for name, value in new.items()
     }

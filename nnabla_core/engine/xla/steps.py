@@ -71,9 +71,10 @@ def _run_program(
         gradients = {name: gradient / scale for name, gradient in gradients.items()}
 
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm(gradients))
-    # As in nnabla, a parameter that the forward pass assigned is trained on from its new value.
-    changed.update(apply_update(program.update, {**state, **changed}, gradients, rate, clock))
     changed = {name: jax.lax.select(finite, new, state[name]) for name, new in changed.items()}
+    # As in nnabla, a parameter that the forward pass assigned is trained on from its new value.
+    current = {**state, **changed}
+    changed.update(apply_update(program.update, current, gradients, rate, clock, finite))
     runs, skipped, in_a_row = state[program.health]
     if_finite = jnp.stack([runs + 1, skipped, 0])
     if_skipped = jnp.stack([runs + 1, skipped + 1, in_a_row + 1])

@@ -19,7 +19,7 @@ from numba import types
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.kernels.cpu import THREADS
 from nnabla_core.engine.xla.kernels.native import Routine
-from nnabla_core.engine.xla.kernels.vectors import INT64, inline, instruction
+from nnabla_core.engine.xla.kernels.vectors import INT64, POINTER, inline, instruction
 
 Words = Any
 """A pointer to 64-bit words."""
@@ -27,7 +27,7 @@ Words = Any
 _WORDS = types.CPointer(types.int64)
 _KERNELS: list[Kernel] = []
 _ADDRESSES = (ctypes.c_int64 * 64)()  # of the helper, and then of each kernel that is compiled
-_MOST_ARRAYS = 16
+_MOST_ARRAYS = 16  # that a kernel can name as arguments
 _WORTH_A_THREAD = 40_000  # cycles; waking one takes about half of that
 
 # The first argument of a call: these words, and then the kernel's own plan.
@@ -133,6 +133,14 @@ def _call_kernel(
     builder.call(builder.inttoptr(address, kind.as_pointer()), [plan, task, scratch, *pointers])
 
 
+@instruction(POINTER, POINTER, types.int64)
+def array_at(builder: Any, scratch: Any, index: Any) -> Any:
+    """A kernel's array by its position, for a kernel with any number of them."""
+    before = builder.gep(builder.bitcast(scratch, INT64.as_pointer()), [INT64(-1)])
+    addresses = builder.inttoptr(builder.load(before), INT64.as_pointer())
+    return builder.inttoptr(builder.load(builder.gep(addresses, [index])), scratch.type)
+
+
 _calloc = types.ExternalFunction("calloc", _WORDS(types.int64, types.int64))
 _malloc = types.ExternalFunction("malloc", types.int64(types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
@@ -140,9 +148,9 @@ _yield = types.ExternalFunction("sched_yield", types.int32())
 
 # A job is a call's shared state. It starts with a copy of the call's first words, and it lives on
 # the heap, since a helper may wake only after the call has returned.
-_DONE, _HOLDERS, _ARRIVED, _ARRAYS = range(_PLAN + 1, _PLAN + 5)
-_REQUEST = _ARRAYS + _MOST_ARRAYS  # five words for XLA_FFI_ThreadPool_Schedule
+_DONE, _HOLDERS, _ARRIVED, _REQUEST = range(_PLAN + 1, _PLAN + 5)  # a request to XLA has five words
 _TAKEN = _REQUEST + 5  # for each worker's share of the tasks, how many have been taken
+# The addresses of the arrays come last.
 
 # Word offsets in the structures of xla/ffi/api/c_api.h, version 0.1.
 _FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT = range(1, 4)
@@ -164,10 +172,12 @@ def work(job: Words, worker: int) -> int:
 
     Its own share is the part of the data that its core's cache holds from the kernel before.
     """
-    block = _malloc(4 * job[_SCRATCH] + 64)  # from the thread's own arena, so it too is cached
+    block = _malloc(4 * job[_SCRATCH] + 128)  # from the thread's own arena, so it too is cached
     if not block:
         return 0
-    scratch = (block + 63) // 64 * 64
+    scratch = (block + 127) // 64 * 64
+    arrays = _address(job, _TAKEN + job[_WORKERS])
+    _words(scratch)[-1] = arrays  # for `array_at`
     kernel = _addresses()[job[_KERNEL]]
     workers = job[_WORKERS]
     for turn in range(workers):
@@ -178,7 +188,7 @@ def work(job: Words, worker: int) -> int:
             task = first + _fetch_and_add(job, _TAKEN + share, 1)
             if task >= last:
                 break
-            _call_kernel(kernel, job[_PLAN], task, scratch, _address(job, _ARRAYS))
+            _call_kernel(kernel, job[_PLAN], task, scratch, arrays)
             _fetch_and_add(job, _DONE, 1)
     _free(block)
     return 1
@@ -210,15 +220,17 @@ def handle(frame: Words) -> int:
         return 0
     api = _words(frame[_FRAME_API])
     call = _words(_data(frame, _FRAME_ARGUMENTS, 0))
-    job = _calloc(_TAKEN + call[_WORKERS], 8)
+    inputs = frame[_FRAME_ARGUMENTS + _LIST_SIZE] - 1
+    outputs = frame[_FRAME_RESULTS + _LIST_SIZE]
+    arrays = _TAKEN + call[_WORKERS]
+    job = _calloc(arrays + max(inputs + outputs, _MOST_ARRAYS), 8)
     for i in range(_PLAN):
         job[i] = call[i]
     job[_PLAN] = _address(call, _PLAN)
-    inputs = frame[_FRAME_ARGUMENTS + _LIST_SIZE] - 1
     for i in range(inputs):
-        job[_ARRAYS + i] = _data(frame, _FRAME_ARGUMENTS, 1 + i)
-    for i in range(frame[_FRAME_RESULTS + _LIST_SIZE]):
-        job[_ARRAYS + inputs + i] = _data(frame, _FRAME_RESULTS, i)
+        job[arrays + i] = _data(frame, _FRAME_ARGUMENTS, 1 + i)
+    for i in range(outputs):
+        job[arrays + inputs + i] = _data(frame, _FRAME_RESULTS, i)
 
     job[_HOLDERS] = job[_WORKERS]
     job[_REQUEST] = 5 * 8
