@@ -115,10 +115,11 @@ def test_a_saved_program_goes_on_as_the_engine_would_without_nnabla(tmp_path, mo
     script = (
         "import sys, numpy; sys.modules['nnabla'] = None\n"
         "sys.modules['filelock'] = None  # JAX takes it if it is there\n"
+        "sys.modules['yaml'] = None  # and so does Numba\n"
         "from nnabla_core import SavedProgram\n"
         "program = SavedProgram('step.npz'); program.advance(); program.advance(gain=2)\n"
         "numpy.savez('state.npz', **program.read())\n"
-        "assert not {'pydantic', 'h5py', 'yaml', 'PIL', 'tqdm'} & set(sys.modules)"
+        "assert not {'pydantic', 'h5py', 'PIL', 'tqdm'} & set(sys.modules)"
     )
     monkeypatch.delenv("XLA_FLAGS")  # so that it is optimised, as this test's own engine is
     python("-c", script, cwd=tmp_path)
