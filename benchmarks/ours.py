@@ -63,7 +63,7 @@ def sac(engine: Engine) -> Subject:
     """Training sac/bench on HalfCheetah."""
     config = load_config(AgentConfig, "sac/bench", ["env.id=HalfCheetah-v5"])
     task = AgentTask(open_environments(config), config, engine)
-    return _training(task, ["actor", "critic"], [task.updates.compiled], config.train.random_steps)
+    return _training(task, ["actor", "critic"], [task.agent.update], config.train.random_steps)
 
 
 def _training(task: Task, scopes: list[str], steps: Iterable[Compiled], idle: int = 0) -> Subject:

@@ -1,7 +1,7 @@
 """An algorithm of your own: DroQ (Hiraoka et al. 2022), SAC with dropout in its critics.
 
 python examples/own_algorithm.py                                   a tiny run
-python -m rl_agents train algorithm=own_algorithm:DroQ train.updates=20 algorithm.delay=20
+nnabla-lab agents train algorithm=own_algorithm:DroQ train.updates=20 algorithm.delay=20
 """
 
 import sys

@@ -2,21 +2,16 @@
 
 import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 from rl_agents.algorithms import ALGORITHMS
-from rl_agents.algorithms.base import Algorithm
-from rl_agents.algorithms.learner import Batch, Learner
-from rl_agents.algorithms.networks import Networks
-from rl_agents.algorithms.temperature import Temperature
+from rl_agents.algorithms.base import Algorithm, Batch, Learner, Networks
+from rl_agents.algorithms.sac import Temperature
 from rl_agents.commands.train import train
 from rl_agents.config import AgentConfig
-from rl_agents.encoders import ENCODERS
-from rl_agents.encoders.base import Encoder
+from rl_agents.encoders import ENCODERS, Encoder
 from rl_agents.environments.observations import Part
 from rl_agents.hooks import Progress
 from rl_agents.model import Policy, load
-from rl_agents.networks.actors import Actor, GaussianActor
-from rl_agents.networks.critics import Critics
-from rl_agents.noise import NOISES
-from rl_agents.noise.base import Noise
+from rl_agents.networks import Actor, Critics, GaussianActor
+from rl_agents.noise import NOISES, Noise
 
 __all__ = [
     "ALGORITHMS",

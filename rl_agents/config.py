@@ -8,38 +8,38 @@ from pydantic import Field, field_validator, model_validator
 
 from nnabla_core import Config, Experiment, RunConfig
 from nnabla_core.config import (
+    Code,
     Count,
     Fraction,
     Free,
     FullPath,
     Natural,
-    Positive,
     Seed,
     Tunable,
     VariantConfig,
 )
-from nnabla_core.optimizers import OPTIMIZERS
 from rl_agents.algorithms import ALGORITHMS
-from rl_agents.encoders import ENCODERS
+from rl_agents.algorithms.base import ModelConfig, UpdateConfig
 from rl_agents.environments.arguments import packed
 from rl_agents.noise import NOISES
 
-Widths = Annotated[tuple[Count, ...], Field(min_length=1)]
+EpisodeCount = Annotated[int, Field(ge=1, le=100_000)]
 WrapperEntry = Union[str, Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=1)]]
 
-_FORMER_IDS = {"rl_agents.made_up:MadeUp-v0": "rl_agents.environments.synthetic:Synthetic-v0"}
+_MOST_PROCESSES = 1024
+_MOST_ROWS_IN_A_ROUND = 2**24
 
 
 class EnvConfig(Config):
     """The environment, and how many copies of it run."""
 
-    id: Optional[str] = "Pendulum-v1"
+    id: Code[Optional[str]] = "Pendulum-v1"
     """A Gymnasium id, module:Id or module:Class. The module may be in the current folder."""
     kwargs: dict[str, Any] = Field(default={})
     """Keyword arguments for the environment, as in env.kwargs.g=9.81. They may be nested."""
     time_limit: Optional[Count] = None
-    """Truncate episodes after this many steps; by default the registered limit, if any."""
-    wrappers: tuple[WrapperEntry, ...] = ()
+    """Truncate episodes after this many steps; by default the environment's own limit, if any."""
+    wrappers: Code[tuple[WrapperEntry, ...]] = ()
     """Classes of gymnasium.wrappers or module:Class, innermost first; or {Class: {key: value}}."""
     frames: Annotated[int, Field(ge=1, le=64)] = 1
     """Observe a stack of this many of the latest observations. The buffer holds each once."""
@@ -55,57 +55,15 @@ class EnvConfig(Config):
     def _pack_arrays(cls, arguments: Any) -> Any:
         return packed(arguments)
 
-    @field_validator("id")
-    @classmethod
-    def _current_id(cls, env_id: str | None) -> str | None:
-        return _FORMER_IDS.get(env_id or "", env_id)
 
-
-class ModelConfig(Config):
-    """The networks."""
-
-    former_names = {"hidden": "widths", "critic_hidden": "critic_widths"}
-
-    widths: Widths = (256, 256)
-    """Widths of the hidden layers."""
-    critic_widths: Optional[Widths] = None
-    """Other widths for the critics and the value network."""
-    normalise: bool = False
-    """Standardise observations by their running mean and variance, and clip them to ±10."""
-    encoder: VariantConfig = ENCODERS.field("flat")
-    """What turns an observation into the features that the actor and the critics share."""
-
-
-class TrainConfig(Config):
+class TrainConfig(UpdateConfig):
     """The updates, and the replay buffer that feeds them."""
 
-    former_names = {
-        "actor_rate": "actor_learning_rate",
-        "critic_rate": "critic_learning_rate",
-        "warm_up": "random_steps",
-    }
-
-    batch_size: Count = 256
-    """Transitions in each update."""
-    optimizer: VariantConfig = OPTIMIZERS.field("adam")
-    """The optimiser of the actor and the critics. A temperature always has Adam."""
-    actor_learning_rate: Tunable[Positive] = 0.001
-    """The learning rate of the actor and the temperature."""
-    critic_learning_rate: Tunable[Positive] = 0.001
-    """The learning rate of the critics, the value network and the encoder."""
-    learning_rate_fall: Tunable[Fraction] = 0.0
-    """Both rates lose this share, in a straight line over run.steps or run.minutes."""
-    gamma: Fraction = 0.99
-    """The discount."""
-    tau: Tunable[Annotated[float, Field(gt=0, le=1)]] = 0.005
-    """How far the target networks move in each of their updates."""
-    n_step: Count = 1
-    """Rewards summed before a target bootstraps."""
     buffer_size: Count = 1_000_000
     """Transitions that the replay buffer holds, over all copies of the environment."""
     random_steps: Natural = 500
     """Iterations of uniformly random actions, before the first update."""
-    updates: Count = 1
+    updates: Annotated[int, Field(ge=1, le=65_536)] = 1
     """Updates in each round. A round is one call to the engine."""
     update_every: Count = 1
     """Iterations between rounds of updates."""
@@ -128,9 +86,9 @@ class DemonstrationsConfig(Config):
     path: Free[Optional[FullPath]] = None  # a run's facts hold their fingerprint, so they may move
     """An .npz file of transitions, or the folder of a Minari data set."""
     share: Tunable[Fraction] = 0.5
-    """The share of each batch that they supply, beside the agent's own experience."""
+    """The share of each batch that the demonstrations supply, beside the agent's own experience."""
     offline: bool = False
-    """Learn from them alone. The environment is then only evaluated in."""
+    """Learn from the demonstrations alone. The environment is then only evaluated in."""
 
     @model_validator(mode="after")
     def _check_path(self) -> DemonstrationsConfig:
@@ -142,7 +100,7 @@ class DemonstrationsConfig(Config):
 class WatchConfig(Config):
     """What is recorded of the training's episodes."""
 
-    episodes: Count = 20
+    episodes: EpisodeCount = 20
     """The rolling means cover this many of the latest episodes."""
     info: Optional[tuple[str, ...]] = None
     """Keys of info to record, and to show in the progress line. By default all are recorded."""
@@ -151,11 +109,11 @@ class WatchConfig(Config):
 class EpisodesConfig(Config):
     """The episodes of one evaluation."""
 
-    episodes: Count = 10
+    episodes: EpisodeCount = 10
     """Episodes in an evaluation, played without noise."""
     seed: Seed = 0
     """Episode i is reset with this seed plus i."""
-    max_steps: Count = 10_000
+    max_steps: Annotated[int, Field(ge=1, le=10**8)] = 10_000
     """An evaluation episode that has not ended by this step is stopped."""
 
 
@@ -192,6 +150,11 @@ class AgentConfig(Experiment):
     def _check_combinations(self) -> AgentConfig:
         if self.train.buffer_size < 2 * self.env.count:
             raise ValueError(f"train.buffer_size must be at least {2 * self.env.count}")
+        if self.train.updates * self.train.batch_size > _MOST_ROWS_IN_A_ROUND:
+            most = f"{_MOST_ROWS_IN_A_ROUND:,}"
+            raise ValueError(f"train.updates times train.batch_size must be at most {most}")
+        if self.env.processes and self.env.count > _MOST_PROCESSES:
+            raise ValueError(f"with env.processes, env.count must be at most {_MOST_PROCESSES}")
         if self.env.real_time and (self.env.count > 1 or self.eval.instance == "separate"):
             raise ValueError("env.real_time has one instance: set env.count=1 eval.instance=auto")
         if self.her.strategy != "none" and (self.train.n_step > 1 or self.env.frames > 1):

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from nnabla_core import Engine, constant, save_nnp
+from nnabla_core import Engine, UserError, constant, save_nnp
 from nnabla_core.graph import joined
 from nnabla_core.io import save_onnx
 from rl_agents.encoders import Encoder
 from rl_agents.environments.observations import Observation, Part
 from rl_agents.environments.spaces import Spaces
-from rl_agents.networks.actors import Actor
+from rl_agents.networks import Actor
 
 _EXAMPLE_COUNT = 5
 
 
 class Exporter:
-    """Writes the encoder, the actor and the action scaling. Each method describes its file."""
+    """Writes the encoder, the actor and the action scaling. Each method returns a summary."""
 
     def __init__(self, engine: Engine, actor: Actor, encoder: Encoder, spaces: Spaces) -> None:
         self._engine = engine
@@ -31,7 +30,14 @@ class Exporter:
 
     def write_nnp(self, path: Path) -> str:
         """The encoder chooses the inputs, and the action's rows are flat."""
-        inputs, features = self._encoder.exported()
+        if self._encoder.origins:
+            raise UserError(
+                f"{', '.join(self._encoder.origins)} lies too far from zero for the float32 inputs "
+                "of an .nnp file. Export an .onnx file, which takes float64."
+            )
+        spans = self._spaces.spans()
+        positions = np.concatenate([spans[part.name] for part in self._spaces.parts])
+        inputs, features = self._encoder.exported(positions)
         action = self._spaces.actions.in_graph(self._actor(features))
         save_nnp(path, "policy", inputs, {"action": action}, self._engine)
         return _described({name: x.shape[1:] for name, x in inputs.items()}, action.shape[1:])
@@ -44,10 +50,13 @@ class Exporter:
             {part.name: _example(part, random) for part in spaces.parts}
             for _ in range(_EXAMPLE_COUNT)
         ]
+        origins = self._encoder.origins
         if flat:
             examples = {"observation": np.array([spaces.join(row) for row in rows])}
+            origins = {"observation": self._flattened(origins)} if origins else {}
         else:
             examples = {part.name: _as_input(part, rows) for part in spaces.parts}
+        examples.update({name: examples[name] + origin for name, origin in origins.items()})
 
         def build(**inputs: nn.Variable) -> dict[str, nn.Variable]:
             if flat:
@@ -58,22 +67,28 @@ class Exporter:
             return {"action": F.reshape(action, (action.shape[0], *spaces.actions.shape))}
 
         integers = ["action"] if spaces.actions.is_discrete else []
-        save_onnx(path, "policy", build, examples, self._engine, spaces.layouts, integers)
+        save_onnx(path, "policy", build, examples, self._engine, spaces.layouts, integers, origins)
         return _described({name: x.shape[1:] for name, x in examples.items()}, spaces.actions.shape)
 
+    def _flattened(self, origins: Observation) -> np.ndarray:
+        flat = np.zeros(self._spaces.observation_size)
+        spans = self._spaces.spans()
+        for name, origin in origins.items():
+            flat[spans[name]] = origin.ravel()
+        return flat
+
     def _unflattened(self, flat: nn.Variable) -> dict[str, nn.Variable]:
+        spans = self._spaces.spans()
         parts = {}
-        start = 0
         for part in self._spaces.parts:
-            end = start + math.prod(part.network_shape)
-            parts[part.name] = F.reshape(flat[:, start:end], (flat.shape[0], *part.network_shape))
-            start = end
+            columns = flat[:, spans[part.name].start : spans[part.name].stop]
+            parts[part.name] = F.reshape(columns, (flat.shape[0], *part.network_shape))
         return parts
 
 
 def _example(part: Part, random: np.random.Generator) -> np.ndarray:
     if part.choices:
-        return np.array([random.choice(allowed) for allowed in part.choices])
+        return np.reshape([random.choice(allowed) for allowed in part.choices], part.shape)
     if part.dtype.kind == "f":
         return np.asarray(random.standard_normal(part.shape), np.float32)
     limit = 256 if part.dtype == np.uint8 else 2
@@ -83,7 +98,7 @@ def _example(part: Part, random: np.random.Generator) -> np.ndarray:
 def _as_input(part: Part, rows: list[Observation]) -> np.ndarray:
     """A batch of this part, in which a single choice is a scalar, as Gymnasium gives it."""
     batch = np.array([row[part.name] for row in rows])
-    return batch[:, 0] if len(part.choices) == 1 else batch
+    return batch[:, 0] if part.choices and part.shape == (1,) else batch
 
 
 def _for_network(part: Part, x: nn.Variable) -> nn.Variable:

@@ -12,12 +12,13 @@ from nnabla_core import Engine, Trained, UserError, open_checkpoint
 from nnabla_core.io import check_output, say
 from nnabla_core.run import Inference
 from rl_agents.algorithms import ALGORITHMS
-from rl_agents.algorithms.networks import Networks
+from rl_agents.algorithms.base import Networks
 from rl_agents.config import AgentConfig
 from rl_agents.encoders import Encoder
+from rl_agents.environments.observations import Observation
 from rl_agents.environments.spaces import Spaces, is_finite
 from rl_agents.exporting import Exporter
-from rl_agents.networks.actors import Actor
+from rl_agents.networks import Actor
 
 
 class Policy(Trained):
@@ -27,20 +28,19 @@ class Policy(Trained):
         self,
         engine: Engine,
         actor: Actor,
-        normaliser: Encoder,
+        encoder: Encoder,
         spaces: Spaces,
         config: AgentConfig,
     ) -> None:
-        """`normaliser` is the encoder, which holds the statistics of the observations."""
         self.engine = engine
         self.spaces = spaces
         self.config = config
         self._actor = actor
-        self._encoder = normaliser
+        self._encoder = encoder
         self._act = Inference(
             engine,
             "act",
-            lambda **observation: {"action": actor(normaliser(observation))},
+            lambda **observation: {"action": actor(encoder(observation))},
             inputs={part.name: part.network_shape for part in spaces.parts},
             batch_size=1,
         )
@@ -54,13 +54,14 @@ class Policy(Trained):
         rows = [self.spaces.split(one) for one in (observation if is_batch else [observation])]
         if not all(is_finite(*row.values()) for row in rows):
             raise UserError(f"The observation {observation!r:.120} holds NaN or infinity.")
-        flat_actions = [self.act_flat(self.spaces.join(row)) for row in rows]
+        flat_actions = [self.flat_action(row) for row in rows]
         actions = np.reshape(flat_actions, (-1, self.spaces.action_size))
         return self.spaces.to_environment(actions if is_batch else actions[0])
 
-    def act_flat(self, observation: np.ndarray) -> np.ndarray:
-        """A flattened observation -> a flat action in [-1, 1], or the score of each choice."""
-        return self._act(**self.spaces.unflatten(np.asarray(observation)[None]))["action"][0]
+    def flat_action(self, observation: Observation) -> np.ndarray:
+        """The parts of one observation -> a flat action in [-1, 1], or the score of each choice."""
+        arrays = self._encoder.arrays(observation)
+        return self._act(**{name: array[None] for name, array in arrays.items()})["action"][0]
 
     def export(self, path: str | os.PathLike[str], flat: bool = False) -> None:
         """Write an .onnx or an .nnp file, from observations to actions in the environment's units.
@@ -86,13 +87,14 @@ def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto"
     checkpoint = open_checkpoint(run, AgentConfig.kind)
     config = checkpoint.settings(AgentConfig)
     spaces = Spaces.from_facts(checkpoint.facts)
-    runner = Engine(engine, device)
-    runner.detach_variables()
-    networks = Networks(runner, spaces, config.model)
+    own_engine = Engine(engine, device)
+    own_engine.detach_variables()
+    networks = Networks(own_engine, spaces, config.model)
     actor = ALGORITHMS.build(config.algorithm, networks).actor
-    for scope in runner.scopes():
+    for scope in own_engine.scopes():
         # Of the critics' scope, only the encoder has been built.
-        needed = runner.shapes(scope)
+        needed = own_engine.shapes(scope)
         weights = checkpoint.weights(scope.name)
-        runner.write({name: weights[name] for name in weights if name in needed}, scope)
-    return Policy(runner, actor, networks.encoder, spaces, config)
+        own_engine.write({name: weights[name] for name in weights if name in needed}, scope)
+    networks.encoder.read_origins(own_engine.read())
+    return Policy(own_engine, actor, networks.encoder, spaces, config)

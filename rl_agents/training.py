@@ -8,34 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from nnabla_core import Checkpoint, Engine, Evaluation, Step, Task, UserError
+from nnabla_core import Checkpoint, Engine, Evaluation, Task
 from nnabla_core.data import random_stream
 from nnabla_core.io import say, warn
-from nnabla_core.run import Plan, under
-from rl_agents.algorithms import ALGORITHMS
-from rl_agents.algorithms.learner import Learner
-from rl_agents.algorithms.networks import Networks
+from nnabla_core.run import Plan, begun_run, source_run, under
+from rl_agents.agent import Agent
 from rl_agents.config import AgentConfig
 from rl_agents.environments.making import EnvMaker, GivenEnv
 from rl_agents.environments.pool import Environments
-from rl_agents.evaluator import Evaluator
-from rl_agents.experience.buffer import ReplayBuffer
+from rl_agents.environments.spaces import Spaces
+from rl_agents.evaluation import TrainingEvaluator
 from rl_agents.experience.collector import Collector
-from rl_agents.experience.demonstrations import fingerprint, read_demonstrations
-from rl_agents.experience.hindsight import Hindsight
+from rl_agents.experience.replay import Replay
 from rl_agents.experience.statistics import RecentEpisodes
 from rl_agents.hooks import HookCaller
-from rl_agents.model import Policy
 from rl_agents.noise import NOISES
-from rl_agents.updates import Source, Updates
 
-_MOST_OBSERVED_DEMONSTRATIONS = 10_000
 _LONG_EPISODE = 10_000
 
 
 def open_environments(config: AgentConfig, given: GivenEnv | None = None) -> Environments:
-    """The instances of the environment that these settings ask for."""
-    return Environments(EnvMaker(config.env, given), config.run.seed, config.eval.instance)
+    """The instances of the environment, read as the weights that the run starts from expect."""
+    begun = begun_run(config)
+    weights = begun or source_run(config)
+    trained = None if weights is None else Spaces.from_facts(weights.facts)
+    maker = EnvMaker(config.env, given, trained)
+    return Environments(maker, config.run.seed, config.eval.instance, begun is not None)
 
 
 class AgentTask(Task):
@@ -53,12 +51,27 @@ class AgentTask(Task):
         self.engine = engine
         engine.detach_variables()
         self.spaces = environments.spaces
-        self._hook = hook or HookCaller(None)
         self.plan = Plan(config.run)
         self._progress = 0.0
-        self._prepare_experience()
-        self._prepare_agent()
-        self._evaluator = Evaluator(self.policy, environments, config.eval)
+        self.replay = Replay(config, environments)
+        self.collector = Collector(
+            environments.copies,
+            self.replay.buffer,
+            config.run.seed,
+            patience=config.run.max_skipped,
+            may_replay=not config.env.real_time,
+            keeps_info=self.replay.hindsight is not None,
+        )
+        self.recent = RecentEpisodes(config.watch.episodes, config.watch.info)
+        self.agent = Agent(engine, self.spaces, config, lambda: self._progress)
+        usual_noise = "none" if self.agent.actor.is_stochastic else "gaussian"
+        noise = NOISES.resolved(config.noise, usual_noise)
+        self.noise = NOISES.build(noise, (config.env.count, self.spaces.action_size))
+        self._evaluator = TrainingEvaluator(self.agent.policy, environments, config.eval)
+        self._hook = hook or HookCaller(None)
+
+        self._first_round = 0 if config.demonstrations.offline else config.train.random_steps
+        self._is_calibrated = False
         self._postponed: list[int] = []
         """In real time, the iterations whose updates wait for the end of the episode."""
         self._reached_return: float | None = None
@@ -66,12 +79,9 @@ class AgentTask(Task):
         self._has_stored = False
 
     def start(self, source: Checkpoint | None) -> None:
-        """Begin with each target network equal to its source."""
-        super().start(source)
-        for target, network in self.networks.targets:
-            self.engine.write(self.engine.read(network), target)
-        if self.demonstrations is not None:
-            self._observe(self.demonstrations)
+        """Prepare a new run, perhaps with the weights of run.init_from."""
+        self.replay.check_demonstrations()
+        self.agent.start(source)
 
     def advance(self, iteration: int) -> Mapping[str, Any]:
         """Run one iteration, then the user's hook."""
@@ -79,13 +89,17 @@ class AgentTask(Task):
         self._has_stored = False
         self._progress = self.plan.progress(iteration)
         self._hook.raise_any_error()
+        random = random_stream(self.config.run.seed, "agent", iteration)
+        is_due = self._is_round_due(iteration)
+        if is_due and not self._is_calibrated:
+            self.agent.calibrate(self.replay.survey())
+            self._is_calibrated = True
+
         if not self.config.demonstrations.offline:
-            metrics = self._interact(iteration)
-        elif self.updates.is_due(iteration):
-            metrics = self.updates.run(iteration, self.updates.sample(self._random(iteration)))
+            metrics = self._interact(iteration, is_due, random)
         else:
-            metrics = {}
-        return self._hook.call(iteration + 1, metrics, self.policy)
+            metrics = self._update(iteration, self._batches(random)) if is_due else {}
+        return self._hook.call(iteration + 1, metrics, self.agent.policy)
 
     def roll_back(self) -> bool:
         """Undo an iteration that failed before its transitions were stored.
@@ -121,12 +135,12 @@ class AgentTask(Task):
 
     def facts(self) -> dict[str, Any]:
         """The spaces, which `load` needs, and the demonstrations' fingerprint."""
-        return {**self.spaces.facts(), "demonstrations.path": self._fingerprint}
+        return {**self.spaces.facts(), "demonstrations.path": self.replay.fingerprint}
 
     def save(self) -> dict[str, np.ndarray]:
         """The replay buffer, the open and the recent episodes, and the noise."""
         saved = {
-            **{f"replay/{name}": array for name, array in self.buffer.save().items()},
+            **self.replay.save(),
             **{f"collector/{name}": array for name, array in self.collector.save().items()},
             "noise": self.noise.state,
             "recent_episodes": self.recent.save(),
@@ -138,108 +152,44 @@ class AgentTask(Task):
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         """Take back what `save` gave."""
-        self.buffer.restore(under("replay/", saved))
+        self.agent.read_origins()
+        self.replay.restore(saved)
         self.collector.restore(under("collector/", saved))
         self.noise.state = saved["noise"].copy()
-        if "recent_episodes" in saved:  # older checkpoints have neither
-            self.recent.restore(saved["recent_episodes"])
-            self._postponed = saved["postponed_updates"].tolist()
+        self.recent.restore(saved["recent_episodes"])
+        self._postponed = saved["postponed_updates"].tolist()
         if "reached_return" in saved:
             self._note_return(float(saved["reached_return"]))
 
-    def _prepare_experience(self) -> None:
-        config = self.config
-        env = config.env
-        self.buffer = ReplayBuffer(config.train.buffer_size, self.spaces, env.count, env.frames)
-        self.collector = Collector(
-            self.environments.copies,
-            self.buffer,
-            config.run.seed,
-            patience=config.run.max_skipped,
-            may_replay=not env.real_time,
-        )
-        self.recent = RecentEpisodes(config.watch.episodes, config.watch.info)
-        path = config.demonstrations.path
-        self.demonstrations = None
-        self._fingerprint = "no demonstrations"
-        if path is not None:
-            self.demonstrations = read_demonstrations(path, self.spaces, env.frames)
-            self._fingerprint = fingerprint(self.demonstrations)
+    def _is_round_due(self, iteration: int) -> bool:
+        since = iteration - self._first_round
+        is_time = since >= 0 and since % self.config.train.update_every == 0
+        return is_time and self.replay.can_sample()
 
-    def _prepare_agent(self) -> None:
-        config = self.config
-        self.networks = Networks(self.engine, self.spaces, config.model)
-        algorithm = ALGORITHMS.build(config.algorithm, self.networks)
-        actor = algorithm.actor
-        if actor.is_discrete != self.spaces.actions.is_discrete:
-            kind = "continuous" if actor.is_discrete else "Discrete"
-            remedy = "sac" if actor.is_discrete else "sac_discrete"
-            raise UserError(
-                f"The environment's actions are {kind}, which algorithm={config.algorithm} does "
-                f"not take. Choose one that does, such as algorithm={remedy}."
-            )
-        noise = NOISES.resolved(config.noise, "none" if actor.is_stochastic else "gaussian")
-        self.noise = NOISES.build(noise, (config.env.count, self.spaces.action_size))
+    def _batches(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        return self.agent.batches(self.replay.sample(random), random)
 
-        encoder = self.networks.encoder
-        steps = algorithm.steps(Learner(self.networks, config.train, lambda: self._progress))
-        first = 0 if config.demonstrations.offline else config.train.random_steps
-        self.updates = Updates(self.engine, steps, self._sources(), encoder, config.train, first)
-        seen = encoder.inputs(config.env.count)
-        outputs = {"action": actor.explore(encoder(seen))}
-        explore = Step("explore", seen, outputs, assigns=encoder.observe(seen))
-        self._explore = self.engine.compile(explore)
-        self.policy = Policy(self.engine, actor, encoder, self.spaces, config)
+    def _update(self, iteration: int, batches: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Start this iteration's round of updates, and return its losses."""
+        rounds = (iteration - self._first_round) // self.config.train.update_every
+        return self.agent.update(rounds * self.config.train.updates, **batches)
 
-    def _sources(self) -> list[Source]:
-        config = self.config
-
-        def source(buffer: ReplayBuffer, rows: int) -> Source:
-            if config.her.strategy == "none":
-                return Source(buffer, rows, None)
-            env = self.environments.copies[0]
-            return Source(buffer, rows, Hindsight(config.her, buffer, env, config.train.gamma))
-
-        size = config.train.batch_size
-        if self.demonstrations is None:
-            return [source(self.buffer, size)]
-        share = 1 if config.demonstrations.offline else config.demonstrations.share
-        recorded = round(share * size)
-        return [source(self.buffer, size - recorded), source(self.demonstrations, recorded)]
-
-    def _observe(self, demonstrations: ReplayBuffer) -> None:
-        """Show the normaliser an even sample of the demonstrations."""
-        encoder = self.networks.encoder
-        count = min(len(demonstrations), _MOST_OBSERVED_DEMONSTRATIONS)
-        inputs = encoder.inputs(count)
-        assigns = encoder.observe(inputs)
-        if assigns:
-            rows = np.arange(count) * len(demonstrations) // count
-            seen = demonstrations.observation(rows, encoder.vector_parts)
-            arrays = {p.name: p.for_network(seen[p.name]) for p in encoder.vector_parts}
-            step = Step("observe", {name: inputs[name] for name in arrays}, assigns=assigns)
-            self.engine.compile(step)(**arrays)
-
-    def _random(self, iteration: int) -> np.random.Generator:
-        return random_stream(self.config.run.seed, "agent", iteration)
-
-    def _interact(self, iteration: int) -> dict[str, Any]:
+    def _interact(
+        self, iteration: int, is_due: bool, random: np.random.Generator
+    ) -> dict[str, Any]:
         """Choose actions, start a round of updates, and step the environments meanwhile."""
-        random = self._random(iteration)
-        is_due = self.updates.is_due(iteration)
         learns_now = is_due and not self.config.env.real_time
-
         self.noise.restart(self.collector.prepare())
-        # All that the host can do comes before `_explore`, which waits for the previous update.
-        batches = self.updates.sample(random) if learns_now else {}
-        observations = self.spaces.for_network(self.collector.observations())
-        proposed = self._explore(iteration, **observations)["action"]
-        losses = self.updates.run(iteration, batches) if learns_now else {}
+        # All that the host can do comes before `explore`, which waits for the previous update.
+        batches = self._batches(random) if learns_now else {}
+        seen = self.replay.as_replayed(self.collector.observations())
+        proposed = self.agent.explore(iteration, seen)
+        losses = self._update(iteration, batches) if learns_now else {}
 
         if iteration < self.config.train.random_steps:
-            actions = random.uniform(-1, 1, proposed.shape)
+            actions = random.uniform(-1, 1, (self.config.env.count, self.spaces.action_size))
         else:
-            actions = np.asarray(proposed) + self.noise.draw(random)
+            actions = np.asarray(proposed)[: self.config.env.count] + self.noise.draw(random)
         metrics = self._act(self.spaces.actions.legal(actions))
 
         if is_due and not learns_now:
@@ -269,7 +219,7 @@ class AgentTask(Task):
         losses = {}
         for iteration in self._postponed:
             random = random_stream(self.config.run.seed, "postponed update", iteration)
-            losses.update(self.updates.run(iteration, self.updates.sample(random)))
+            losses.update(self._update(iteration, self._batches(random)))
         self.engine.wait()  # or the next episode's first action would wait instead
         self._postponed = []
         return losses

@@ -1,13 +1,10 @@
-"""The algorithms, one to a file, and what they are given: `Networks` and a `Learner`."""
+"""The algorithms, a family to a file. base.py has their contract."""
 
 from nnabla_core.config import Registry
 from rl_agents.algorithms.base import Algorithm
 from rl_agents.algorithms.ddpg import Ddpg
-from rl_agents.algorithms.sac import Sac
-from rl_agents.algorithms.sac_discrete import SacDiscrete
-from rl_agents.algorithms.sac_v import SacV
-from rl_agents.algorithms.td3 import Td3
-from rl_agents.algorithms.td3_bc import Td3Bc
+from rl_agents.algorithms.sac import Sac, SacDiscrete, SacV
+from rl_agents.algorithms.td3 import Td3, Td3Bc
 from rl_agents.algorithms.tqc import Tqc
 from rl_agents.algorithms.xqc import Xqc
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import nnabla.functions as F
 
 from nnabla_core import Step
-from rl_agents.algorithms.base import Algorithm
-from rl_agents.algorithms.learner import Learner
+from rl_agents.algorithms.base import Algorithm, Learner
 
 
 class Ddpg(Algorithm):

@@ -1,16 +1,14 @@
-"""TD3 (Fujimoto et al. 2018, algorithm 1)."""
+"""TD3 (Fujimoto et al. 2018, algorithm 1), and TD3+BC (Fujimoto and Gu 2021)."""
 
 from __future__ import annotations
 
 import nnabla as nn
 import nnabla.functions as F
 
-from nnabla_core import Step
+from nnabla_core import Step, detach
 from nnabla_core.config import Count, NonNegative, Tunable, VariantConfig
-from rl_agents.algorithms.base import Algorithm
-from rl_agents.algorithms.learner import Batch, Learner
-from rl_agents.networks.critics import Critics
-from rl_agents.networks.layers import clip
+from rl_agents.algorithms.base import Algorithm, Batch, Learner
+from rl_agents.networks import Critics, clip
 
 
 class Td3(Algorithm):
@@ -18,12 +16,6 @@ class Td3(Algorithm):
 
     class Config(VariantConfig):
         """The settings of TD3."""
-
-        former_keys = {
-            "td3.delay": "delay",
-            "td3.target_noise": "target_noise",
-            "td3.noise_clip": "noise_clip",
-        }
 
         delay: Count = 2
         """Critic updates for each update of the actor and the targets."""
@@ -56,3 +48,22 @@ class Td3(Algorithm):
         """-Q₁(s, π(s))"""
         first_q, _ = critics(b.s, self.actor(b.s))
         return -F.mean(first_q)
+
+
+class Td3Bc(Td3):
+    """TD3 whose actor also stays close to the actions in the data, for learning offline."""
+
+    class Config(Td3.Config):
+        """TD3's settings, and the balance between the two terms."""
+
+        alpha: Tunable[NonNegative] = 2.5
+        """Weight of the critic against behaviour cloning. 0 is cloning alone."""
+
+    config: Config
+
+    def actor_loss(self, b: Batch, critics: Critics) -> nn.Variable:
+        """-λ Q₁(s, π(s)) + (π(s) - a)², with λ = α / mean |Q₁| (equations 3 and 5)."""
+        action = self.actor(b.s)
+        first_q, _ = critics(b.s, action)
+        scale = detach(F.mean(F.abs(first_q)))
+        return -self.config.alpha * F.mean(first_q) / scale + F.mean((action - b.a) ** 2)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from nnabla_core import Step, constant, detach
-from nnabla_core.config import Count, Natural, Tunable
+from nnabla_core.config import Natural, Tunable
 from nnabla_core.graph import joined
-from rl_agents.algorithms.learner import Learner
-from rl_agents.algorithms.sac import Sac
-from rl_agents.algorithms.temperature import Temperature
+from rl_agents.algorithms.base import Learner
+from rl_agents.algorithms.sac import Sac, Temperature
 
 
 class Tqc(Sac):
@@ -21,12 +22,10 @@ class Tqc(Sac):
     class Config(Sac.Config):
         """SAC's settings, and those of the critics."""
 
-        former_keys = {}
-
-        critics: Count = 2
+        critics: Annotated[int, Field(ge=1, le=100)] = 2
         """How many critics there are."""
-        quantiles: Count = 25
-        """Quantiles that each predicts."""
+        quantiles: Annotated[int, Field(ge=1, le=1000)] = 25
+        """Quantiles that each critic predicts."""
         dropped: Tunable[Natural] = 2
         """The target drops this many of the highest quantiles for each critic."""
 
@@ -56,8 +55,9 @@ class Tqc(Sac):
 
         a, log_prob, _, _ = self.actor.sample(b.s)
         actor_loss = F.mean(alpha() * log_prob) - F.mean(joined(critics(b.s, a)))
+        estimate = learner.estimate(critics.scope, F.mean(quantiles))
         return [
-            learner.critic_step(critics.scope, critic_loss, {"estimate/critic": F.mean(quantiles)}),
+            learner.critic_step(critics.scope, critic_loss, estimate),
             *self.policy_steps(learner, actor_loss, -F.mean(log_prob), alpha),
             learner.move_targets(),
         ]

@@ -8,21 +8,28 @@ from typing import Any, Optional
 from pydantic import Field
 
 from nnabla_core import Command, Config, UserError
-from nnabla_core.config import Count, EngineConfig, FullPath
+from nnabla_core.config import Code, Count, EngineConfig, FullPath, require_trust
 from nnabla_core.io import check_output, save_picture, say
-from rl_agents.config import EnvConfig, EpisodesConfig
+from rl_agents.config import EnvConfig, EpisodeCount, EpisodesConfig
 from rl_agents.environments.instance import LocalInstance
-from rl_agents.environments.making import EnvMaker, own_modules
+from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.pool import evaluation_seed
-from rl_agents.evaluation import Episode, evaluate, scores_of
-from rl_agents.filming import FRAMES_PER_SECOND, check_can_draw, film, open_for_filming
+from rl_agents.evaluation import (
+    FRAMES_PER_SECOND,
+    Episode,
+    check_can_draw,
+    evaluate,
+    film,
+    open_for_filming,
+    scores_of,
+)
 from rl_agents.model import load
 
 
 class OtherEnvConfig(Config):
     """Changes to the run's own environment."""
 
-    id: Optional[str] = None
+    id: Code[Optional[str]] = None
     """Another environment with the same spaces, inside the run's wrappers; by default its own."""
     kwargs: dict[str, Any] = Field(default={})
     """Keyword arguments. On the run's own environment, they are added to the run's."""
@@ -41,7 +48,7 @@ class OtherEnvConfig(Config):
 class EvaluateConfig(EngineConfig, EpisodesConfig):
     """The settings of the evaluate command."""
 
-    episodes: Count = 100
+    episodes: EpisodeCount = 100
     """Episodes to play, without noise."""
     gif: Optional[FullPath] = None
     """Film the first episode, up to 30 seconds of it, into this .gif file."""
@@ -56,17 +63,11 @@ def evaluate_run(run: str, config: EvaluateConfig) -> None:
     if config.gif is not None:
         check_output(config.gif, is_file=True, key="gif")
     env_config = config.env.applied_to(policy.config.env)
-    if modules := own_modules(env_config):
-        say(f"Importing {', '.join(modules)} for the environment.")
-    maker = EnvMaker(env_config)
+    require_trust(env_config, "env")
+    maker = EnvMaker(env_config, trained=policy.spaces)
     run_seed = policy.config.run.seed
 
     with closing(LocalInstance(maker, evaluation_seed(run_seed))) as env:
-        if env.spaces.layouts != policy.spaces.layouts:
-            raise UserError(
-                f"env.id={env_config.id} has the spaces {env.spaces.layouts!r:.300}, but {run} was "
-                f"trained on {policy.spaces.layouts!r:.300}. Choose one with the same spaces."
-            )
         if config.gif is not None:
             check_can_draw(env)
         say(f"Engine: {policy.engine.description}.")
@@ -91,9 +92,9 @@ def _summary(episodes: list[Episode]) -> str:
     scores = scores_of(episodes)
     returns = [episode.summary.total_reward for episode in episodes]
     text = (
-        f"return {scores['return/evaluation']:.1f} ± {scores['return_spread']:.1f} (mean ± "
+        f"return {scores['return/evaluation']:.5g} ± {scores['return_spread']:.3g} (mean ± "
         f"standard deviation) over {len(episodes)} episodes, seeds {episodes[0].seed} to "
-        f"{episodes[-1].seed}.\nWorst {min(returns):.1f}, best {max(returns):.1f}, mean length "
+        f"{episodes[-1].seed}.\nWorst {min(returns):.5g}, best {max(returns):.5g}, mean length "
         f"{scores['length/evaluation']:.0f}."
     )
     if "success/evaluation" in scores:

@@ -2,31 +2,49 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nnabla_core import Command, fit
 from nnabla_core.io import warn
-from nnabla_core.run import ConfigSource, Overrides, begun_run, train_model
-from rl_agents.automatic import suited_to
+from nnabla_core.run import (
+    Choices,
+    ConfigSource,
+    Overrides,
+    source_run,
+    train_model,
+    with_choices,
+    with_inherited,
+)
 from rl_agents.config import AgentConfig
+from rl_agents.encoders import is_image
+from rl_agents.environments.instance import Instance
 from rl_agents.environments.making import GivenEnv
+from rl_agents.environments.observations import Part
+from rl_agents.experience.hindsight import has_goals
 from rl_agents.hooks import Hook, HookCaller
-from rl_agents.model import load
+from rl_agents.model import Policy, load
 from rl_agents.training import AgentTask, open_environments
+
+_MOST_BUFFER_BYTES = 2 * 10**9  # each checkpoint holds the buffer too
 
 
 def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | None = None) -> Path:
     """Train or resume, and return the run's folder."""
     if env is not None and not config.was_given("env.id"):
         config = config.changed({"env.id": None})  # or `evaluate` would play the preset's
+    if source := source_run(config):
+        config = with_inherited(config, _network_keys(source.settings(AgentConfig)))
     caller = HookCaller(hook)
     with closing(open_environments(config, env)) as environments:
-        if config.auto and begun_run(config) is None:
-            config = suited_to(environments.copies[0], config)
+        if config.auto:
+            config = with_choices(config, partial(_choose, environments.copies[0]))
         random_steps = config.train.random_steps
         is_too_short = config.run.minutes is None and config.run.steps <= random_steps
         if is_too_short and not config.demonstrations.offline:
@@ -34,6 +52,43 @@ def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | Non
         folder = fit(config, partial(AgentTask, environments, hook=caller))
     caller.raise_any_error()  # of the last iteration
     return folder
+
+
+def _network_keys(source: AgentConfig) -> dict[str, Any]:
+    """The keys that decide what the weights of a run mean."""
+    return {
+        "env.frames": source.env.frames,
+        "model.widths": source.model.widths,
+        "model.critic_widths": source.model.critic_widths,
+        "model.normalise": source.model.normalise,
+        "model.encoder": source.model.encoder,
+    }
+
+
+def _choose(env: Instance, choices: Choices[AgentConfig]) -> None:
+    """What the key `auto` makes of an environment."""
+    config = choices.config
+    parts = env.spaces.parts
+    if env.spaces.actions.is_discrete:
+        choices.choose({"algorithm": "sac_discrete"}, "the actions are Discrete")
+    elif config.demonstrations.offline:
+        choices.choose({"algorithm": "td3_bc"}, "it learns from demonstrations alone")
+    if any(map(_is_surely_an_image, parts)) and config.run.init_from is None:
+        choices.choose({"model.encoder": "pixels"}, "the observation has an image")
+    if has_goals(env) and config.train.n_step == 1 and config.env.frames == 1:
+        choices.choose({"her.strategy": "future"}, "the environment has goals")
+    row_bytes = sum(math.prod(part.frame_shape) * part.dtype.itemsize for part in parts)
+    if config.train.buffer_size * row_bytes > _MOST_BUFFER_BYTES:
+        size = _MOST_BUFFER_BYTES // row_bytes
+        choices.choose({"train.buffer_size": size}, f"an observation takes {row_bytes:,} bytes")
+    if config.env.count > 1:
+        updates = config.env.count * config.train.updates
+        choices.choose({"train.updates": updates}, "one for each copy of the environment")
+
+
+def _is_surely_an_image(part: Part) -> bool:
+    """A matrix of floats may as well be a table, so that needs an axis of colours."""
+    return is_image(part) and len(part.frame_shape) >= (2 if part.dtype == np.uint8 else 3)
 
 
 TRAIN = Command(train_run, AgentConfig, "Train an agent, or resume.", preset="sac/pendulum")
@@ -44,12 +99,11 @@ def train(
     overrides: Overrides = (),
     env: GivenEnv | None = None,
     hook: Hook | None = None,
-) -> Any:
+) -> Policy:
     """Train an agent or resume, from a preset or file and a dict of keys, and return its `Policy`.
 
     `env` is a Gymnasium environment, or a function that makes one, in place of env.id. `hook` is
-    called with a `Progress` after each iteration. An `AgentConfig` without overrides gives the
-    run's folder instead of the policy.
+    called with a `Progress` after each iteration.
     """
     command = replace(TRAIN, action=partial(train_run, env=env, hook=hook))
     return train_model(command, config, overrides, load)

@@ -27,6 +27,16 @@ class BoxActions:
         self.shape = tuple(layout["shape"])
         self.dtype = np.dtype(layout["dtype"])
 
+    def __str__(self) -> str:
+        return f"{self.low.tolist()!s:.120} to {self.high.tolist()!s:.120}, of shape {self.shape}"
+
+    def matches(self, other: object) -> bool:
+        """Whether a network's outputs mean the same actions in both spaces, to rounding."""
+        if not isinstance(other, BoxActions) or other.shape != self.shape:
+            return False
+        distances = np.abs([other.low - self.low, other.high - self.high])
+        return bool((distances <= 1e-5 * self.radius).all())
+
     def to_environment(self, action: np.ndarray) -> np.ndarray:
         """(..., size) in [-1, 1] -> the action space's own bounds, shape and type."""
         scaled = np.clip(self.centre + self.radius * action, self.low, self.high)
@@ -35,8 +45,8 @@ class BoxActions:
     def from_environment(self, actions: np.ndarray) -> np.ndarray:
         """(rows, *shape) in the environment's units -> (rows, size) in [-1, 1]."""
         offsets = actions.reshape(len(actions), -1) - self.centre
-        if (np.abs(offsets) > 1.001 * self.radius + 1e-6).any():
-            raise ValueError(f"some actions lie outside the bounds, {self.low} to {self.high}.")
+        if (np.abs(offsets) > 1.001 * self.radius + 1e-6 * np.abs(self.centre)).any():
+            raise ValueError(f"some actions lie outside the bounds, {self}.")
         return self.legal(offsets / np.where(self.radius > 0, self.radius, 1))
 
     def legal(self, actions: np.ndarray) -> np.ndarray:
@@ -59,17 +69,24 @@ class DiscreteActions:
     def __init__(self, layout: Layout) -> None:
         self.size: int = layout["choices"]
         self.start: int = layout["start"]
+        self.dtype = np.dtype(layout["dtype"])
+
+    def __str__(self) -> str:
+        return f"the choices {self.start} to {self.start + self.size - 1}"
+
+    def matches(self, other: object) -> bool:
+        """Whether a network's scores mean the same actions in both spaces."""
+        return isinstance(other, DiscreteActions) and str(self) == str(other)
 
     def to_environment(self, action: np.ndarray) -> np.ndarray:
         """(..., size) scores -> the chosen integers."""
-        return self.start + action.argmax(axis=-1)
+        return (self.start + action.argmax(axis=-1)).astype(self.dtype)
 
     def from_environment(self, actions: np.ndarray) -> np.ndarray:
         """(rows,) integers -> (rows, size), one-hot."""
         one_hot = actions[:, None] == self.start + np.arange(self.size)
         if not one_hot.any(axis=1).all():
-            last = self.start + self.size - 1
-            raise ValueError(f"some actions are not among {self.start} to {last}.")
+            raise ValueError(f"some actions are not among {self}.")
         return one_hot.astype(np.float32)
 
     def legal(self, actions: np.ndarray) -> np.ndarray:
@@ -89,7 +106,7 @@ def actions_of(layout: Layout) -> BoxActions | DiscreteActions:
 def action_layout(space: spaces.Space) -> Layout:
     """An action space as plain JSON."""
     if isinstance(space, spaces.Discrete):
-        return {"choices": int(space.n), "start": int(space.start)}
+        return {"choices": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
         raise UserError(
             f"its actions are {space}, and these agents need one Box or Discrete. Join the parts "

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+import random
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from operator import methodcaller
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
@@ -15,10 +15,11 @@ import numpy as np
 from nnabla_core import UserError
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.observations import Observation
-from rl_agents.environments.randomness import GlobalGenerators
 from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.wrappers import RewardNormalisers, check_holds_no_state
 
 _SCALARS = (int, float, np.integer, np.floating, np.bool_)
+_MOST_INFO_ENTRIES = 1024  # of an array that is kept for each step
 
 
 class Outcome(NamedTuple):
@@ -28,8 +29,14 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
-    info: dict[str, float]
+    own_reward: float
+    """The reward in the environment's own units, before any NormalizeReward."""
+    numbers: dict[str, float]
     """The finite scalars in the step's info. Nested keys are joined by dots."""
+    info: dict[str, Any]
+    """A copy of the plain data in the step's info, if it was asked for."""
+    wrapper_state: Sequence[float]
+    """The statistics of any NormalizeReward, after the step."""
 
     @property
     def ended(self) -> bool:
@@ -43,11 +50,11 @@ class Instance(ABC):
     @property
     @abstractmethod
     def spaces(self) -> Spaces:
-        """Its observation and action spaces."""
+        """The observation and action spaces."""
 
     @abstractmethod
-    def request(self, method: str, *arguments: Any) -> Callable[[], Any]:
-        """Ask for a method of `LocalInstance`. Calling the result waits for its answer.
+    def request(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        """Ask for `function(the LocalInstance, *arguments)`. Calling the result waits for it.
 
         Ask every instance before waiting for any, and their processes work at the same time.
         """
@@ -56,29 +63,17 @@ class Instance(ABC):
     def close(self) -> None:
         """Release the environment."""
 
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(the LocalInstance, *arguments)`, in the environment's process."""
+        return self.request(function, *arguments)()
+
     def reset(self, seed: int) -> Observation:
         """Begin an episode."""
-        return self.request("reset", seed)()
+        return self.call(LocalInstance.reset, seed)
 
     def step(self, action: np.ndarray) -> Outcome:
         """Take one step."""
-        return self.request("step", action)()
-
-    def check_api(self) -> None:
-        """Refuse an environment that fails in its first reset or step."""
-        self.request("check_api")()
-
-    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`function(the Gymnasium environment, *arguments)`, in that environment's process."""
-        return self.request("apply", function, *arguments)()
-
-    def attribute(self, name: str) -> Any:
-        """An attribute of the environment, or of one of its wrappers."""
-        return self.apply(methodcaller("get_wrapper_attr", name))
-
-    def has(self, name: str) -> bool:
-        """Whether the environment or one of its wrappers has this attribute."""
-        return self.apply(methodcaller("has_wrapper_attr", name))
+        return self.call(LocalInstance.step, action)
 
 
 class LocalInstance(Instance):
@@ -90,40 +85,64 @@ class LocalInstance(Instance):
         self._generators = GlobalGenerators(seed)
         with self._generators:
             self.env = maker.make(**more_kwargs)
+        self.reward_normalisers = RewardNormalisers(self.env)
         try:
-            self._spaces = Spaces.of(self.env.observation_space, self.env.action_space)
+            own = Spaces.of(self.env.observation_space, self.env.action_space, maker.config.frames)
+            self._spaces = own if maker.trained is None else own.read_as(maker.trained)
         except UserError as error:
             self.close()
             raise UserError(f"Cannot use {maker.name}: {error}") from None
 
     @property
     def spaces(self) -> Spaces:
-        """Its observation and action spaces."""
+        """The observation and action spaces."""
         return self._spaces
+
+    def request(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        """In this process, the work is done when its answer is asked for."""
+        return partial(function, self, *arguments)
+
+    def close(self) -> None:
+        """Release the environment."""
+        self._maker.release(self.env)
 
     def reset(self, seed: int) -> Observation:
         """Begin an episode."""
         with self._generators:
             self._generators.seed(seed)
             observation, _ = self.env.reset(seed=seed)
+        self.reward_normalisers.take_own_reward(0.0)  # a wrapper's reset may take steps
         return self._spaces.split(observation)
 
-    def step(self, action: np.ndarray) -> Outcome:
+    def step(self, action: np.ndarray, keep_info: bool = False) -> Outcome:
         """Take one step."""
         action = self._spaces.to_environment(action)
         with self._generators:
             observation, reward, terminated, truncated, info = self.env.step(action)
+        reward = float(np.asarray(reward).item())
         return Outcome(
             self._spaces.split(observation),
-            float(np.asarray(reward).item()),
+            reward,
             bool(terminated),
             bool(truncated),
-            dict(_scalars(info)),
+            own_reward=self.reward_normalisers.take_own_reward(reward),
+            numbers=dict(_scalars(info)),
+            info=plain_data(info) if keep_info else {},
+            wrapper_state=self.wrapper_state(),
         )
 
-    def request(self, method: str, *arguments: Any) -> Callable[[], Any]:
-        """In this process, the work is done when its answer is asked for."""
-        return partial(getattr(self, method), *arguments)
+    def wrapper_state(self) -> list[float]:
+        """The state of the wrappers that a checkpoint must hold."""
+        return self.reward_normalisers.state()
+
+    def restore_wrappers(self, state: Sequence[float]) -> None:
+        """Take back what `wrapper_state` gave."""
+        self.reward_normalisers.restore(state)
+
+    def check_wrappers(self) -> None:
+        """Refuse a wrapper whose state would be missing from a trained policy."""
+        with GlobalGenerators(seed=0):
+            check_holds_no_state(self.env, may_try=not self._maker.config.real_time)
 
     def check_api(self) -> None:
         """Try a reset and a step, where an environment written for the old Gym would fail."""
@@ -138,13 +157,58 @@ class LocalInstance(Instance):
                 "(observation, info), and step (observation, reward, terminated, truncated, info)."
             ) from error
 
-    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`function(the Gymnasium environment, *arguments)`"""
-        return function(self.env, *arguments)
+    def drawing(self) -> tuple[str | None, dict[str, Any]]:
+        """(the render mode; the metadata, with render_modes and render_fps)"""
+        return self.env.render_mode, self.env.metadata
 
-    def close(self) -> None:
-        """Release the environment."""
-        self._maker.release(self.env)
+    def render(self) -> Any:
+        """The present frame."""
+        return self.env.render()
+
+
+class GlobalGenerators:
+    """Inside `with`, `np.random.*` and `random.*` draw from this object's streams.
+
+    An environment that uses them then repeats under a seed. It disturbs neither the other
+    instances nor the user's own program.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._numpy: np.random.BitGenerator = np.random.MT19937(seed)
+        self._python = random.Random(seed).getstate()
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *error: object) -> None:
+        self._swap()
+
+    def seed(self, seed: int) -> None:
+        """Start both streams anew. Call this inside `with`."""
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+
+    def _swap(self) -> None:
+        numpy = np.random.get_bit_generator()
+        python = random.getstate()
+        np.random.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+        self._numpy = numpy
+        self._python = python
+
+
+def plain_data(value: Any) -> Any:
+    """A copy of the numbers, texts and small arrays in a value. Anything else becomes None."""
+    if isinstance(value, Mapping):
+        return {key: plain_data(item) for key, item in value.items() if isinstance(key, str)}
+    if isinstance(value, (list, tuple)):
+        return [plain_data(item) for item in value]
+    if isinstance(value, np.ndarray):
+        is_kept = value.dtype.kind in "biuf" and value.size <= _MOST_INFO_ENTRIES
+        return value.copy() if is_kept else None
+    if isinstance(value, np.generic):
+        value = value.item()
+    return value if isinstance(value, (int, float, str)) else None
 
 
 def _scalars(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, float]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes.util
-import importlib
 import os
 import sys
 from functools import partial
@@ -13,9 +12,12 @@ import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from nnabla_core import UserError
+from nnabla_core.config import trusted_module
 from rl_agents.config import EnvConfig
+from rl_agents.environments import synthetic  # noqa: F401  (so that its runs need no trust=)
 from rl_agents.environments.arguments import unpacked
-from rl_agents.environments.wrappers import find_wrapper, wrapped, wrapper_module
+from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.wrappers import chain_of, find_wrappers, with_time_limit, wrapped
 
 GivenEnv = Union[gym.Env, Callable[..., gym.Env]]
 
@@ -28,15 +30,22 @@ class EnvMaker:
     The id is looked up once, here, so a worker process needs no registration of its own.
     """
 
-    def __init__(self, config: EnvConfig, given: GivenEnv | None = None) -> None:
-        """`given` is an environment or a factory from Python, which takes the place of env.id."""
+    def __init__(
+        self, config: EnvConfig, given: GivenEnv | None = None, trained: Spaces | None = None
+    ) -> None:
+        """`given` is an environment or a factory from Python, which takes the place of env.id.
+
+        `trained` are the spaces of the policy that will act in the environment, if there is one.
+        """
+        self.trained = trained
         self.config = config
         self.name = f"env.id={config.id}" if given is None else "the environment that was given"
         self.has_one_instance = isinstance(given, gym.Env)
-        self._wrappers = [find_wrapper(entry) for entry in config.wrappers]
+        self._given_chain = chain_of(given) if isinstance(given, gym.Env) else []
+        self._wrappers = find_wrappers(config)
         self._create: Callable[..., gym.Env]
         if given is not None:
-            self._create = partial(_with_time_limit, _factory(given, config), config.time_limit)
+            self._create = partial(_created, _factory(given, config), config.time_limit)
             return
         if config.id is None:
             raise UserError(
@@ -64,7 +73,9 @@ class EnvMaker:
             raise
 
     def release(self, env: gym.Env) -> None:
-        """Close an instance, unless it is the user's own object."""
+        """Close an instance, or put the user's own object back inside its original wrappers."""
+        for outer, inner in zip(self._given_chain, self._given_chain[1:]):
+            outer.env = inner
         if not self.has_one_instance:
             env.close()
 
@@ -72,18 +83,16 @@ class EnvMaker:
         return UserError(f"Cannot make {self.name}. {_explain(error, self.config)}")
 
 
-def own_modules(config: EnvConfig) -> list[str]:
-    """The modules that making this environment imports, other than Gymnasium's."""
-    modules = [(config.id or "").rpartition(":")[0], *map(wrapper_module, config.wrappers)]
-    return [module for module in dict.fromkeys(modules) if module]
-
-
 def _creator(env_id: str, time_limit: int | None) -> Callable[..., gym.Env]:
     """What makes the environment from its keyword arguments. A registered id comes first."""
     module_name, colon, name = env_id.rpartition(":")
-    if colon and (not module_name or ":" in module_name):
-        raise ValueError(f"'{module_name}' is no module's name")
-    module = _import(module_name) if colon else None
+    module = None
+    if colon:
+        if not module_name or ":" in module_name:
+            raise ValueError(f"'{module_name}' is no module's name")
+        module = trusted_module(module_name, "env.id")
+        if os.getcwd() not in sys.path:  # for its entry points, and for the workers
+            sys.path.append(os.getcwd())
     namespace, bare_name, version = parse_env_id(name)
     if version is None:
         version = find_highest_version(namespace, bare_name)
@@ -97,7 +106,7 @@ def _creator(env_id: str, time_limit: int | None) -> Callable[..., gym.Env]:
         raise gym.error.Error(
             f"{name} is no subclass of gymnasium.Env. Make it one, or register it"
         )
-    return partial(_with_time_limit, env_type, time_limit)
+    return partial(_created, env_type, time_limit)
 
 
 def _factory(given: GivenEnv, config: EnvConfig) -> Callable[..., gym.Env]:
@@ -116,20 +125,11 @@ def _factory(given: GivenEnv, config: EnvConfig) -> Callable[..., gym.Env]:
     return given
 
 
-def _with_time_limit(
-    create: Callable[..., gym.Env], time_limit: int | None, /, **kwargs: Any
-) -> gym.Env:
+def _created(create: Callable[..., gym.Env], time_limit: int | None, /, **kwargs: Any) -> gym.Env:
     env = create(**kwargs)
     if not isinstance(env, gym.Env):
         raise gym.error.Error(f"It gave {env!r:.80}, which is no gymnasium.Env")
-    return env if time_limit is None else gym.wrappers.TimeLimit(env, time_limit)
-
-
-def _import(module_name: str) -> Any:
-    # The folder stays on the path: entry points are imported later, and by the workers too.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    return importlib.import_module(module_name)
+    return env if time_limit is None else with_time_limit(env, time_limit)
 
 
 def _draw_without_display(env: gym.Env) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -19,6 +19,8 @@ Layout = dict[str, Any]
 Observation = dict[str, np.ndarray]
 """The arrays of one observation, or of a batch, by the names of their parts."""
 
+_MOST_WIDENED = 1024  # entries of a part. A larger one is an image, whose memory matters more
+
 
 @dataclass(frozen=True)
 class Part:
@@ -27,22 +29,23 @@ class Part:
     name: str
     """`observation` for a plain space, and `observation/camera` for the key camera of a Dict."""
     path: tuple[Any, ...]
-    """The keys and positions that lead to it."""
+    """The keys and positions that lead to the part."""
     shape: tuple[int, ...]
     dtype: np.dtype
     choices: tuple[range, ...] = ()
-    """For Discrete and MultiDiscrete, what each entry may be."""
+    """For Discrete and MultiDiscrete, what each entry may be, in a flat order."""
+    frames: int = 1
+    """The part is a stack of this many frames, along its first axis."""
 
     @property
     def network_shape(self) -> tuple[int, ...]:
-        """Its shape as an encoder receives it, where choices are one-hot."""
+        """The shape that an encoder receives, where choices are one-hot."""
         return (sum(map(len, self.choices)),) if self.choices else self.shape
 
-    def frame_shape(self, frames: int) -> tuple[int, ...]:
-        """The shape of one frame, if this part is a stack of so many."""
-        if frames == 1:
-            return self.shape
-        return (self.shape[0] // frames,) if self.choices else self.shape[1:]
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        """The shape of one frame."""
+        return self.shape if self.frames == 1 else self.shape[1:]
 
     def read(self, observation: Any) -> np.ndarray:
         """A checked copy of this part of an environment's observation."""
@@ -55,91 +58,72 @@ class Part:
             if not (fits or self.choices):
                 raise ValueError(f"shape {given.shape} where {self.shape} is needed")
             given = given.reshape(self.shape)
-        for index, allowed in enumerate(self.choices):
-            if given[index].item() not in allowed:
-                raise ValueError(f"{given[index]} is not among {allowed[0]} to {allowed[-1]}")
+        for allowed, value in zip(self.choices, given.flat):
+            if value.item() not in allowed:
+                raise ValueError(f"{value} is not among {allowed[0]} to {allowed[-1]}")
         return self.typed(given)
 
     def typed(self, given: np.ndarray) -> np.ndarray:
-        """A copy in this part's dtype; but float32 if that is an integer type that would round."""
+        """A copy in this part's dtype, or in a wider one if the values have more digits.
+
+        Environments often declare float32 or integers, and give float64.
+        """
         if given.dtype == self.dtype:
             return given.copy()
         with np.errstate(over="ignore", invalid="ignore"):  # the caller reports NaN and infinity
             array = given.astype(self.dtype)
-            if self.dtype.kind == "f" or np.array_equal(array, given):
+            if np.array_equal(array, given):
                 return array
-            return given.astype(np.float32)
+            is_small = math.prod(self.frame_shape) <= _MOST_WIDENED
+            return given.astype(np.float64 if is_small else np.float32)
 
     def for_network(self, array: np.ndarray) -> np.ndarray:
         """(..., *shape) -> (..., *network_shape)"""
         if not self.choices:
             return array
-        one_hots = [array[..., [i]] == allowed for i, allowed in enumerate(self.choices)]
+        flat = array.reshape(*array.shape[: array.ndim - len(self.shape)], len(self.choices))
+        one_hots = [flat[..., [i]] == allowed for i, allowed in enumerate(self.choices)]
         return np.concatenate(one_hots, axis=-1)
 
-    def from_network(self, array: np.ndarray) -> np.ndarray:
-        """The inverse of `for_network`."""
-        if not self.choices:
-            return self.typed(array)
-        ends = np.cumsum([len(allowed) for allowed in self.choices])
-        one_hots = np.split(array, ends[:-1], axis=-1)
-        values = [hot.argmax(-1) + allowed.start for hot, allowed in zip(one_hots, self.choices)]
-        return np.stack(values, axis=-1)
 
-
-def parts_of(
-    layout: Layout, dtypes: Mapping[str, str], path: tuple[Any, ...] = ()
-) -> Iterator[Part]:
-    """The leaves of a layout, in Gymnasium's order. One that `dtypes` omits is float32."""
-    name = _name(path)
+def parts_of(layout: Layout, frames: int, path: tuple[Any, ...] = ()) -> Iterator[Part]:
+    """The leaves of a layout, in Gymnasium's order."""
+    # Quoted, because a slash in a key would be a group in the checkpoint.
+    name = "/".join(["observation", *(quote(str(key), safe="") for key in path)])
     if layout["kind"] == "parts":
         for key, inner in layout["parts"]:
-            yield from parts_of(inner, dtypes, (*path, key))
+            yield from parts_of(inner, frames, (*path, key))
     elif layout["kind"] == "one_hot":
-        choices = [range(s, s + n) for s, n in zip(layout["starts"], layout["counts"])]
-        yield Part(name, path, (len(choices),), np.dtype(np.int64), tuple(choices))
+        choices = tuple(range(s, s + n) for s, n in zip(layout["starts"], layout["counts"]))
+        yield Part(name, path, tuple(layout["shape"]), np.dtype(np.int64), choices, frames)
     elif math.prod(layout["shape"]):
-        dtype = np.dtype(dtypes.get(name, "float32"))
+        dtype = np.dtype(layout["dtype"])
         if dtype.kind == "f":  # float16 would lose digits that the networks can use
             dtype = np.promote_types(dtype, np.float32)
-        yield Part(name, path, tuple(layout["shape"]), dtype)
+        yield Part(name, path, tuple(layout["shape"]), dtype, frames=frames)
 
 
 def layout_of(space: spaces.Space) -> Layout:
-    """The structure and shapes of an observation space."""
+    """The structure, shapes and types of an observation space."""
     if isinstance(space, (spaces.Box, spaces.MultiBinary)):
-        return {"kind": "box", "shape": list(space.shape)}
+        return {"kind": "box", "shape": list(space.shape), "dtype": str(space.dtype)}
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        starts = np.ravel(space.start).tolist()
-        return {"kind": "one_hot", "counts": np.ravel(counts).tolist(), "starts": starts}
+        counts = np.atleast_1d(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        return {
+            "kind": "one_hot",
+            "shape": list(counts.shape),
+            "counts": counts.ravel().tolist(),
+            "starts": np.ravel(space.start).tolist(),
+        }
     if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return {"kind": "parts", "parts": [[key, layout_of(p)] for key, p in _members(space)]}
+        members = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return {"kind": "parts", "parts": [[key, layout_of(inner)] for key, inner in members]}
     raise UserError(
         f"its observations hold {space}. Use Box, Discrete, MultiDiscrete and MultiBinary, alone "
         "or in a Dict or Tuple; gymnasium.wrappers.TransformObservation can convert others."
     )
 
 
-def dtypes_of(space: spaces.Space, path: tuple[Any, ...] = ()) -> dict[str, str]:
-    """The dtype of each leaf of an observation space, by the name of its part."""
-    if not isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return {_name(path): str(space.dtype)}
-    dtypes = {}
-    for key, member in _members(space):
-        dtypes.update(dtypes_of(member, (*path, key)))
-    return dtypes
-
-
 def stacked(observations: list[Observation]) -> Observation:
     """Several observations as one batch."""
     return {name: np.array([one[name] for one in observations]) for name in observations[0]}
-
-
-def _members(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, spaces.Space]]:
-    return list(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
-
-
-def _name(path: tuple[Any, ...]) -> str:
-    # Quoted, because a slash in a key would be a group in the checkpoint.
-    return "/".join(["observation", *(quote(str(key), safe="") for key in path)])

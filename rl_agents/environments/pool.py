@@ -18,14 +18,17 @@ from rl_agents.environments.worker import WorkerInstance
 class Environments:
     """Opens the training copies and the evaluation's instance. `close` closes them all."""
 
-    def __init__(self, maker: EnvMaker, seed: int, eval_instance: str) -> None:
-        """`eval_instance` is the setting eval.instance."""
+    def __init__(self, maker: EnvMaker, seed: int, eval_instance: str, has_begun: bool) -> None:
+        """`eval_instance` is the setting eval.instance. A run that `has_begun` keeps its spaces."""
         self.maker = maker
         self.seed = seed
         self._opened = ExitStack()
         try:
             self.copies = self._open_copies()
-            self.spaces = self.copies[0].spaces
+            first = self.copies[0]
+            self.spaces = maker.trained if has_begun and maker.trained else first.spaces
+            if not has_begun:
+                first.call(LocalInstance.check_wrappers)
             self.evaluation = self._open_evaluation(eval_instance)
         except BaseException:
             self.close()
@@ -64,10 +67,10 @@ class Environments:
             return in_training
         problem = None
         if self.maker.has_one_instance:
-            first.check_api()
+            first.call(LocalInstance.check_api)
             problem = "it is one object"
         elif eval_instance in ("training", "none"):
-            first.check_api()
+            first.call(LocalInstance.check_api)
         else:
             separate, problem = self._open_separate()
             if problem is None:
@@ -81,12 +84,12 @@ class Environments:
         return in_training
 
     def _open_separate(self) -> tuple[Instance, str | None]:
-        """(an instance to evaluate in; why it cannot be a separate one, if so)."""
+        """(an instance to evaluate in; why that cannot be a separate instance, or None)."""
         first = self.copies[0]
         try:
             separate = LocalInstance(self.maker, evaluation_seed(self.seed))
         except Exception as error:  # noqa: BLE001  (each simulator refuses in its own way)
-            first.check_api()
+            first.call(LocalInstance.check_api)
             return first, f"a second instance cannot be made ({type(error).__name__}: {error})"
         # It stays open even if it is not used: closing it might stop a shared simulator.
         self._opened.callback(separate.close)
@@ -111,8 +114,7 @@ def _share_a_simulator(watched: Instance, other: Instance) -> bool:
 
     This cannot be told for an environment that does not repeat under a seed.
     """
-    spaces = watched.spaces
-    push = np.full(spaces.action_size, 0.5, np.float32)  # zero might leave a system at rest
+    push = np.full(watched.spaces.action_size, 0.5, np.float32)  # zero might leave a system at rest
 
     def second_step(disturbed: bool) -> bytes:
         watched.reset(seed=0)
@@ -120,7 +122,7 @@ def _share_a_simulator(watched: Instance, other: Instance) -> bool:
             watched.reset(seed=0)
         if disturbed:
             other.reset(seed=1)
-        return spaces.join(watched.step(push).observation).tobytes()
+        return b"".join(array.tobytes() for array in watched.step(push).observation.values())
 
     alone = second_step(disturbed=False)
     return second_step(disturbed=True) != alone and second_step(disturbed=False) == alone

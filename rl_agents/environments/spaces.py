@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,13 +11,7 @@ import numpy as np
 
 from nnabla_core import UserError
 from rl_agents.environments.actions import action_layout, actions_of
-from rl_agents.environments.observations import (
-    Layout,
-    Observation,
-    dtypes_of,
-    layout_of,
-    parts_of,
-)
+from rl_agents.environments.observations import Layout, Observation, Part, layout_of, parts_of
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -26,31 +20,51 @@ class Spaces:
     """Converts observations to named arrays, and the networks' actions to the environment's."""
 
     def __init__(
-        self, observation: Layout, action: Layout, dtypes: Mapping[str, str] | None = None
+        self, observation: Layout, action: Layout, frames: int = 1, order: Sequence[str] = ()
     ) -> None:
+        """`order` names the parts as the networks take them. By default it is Gymnasium's."""
         self.layouts = {"observation": observation, "action": action}
-        self.dtypes = dict(dtypes or {})
-        self.parts = list(parts_of(observation, self.dtypes))
+        self.frames = frames
+        self._by_name = {part.name: part for part in parts_of(observation, frames)}
+        self.parts = [self._by_name[name] for name in order or self._by_name]
         self.observation_size = sum(math.prod(part.network_shape) for part in self.parts)
         self.actions = actions_of(action)
         self.action_size = self.actions.size
 
     @classmethod
-    def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
+    def of(cls, observation: gym.Space, action: gym.Space, frames: int = 1) -> Spaces:
         """From Gymnasium's spaces."""
-        made = cls(layout_of(observation), action_layout(action), dtypes_of(observation))
+        made = cls(layout_of(observation), action_layout(action), frames)
         if not made.observation_size:
             raise UserError(f"its observations, {observation}, are empty. Give them one number.")
         return made
 
     @classmethod
     def from_facts(cls, facts: Mapping[str, Any]) -> Spaces:
-        """From a checkpoint's facts. Older ones have no dtypes."""
-        return cls(**facts["env.id"], dtypes=facts.get("env.id (dtypes)"))
+        """From a checkpoint's facts."""
+        return cls(**facts["env.id"])
 
     def facts(self) -> dict[str, Any]:
         """What a checkpoint records of these spaces."""
-        return {"env.id": self.layouts, "env.id (dtypes)": self.dtypes}
+        order = [part.name for part in self.parts]
+        return {"env.id": {**self.layouts, "frames": self.frames, "order": order}}
+
+    def read_as(self, trained: Spaces) -> Spaces:
+        """These spaces as a trained policy takes them: each part by name, in the policy's order."""
+        if not self.actions.matches(trained.actions):
+            raise UserError(
+                f"its actions are {self.actions}, but the policy was trained with "
+                f"{trained.actions}. Give it the same spaces, if need be with a wrapper."
+            )
+        paths = [{part.path for part in spaces.parts} for spaces in (self, trained)]
+        if paths[0] != paths[1] or not all(_fits(self._by_name[p.name], p) for p in trained.parts):
+            raise UserError(
+                f"it observes {_listed(self.parts)}, but the policy was trained on "
+                f"{_listed(trained.parts)}. Give it the same spaces, if need be with a wrapper."
+            )
+        layout = _in_order_of(self.layouts["observation"], trained.layouts["observation"])
+        order = [part.name for part in trained.parts]
+        return Spaces(layout, self.layouts["action"], self.frames, order)
 
     def split(self, observation: Any) -> Observation:
         """An environment's observation as checked arrays, each in its own shape and dtype."""
@@ -62,33 +76,17 @@ class Spaces:
                 f"({type(error).__name__}: {error})."
             ) from error
 
-    def for_network(self, observation: Observation) -> Observation:
-        """One observation or a batch, with its choices one-hot."""
-        return {part.name: part.for_network(observation[part.name]) for part in self.parts}
-
-    def flatten(self, observation: Any) -> np.ndarray:
-        """An environment's observation as `gymnasium.spaces.flatten` gives it, in float32."""
-        return self.join(self.split(observation))
-
     def join(self, observation: Observation) -> np.ndarray:
-        """The parts of one observation as one float32 vector."""
-        arrays = [array.ravel() for array in self.for_network(observation).values()]
+        """The parts of one observation in float32, as `gymnasium.spaces.flatten` joins them."""
+        arrays = [part.for_network(observation[name]) for name, part in self._by_name.items()]
         with np.errstate(over="ignore"):
-            return np.concatenate(arrays).astype(np.float32)
+            return np.concatenate(arrays, axis=None).astype(np.float32)
 
-    def unflatten(self, flat: np.ndarray) -> Observation:
-        """(..., observation_size) -> each part as (..., *network_shape)."""
-        if flat.shape[-1:] != (self.observation_size,):
-            raise UserError(
-                f"A flat observation has {self.observation_size} numbers, not shape {flat.shape}."
-            )
-        pieces = {}
-        start = 0
-        for part in self.parts:
-            end = start + math.prod(part.network_shape)
-            pieces[part.name] = flat[..., start:end].reshape(flat.shape[:-1] + part.network_shape)
-            start = end
-        return pieces
+    def spans(self) -> dict[str, range]:
+        """Where each part lies in a joined observation, by name."""
+        sizes = [math.prod(part.network_shape) for part in self._by_name.values()]
+        edges = np.cumsum([0, *sizes]).tolist()
+        return dict(zip(self._by_name, map(range, edges, edges[1:])))
 
     def is_batch(self, observation: Any) -> bool:
         """Whether this is an array of several observations from a Box."""
@@ -106,3 +104,24 @@ class Spaces:
 def is_finite(*values: np.ndarray | float) -> bool:
     """Whether none of the values holds NaN, or a number that float32 would make infinite."""
     return all(np.abs(value).max() <= _LARGEST_FLOAT32 for value in values)
+
+
+def _fits(given: Part, trained: Part) -> bool:
+    """Choices may be read as plain numbers, but floats not as integers, such as an image's."""
+    if trained.choices:
+        return given.choices == trained.choices
+    return given.shape == trained.shape and (given.dtype.kind != "f" or trained.dtype.kind == "f")
+
+
+def _in_order_of(model: Layout, layout: Layout) -> Layout:
+    """The leaves of `layout`, with the keys of each Dict ordered as in `model`."""
+    if model["kind"] != "parts" or layout["kind"] != "parts":
+        return layout
+    members = dict(layout["parts"])
+    parts = [[key, _in_order_of(inner, members.get(key, inner))] for key, inner in model["parts"]]
+    return {**layout, "parts": parts}
+
+
+def _listed(parts: Sequence[Part]) -> str:
+    described = (f"{p.name} ({p.choices or f'{p.dtype} {p.shape}'})" for p in parts)
+    return f"{', '.join(described):.400}"

@@ -25,6 +25,3 @@ class Synthetic(gym.Env):
 
     def _observation(self) -> np.ndarray:
         return self.np_random.standard_normal(17, np.float32)
-
-
-gym.register("Synthetic-v0", f"{__name__}:Synthetic", max_episode_steps=1000)

@@ -39,7 +39,7 @@ class WorkerInstance(Instance):
 
     @cached_property
     def spaces(self) -> Spaces:
-        """Its spaces. They are the worker's first message, so ask for them before any call."""
+        """The spaces are the worker's first message, so ask for them before any call."""
         return self._receive()
 
     def close(self) -> None:
@@ -48,10 +48,10 @@ class WorkerInstance(Instance):
         self._process.join(_SECONDS_TO_CLOSE)
         self._process.kill()  # only if its environment hangs
 
-    def request(self, method: str, *arguments: Any) -> Callable[[], Any]:
+    def request(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
         """Send a call to the worker. Calling the result waits for its answer."""
         with contextlib.suppress(ConnectionError):  # `_receive` says how the worker ended
-            self._connection.send((method, arguments))
+            self._connection.send((function, arguments))
         return self._receive
 
     def _receive(self) -> Any:
@@ -79,8 +79,8 @@ def _serve(make: Callable[[], LocalInstance], connection: Connection) -> None:
         with contextlib.closing(instance):
             connection.send(instance.spaces)
             while True:
-                method, arguments = connection.recv()
-                connection.send(_attempt(getattr(instance, method), *arguments))
+                function, arguments = connection.recv()
+                connection.send(_attempt(function, instance, *arguments))
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Experience: collecting it, storing it, and summing it up for the records."""
+"""Experience: collecting it, storing it, replaying it, and summing it up for the records."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_core.io import warn
 from nnabla_core.run import memory_limit, sliceable
+from rl_agents.environments.arguments import packed, unpacked
 from rl_agents.environments.observations import Observation, Part
 from rl_agents.environments.spaces import Spaces
 
@@ -34,19 +35,19 @@ class ReplayBuffer:
     """Holds each observation once, with its own structure and dtype.
 
     Each row links to the next of its episode, so that several streams can share the ring. That
-    successor holds the row's next observation. Where there is none, it is kept aside. Of a
-    stack of `frames`, a row holds only the newest, and its predecessors hold the others.
+    successor holds the row's next observation. A row without one has that kept aside. Of a
+    stack of frames, a row holds only the newest, and its predecessors hold the others.
     """
 
-    def __init__(self, capacity: int, spaces: Spaces, streams: int = 1, frames: int = 1) -> None:
+    def __init__(self, capacity: int, spaces: Spaces, streams: int = 1) -> None:
         self.capacity = capacity
         self.spaces = spaces
-        self.frames = frames
+        self.frames = spaces.frames
         self.added = 0
         self.columns = _allocate(
             capacity,
             {
-                **{part.name: (part.frame_shape(frames), part.dtype) for part in spaces.parts},
+                **{part.name: (part.frame_shape, part.dtype) for part in spaces.parts},
                 "action": ((spaces.action_size,), np.dtype(np.float32)),
                 "reward": ((), np.dtype(np.float32)),
                 "terminated": ((), np.dtype(bool)),
@@ -54,6 +55,8 @@ class ReplayBuffer:
             },
         )
         self.predecessors = np.zeros(capacity, np.int32)
+        self.infos: dict[int, dict[str, Any]] = {}
+        """The info of each row that was given any."""
         self._latest = np.full(streams, NO_ROW)
         self._last_frames: dict[int, Observation] = {}
 
@@ -68,6 +71,7 @@ class ReplayBuffer:
         reward: float,
         next_observation: Observation,
         terminated: bool,
+        info: dict[str, Any] | None = None,
     ) -> None:
         """Append a step to the stream's episode, in place of the oldest once the ring is full."""
         columns = self.columns
@@ -84,6 +88,9 @@ class ReplayBuffer:
         columns["terminated"][row] = terminated
         columns["successor"][row] = NO_ROW
         self._last_frames[row] = next_frame
+        self.infos.pop(row, None)
+        if info:
+            self.infos[row] = info
 
         previous = int(self._latest[stream])
         self.predecessors[row] = previous
@@ -96,6 +103,10 @@ class ReplayBuffer:
     def end_episode(self, stream: int) -> None:
         """No return will reach past the stream's latest row. That does not make it terminal."""
         self._latest[stream] = NO_ROW
+
+    def rows_since(self, added: int) -> np.ndarray:
+        """The rows that have been filled since `self.added` had this value, oldest first."""
+        return np.arange(max(added, self.added - self.capacity), self.added) % self.capacity
 
     def observation(self, rows: np.ndarray, parts: Sequence[Part] = ()) -> Observation:
         """What was seen before the steps in these rows: the given parts, or all."""
@@ -151,6 +162,9 @@ class ReplayBuffer:
             column = self.columns[part.name]
             frames = np.array([frame[part.name] for frame in last], column.dtype)
             saved[f"last_{part.name}"] = frames.reshape(-1, *column.shape[1:])
+        if self.infos:
+            text = json.dumps(self.infos, sort_keys=True, default=packed)
+            saved["infos"] = np.frombuffer(text.encode(), np.uint8)
         return {**saved, "added": np.array(self.added), "latest": self._latest}
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
@@ -162,15 +176,14 @@ class ReplayBuffer:
         successors = self.columns["successor"][: len(self)]
         self.predecessors[: len(self)] = NO_ROW
         self.predecessors[successors[successors != NO_ROW]] = np.flatnonzero(successors != NO_ROW)
-        if "next_observation" in saved:
-            self._restore_flat(
-                sliceable(saved, "observation"), sliceable(saved, "next_observation")
-            )
-            return
+        if "infos" in saved:
+            infos = json.loads(saved["infos"].tobytes())
+            self.infos = {int(row): unpacked(info) for row, info in infos.items()}
         names = [part.name for part in self.spaces.parts]
         for name in names:
-            self._copy_column(name, sliceable(saved, name))
+            self._widen_for(name, sliceable(saved, name))
             self._widen_for(name, saved[f"last_{name}"])
+            self._copy_column(name, sliceable(saved, name))
         last = {name: saved[f"last_{name}"] for name in names}
         for index, row in enumerate(self._rows_without_successor().tolist()):
             self._last_frames[row] = {name: last[name][index] for name in names}
@@ -192,25 +205,7 @@ class ReplayBuffer:
             history = np.concatenate([np.where(earlier == NO_ROW, oldest, earlier), history], -1)
         return history
 
-    def _restore_flat(self, observations: np.ndarray, next_observations: np.ndarray) -> None:
-        """Older checkpoints hold both observations of every step, flattened to float32."""
-        for rows in _slices(observations):
-            for name, array in self._from_flat(observations[rows]).items():
-                self._widen_for(name, array)
-                self.columns[name][rows] = array
-            is_last = self.columns["successor"][rows] == NO_ROW
-            last = self._from_flat(next_observations[rows][is_last])
-            for name, array in last.items():
-                self._widen_for(name, array)
-            for index, row in enumerate((rows.start + np.flatnonzero(is_last)).tolist()):
-                self._last_frames[row] = {name: last[name][index] for name in last}
-
-    def _from_flat(self, flat: np.ndarray) -> Observation:
-        pieces = self.spaces.unflatten(flat)
-        return {part.name: part.from_network(pieces[part.name]) for part in self.spaces.parts}
-
     def _copy_column(self, name: str, saved: np.ndarray) -> None:
-        self._widen_for(name, saved)
         for rows in _slices(saved):
             self.columns[name][rows] = saved[rows]
 
@@ -218,11 +213,11 @@ class ReplayBuffer:
         return np.flatnonzero(self.columns["successor"][: len(self)] == NO_ROW)
 
     def _widen_for(self, name: str, array: np.ndarray) -> None:
-        """An environment may declare integers and give fractions, which must not be rounded."""
+        """Make room for values that have more digits than their space declares."""
         column = self.columns[name]
-        if array.dtype.kind == "f" and column.dtype.kind != "f":
-            warn(f"The space of '{name}' is {column.dtype}, but not its values. Storing float32.")
-            wider = _allocate(self.capacity, {name: (column.shape[1:], np.dtype(np.float32))})
+        if array.dtype != column.dtype and not np.can_cast(array.dtype, column.dtype):
+            dtype = np.promote_types(array.dtype, column.dtype)
+            wider = _allocate(self.capacity, {name: (column.shape[1:], dtype)})
             wider[name][: len(self)] = column[: len(self)]
             self.columns.update(wider)
 

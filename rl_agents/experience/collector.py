@@ -11,7 +11,7 @@ import numpy as np
 from nnabla_core import RunError
 from nnabla_core.data import derived_seed
 from nnabla_core.io import warn
-from rl_agents.environments.instance import Instance, Outcome
+from rl_agents.environments.instance import Instance, LocalInstance, Outcome
 from rl_agents.environments.observations import Observation, stacked
 from rl_agents.environments.spaces import is_finite
 from rl_agents.experience.buffer import ReplayBuffer
@@ -28,7 +28,7 @@ class OpenEpisode:
     actions: list[np.ndarray] = field(default_factory=list)
     summary: EpisodeSummary = field(default_factory=EpisodeSummary)
     observation: Observation | None = None
-    """The latest one; None while the environment is not at this point of this episode."""
+    """The latest observation; None while the environment is not at this point of this episode."""
     expected: np.ndarray | None = None
     """In that case, the flat observation that playing the actions again must lead to."""
 
@@ -46,6 +46,7 @@ class Collector:
         seed: int,
         patience: int,
         may_replay: bool,
+        keeps_info: bool,
     ) -> None:
         """The run ends once `patience` episodes in a row have been lost to a NaN."""
         self.copies = copies
@@ -53,8 +54,10 @@ class Collector:
         self.seed = seed
         self.patience = patience
         self.may_replay = may_replay
+        self.keeps_info = keeps_info
         self.counts = Counter(steps=0, episodes=0, faults=0, faults_in_a_row=0, cuts=0)
         self.episodes = [self._new_episode() for _ in copies]
+        self._wrapper_states = [copy.call(LocalInstance.wrapper_state) for copy in copies]
         self._last_fault = ""
 
     def prepare(self) -> list[int]:
@@ -62,7 +65,11 @@ class Collector:
 
         Returns the copies whose episodes had to be cut, because they did not play out as before.
         """
-        cut = [copy for copy in self._waiting() if not self._play_again(copy)]
+        interrupted = [i for i, episode in enumerate(self.episodes) if episode.expected is not None]
+        cut = [copy for copy in interrupted if not self._play_again(copy)]
+        for copy in interrupted:
+            self.copies[copy].call(LocalInstance.restore_wrappers, self._wrapper_states[copy])
+            self.episodes[copy].expected = None
         for copy in cut:
             self._replace_episode(copy)
         if cut:
@@ -84,8 +91,12 @@ class Collector:
     def step(self, actions: np.ndarray) -> tuple[list[int], list[EpisodeSummary]]:
         """One step in each copy -> (the copies whose episodes are over, the whole episodes)."""
         actions = np.array(actions, np.float32)
-        requests = [copy.request("step", action) for copy, action in zip(self.copies, actions)]
+        requests = [
+            copy.request(LocalInstance.step, action, self.keeps_info)
+            for copy, action in zip(self.copies, actions)
+        ]
         outcomes = [request() for request in requests]
+        self._wrapper_states = [outcome.wrapper_state for outcome in outcomes]
 
         self.counts["steps"] += 1
         over = []
@@ -117,19 +128,21 @@ class Collector:
         return {name: float(self.counts[n]) for name, n in names.items() if self.counts[n]}
 
     def save(self) -> dict[str, np.ndarray]:
-        """The counters and the open episodes."""
+        """The counters, the open episodes and the state of the wrappers."""
         saved = {f"counts/{name}": np.array(count) for name, count in self.counts.items()}
         for copy, episode in enumerate(self.episodes):
             saved[f"actions/{copy}"] = np.array(episode.actions, np.float32)
         saved["seeds"] = np.array([episode.seed for episode in self.episodes], np.int64)
         saved["returns"] = np.array([episode.summary.total_reward for episode in self.episodes])
         saved["observations"] = np.array([self._flat_observation(e) for e in self.episodes])
+        saved["wrappers"] = np.array(self._wrapper_states, np.float64)
         return saved
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         """Take back what `save` gave. The environments are not touched until `prepare`."""
         saved = {name: np.array(array) for name, array in saved.items()}
         self.counts = Counter({name: int(saved[f"counts/{name}"]) for name in self.counts})
+        self._wrapper_states = saved["wrappers"].tolist()
         for copy in range(len(self.copies)):
             episode = OpenEpisode(int(saved["seeds"][copy]), list(saved[f"actions/{copy}"]))
             episode.summary.total_reward = float(saved["returns"][copy])
@@ -149,7 +162,10 @@ class Collector:
         self.episodes[copy] = self._new_episode()
 
     def _reset(self, copies: list[int]) -> None:
-        requests = [self.copies[copy].request("reset", self.episodes[copy].seed) for copy in copies]
+        requests = [
+            self.copies[copy].request(LocalInstance.reset, self.episodes[copy].seed)
+            for copy in copies
+        ]
         for copy, observation in zip(copies, [request() for request in requests]):
             if is_finite(*observation.values()):
                 self.episodes[copy].observation = observation
@@ -158,7 +174,7 @@ class Collector:
                 self._replace_episode(copy)
 
     def _play_again(self, copy: int) -> bool:
-        """Whether the episode played out as before. One with no actions is left to `_reset`."""
+        """Whether the episode played out as before. Without actions, it is left to `_reset`."""
         episode = self.episodes[copy]
         if not episode.actions:
             return True
@@ -207,6 +223,7 @@ class Collector:
             outcome.reward,
             outcome.observation,
             outcome.terminated,
+            outcome.info,
         )
         episode.actions.append(action)
         episode.summary.add(outcome)

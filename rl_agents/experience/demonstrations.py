@@ -12,38 +12,43 @@ import numpy as np
 
 from nnabla_core import UserError
 from nnabla_core.io import note_input
+from rl_agents.environments.instance import plain_data
 from rl_agents.environments.observations import Part
 from rl_agents.environments.spaces import Spaces, is_finite
 from rl_agents.experience.buffer import NO_ROW, ReplayBuffer
 
 Arrays = Mapping[str, np.ndarray]
 
-_D4RL_NAMES = {"terminals": "terminations", "timeouts": "truncations"}
+_D4RL_NAMES = {"terminations": "terminals", "truncations": "timeouts"}
 
 
-def read_demonstrations(path: Path, spaces: Spaces, frames: int) -> ReplayBuffer:
+def read_demonstrations(path: Path, spaces: Spaces, for_hindsight: bool) -> ReplayBuffer:
     """A buffer that holds exactly these transitions. Their observations are single frames."""
     note_input(path)
     try:
-        arrays = _read_minari(path) if path.is_dir() else _read_npz(path)
-        return _as_buffer(arrays, spaces, frames)
+        if path.is_dir():
+            return _as_buffer(_read_minari(path), spaces, for_hindsight)
+        if path.suffix.lower() != ".npz":
+            raise ValueError("it is neither an .npz file nor the folder of a Minari data set.")
+        with np.load(path) as arrays:  # an array that is not needed is never read
+            return _as_buffer(arrays, spaces, for_hindsight)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"Cannot use demonstrations.path={path}: {error}") from error
 
 
 def fingerprint(buffer: ReplayBuffer) -> str:
-    """A digest of all that a buffer holds."""
+    """A digest of a buffer's transitions, with floats rounded as their space declares them."""
+    arrays = buffer.save()
+    arrays.pop("infos", None)
+    for part in buffer.spaces.parts:
+        if arrays[part.name].dtype.kind == "f":
+            dtype = part.dtype if part.dtype.kind == "f" else np.float32
+            for name in (part.name, f"last_{part.name}"):
+                arrays[name] = arrays[name].astype(dtype, copy=False)
     digest = hashlib.sha256()
-    for array in buffer.save().values():
+    for array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
     return f"{len(buffer)} steps, {digest.hexdigest()[:16]}"
-
-
-def _read_npz(path: Path) -> Arrays:
-    if path.suffix.lower() != ".npz":
-        raise ValueError("it is neither an .npz file nor the folder of a Minari data set.")
-    with np.load(path) as file:
-        return {_D4RL_NAMES.get(name, name): file[name] for name in file}
 
 
 def _read_minari(folder: Path) -> Arrays:
@@ -57,8 +62,16 @@ def _read_minari(folder: Path) -> Arrays:
         raise ValueError(f"it needs pip install 'minari[hdf5]' ({error})") from error
     pieces: dict[str, list[np.ndarray]] = {}
     for episode in episodes:
-        for name in ("actions", "rewards", "terminations", "truncations"):
-            pieces.setdefault(name, []).append(getattr(episode, name))
+        steps = {
+            "actions": episode.actions,
+            "rewards": episode.rewards,
+            "terminations": episode.terminations,
+            "truncations": episode.truncations,
+        }
+        for name, array in _leaves("infos", episode.infos or {}):  # the first is the reset's
+            steps[name] = np.atleast_1d(array)[-len(episode.rewards) :]
+        for name, array in steps.items():
+            pieces.setdefault(name, []).append(array)
         for name, array in _leaves("observations", episode.observations):  # one more than steps
             pieces.setdefault(name, []).append(array[:-1])
             pieces.setdefault(f"next_{name}", []).append(array[1:])
@@ -73,45 +86,84 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.asarray(value)
 
 
-def _as_buffer(arrays: Arrays, spaces: Spaces, frames: int) -> ReplayBuffer:
+def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuffer:
     rewards = _column(arrays, "rewards", ())
     count = len(rewards)
     actions = _column(arrays, "actions", spaces.actions.shape, count)
-    terminated = _column(arrays, "terminations", (), count).astype(bool)
+    terminated = _column(arrays, _name_in(arrays, "terminations"), (), count).astype(bool)
     ends = terminated.copy()
-    if "truncations" in arrays:
-        ends |= _column(arrays, "truncations", (), count).astype(bool)
+    has_truncations = _name_in(arrays, "truncations") in arrays
+    if has_truncations:
+        ends |= _column(arrays, _name_in(arrays, "truncations"), (), count).astype(bool)
     ends[-1] = True
 
-    before = {}
-    after = {}
-    for part in spaces.parts:
-        before[part.name] = _observations(arrays, "observations", part, frames, count)
-        after[part.name] = _observations(arrays, "next_observations", part, frames, count)
-        # Where one step does not lead to the next, an episode has ended too.
-        differs = after[part.name][:-1] != before[part.name][1:]
-        ends[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
+    before = {p.name: _observations(arrays, "observations", p, count) for p in spaces.parts}
+    rows = np.arange(count)
+    if any(name.startswith("next_observations") for name in arrays):
+        after = {p.name: _observations(arrays, "next_observations", p, count) for p in spaces.parts}
+        for name in after:  # where one step does not lead to the next, an episode has ended too
+            differs = after[name][:-1] != before[name][1:]
+            ends[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
+    else:
+        if not (has_truncations or terminated[-1]):
+            raise ValueError(
+                "its episodes have no clear ends. Add truncations or next_observations."
+            )
+        if for_hindsight and terminated.any():
+            raise ValueError(
+                "hindsight needs the goals that its episodes ended at. Add next_observations."
+            )
+        # The next row has the next observation. A terminal step needs none. Any other last step
+        # of an episode has none, and only serves the step before it.
+        after = {name: array[np.where(ends, rows, rows + 1)] for name, array in before.items()}
+        is_unusable = ends & ~terminated
+        ends[:-1] |= is_unusable[1:]
+        rows = rows[~is_unusable]
+        if not len(rows):
+            raise ValueError("each episode has one step, and no next observation.")
 
-    buffer = ReplayBuffer(count, spaces, frames=frames)
+    buffer = ReplayBuffer(len(rows), spaces)
     buffer.restore(
         {
-            **before,
-            **{f"last_{name}": array[ends] for name, array in after.items()},
-            "action": spaces.actions.from_environment(actions),
-            "reward": rewards,
-            "terminated": terminated,
-            "successor": np.where(ends, NO_ROW, np.arange(1, count + 1)),
-            "added": np.array(count),
+            **{name: array[rows] for name, array in before.items()},
+            **{f"last_{name}": array[rows[ends[rows]]] for name, array in after.items()},
+            "action": spaces.actions.from_environment(actions[rows]),
+            "reward": rewards[rows],
+            "terminated": terminated[rows],
+            "successor": np.where(ends[rows], NO_ROW, np.arange(1, len(rows) + 1)),
+            "added": np.array(len(rows)),
             "latest": np.array([NO_ROW]),
         }
     )
+    if for_hindsight:
+        buffer.infos = _infos(arrays, rows, count)
     return buffer
 
 
-def _observations(arrays: Arrays, prefix: str, part: Part, frames: int, count: int) -> np.ndarray:
+def _name_in(arrays: Arrays, name: str) -> str:
+    return _D4RL_NAMES[name] if _D4RL_NAMES[name] in arrays else name
+
+
+def _infos(arrays: Arrays, rows: np.ndarray, count: int) -> dict[int, dict[str, Any]]:
+    """The info of each of these rows, by its position among them, from the arrays infos/KEY."""
+    infos: dict[int, dict[str, Any]] = {}
+    for name in (name for name in arrays if name.startswith("infos/")):
+        _, *parents, key = name.split("/")
+        values = np.atleast_1d(arrays[name])
+        if len(values) != count:
+            raise ValueError(f"'{name}' has {len(values)} rows, where {count} are needed.")
+        for position, value in enumerate(values[rows]):
+            info = infos.setdefault(position, {})
+            for parent in parents:
+                info = info.setdefault(parent, {})
+            info[key] = plain_data(value)
+    return infos
+
+
+def _observations(arrays: Arrays, prefix: str, part: Part, count: int) -> np.ndarray:
     name = "/".join([prefix, *map(str, part.path)])
-    array = _column(arrays, name, part.frame_shape(frames), count)
-    for values, allowed in zip(array.T, part.choices):
+    array = _column(arrays, name, part.frame_shape, count)
+    for values, allowed in zip(array.reshape(count, -1).T, part.choices):
         if not np.isin(values, allowed).all():
             raise ValueError(f"'{name}' has values outside {allowed[0]} to {allowed[-1]}.")
     return part.typed(array)

@@ -29,10 +29,10 @@ class EpisodeSummary:
 
     def add(self, outcome: Outcome) -> None:
         """Count one step."""
-        self.total_reward += outcome.reward
+        self.total_reward += outcome.own_reward
         self.length += 1
-        self.final_info.update(outcome.info)
-        for key, value in outcome.info.items():
+        self.final_info.update(outcome.numbers)
+        for key, value in outcome.numbers.items():
             self._info_sums[key] += value
             self._info_counts[key] += 1
 
@@ -48,7 +48,7 @@ class EpisodeSummary:
 
 
 def success_rate(successes: Collection[float]) -> float | None:
-    """None if no episode reported on its success. Beside one that did, the others failed."""
+    """The share of successes, or None if no episode reports any. A silent episode has failed."""
     reported = [success for success in successes if not math.isnan(success)]
     return sum(reported) / len(successes) if reported else None
 

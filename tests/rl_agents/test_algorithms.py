@@ -45,7 +45,13 @@ def build(name, engine_name, *overrides):
     with fixed_draws() as draws:
         steps = algorithm.steps(Learner(networks, config.train))
     for scope in engine.scopes():
-        if scope.name not in ("temperature", "normaliser", "rewards", "critic_statistics"):
+        if scope.name not in (
+            "temperature",
+            "normaliser",
+            "rewards",
+            "reward_unit",
+            "critic_statistics",
+        ):
             shapes = engine.shapes(scope)
             engine.write({n: random.normal(0, 0.5, shape) for n, shape in shapes.items()}, scope)
     return engine, steps, draws
@@ -188,9 +194,9 @@ def test_sac_stays_finite_where_tanh_saturates(engine_name):
 @pytest.mark.parametrize("name", LOSSES)
 def test_targets_start_as_copies(name):
     with started(settings(f"algorithm={name}", **kwargs_for(name))) as task:
-        for target, source in task.networks.targets:
+        for target, source in task.agent.networks.targets:
             assert_same_state(task.engine.read(target), task.engine.read(source))
-        assert task.networks.targets
+        assert task.agent.networks.targets
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,18 @@
 import pytest
 
 from nnabla_core import open_checkpoint
-from rl_agents import AgentConfig, automatic
+from rl_agents import AgentConfig
 from tests.rl_agents.toys import command, run, settings
 
 
 def chosen(folder):
     config = open_checkpoint(folder).settings(AgentConfig)
-    return config.algorithm, config.model.encoder, config.her.strategy, config.train.updates
+    return (
+        config.algorithm.name,
+        config.model.encoder.name,
+        config.her.strategy,
+        config.train.updates,
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,7 +34,7 @@ def test_it_suits_the_environment_once_and_leaves_given_keys(keys, kwargs, expec
 
 
 def test_the_buffer_is_limited_by_its_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(automatic, "_MOST_BUFFER_BYTES", 100 * 16 * 16 * 3)
+    monkeypatch.setattr("rl_agents.commands.train._MOST_BUFFER_BYTES", 100 * 16 * 16 * 3)
     keys = "env.id=tests.rl_agents.toys:Spot env.frames=2 run.engine=nnabla eval.instance=none"
     assert command("train", "auto", "run.steps=1", f"run.dir={tmp_path}", *keys.split()) == 0
     assert open_checkpoint(tmp_path).settings(AgentConfig).train.buffer_size == 100

@@ -8,7 +8,7 @@ from tests.rl_agents.toys import settings, started, stored
 @pytest.mark.parametrize("copies", [1, 3])
 def test_an_episodes_last_observation_is_stored_and_no_reset_is(copies):
     with started(settings(f"env.count={copies}", hazard=0.15), 60) as task:
-        rows = stored(task.buffer)
+        rows = stored(task.replay.buffer)
     time, next_time = rows["observation"][:, 0], rows["next_observation"][:, 0]
     assert len(time) == 60 * copies
     np.testing.assert_array_equal(next_time, time + 1)
@@ -26,7 +26,7 @@ def test_an_episodes_last_observation_is_stored_and_no_reset_is(copies):
 @pytest.mark.parametrize(("ends_at", "terminals"), [(None, []), (4, [3, 7, 11])])
 def test_only_termination_is_terminal(ends_at, terminals):
     with started(settings(ends_at=ends_at), 15) as task:
-        assert np.flatnonzero(stored(task.buffer)["terminated"]).tolist() == terminals
+        assert np.flatnonzero(stored(task.replay.buffer)["terminated"]).tolist() == terminals
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_only_termination_is_terminal(ends_at, terminals):
 def test_a_nan_is_reported_with_its_step_and_never_stored(nan, named, capsys):
     with started(settings("model.normalise=true", nan=nan, nan_at=[10]), 19) as task:
         assert task.advance(19)["skipped/environment"] == 1
-        rows, state = stored(task.buffer), task.engine.read()
+        rows, state = stored(task.replay.buffer), task.engine.read()
     assert f"NaN or infinite {named} at step 10 " in capsys.readouterr().err
     assert len(rows["reward"]) == 19
     assert all(np.isfinite(array).all() for array in [*rows.values(), *state.values()])
@@ -46,7 +46,10 @@ def test_a_nan_is_reported_with_its_step_and_never_stored(nan, named, capsys):
 def test_a_nan_from_a_reset_is_reported_and_the_reset_repeated(capsys):
     """The first reset is the check for a shared simulator."""
     with started(settings(nan="reset", nan_at=[3]), 20) as task:
-        assert np.isfinite(stored(task.buffer)["observation"]).all() and len(task.buffer) == 20
+        assert (
+            np.isfinite(stored(task.replay.buffer)["observation"]).all()
+            and len(task.replay.buffer) == 20
+        )
     assert "observation after a reset at step 7 " in capsys.readouterr().err
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from nnabla_core import load_config
-from rl_agents import AgentConfig, load
+from rl_agents import load
 from tests.rl_agents.toys import command, toy_id
 from tests.support import ROOT, python
 
@@ -41,7 +40,7 @@ def test_a_users_module_in_the_current_folder_is_found(tmp_path):
     settings = "env.id=mine:Mine-v0 env.kwargs.strength=3 run.steps=20 run.engine=nnabla"
     python(ROOT / "examples" / "train_ddpg.py", *settings.split(), cwd=tmp_path)
     policy = load(tmp_path / "runs" / "ddpg" / "pendulum", engine="nnabla")  # without the module
-    assert policy.config.algorithm == "ddpg" and policy.act([1, 0, 0]).shape == (1,)
+    assert policy.config.algorithm.name == "ddpg" and policy.act([1, 0, 0]).shape == (1,)
 
 
 @pytest.mark.parametrize("gravity", [10, 2])
@@ -55,7 +54,7 @@ def test_evaluate_matches_a_loop_written_by_hand(tiny, gravity, capsys):
             returns[episode] += reward
     other = [] if gravity == 10 else [f"env.kwargs.g={gravity}"]
     assert command("evaluate", tiny, "episodes=3", "seed=5", "engine=nnabla", *other) == 0
-    assert f"return {returns.mean():.1f} ± {returns.std():.1f}" in capsys.readouterr().out
+    assert f"return {returns.mean():.5g} ± {returns.std():.3g}" in capsys.readouterr().out
 
 
 def test_evaluate_and_export_write_their_files(tiny, tmp_path):
@@ -81,13 +80,21 @@ def test_evaluate_and_export_write_their_files(tiny, tmp_path):
         (f"env.id={toy_id('OldGym')}", "first reset or step.*terminated, truncated"),
         ("env.id=Pendulum-v9", "v1"),
         ("env.id=no_such_module:Thing-v0", "no_such_module.*Install it"),
-        ("env.id=a:b:c", "module:Name-v0"),
-        ("env.id=:Thing-v0", "module:Name-v0"),
+        ("env.id=os:b:c", "module:Name-v0"),
+        ("env.id=:Thing-v0", "no module's name"),
         ("env.id=subprocess:run", "no subclass of gymnasium.Env"),
         ("algorithm=sac algorithm.noise_clip=3", "algorithm.noise_clip"),
         ("env.kwargs.gravity=3", "gravity.*Check env.kwargs"),
         ("env.count=8 train.buffer_size=8", "train.buffer_size must be at least 16"),
         ("noise=ou noise.theta=3 noise.dt=1", "noise.theta"),
+        ("eval.episodes=1000000000", "eval.episodes"),
+        ("env.frames=1000", "env.frames"),
+        ("env.count=1000000", "env.count"),
+        ("env.count=2000 env.processes=true", "env.count must be at most 1024"),
+        ("model.widths=1000000", "model.widths"),
+        ("train.batch_size=1000000000", "train.batch_size"),
+        ("train.updates=60000 train.batch_size=60000", "train.updates times train.batch_size"),
+        ("algorithm=tqc algorithm.quantiles=1000000", "algorithm.quantiles"),
         ("model.widths=[]", "model.widths"),
         ("algorithm=ppo", "sac, sac_v, td3, ddpg"),
     ],
@@ -96,11 +103,6 @@ def test_training_is_refused_before_the_first_step(settings, message, tmp_path, 
     assert command("train", f"run.dir={tmp_path / 'run'}", *settings.split()) == 2
     assert re.search(message, capsys.readouterr().err)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_key_of_another_algorithm_is_warned_of(capsys):
-    config = load_config(AgentConfig, "sac/tiny", ["algorithm=sac", "td3.delay=7"])
-    assert config.algorithm == "sac" and "td3.delay" in capsys.readouterr().err
 
 
 def test_no_output_replaces_a_checkpoint(tiny, tmp_path):
@@ -125,6 +127,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path, capsys):
     [
         ("evaluate gif=true", "gif=episode.gif"),
         ("evaluate env.id=MountainCarContinuous-v0 engine=nnabla", "same spaces"),
+        ("evaluate episodes=1000000000", "episodes"),
         ("export out=policy.pt", "must end in .nnp or .onnx"),
     ],
 )

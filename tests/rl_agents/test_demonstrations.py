@@ -3,11 +3,12 @@
 import shutil
 
 import gymnasium as gym
+import minari
 import numpy as np
 import pytest
 
 from nnabla_core import UserError, open_checkpoint
-from tests.rl_agents.toys import Shaped, run, settings, started, stored
+from tests.rl_agents.toys import Shaped, batches, run, settings, started, stored
 from tests.support import assert_same_run
 
 
@@ -33,7 +34,7 @@ def recorded(tmp_path):
 
 def test_returns_stop_at_the_end_of_each_recorded_episode(recorded):
     with started(settings(recorded)) as task:
-        drawn = task.demonstrations.transitions(np.arange(10), gamma=0.5, n_step=2)
+        drawn = task.replay.demonstrations.transitions(np.arange(10), gamma=0.5, n_step=2)
     assert drawn.discount[:, 0].tolist() == [0.25, 0.25, 0, 0, 0.25, 0.25, 0.5, 0.25, 0.25, 0.5]
     assert drawn.reward[2:7, 0].tolist() == [153.5, 103, 156.5, 158, 106]
     assert drawn.next_observation["observation"][:, 0].tolist() == [2, 3, 4, 4, 2, 3, 3, 2, 3, 3]
@@ -50,14 +51,14 @@ def test_nested_observations_and_actions_in_the_environments_units(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays)
     key = f"demonstrations.path={tmp_path / 'a.npz'}"
     with started(settings(key, env="Shaped", observation="nested", action="uneven"), 7) as task:
-        rows = stored(task.demonstrations)
+        rows = stored(task.replay.demonstrations)
     np.testing.assert_allclose(rows["action"], [[-1, 1, 0], [0, -0.5, 0]], atol=1e-6)
     np.testing.assert_array_equal(rows["next_observation/z/1"][1], seen[2]["z"][1])
 
 
 def test_they_supply_their_share_of_each_batch(recorded):
     with started(settings(recorded, "demonstrations.share=0.25", "train.updates=5"), 6) as task:
-        rewards = task.updates.sample(np.random.default_rng(0))["reward"]
+        rewards = batches(task)["reward"]
     assert (rewards >= 100).sum(axis=(1, 2)).tolist() == [1] * 5
 
 
@@ -97,7 +98,6 @@ def test_a_bad_file_is_refused(changes, message, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_data_set_that_minari_wrote(tmp_path, monkeypatch):
-    minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env = minari.DataCollector(gym.make("Pendulum-v1", max_episode_steps=3))
     steps = []
@@ -107,7 +107,7 @@ def test_a_data_set_that_minari_wrote(tmp_path, monkeypatch):
     env.create_dataset("swings-v0")
     keys = "env.id=Pendulum-v1", f"demonstrations.path={tmp_path / 'swings-v0'}"
     with started(settings(*keys)) as task:
-        rows = stored(task.demonstrations)
+        rows = stored(task.replay.demonstrations)
     np.testing.assert_array_equal(rows["next_observation"], [step[0] for step in steps])
     np.testing.assert_allclose(rows["reward"], [step[1] for step in steps], 1e-6)
     assert rows["action"][:, 0].tolist() == [-1, 0.25, 0.5] * 2

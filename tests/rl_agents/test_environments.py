@@ -116,11 +116,10 @@ def test_asking_for_more_instances_than_there_can_be(name, key, remedy, tmp_path
     assert not Licensed.running and not list(tmp_path.iterdir())
 
 
-def test_the_only_instance_is_filmed(tmp_path, capsys):
+def test_the_only_instance_is_filmed(tmp_path):
     folder = run(own("Licensed", "eval.gif=true", render_mode="rgb_array"), tmp_path / "run")
     assert (folder / "samples" / "episode-00000030.gif").exists()
     assert command("evaluate", folder, "engine=nnabla", f"gif={tmp_path / 'a.gif'}") == 0
-    assert f"Importing {__name__} for the environment." in capsys.readouterr().out
 
 
 def test_the_global_generators_repeat_under_a_seed_and_stay_the_users(tmp_path):
@@ -176,7 +175,7 @@ def test_workers_need_no_registration_outlive_signals_and_show_their_traceback(m
     monkeypatch.setitem(gym.registry, "Late-v0", spec)
     config = settings("env.id=Late-v0", "env.processes=true", "eval.instance=training")
     with started(config, 3) as task:
-        assert stored(task.buffer)["next_observation"][:, 0].tolist() == [1, 2, 3]
+        assert stored(task.replay.buffer)["next_observation"][:, 0].tolist() == [1, 2, 3]
         with pytest.raises(WorkerError, match=r"in step\n(.*\n)?OSError: the motor has burnt out"):
             task.advance(3)
 
@@ -198,7 +197,15 @@ def test_a_signal_to_the_group_saves_a_run_with_workers(usual, own_folder):
     config = settings("env.id=signalling:Signalling", "env.processes=true", "run.dir=run")
     (own_folder / "mine.yaml").write_text(dump_config(config))
     stopped = subprocess.run(
-        [sys.executable, "-m", "rl_agents", "train", "mine.yaml"],
+        [
+            sys.executable,
+            "-m",
+            "rl_agents",
+            "train",
+            "mine.yaml",
+            "run.dir=run",
+            "trust=signalling",
+        ],
         env={**os.environ, "PYTHONPATH": str(ROOT), "STOP": "yes"},
         start_new_session=True,
         capture_output=True,

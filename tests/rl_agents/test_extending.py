@@ -68,8 +68,10 @@ def test_own_noise_and_an_own_encoder_train_resume_and_load(tmp_path):
 
     with started(config, 30) as task:
         observation = OBSERVATIONS["nested"]().sample()
-        assert load(tmp_path / "resumed", "nnabla").act(observation) == task.policy.act(observation)
-        assert stored(task.buffer)["observation/z/1"].dtype == np.uint8
+        assert load(tmp_path / "resumed", "nnabla").act(observation) == task.agent.policy.act(
+            observation
+        )
+        assert stored(task.replay.buffer)["observation/z/1"].dtype == np.uint8
         state = task.engine.read()
     assert task.noise.state.all() and state["normaliser/mean"].shape == (1, 11)
     assert (state["critic/encoder/affine/W"] != early["critic/encoder/affine/W"]).all()

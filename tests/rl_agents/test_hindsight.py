@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nnabla_core import UserError
-from tests.rl_agents.toys import Reach, metrics, run, settings, started, stored
+from tests.rl_agents.toys import Reach, batches, metrics, run, settings, started, stored
 from tests.support import assert_same_run
 
 ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
@@ -34,9 +34,9 @@ def test_goals_come_from_later_in_the_same_episode(strategy, env):
     keys = "env.count=2 train.buffer_size=30 train.batch_size=1000 train.random_steps=99"
     config = settings(f"env.id={env}", f"her.strategy={strategy}", *keys.split())
     with started(config, 26) as task:
-        rows = stored(task.buffer)
-        batch = {name: x[0] for name, x in task.updates.sample(np.random.default_rng(0)).items()}
-        np.testing.assert_array_equal(stored(task.buffer)[DESIRED], rows[DESIRED])
+        rows = stored(task.replay.buffer)
+        batch = {name: x[0] for name, x in batches(task).items()}
+        np.testing.assert_array_equal(stored(task.replay.buffer)[DESIRED], rows[DESIRED])
 
     distances = []
     for action, goal in zip(batch["action"], batch[DESIRED]):

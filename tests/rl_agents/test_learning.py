@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnabla_core import load_config
-from rl_agents import AgentConfig, load, train
+from rl_agents import AgentConfig, train
 from rl_agents.config import EpisodesConfig
 from rl_agents.environments.instance import LocalInstance
 from rl_agents.environments.making import EnvMaker
@@ -22,7 +22,7 @@ def final_return(preset, seed, folder, most_steps, episodes):
     config = load_config(AgentConfig, preset, overrides)
     assert config.run.steps <= most_steps
     env = LocalInstance(EnvMaker(config.env), seed)
-    scores = scores_of(evaluate(load(train(config)), env, EpisodesConfig(episodes=episodes)))
+    scores = scores_of(evaluate(train(config), env, EpisodesConfig(episodes=episodes)))
     mean, spread = scores["return/evaluation"], scores["return_spread"]
     print(f"{preset}, seed {seed}: {mean:.1f} ± {spread:.1f}")
     return mean
@@ -39,7 +39,6 @@ def test_mountain_car(tmp_path):
 
 
 def test_half_cheetah(tmp_path):
-    pytest.importorskip("mujoco")
     assert final_return("sac/halfcheetah", 0, tmp_path, 100_000, episodes=20) >= 4000
 
 

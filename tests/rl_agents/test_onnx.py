@@ -40,9 +40,9 @@ def test_the_file_acts_as_the_policy_does(case, tmp_path):
             state[name] = random.normal(0, 0.5, state[name].shape)  # so that observations matter
         task.engine.write(state)
         observations = [space.sample() for _ in range(7)]
-        expected = np.array([task.policy.act(observation) for observation in observations])
-        task.policy.export(tmp_path / "parts.onnx")
-        task.policy.export(tmp_path / "flat.onnx", flat=True)
+        expected = np.array([task.agent.policy.act(observation) for observation in observations])
+        task.agent.policy.export(tmp_path / "parts.onnx")
+        task.agent.policy.export(tmp_path / "flat.onnx", flat=True)
     assert len(np.unique(expected, axis=0)) > 1
 
     flat = np.float32([gym.spaces.flatten(space, observation) for observation in observations])

@@ -36,16 +36,18 @@ def usual(tmp_path_factory):
     return run(settings(), tmp_path_factory.mktemp("usual"))
 
 
-def test_wrappers_apply_in_order_and_only_making_the_environment_imports_them(own_folder, capsys):
+def test_wrappers_apply_in_order_and_stored_ones_need_trust(own_folder, capsys):
     (own_folder / "mine.py").write_text(WRAPPER)
     wrappers = '[{ClipReward: {max_reward: 0.5}}, {"mine:Scaled": {by: 4}}]'
     folder = run(settings(f"env.wrappers={wrappers}"), "run", steps=10)
     assert metrics(folder)[-1]["return/evaluation"] == 7 * 0.5 * 4
     del sys.modules["mine"]
     assert command("export", "run") == 0 and "mine" not in sys.modules
-    assert command("evaluate", "run", "engine=nnabla", "episodes=1") == 0
-    said = capsys.readouterr().out
-    assert "Importing tests.rl_agents.toys, mine for" in said and "return 14.0" in said
+    for words in ("evaluate run", "train run run.steps=12", "train run/config.yaml run.dir=again"):
+        assert command(*words.split()) == 2 and "mine" not in sys.modules
+        assert "trust=mine" in capsys.readouterr().err
+    assert command("evaluate", "run", "engine=nnabla", "episodes=1", "trust=mine") == 0
+    assert "return 14 " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,9 @@ def test_discrete_actions_are_drawn_from_the_policy_and_stored_one_hot():
         state["actor/output/affine/W"] *= 0
         state["actor/output/affine/b"] = np.log([0.1, 0.2, 0.7])
         task.engine.write(state)
-        assert task.policy.act([0, 0.5]) == 1  # the choices are -1, 0 and 1
+        assert task.agent.policy.act([0, 0.5]) == 1  # the choices are -1, 0 and 1
         for iteration in range(5):
             task.advance(iteration)
-    np.testing.assert_allclose(stored(task.buffer)["action"].mean(0), [0.1, 0.2, 0.7], atol=0.04)
+    np.testing.assert_allclose(
+        stored(task.replay.buffer)["action"].mean(0), [0.1, 0.2, 0.7], atol=0.04
+    )

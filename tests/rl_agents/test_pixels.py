@@ -77,10 +77,10 @@ def test_the_buffer_holds_each_frame_once_and_gives_the_stacks_that_were_seen():
             task.collector.prepare()
             seen.append(task.collector.observations())
             task.advance(iteration)
-    frames = task.buffer.save()["observation/camera"]
+    frames = task.replay.buffer.save()["observation/camera"]
     assert (frames.dtype, frames.shape) == (np.uint8, (20, 8, 8, 3))
-    following = task.buffer.next_observation(np.arange(12))
-    for name, stacks in task.buffer.observation(np.arange(20)).items():
+    following = task.replay.buffer.next_observation(np.arange(12))
+    for name, stacks in task.replay.buffer.observation(np.arange(20)).items():
         np.testing.assert_array_equal(stacks, np.concatenate([one[name] for one in seen]))
         np.testing.assert_array_equal(following[name], stacks[2:14])
 
@@ -106,9 +106,9 @@ def test_a_pixel_agent_resumes_bit_for_bit_and_loads(tmp_path):
     assert open_checkpoint(straight).state["normaliser/mean"].shape == (1, 4)
     with started(config, 30) as task:
         observation, _ = task.environments.evaluation.env.reset(seed=1)
-        assert_close(load(straight, "xla").act(observation), task.policy.act(observation))
+        assert_close(load(straight, "xla").act(observation), task.agent.policy.act(observation))
 
 
 def test_an_environment_without_images_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"needs a uint8 image.*float32 \(2,\)"):
+    with pytest.raises(UserError, match=r"needs an image.*float32 \(2,\)"):
         run(settings(*PIXELS), tmp_path)

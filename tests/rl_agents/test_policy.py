@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from nnabla_core import UserError, open_checkpoint
-from rl_agents import load, train
-from tests.rl_agents.toys import ACTIONS, settings
+from rl_agents import load
+from tests.rl_agents.toys import ACTIONS, run, settings
 from tests.support import python
 
 PLAIN_NNABLA = """
@@ -29,14 +29,16 @@ OBSERVATIONS = np.array([[0.1, -0.2], [0.9, 0.5], [300, -40]])
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     def trained(name):
-        overrides = f"algorithm={name}", f"run.dir={tmp_path_factory.mktemp(name)}"
-        return train(settings(*overrides, "model.normalise=true", env="Shaped", action="uneven"))
+        config = settings(
+            f"algorithm={name}", "model.normalise=true", env="Shaped", action="uneven"
+        )
+        return run(config, tmp_path_factory.mktemp(name))
 
     return {name: trained(name) for name in ("sac", "td3")}
 
 
-def expected_actions(run):
-    state, space = open_checkpoint(run).state, ACTIONS["uneven"]()
+def expected_actions(folder):
+    state, space = open_checkpoint(folder).state, ACTIONS["uneven"]()
     x = (OBSERVATIONS - state["normaliser/mean"]) / np.sqrt(state["normaliser/variance"])
     x = x.clip(-10, 10) @ state["actor/hidden0/affine/W"] + state["actor/hidden0/affine/b"]
     x = np.maximum(x, 0) @ state["actor/output/affine/W"] + state["actor/output/affine/b"]
@@ -60,12 +62,12 @@ def test_threads_may_share_a_policy(runs, engine_name):
 
 
 def test_plain_nnabla_runs_the_export(runs, tmp_path):
-    for name, run in runs.items():
-        load(run, engine="xla").export(tmp_path / f"{name}.nnp")
+    for name, folder in runs.items():
+        load(folder, engine="xla").export(tmp_path / f"{name}.nnp")
     files = [f"{name}.nnp" for name in runs]
     out, _ = python("-c", PLAIN_NNABLA, json.dumps(OBSERVATIONS.tolist()), *files, cwd=tmp_path)
-    for run, actions in zip(runs.values(), json.loads(out.splitlines()[-1])):
-        np.testing.assert_allclose(actions, expected_actions(run), 1e-4, 1e-6)
+    for folder, actions in zip(runs.values(), json.loads(out.splitlines()[-1])):
+        np.testing.assert_allclose(actions, expected_actions(folder), 1e-4, 1e-6)
 
 
 @pytest.mark.parametrize(

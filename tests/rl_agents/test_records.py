@@ -10,7 +10,7 @@ from tests.rl_agents.toys import metrics, run, settings, started, stored
 
 def episode(**info):
     summary = EpisodeSummary()
-    summary.add(Outcome({}, 1.0, True, False, info))
+    summary.add(Outcome({}, 1.0, True, False, 1.0, info, {}, []))
     return summary
 
 
@@ -28,7 +28,7 @@ def test_the_numbers_in_info_reach_the_metrics(tmp_path):
 def test_rolling_means_cover_the_latest_episodes_across_a_resume(tmp_path):
     config = settings("watch.episodes=3", hazard=0.3)
     with started(config, 30) as task:
-        rows = stored(task.buffer)
+        rows = stored(task.replay.buffer)
     times = rows["next_observation"][:, 0]
     lengths = times[rows["terminated"] | (times == 7)]
     assert np.mean(lengths[-3:]) != np.mean(lengths)

@@ -76,20 +76,20 @@ def test_bytes_stay_bytes_and_each_observation_is_held_once():
     assert 51_000 < sum(array.nbytes for array in replay.save().values()) < 52_000
 
 
-def test_fractions_in_a_space_of_integers_are_not_rounded(capsys):
+def test_fractions_in_a_space_of_integers_are_not_rounded():
     replay, restored = new_buffer(9, dtype=np.int32), new_buffer(9, dtype=np.int32)
     replay.add(0, seen(replay, 1), [0], 0, seen(replay, 2.0), False)
     assert replay.columns["observation"].dtype == np.int32
     replay.add(0, seen(replay, 2.0), [0], 0, seen(replay, 2.5), False)
-    assert "is int32, but not its values" in capsys.readouterr().err
     restored.restore(replay.save())
     assert stored(restored)["next_observation"].tolist() == [[2], [2.5]]
 
 
 def test_a_resume_holds_the_buffer_in_memory_once(tmp_path):
     replay = new_buffer(5000, size=1000)
+    ones = {"observation": np.ones(1000, np.float32)}
     for _ in range(5000):
-        replay.add(0, {"observation": np.ones(1000)}, [0], 0, {"observation": np.ones(1000)}, False)
+        replay.add(0, ones, [0], 0, ones, False)
     Checkpoint("agent", 1, "", {}, {}, replay.save()).save(tmp_path / "a.h5")
     restored = new_buffer(5000, size=1000)
     tracemalloc.start()

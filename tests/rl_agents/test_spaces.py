@@ -22,7 +22,7 @@ def test_flattening_matches_gymnasium(name):
     assert spaces.observation_size == gym.spaces.flatdim(space)
     for observation in (space.sample() for _ in range(20)):
         expected = np.float32(gym.spaces.flatten(space, observation))
-        np.testing.assert_array_equal(spaces.flatten(observation), expected, strict=True)
+        np.testing.assert_array_equal(spaces.join(spaces.split(observation)), expected, strict=True)
 
 
 def test_parts_keep_their_shapes_and_dtypes():
@@ -46,6 +46,11 @@ def test_actions_are_scaled_per_dimension(name):
         np.testing.assert_allclose(action, expected, 1e-6)
 
 
+def test_a_choice_has_the_dtype_of_its_space():
+    action = spaces_of(action="narrow").to_environment(np.float32([0, 0, 1]))
+    assert action == 3 and action.dtype == np.int16
+
+
 @pytest.mark.parametrize(
     ("name", "observation"),
     [
@@ -62,4 +67,4 @@ def test_actions_are_scaled_per_dimension(name):
 )
 def test_an_observation_that_does_not_fit_is_refused(name, observation):
     with pytest.raises(UserError, match="does not fit the observation space"):
-        spaces_of(name).flatten(observation)
+        spaces_of(name).split(observation)

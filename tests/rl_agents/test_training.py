@@ -11,7 +11,7 @@ from tests.support import assert_close, assert_same_run, assert_same_state
 
 NAMES = list(ALGORITHMS.built_in)
 EVERYTHING = (
-    "env.count=3 model.normalise=true noise.kind=ou train.n_step=3 train.updates=3 "
+    "env.count=3 model.normalise=true noise=ou train.n_step=3 train.updates=3 "
     "train.update_every=2 train.buffer_size=40"
 )
 
@@ -57,9 +57,9 @@ def test_a_run_moves_between_engines(tmp_path):
 
 
 def test_the_normaliser_matches_numpy(engine_name):
-    overrides = "model.normalise=true", "env.count=3", "train.random_steps=99", "algorithm=ddpg"
+    overrides = "model.normalise=true", "env.count=3", "train.random_steps=30", "algorithm=ddpg"
     with started(settings(f"run.engine={engine_name}", *overrides), 50) as task:
-        seen, state = stored(task.buffer)["observation"], task.engine.read()
+        seen, state = stored(task.replay.buffer)["observation"], task.engine.read()
     assert_close(state["normaliser/mean"][0], seen.mean(0, np.float64), 1e-5)
     np.testing.assert_allclose(state["normaliser/variance"][0], seen.var(0, np.float64), 1e-4)
 
@@ -149,7 +149,7 @@ def test_learning_rates_may_change_on_a_resume(tmp_path):
 def test_the_rates_fall_over_the_run_whatever_its_rounds():
     keys = "train.learning_rate_fall=0.9 train.actor_learning_rate=0.1 train.updates=3"
     with started(settings(*keys.split()), 11) as task:
-        assert task.updates.compiled.rates(0) == pytest.approx([0.0007, 0.07, 0.07, 0])
+        assert task.agent.update.rates(0) == pytest.approx([0, 0.0007, 0.07, 0.07, 0])
 
 
 def test_the_optimiser_is_that_of_the_actor_and_the_critics():
@@ -162,9 +162,7 @@ def test_the_optimiser_is_that_of_the_actor_and_the_critics():
 @pytest.mark.parametrize("name", [n for n in preset_names() if n.split("/")[0] in NAMES])
 def test_each_preset_takes_an_update(name):
     config = load_config(AgentConfig, name)
-    assert config.algorithm == name.split("/")[0]
-    if config.env.id.endswith("-v5"):
-        pytest.importorskip("mujoco")
+    assert config.algorithm.name == name.split("/")[0]
     small = {"run.engine": "nnabla", "train.random_steps": 2, "train.buffer_size": 10}
     with started(config.changed(small), 3) as task:
         assert task.engine.health()["critic"] == (1, 0, 0)

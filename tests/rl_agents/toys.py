@@ -8,8 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from nnabla_core import Engine, load_config, run_command
-from rl_agents import AgentConfig, train
+from rl_agents import AgentConfig
 from rl_agents.commands import COMMANDS
+from rl_agents.commands.train import train_run
 from rl_agents.training import AgentTask, open_environments
 
 OBSERVATIONS = {
@@ -29,6 +30,7 @@ ACTIONS = {
     "uneven": lambda: spaces.Box(np.float32([0, -30, 2]), np.float32([0.1, -10, 2])),
     "matrix": lambda: spaces.Box(1, np.array([[2, 3], [4, 5.1]]), dtype=np.float64),
     "discrete": lambda: spaces.Discrete(3),
+    "narrow": lambda: spaces.Discrete(3, start=1, dtype=np.int16),
     "integer": lambda: spaces.Box(0, 5, (2,), np.int64),
     "unbounded": lambda: spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])),
     "huge": lambda: spaces.Box(0, np.finfo(np.float32).max, (1,)),
@@ -181,14 +183,20 @@ def kwargs_for(algorithm):
 
 
 @contextmanager
-def started(config, steps=0):
+def started(config, steps=0, env=None):
     """The task after `steps` iterations, without a run's folder."""
-    with closing(open_environments(config)) as environments:
+    with closing(open_environments(config, env)) as environments:
         task = AgentTask(environments, config, Engine(config.run.engine, seed=config.run.seed))
         task.start(None)
         for iteration in range(steps):
             task.advance(iteration)
         yield task
+
+
+def batches(task):
+    """The inputs of a round of updates, each (updates, batch, ...)."""
+    random = np.random.default_rng(0)
+    return task.agent.batches(task.replay.sample(random), random)
 
 
 def stored(buffer):
@@ -200,7 +208,7 @@ def stored(buffer):
 
 def run(config, folder, **changes):
     """Train in this folder. `changes` are keys of the section `run`."""
-    return train(config.changed({"run": {"dir": folder, **changes}}))
+    return train_run(config.changed({"run": {"dir": folder, **changes}}))
 
 
 def metrics(folder):

@@ -45,9 +45,8 @@ def resumed(kind, place):
 
 def weights(run):
     state = open_checkpoint(run).state
-    return np.concatenate(
-        [state[n].ravel() for n in sorted(state) if not n.startswith(("solver", "health"))]
-    )
+    others = ("solver", "health", "normaliser/active", "normaliser/origin")
+    return np.concatenate([state[n].ravel() for n in sorted(state) if not n.startswith(others)])
 
 
 @pytest.fixture(scope="module")

@@ -1,1 +1,0 @@
-"""Graph builders: actors, critics, and the layers that they share."""
