@@ -61,8 +61,9 @@ class RunConfig(EngineConfig):
     """End the run once a step has been skipped as not finite this many times in a row."""
     init_from: Free[Optional[FullPath]] = None
     """Another run, or a checkpoint file, whose weights a new run starts from."""
-    precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
-    """Precision of the convolutions in training. All but float32 are meant for a GPU."""
+    precision: Literal["float32", "mixed", "tf32", "bfloat16", "float16"] = "float32"
+    """Of training. mixed is the device's fastest arithmetic that is at least as exact as bfloat16;
+    tf32, bfloat16 and float16 are meant for a GPU."""
     deterministic: Free[bool] = False
     """On a GPU, use only operations that repeat bit for bit, which are slower."""
     devices: Free[Annotated[int, Field(ge=1, le=64)]] = 1

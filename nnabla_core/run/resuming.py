@@ -246,8 +246,6 @@ def _check_facts(folder: Path, facts: Mapping[str, Any], checkpoint: Checkpoint)
     trained = _trained_data(checkpoint)
     for name, value in json.loads(json.dumps(facts)).items():
         stored = checkpoint.facts.get(name, value)
-        if not checkpoint.notes and name == "model":  # TEMPORARY
-            continue
         if stored != value and not trained.is_same(stored):
             subject = "its data has changed. " if _is_about_data(name) else ""
             raise UserError(

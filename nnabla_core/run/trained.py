@@ -78,9 +78,6 @@ def train_model(
     load: Callable[[Path, str, str], Trained] | None = None,
 ) -> Any:
     """Run a training command from Python, and return the model that `load` opens, or its `Run`."""
-    if isinstance(source, Config) and not overrides:  # TEMPORARY
-        with opening_run(_config(command, source, overrides)):
-            return command.action(source)
     with recording_inputs():
         config = _config(command, source, overrides)
         with opening_run(config):

@@ -8,15 +8,18 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from nnabla_core import (
+    Command,
     Evaluation,
     Experiment,
     RunError,
     Task,
+    Trained,
     UserError,
     fit,
     load_config,
     open_checkpoint,
 )
+from nnabla_core.run import train_model
 from nnabla_core.run.history import Curve, last_record
 from nnabla_core.run.report import Report
 from tests.nnabla_core.run.toy import Settings, Toy, logged_steps, saved_steps, train
@@ -171,3 +174,13 @@ def test_what_is_due_waits_until_the_task_can_pause(whole, tmp_path):
 
     assert_same_run(whole, train(tmp_path, task=Busy))
     assert saved_steps(tmp_path) == logged_steps(tmp_path) == [5, 11, 20]
+
+
+def test_a_ready_config_trains_to_a_model_that_serves_as_its_runs_path(tmp_path):
+    command = Command(lambda settings: fit(settings, Toy), Settings, "")
+    keys = {"run.engine": "nnabla", "run.steps": 2}
+    config = load_config(Settings, None, {**keys, "run.dir": tmp_path / "first"})
+    model = train_model(command, config, load=lambda *_: Trained())
+    assert model.folder == tmp_path / "first" and model.metrics[-1]["step"] == 2
+    second = train_model(command, {**keys, "run.dir": tmp_path / "next", "run.init_from": model})
+    assert open_checkpoint(second).settings(Settings).run.init_from == model.folder
