@@ -54,18 +54,7 @@ def run_training(config: GanConfig) -> Path:
     config = with_given_half_life(config)
     begun = begun_run(config)
     source = source_run(config)
-    if source is not None:
-        stored = source.settings(GanConfig)
-        growth = Growth(stored.growth, stored.sizes, stored.train.batch_size)
-        last_iteration = max(source.step - 1, 0)
-        config = config.with_networks_of(source, growth.finished_size(last_iteration))
-        say("The networks, data.size and data.channels are those of run.init_from.")
-    elif begun is not None and (stored := begun.settings(GanConfig)).run.init_from:
-        config = config.with_networks_of(begun, stored.growth.start_size)
-    else:
-        if config.auto:
-            config = with_choices(config, choose_settings)
-        _check_needs_no_source(config)
+    config = _with_networks(config, begun, source)
     if config.growth.start_size is not None:
         _check_growth(config)
 
@@ -75,6 +64,27 @@ def run_training(config: GanConfig) -> Path:
         classes = ()
     config = config.changed({"data.channels": images.channels, "model.conditional": bool(classes)})
     return fit(config, partial(GanTask, images, classes))
+
+
+def _with_networks(
+    config: GanConfig, begun: Checkpoint | None, source: Checkpoint | None
+) -> GanConfig:
+    """The config with the networks that fine-tuning inherits, or with those that `auto` chooses."""
+    if source is not None:
+        stored = source.settings(GanConfig)
+        growth = Growth(stored.growth, stored.sizes, stored.train.batch_size)
+        last_iteration = max(source.step - 1, 0)
+        config = config.with_networks_of(source, growth.finished_size(last_iteration))
+        say("The networks, data.size and data.channels are those of run.init_from.")
+        return config
+    if begun is not None:
+        stored = begun.settings(GanConfig)
+        if stored.run.init_from is not None:  # its own checkpoint stands in for its source
+            return config.with_networks_of(begun, stored.growth.start_size)
+    if config.auto:
+        config = with_choices(config, choose_settings)
+    _check_needs_no_source(config)
+    return config
 
 
 def _check_needs_no_source(config: GanConfig) -> None:
@@ -130,7 +140,7 @@ class GanTask(Task):
 
         G = make_generator(engine.scope("generator"))
         D = DISCRIMINATORS.build(config.discriminator, architecture, engine.scope("discriminator"))
-        self.networks = (G, D)
+        self.plain_discriminator = D  # without any regulariser's heads
         self.state = engine.scope("training")
         terms = {
             label: REGULARISERS.build(term, self.state)
@@ -193,7 +203,7 @@ class GanTask(Task):
         may_change = ["training/*", "source/*", "health/*", "solver/*"]
         state = refitted_state(checkpoint, self.engine, may_change)
         if new_p and config.augment.mode != "off":
-            state["training/augment_p"] = np.float32([config.augment.p])
+            state["training/augment_p"] = np.array([config.augment.p], np.float32)
         return state
 
     def advance(self, iteration: int) -> dict[str, Any]:
@@ -244,15 +254,16 @@ class GanTask(Task):
             raise UserError("run.init_from has no discriminator. Import it with the generator.")
         old = tuple(source.facts["classes"])
         new = self.model.classes
+        G = self.gan.generator
         generators = ("generator", AVERAGE, "source")
         axes = []
         if old != new:
-            for network, scopes in zip(self.networks, [generators, ["discriminator"]]):
-                for name, axis in class_axes(network).items():
-                    weights = [f"{scope}/{name}" for scope in scopes]
-                    axes.append(NamedAxis("classes", weights, axis, old, new))
+            for name, axis in class_axes(G).items():
+                weights = [f"{scope}/{name}" for scope in generators]
+                axes.append(NamedAxis("classes", weights, axis, old, new))
+            for name, axis in class_axes(self.plain_discriminator).items():
+                axes.append(NamedAxis("classes", f"discriminator/{name}", axis, old, new))
         if new and not old:  # the mapping's first layer gains rows, for the label's embedding
-            G = self.gan.generator
             z = [f"z{index}" for index in range(G.architecture.latent_size)]
             both = [*z, *(f"label{index}" for index in range(G.w_size))]
             weights = [f"{scope}/mapping/dense0/W" for scope in generators]
