@@ -1,7 +1,10 @@
 """Imports run one way and use public names, importing has no side effects, and code is plain."""
 
 import ast
+import graphlib
 import importlib
+import re
+from functools import cache
 
 import pytest
 
@@ -13,10 +16,15 @@ SOURCE = [*PACKAGES, "examples", "benchmarks", "scripts"]
 READS_PICKLES = "nnabla_gan/formats/restricted_pickle.py"
 
 
+@cache
+def parsed(path):
+    return ast.parse(path.read_text(encoding="utf-8"))
+
+
 def modules(*folders):
     """(its path in the repository, its syntax tree) for each module."""
     for path in (path for folder in folders for path in sorted((ROOT / folder).rglob("*.py"))):
-        yield path.relative_to(ROOT).as_posix(), ast.parse(path.read_text(encoding="utf-8"))
+        yield path.relative_to(ROOT).as_posix(), parsed(path)
 
 
 def imports(tree):
@@ -45,6 +53,52 @@ def test_imports_run_one_way(package):
         if not place.startswith("nnabla_core/engine/"):
             backends = ("nnabla_core.engine.xla", "nnabla_core.engine.native")
             assert not any(module.startswith(backends) for module in imported), place
+
+
+def import_cycle(trees):
+    """A circle of modules that import each other, at any depth of their code, or None."""
+    names = {
+        place.removesuffix(".py").removesuffix("/__init__").replace("/", "."): tree
+        for place, tree in trees
+    }
+    graph = {
+        name: {
+            f"{module}.{member}" if f"{module}.{member}" in names else module
+            for module, member in imports(tree)
+        }
+        for name, tree in names.items()
+    }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return " imports ".join(reversed(error.args[1]))
+    return None
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert import_cycle(modules(*PACKAGES)) is None
+
+
+@pytest.mark.parametrize(
+    "closing",
+    ["def late():\n    import p.a", "if TYPE_CHECKING:\n    from p.a import A", "from p import A"],
+)
+def test_a_hidden_circle_is_found(closing):
+    files = {"p/__init__.py": "from p.a import A", "p/a.py": "from p import b", "p/b.py": closing}
+    cycle = import_cycle((place, ast.parse(text)) for place, text in files.items())
+    assert "p.a imports p.b" in cycle
+
+
+def test_only_the_limited_reader_parses_yaml():
+    parsing = [
+        f"{place}:{node.lineno}"
+        for place, tree in modules(*PACKAGES)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and re.fullmatch(r"yaml\.\w*(load|compose|parse)\w*", ast.unparse(node))
+        and place != "nnabla_core/io/yaml_text.py"
+    ]
+    assert parsing == []
 
 
 def test_methods_and_examples_use_only_public_names():

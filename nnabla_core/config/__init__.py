@@ -26,7 +26,14 @@ from nnabla_core.config.schema import (
     Seeds,
     Tunable,
 )
-from nnabla_core.config.trust import Code, Output, import_user_module, require_trust, trusted_module
+from nnabla_core.config.trust import (
+    Code,
+    Input,
+    Output,
+    import_user_module,
+    require_trust,
+    trusted_module,
+)
 from nnabla_core.config.variants import Registry, Variant, VariantConfig
 from nnabla_core.io.yaml_text import guessed, read_yaml
 
@@ -44,6 +51,7 @@ __all__ = [
     "FrameCount",
     "Free",
     "FullPath",
+    "Input",
     "Natural",
     "NonNegative",
     "OnResume",

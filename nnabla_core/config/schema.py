@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from enum import Enum
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -25,10 +25,6 @@ class Config(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
-
-    former_names: ClassVar[Any] = None  # SHIM
-    former_keys: ClassVar[Any] = None  # SHIM
-    former_defaults: ClassVar[Any] = None  # SHIM
 
     def changed(self: C, changes: Mapping[str, Any]) -> C:
         """A checked copy with other values, as in `changed({"run.steps": 5})`.

@@ -43,11 +43,19 @@ class _Code(Rule):
         return value
 
 
+class _Input(Rule):
+    """Keeps a value that a run stored, but does not count it as given."""
+
+    def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
+        merge.note(key, _not_stored(settings))
+        return merge.value(key, field, settings)
+
+
 class _Output(Rule):
     """Leaves out the values that a run stored."""
 
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
-        own = [setting for setting in settings if setting.layer.origin is not Origin.STORED]
+        own = _not_stored(settings)
         # Every run stores its folder. Any other value was put there by hand.
         is_overlooked = bool(settings) and settings[-1].layer.origin is Origin.STORED
         if is_overlooked and settings[-1].value is not None and key != "run.dir":
@@ -58,6 +66,8 @@ class _Output(Rule):
 
 Code = Annotated[_T, _Code()]
 """Marks a key that may hold module:Name, alone or in a list, as in `Code[Optional[str]]`."""
+Input = Annotated[_T, _Input()]
+"""Marks a path that is read, so that `was_given` tells the user's value from a stored one."""
 Output = Annotated[_T, _Output()]
 """Marks a key that says where to write, as in `Output[Optional[FullPath]]`."""
 
@@ -108,6 +118,10 @@ def import_user_module(name: str) -> ModuleType:
         ) from None
     finally:
         sys.path.remove(folder)
+
+
+def _not_stored(settings: list[Setting]) -> list[Setting]:
+    return [setting for setting in settings if setting.layer.origin is not Origin.STORED]
 
 
 def _modules_in(value: Any) -> Iterator[str]:

@@ -91,9 +91,7 @@ V = TypeVar("V", bound=Variant)
 class Registry(Generic[V]):
     """The variants of one kind: their contract, and the built-in ones by short name."""
 
-    def __init__(
-        self, kind: str, contract: Any, built_in: Mapping[str, type[V]], tag: str = ""
-    ) -> None:
+    def __init__(self, kind: str, contract: Any, built_in: Mapping[str, type[V]]) -> None:
         self.kind = kind
         self.contract = contract
         self.built_in = dict(built_in)

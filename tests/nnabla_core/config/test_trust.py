@@ -10,6 +10,7 @@ import pytest
 from nnabla_core import Checkpoint, Command, Experiment, UserError, load_config, run_command
 from nnabla_core.config import (
     Code,
+    Input,
     Registry,
     Variant,
     VariantConfig,
@@ -31,6 +32,7 @@ OWN = f"from {__name__} import Tool\nopen('imported', 'w').close()\nclass Saw(To
 class Settings(Experiment):
     tool: VariantConfig = TOOLS.field("plain")
     spares: dict[str, VariantConfig] = TOOLS.fields()
+    plan: Input[Optional[Path]] = None
     world: Code[Optional[str]] = None
     wrappers: Code[tuple[Any, ...]] = ()
 
@@ -131,6 +133,13 @@ def test_a_stored_output_is_left_out(source, line, capsys):
     assert (
         load_config(Settings, source, ["run.save_program=x.npz"]).run.save_program.name == "x.npz"
     )
+
+
+def test_a_stored_input_is_kept_but_is_not_given():
+    begin("plan=a.txt")
+    stored = load_config(Settings, "run").changed({"run.steps": 2})
+    assert stored.plan == Path("a.txt") and not stored.was_given("plan")
+    assert load_config(Settings, "run", ["plan=a.txt"]).was_given("plan")
 
 
 def test_a_stored_folder_is_never_followed(tmp_path):
