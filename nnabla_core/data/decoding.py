@@ -154,7 +154,7 @@ def _exact_values(picture: ImageFile.ImageFile, file: IO[bytes]) -> Values | Non
             alpha = bands[..., -1] / np.float32(np.iinfo(bands.dtype).max)
             bands = bands[..., :-1]
     elif picture.mode.startswith(("I", "F")):
-        bands = np.atleast_3d(picture)
+        bands = np.atleast_3d(np.asarray(picture))
     else:
         return None
     profile = picture.info.get("icc_profile")

@@ -16,7 +16,7 @@ from nnabla_core.errors import UserError
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "cls", "category")
 # 007 and 3e4 are names, as they would be for a folder.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*|,[0-9]{1,2})?([eE][-+][0-9]+)?")
-_MISSING = ("", "n/a", "#n/a", "nan", "null")
+_MISSING = re.compile(r"|#?n/a|nan|null|#[a-z/0]+[!?]", re.IGNORECASE)  # the last is as #DIV/0!
 _MISSING_NUMBER = ("na", "none", "-", "?")  # among words, these may be classes
 _FEW_UNLABELLED = 0.1  # a share of the images
 
@@ -74,7 +74,7 @@ def labels_from(
                 f"but {reading.config.path} names {len(names)} classes."
             )
         return labels._replace(classes=[names[int(number)] for number in labels.classes])
-    _mention_twins(sorted(distinct - numbers), column, reading)
+    _mention_doubtful(sorted(distinct - numbers), len(numbers), column, reading)
     return labels
 
 
@@ -187,17 +187,19 @@ def _as_text(value: Any) -> str | None:
         value = normalised(value).strip()
         if _NUMBER.fullmatch(value) and not _is_whole(value):
             value = float(value.replace(",", "."))
-    if value is None or str(value).lower() in _MISSING:
+    if value is None or _MISSING.fullmatch(str(value)):
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value) if isinstance(value, (str, int)) else None
 
 
-def _mention_twins(classes: Sequence[str], column: str, reading: Reading) -> None:
-    """Owl and owl may be a slip in typing, but A and a are two letters: both stay as written."""
+def _mention_doubtful(words: Sequence[str], numbers: int, column: str, reading: Reading) -> None:
+    """Owl beside owl, or one word among numbers, may be a slip. It may be meant, so it stays."""
+    if 0 < len(words) < numbers:
+        reading.warnings.append(f"The column '{column}' has numbers and the class '{words[0]}'.")
     spellings: dict[str, str] = {}
-    for name in classes:
+    for name in words:
         twin = spellings.setdefault(_bare(name), name)
         if twin != name and len(_bare(name)) > 1:
             reading.warnings.append(f"The column '{column}' has both '{twin}' and '{name}'.")

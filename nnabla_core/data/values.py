@@ -56,7 +56,8 @@ class Values(NamedTuple):
             image = self._in_srgb_before_rounding(levels)
         else:
             pixels = levels if levels.dtype == np.uint8 else np.rint(levels).astype(np.uint8)
-            stored = Image.frombytes(self.mode, pixels.shape[1::-1], pixels.tobytes())
+            height, width, _ = pixels.shape
+            stored = Image.frombytes(self.mode, (width, height), pixels.tobytes())
             image = in_srgb(stored, self.profile)
         if self.alpha is not None:
             image = image.convert("RGB")
@@ -67,6 +68,7 @@ class Values(NamedTuple):
         """ImageCms takes only 8 bits, which would leave bands in a linear picture's shadows."""
         from imagecodecs import cms_profile, cms_transform  # slow to import
 
+        assert self.profile is not None
         pixels = cms_transform(
             np.rint(257 * (levels[..., 0] if self.mode == "L" else levels)).astype(np.uint16),
             self.profile,

@@ -73,9 +73,28 @@ class TrainedData:
     def _load(self, config: DataConfig) -> ImageSet:
         key = config.model_dump_json()
         if key not in self._loaded:
-            images = _load_with_old_classes(config)
-            self._loaded[key] = self._upgraded(images) if self._old else self._as_stored(images)
+            try:
+                self._loaded[key] = self._adapted(config)
+            except UserError:
+                images = self._without_lists(config)
+                if images is None:
+                    raise
+                self._loaded[key] = images
         return self._loaded[key]
+
+    def _adapted(self, config: DataConfig) -> ImageSet:
+        images = _load_with_old_classes(config)
+        return self._upgraded(images) if self._old else self._as_stored(images)
+
+    def _without_lists(self, config: DataConfig) -> ImageSet | None:
+        """The run's own images, if it never used the labels that today's reading refuses."""
+        confirmed = len(self._confirmed)
+        labels = config.labels or ("folders" if self._classes else "none")
+        with suppress(UserError):
+            images = self._adapted(config.model_copy(update={"labels": labels}))
+            if len(self._confirmed) > confirmed or images.fingerprint in self._stored:
+                return images
+        return None
 
     def _as_stored(self, images: ImageSet) -> ImageSet:
         """The form of the images that has a stored fingerprint, in a run that was once upgraded."""
@@ -195,9 +214,12 @@ def _matches(listing: Listing, config: DataConfig, old: Mapping[str, int]) -> It
     with tempfile.TemporaryFile(dir=cache_folder("images")) as file:
         pixels = np.memmap(file, np.uint8, "w+", shape=(listing.size, *image_shape(config)))
         readable, is_exact = _read_as_before(listing, config, pixels)
-        # The first release passed over files without a suffix.
-        with_suffix = [row for row in readable if not listing.names or "." in listing.names[row]]
-        for rows, channels in itertools.product((readable, with_suffix), {pixels.shape[1], 1}):
+        # The first release passed over files without a suffix, and the second minded its case.
+        names = listing.names or [""] * listing.size
+        with_suffix = [row for row in readable if "." in names[row]]
+        with_ending = [row for row in readable if names[row].endswith(f".{config.image_column}")]
+        parts = [rows for rows in (readable, with_suffix, with_ending) if len(rows) in old.values()]
+        for rows, channels in itertools.product(parts, {pixels.shape[1], 1}):
             digest = hashlib.sha256()
             for row in rows:
                 digest.update(pixels[row, :channels].tobytes())
@@ -211,7 +233,7 @@ def _matches(listing: Listing, config: DataConfig, old: Mapping[str, int]) -> It
     for fingerprint, count in old.items():
         # Each release could read some files that the one before it skipped.
         skipped_more = config.skip_unreadable and count < len(readable)
-        if skipped_more or (not is_exact and count in (len(readable), len(with_suffix))):
+        if skipped_more or (not is_exact and count in map(len, parts)):
             yield _Match(fingerprint, False)
 
 

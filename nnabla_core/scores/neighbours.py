@@ -114,7 +114,7 @@ def _usual_spacing(table: np.ndarray) -> float:
     """
     count = table.shape[1]
     most_duplicates = max(min(16, count // 4), round(_MOST_DUPLICATES * count))
-    spacings = []
+    spacings: list[float] = []
     for row in table:
         distances = np.sort(row[row >= 1])[: most_duplicates + 1]
         gaps = np.flatnonzero(distances[1:] > _DUPLICATE_GAP * distances[:-1])

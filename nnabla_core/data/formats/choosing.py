@@ -101,8 +101,8 @@ def _listing_of_files(
     files: list[File], reading: Reading, stack: ExitStack, find: Finder | None = None
 ) -> Listing:
     """The images among the files of an archive or, with its `find`, of a folder."""
-    pictures = []
-    others = []
+    pictures: list[File] = []
+    others: list[File] = []
     for file in files:
         name = file.path.name
         is_picture = has_picture_suffix(name) or ("." not in name and holds_picture(file.open))

@@ -19,6 +19,7 @@ def write_set(root, name):
         "test_file": "0 1 test_0",
         "numbered": "10/0 2/1 1/2",
         "loose": "a/0 b/1 2",
+        "many_loose": "a/0 b/1 2 3",
         "one_hot": "0 1",
         "listed": "a/0 b/1",
     }

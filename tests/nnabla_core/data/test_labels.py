@@ -124,6 +124,8 @@ def test_a_broken_list_is_refused(tmp_path, name, text, message):
         ("metadata.csv", table(labels=NAMES[:5]), "1 of the 6 images have no class"),
         ("metadata.csv", table(labels=[*NAMES[:5], "Owl."]), "'Owl.' and 'owl'"),
         ("metadata.csv", table(labels=[*NUMBERS[:5], "NA"]), "no class, as 00001/5.png"),
+        ("metadata.csv", table(labels=[*NUMBERS[:5], "#REF!"]), "no class, as 00001/5.png"),
+        ("metadata.csv", table(labels=[*NUMBERS[:5], "1 or 0"]), "numbers and the class '1 or 0'"),
         ("metadata.csv", table() + "gone.png,owl\n", "not there, as gone.png"),
     ],
 )

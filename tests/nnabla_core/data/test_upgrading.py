@@ -88,3 +88,12 @@ def test_a_run_that_chose_its_pictures_as_a_class_goes_on(tmp_path):
         images, is_accepted = resumed(config, fingerprint, ["images"])
         assert is_accepted and images.names == ["images/0.png", "images/1.png"]
         fingerprint = images.fingerprint
+
+
+def test_a_run_without_classes_is_not_asked_about_its_loose_pictures(tmp_path):
+    config = DataConfig(path=write_set(tmp_path, "many_loose"), size=8)
+    fingerprint = "4 images, sha256 ccaa7a644185613b"
+    for _ in range(2):
+        images, is_accepted = resumed(config, fingerprint, [])
+        assert is_accepted and (len(images), images.labels) == (4, None)
+        fingerprint = images.fingerprint
