@@ -30,11 +30,9 @@ def read_architecture(path: Path) -> Architecture:
 
 
 def write_architecture(architecture: Architecture, path: Path) -> None:
-    """Write a file with a line for each layer or node."""
-    content = structure(architecture)
-    if architecture.search is not None:
-        content["search"] = architecture.search.model_dump()
-    write_text(path, yaml.dump(content, Dumper=_Dumper, sort_keys=False, width=200))
+    """Write an architecture as YAML, without the keys that are not set."""
+    content = architecture.model_dump(mode="json", exclude_none=True)
+    write_text(path, yaml.safe_dump(content, default_flow_style=None, sort_keys=False))
 
 
 def structure(architecture: Architecture) -> dict[str, Any]:
@@ -53,21 +51,3 @@ def space_of(architecture: Architecture) -> Space:
     """The space from which random rivals of an architecture are drawn."""
     variant = SPACES[architecture.space]
     return variant(variant.Config(name=architecture.space, **architecture.space_keys()))
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes each member of a list on one line, and leaves out keys that are not set."""
-
-    def represent_lines(self, items: list[Any]) -> yaml.SequenceNode:
-        are_numbers = all(isinstance(item, int) for item in items)
-        node = self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=are_numbers)
-        for item in node.value:
-            item.flow_style = True
-        return node
-
-    def represent_set_keys(self, mapping: dict[str, Any]) -> yaml.MappingNode:
-        return self.represent_dict({k: value for k, value in mapping.items() if value is not None})
-
-
-_Dumper.add_representer(list, _Dumper.represent_lines)
-_Dumper.add_representer(dict, _Dumper.represent_set_keys)

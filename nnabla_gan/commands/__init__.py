@@ -1,21 +1,11 @@
-"""The commands of `nnabla-lab gan`, one to a file."""
+"""The commands of `nnabla-lab gan`."""
 
 from functools import partial
 from typing import Any
 
 from nnabla_core import Command
 from nnabla_core.run import ConfigSource, Overrides, train_model
-from nnabla_gan.commands import (
-    direction,
-    edit,
-    evaluate,
-    export,
-    importing,
-    interpolate,
-    mix,
-    project,
-    sample,
-)
+from nnabla_gan.commands import direction, edit, evaluate, export, importing, project, sampling
 from nnabla_gan.config import GanConfig
 from nnabla_gan.model import load
 from nnabla_gan.training import run_training
@@ -24,10 +14,10 @@ _on_run = partial(Command, target="RUN")
 
 COMMANDS = {
     "train": Command(run_training, GanConfig, "Train a GAN, or resume.", "stylegan2/fashion"),
-    "sample": _on_run(sample.sample, sample.SampleConfig, "Generate images."),
-    "mix": _on_run(mix.mix, mix.MixConfig, "Make a grid of style mixes."),
+    "sample": _on_run(sampling.sample, sampling.SampleConfig, "Generate images."),
+    "mix": _on_run(sampling.mix, sampling.MixConfig, "Make a grid of style mixes."),
     "interpolate": _on_run(
-        interpolate.interpolate, interpolate.InterpolateConfig, "Film a walk through W."
+        sampling.interpolate, sampling.InterpolateConfig, "Film a walk through W."
     ),
     "project": _on_run(
         project.project, project.ProjectConfig, "Find the latent and the noise of a picture."

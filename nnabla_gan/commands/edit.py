@@ -20,8 +20,8 @@ from nnabla_core.io import (
     save_samples,
     say,
 )
-from nnabla_gan.commands.common import ProjectedOrNewConfig, Selection, load_arrays
-from nnabla_gan.commands.mix import mixed
+from nnabla_gan.commands.common import load_arrays
+from nnabla_gan.commands.sampling import ProjectedOrNewConfig, Selection, mixed
 from nnabla_gan.config import warn_unused
 
 Strengths = Annotated[tuple[float, ...], Field(min_length=1, max_length=1000)]

@@ -30,12 +30,19 @@ def read(path: Path) -> Imported:
 
 
 def _converted(content: Any) -> Imported:
+    layout: Any
     if isinstance(content, dict) and isinstance(content.get("G_ema"), TorchModule):
-        average = content["G_ema"]
-        return nvidia_pytorch.convert(content.get("G") or average, content.get("D"), average)
-    if isinstance(content, (tuple, list)) and list(map(type, content)) == [TensorFlowNetwork] * 3:
-        return nvidia_tensorflow.convert(*content)
-    raise UserError("It holds neither G_ema nor the three networks (G, D, Gs) of a StyleGAN2.")
+        layout = nvidia_pytorch
+        content = (content.get("G") or content["G_ema"], content.get("D"), content["G_ema"])
+    elif isinstance(content, (tuple, list)) and [*map(type, content)] == [TensorFlowNetwork] * 3:
+        layout = nvidia_tensorflow
+    else:
+        raise UserError("It holds neither G_ema nor the three networks (G, D, Gs) of a StyleGAN2.")
+    G, D, average = content
+    generator, _ = layout.read_generator(G)
+    averaged, settings = layout.read_generator(average)
+    discriminator, more_settings = (None, {}) if D is None else layout.read_discriminator(D)
+    return Imported(generator, averaged, discriminator, {**settings, **more_settings})
 
 
 def _check_shapes(imported: Imported) -> None:

@@ -13,7 +13,6 @@ from nnabla_gan.formats.weights import (
     WHOLE_BATCH,
     Arrays,
     Entry,
-    Imported,
     converted,
     count_in,
     label_embedding,
@@ -34,17 +33,8 @@ KNOWN_OPTIONS = {
 """All that NVIDIA's constructors take. Any other option is a fork's, with an unknown effect."""
 
 
-def convert(G: TorchModule, D: TorchModule | None, average: TorchModule) -> Imported:
-    """The three networks of a snapshot."""
-    generator, _ = _generator(G)
-    averaged, settings = _generator(average)
-    if D is None:
-        return Imported(generator, averaged, None, settings)
-    discriminator, more_settings = _discriminator(D)
-    return Imported(generator, averaged, discriminator, {**settings, **more_settings})
-
-
-def _generator(G: TorchModule) -> tuple[Arrays, dict[str, Any]]:
+def read_generator(G: TorchModule) -> tuple[Arrays, dict[str, Any]]:
+    """The generator's weights by our names, and the keys that their shapes do not tell."""
     modules = dict(_modules(G, ""))
     if "synthesis.input." in modules:
         raise UserError("It is a StyleGAN3, whose alias-free layers are not implemented.")
@@ -73,7 +63,8 @@ def _generator(G: TorchModule) -> tuple[Arrays, dict[str, Any]]:
     return converted(tensors, entries, LAYOUT), settings
 
 
-def _discriminator(D: TorchModule) -> tuple[Arrays, dict[str, Any]]:
+def read_discriminator(D: TorchModule) -> tuple[Arrays, dict[str, Any]]:
+    """The discriminator's weights by our names, and the keys that their shapes do not tell."""
     modules = dict(_modules(D, ""))
     _check_known(D.attributes.get("_init_kwargs", {}))
     architecture = modules["b4."]["architecture"]

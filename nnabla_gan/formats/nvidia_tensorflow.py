@@ -13,13 +13,13 @@ from nnabla_gan.formats.weights import (
     WHOLE_BATCH,
     Arrays,
     Entry,
-    Imported,
     converted,
     count_in,
     flipped,
     label_embedding,
     require,
     sizes_in,
+    synthesis_layers,
 )
 from nnabla_gan.networks.layers import MAPPING_RATE
 
@@ -56,15 +56,8 @@ NOT_IN_THE_WEIGHTS = (
 )
 
 
-def convert(G: TensorFlowNetwork, D: TensorFlowNetwork, average: TensorFlowNetwork) -> Imported:
-    """The three networks of a snapshot."""
-    generator, _ = _generator(G)
-    averaged, settings = _generator(average)
-    discriminator, more_settings = _discriminator(D)
-    return Imported(generator, averaged, discriminator, {**settings, **more_settings})
-
-
-def _generator(G: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
+def read_generator(G: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
+    """The generator's weights by our names, and the keys that their shapes do not tell."""
     tensors = dict(_variables(G, ""))
     if any("_lod" in name or "/StyleMod/" in name for name in tensors):
         raise UserError("It is a StyleGAN 1, or one of StyleGAN2's configurations A to D.")
@@ -86,18 +79,14 @@ def _generator(G: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
     sizes = sizes_in(tensors, r"synthesis/(\d+)x")
     if sizes == [4]:
         raise UserError("Its resolution is 4, and the least supported is 8.")
-    for size in sizes:
-        theirs = f"synthesis/{size}x{size}"
-        ours = f"synthesis/{size}"
-        if size > 4:
-            entries += _modulated(f"{theirs}/Conv0_up", f"{ours}/up", up=True)
-        entries += _modulated(f"{theirs}/{'Conv1' if size > 4 else 'Conv'}", f"{ours}/conv")
-        entries += _modulated(f"{theirs}/ToRGB", f"{ours}/to_image", noise=False)
+    for theirs, ours in synthesis_layers(sizes):
+        entries += _modulated(f"synthesis/{theirs}", ours)
     entries += [Entry(f"synthesis/noise{i}", f"noise/{i}") for i in range(2 * len(sizes) - 1)]
     return converted(tensors, entries, LAYOUT), settings
 
 
-def _discriminator(D: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
+def read_discriminator(D: TensorFlowNetwork) -> tuple[Arrays, dict[str, Any]]:
+    """The discriminator's weights by our names, and the keys that their shapes do not tell."""
     tensors = dict(_variables(D, ""))
     options = _options(D)
     architecture = options.get("architecture", "resnet")
@@ -193,11 +182,11 @@ def _convolution(theirs: str, ours: str) -> list[Entry]:
     return [Entry(f"{theirs}/weight", f"{ours}/W", _filters), Entry(f"{theirs}/bias", f"{ours}/b")]
 
 
-def _modulated(theirs: str, ours: str, noise: bool = True, up: bool = False) -> Iterator[Entry]:
-    yield Entry(f"{theirs}/weight", f"{ours}/W", _up_filters if up else _filters)
+def _modulated(theirs: str, ours: str) -> Iterator[Entry]:
+    yield Entry(f"{theirs}/weight", f"{ours}/W", _up_filters if ours.endswith("/up") else _filters)
     yield Entry(f"{theirs}/bias", f"{ours}/b")
     yield Entry(f"{theirs}/mod_weight", f"{ours}/style/W")
     # They add 1 to the style in the graph; here the bias starts at 1.
     yield Entry(f"{theirs}/mod_bias", f"{ours}/style/b", lambda b: b + 1)
-    if noise:
+    if not ours.endswith("/to_image"):
         yield Entry(f"{theirs}/noise_strength", f"{ours}/noise_strength", np.ravel)

@@ -19,6 +19,7 @@ from nnabla_gan.formats.weights import (
     count_in,
     flipped,
     sizes_in,
+    synthesis_layers,
 )
 from nnabla_gan.model import StyleGan
 
@@ -147,13 +148,8 @@ def _generator_entries(
         yield from _layer(f"G_mapping/Dense{index}/affine", f"mapping/dense{index}")
     yield Entry("dlatent_avg", "dlatent_avg", np.atleast_2d)
     yield Entry(GENERATOR_MARK, "synthesis/constant")
-    for size in sizes:
-        theirs = f"G_synthesis/{size}x{size}"
-        ours = f"synthesis/{size}"
-        if size > 4:
-            yield from _modulated(f"{theirs}/Conv0_up", f"{ours}/up", up=True)
-        yield from _modulated(f"{theirs}/{'Conv1' if size > 4 else 'Conv'}", f"{ours}/conv")
-        yield from _modulated(f"{theirs}/ToRGB", f"{ours}/to_image", noise=False)
+    for theirs, ours in synthesis_layers(sizes):
+        yield from _modulated(f"G_synthesis/{theirs}", ours)
     for index in range(noise_maps):
         yield Entry(f"G_synthesis/noise{index}", f"noise/{index}")
 
@@ -173,12 +169,12 @@ def _layer(theirs: str, ours: str) -> list[Entry]:
     return [Entry(f"{theirs}/{name}", f"{ours}/{name}") for name in ("W", "b")]
 
 
-def _modulated(theirs: str, ours: str, noise: bool = True, up: bool = False) -> Iterator[Entry]:
+def _modulated(theirs: str, ours: str) -> Iterator[Entry]:
     yield Entry(f"{theirs}/affine/W", f"{ours}/style/W")
     # They add 1 to the style in the graph; here the bias starts at 1.
     yield Entry(f"{theirs}/affine/b", f"{ours}/style/b", lambda b: b + 1, lambda b: b - 1)
-    conversion = flipped if up else np.asarray
+    conversion = flipped if ours.endswith("/up") else np.asarray
     yield Entry(f"{theirs}/conv/W", f"{ours}/W", conversion, conversion)
     yield Entry(f"{theirs}/conv/b", f"{ours}/b")
-    if noise:
+    if not ours.endswith("/to_image"):
         yield Entry(f"{theirs}/noise_strength", f"{ours}/noise_strength", np.ravel, np.squeeze)

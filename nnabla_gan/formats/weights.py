@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Callable, NamedTuple
 
@@ -81,6 +81,15 @@ def sizes_in(tensors: Arrays, pattern: str) -> list[int]:
 def count_in(tensors: Arrays, pattern: str) -> int:
     """How many of the tensors' names match the pattern."""
     return len([name for name in tensors if re.fullmatch(pattern, name)])
+
+
+def synthesis_layers(sizes: Iterable[int]) -> Iterator[tuple[str, str]]:
+    """Each modulated layer's name in NVIDIA's TensorFlow code and in Sony's, and its name here."""
+    for size in sizes:
+        if size > 4:
+            yield f"{size}x{size}/Conv0_up", f"synthesis/{size}/up"
+        yield f"{size}x{size}/{'Conv1' if size > 4 else 'Conv'}", f"synthesis/{size}/conv"
+        yield f"{size}x{size}/ToRGB", f"synthesis/{size}/to_image"
 
 
 def flipped(w: np.ndarray) -> np.ndarray:

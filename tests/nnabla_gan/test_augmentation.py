@@ -4,10 +4,9 @@ import pytest
 from scipy import ndimage
 
 from nnabla_core import Scope, constant
-from nnabla_gan.augmentation import AugmentConfig, Augmenter
+from nnabla_gan.augmentation import AugmentConfig, Augmenter, interpolation_matrices, rotated, warp
 from nnabla_gan.gan import GanBatch
 from nnabla_gan.regularisers.gradients import R1
-from nnabla_gan.resampling import interpolation_matrices, rotated, warp
 from tests.nnabla_gan.small import LABEL, REAL, assert_engines_agree, build, run_step, value
 from tests.support import assert_close, fixed_draws
 

@@ -10,7 +10,7 @@ import nnabla_gan
 from nnabla_core import Engine, UserError, constant, open_checkpoint, open_images
 from nnabla_core.io import to_pixels, to_unit_range
 from nnabla_gan import StyleGan
-from nnabla_gan.commands import sample
+from nnabla_gan.commands import sampling
 from nnabla_gan.commands.direction import AttributeClassifier, DirectionConfig, mean_difference
 from nnabla_gan.commands.evaluate import perceptual_path_length
 from nnabla_gan.commands.project import psnr
@@ -104,7 +104,7 @@ def test_bulk_sampling_holds_one_batch_at_a_time(tool, model, monkeypatch):
         tracemalloc.stop()
 
     pixels, peaks = [], []
-    monkeypatch.setattr(sample, "save_samples", first_batch_only)
+    monkeypatch.setattr(sampling, "save_samples", first_batch_only)
     monkeypatch.setattr(StyleGan, "latents", None)  # which would hold every z
     tool("sample", "count=1000000", "out=folder")
     monkeypatch.undo()
