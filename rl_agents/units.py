@@ -78,9 +78,9 @@ class Normaliser:
         mean = vectors[0] + deviations.mean(axis=0)
         variance = deviations.var(axis=0)
 
-        # A constant entry has only its value to be judged by.
-        size_of_constant = np.where(mean == 0, 1, np.minimum(np.abs(mean), 1))
-        spread = np.where(variance > 0, np.sqrt(variance), size_of_constant)
+        # An entry that has not moved yet is taken to be no coarser than its value or the others.
+        guess = np.where(mean == 0, 1, np.minimum(np.abs(mean), min(variance.max() ** 0.5 or 1, 1)))
+        spread = np.where(variance > 0, np.sqrt(variance), guess)
         if spread.max() > _LARGEST_SPREAD:
             raise UserError(
                 f"{self._entry_name(spread.argmax())} varies by {spread.max():.2g}, and the limit "

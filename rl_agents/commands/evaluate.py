@@ -38,11 +38,12 @@ class OtherEnvConfig(Config):
 
     def applied_to(self, own: EnvConfig) -> EnvConfig:
         """The environment to evaluate in."""
-        base = own
-        if self.id not in (None, own.id):
-            base = EnvConfig(id=self.id, wrappers=own.wrappers, frames=own.frames)
-        kwargs = _merged(base.kwargs, self.kwargs)
-        return base.changed({"kwargs": kwargs, "time_limit": self.time_limit or base.time_limit})
+        if self.id in (None, own.id):
+            kwargs = _merged(own.kwargs, self.kwargs)
+            changes = {"kwargs": kwargs, "time_limit": self.time_limit or own.time_limit}
+        else:
+            changes = self.model_dump()
+        return own.model_copy(update=changes)  # the wrappers stay stored ones, which need trust
 
 
 class EvaluateConfig(EngineConfig, EpisodesConfig):

@@ -42,7 +42,7 @@ class EnvMaker:
         self.name = f"env.id={config.id}" if given is None else "the environment that was given"
         self.has_one_instance = isinstance(given, gym.Env)
         self._given_chain = chain_of(given) if isinstance(given, gym.Env) else []
-        self._wrappers = find_wrappers(config)
+        self._wrappers = find_wrappers(config, has_policy=trained is not None)
         self._create: Callable[..., gym.Env]
         if given is not None:
             self._create = partial(_created, _factory(given, config), config.time_limit)

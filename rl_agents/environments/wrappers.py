@@ -15,11 +15,12 @@ from gymnasium.vector.utils import batch_space
 
 from nnabla_core import UserError
 from nnabla_core.config import trusted_module
-from nnabla_core.io import say
+from nnabla_core.io import warn
 from rl_agents.config import EnvConfig
 from rl_agents.environments.arguments import unpacked
 
 _TRIAL_STEPS = 3
+_NO_VIDEOS = "env.wrappers has RecordVideo, with which a stored run could write to any folder."
 
 
 class Wrapping(NamedTuple):
@@ -30,8 +31,8 @@ class Wrapping(NamedTuple):
     kwargs: dict[str, Any]
 
 
-def find_wrappers(config: EnvConfig) -> list[Wrapping]:
-    """The classes that env.wrappers names."""
+def find_wrappers(config: EnvConfig, has_policy: bool) -> list[Wrapping]:
+    """The classes that env.wrappers names. `has_policy` is false for a run from scratch."""
     found = []
     for entry in config.wrappers:
         ((name, kwargs),) = [(entry, {})] if isinstance(entry, str) else entry.items()
@@ -43,10 +44,12 @@ def find_wrappers(config: EnvConfig) -> list[Wrapping]:
                 f"env.wrappers: {module.__name__} has no subclass of gymnasium.Wrapper named by "
                 f"'{name}'. Write a class of gymnasium.wrappers, or module:Class."
             )
-        if wrapper is wrappers.RecordVideo and not config.was_given("wrappers"):
-            say(f"Leaving out {name}: a stored run writes no files until env.wrappers is given.")
-        else:
+        if wrapper is not wrappers.RecordVideo:
             found.append(Wrapping(name, wrapper, kwargs))
+        elif has_policy:
+            warn(f"{_NO_VIDEOS} It is left out.")
+        else:
+            raise UserError(f"{_NO_VIDEOS} Remove it: eval.gif and evaluate's gif= make films.")
     return found
 
 
@@ -194,7 +197,8 @@ def _remembers(wrapper: gym.Wrapper) -> bool:
     """Whether the wrapper treats one episode differently after different earlier episodes."""
 
     def episode_after(earlier_seed: int) -> list[Any]:
-        twin = copy.deepcopy(wrapper, {id(wrapper.env): _MadeUpEpisodes(wrapper.env)})
+        stand_ins = dict.fromkeys(map(id, chain_of(wrapper.env)), _MadeUpEpisodes(wrapper.env))
+        twin = copy.deepcopy(wrapper, stand_ins)
         np.random.seed(0)
         twin.action_space.seed(0)
         for seed in (earlier_seed, 0):

@@ -40,6 +40,18 @@ def test_returns_stop_at_the_end_of_each_recorded_episode(recorded):
     assert drawn.next_observation["observation"][:, 0].tolist() == [2, 3, 4, 4, 2, 3, 3, 2, 3, 3]
 
 
+def test_without_next_observations_no_step_crosses_a_reset(tmp_path):
+    """The terminal step stays. The last step of each other episode has nothing to lead to."""
+    extra = {"timeouts": np.arange(10) == 6, "infos": np.array([{}] * 10)}
+    np.savez(tmp_path / "a.npz", **clock_steps(next_observations=None, **extra))
+    with started(settings(f"demonstrations.path={tmp_path / 'a.npz'}")) as task:
+        rows = stored(task.replay.demonstrations)
+    assert (rows["reward"] - 100).tolist() == [0, 1, 2, 3, 4, 5, 7, 8]
+    assert np.flatnonzero(rows["terminated"]).tolist() == [3]
+    assert rows["next_observation"][~rows["terminated"], 0].tolist() == [1, 2, 3, 1, 2, 1, 2]
+    assert rows["successor"].tolist() == [1, 2, 3, -1, 5, -1, 7, -1]
+
+
 def test_nested_observations_and_actions_in_the_environments_units(tmp_path):
     env = Shaped("nested", "uneven")
     env.observation_space.seed(0)
@@ -83,6 +95,7 @@ def test_offline_training_takes_no_step_and_resumes_after_the_file_has_moved(rec
     ("changes", "message"),
     [
         ({"rewards": None}, "no array 'rewards', only: observations"),
+        ({"next_observations": None}, "no clear ends"),
         ({"actions": np.full(10, 1.5)}, "outside the bounds"),
         ({"observations": np.zeros((2, 10))}, r"shape \(2, 10\), where \(10, 2\)"),
         ({"rewards": np.full(10, np.nan)}, "finite"),

@@ -1,5 +1,6 @@
 """Hindsight experience replay."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -68,3 +69,76 @@ def test_it_resumes_bit_for_bit_and_records_success(tmp_path):
 def test_an_environment_without_goals_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs a goal environment"):
         run(settings("her.strategy=final"), tmp_path)
+
+
+class Rail(Reach):
+    """One dimension. Effort costs, a wall ends the episode, and so may coming within 0.1."""
+
+    def __init__(self, is_dense=False, ends=True):
+        super().__init__(size=1)
+        self.is_dense, self.ends = is_dense, ends
+
+    def step(self, action):
+        self.point = self.point + np.float32(0.3) * action
+        info = {"motor": {"effort": np.abs(action)}, "gear": "low", "handle": object()}
+        reward = self.compute_reward(self.point, self.goal, info)
+        is_near = abs(self.point - self.goal)[0] <= 0.1
+        return self.seen(), reward, abs(self.point[0]) > 1 or (self.ends and is_near), False, info
+
+    def compute_reward(self, achieved, desired, info):
+        """Given a batch, it overlooks the effort without an error."""
+        distance = np.abs(achieved - desired)[..., 0]
+        is_low = isinstance(info, dict) and info.get("gear") == "low"
+        effort = info["motor"]["effort"][0] if is_low else 0
+        return -(distance if self.is_dense else 1.0 * (distance > 0.1)) - effort
+
+
+def rail(*keys, **kwargs):
+    return settings(f"env.id={__name__}:Rail", "her.strategy=future", *keys, **kwargs)
+
+
+@pytest.mark.parametrize("ends", [True, False])
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_rewards_see_info_and_episodes_end_where_the_environment_ends_them(is_dense, ends):
+    keys = "train.batch_size=400", "train.random_steps=999", "env.count=8"
+    wrapper = f"env.wrappers={__name__}:Tripled"
+    with started(rail(*keys, wrapper, is_dense=is_dense, ends=ends), 40) as task:
+        batch = {name: x[0, :, 0] for name, x in batches(task).items()}
+    position = batch[f"next_{ACHIEVED}"]
+    distance = np.abs(position - batch[DESIRED])
+    cost = distance if is_dense else distance > 0.1
+    np.testing.assert_allclose(batch["reward"], -3 * (cost + np.abs(batch["action"])), atol=1e-5)
+
+    is_clear = np.abs(distance - 0.095) > 0.006  # a dense reward shows the edge only by examples
+    expected = (np.abs(position) > 1) | (ends & (distance <= 0.1))
+    assert expected.any() and not expected.all()
+    np.testing.assert_array_equal((batch["discount"] == 0)[is_clear], expected[is_clear])
+
+
+class Tripled(gym.RewardWrapper):
+    def reward(self, reward):
+        return 3 * reward
+
+
+def test_infos_and_endings_survive_a_resume(tmp_path):
+    config = rail("env.count=2", "train.buffer_size=20", is_dense=True)
+    straight = run(config, tmp_path / "straight", steps=20)
+    run(config, tmp_path / "resumed", steps=14)
+    assert_same_run(straight, run(config, tmp_path / "resumed", steps=20))
+
+
+def test_demonstrations_need_the_info_that_their_rewards_came_from(tmp_path):
+    positions = np.linspace(0, 0.5, 6)[:, None]
+    arrays = {"actions": np.full(5, 0.5), "rewards": np.full(5, -1.5), "terminals": np.zeros(5)}
+    for prefix, x in (("observations", positions[:-1]), ("next_observations", positions[1:])):
+        arrays.update({f"{prefix}/{key}": x for key in ("observation", "achieved_goal")})
+        arrays[f"{prefix}/desired_goal"] = x * 0 - 0.7
+    config = rail(f"demonstrations.path={tmp_path / 'a.npz'}", "demonstrations.offline=true")
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(UserError, match="infos/KEY"), started(config):
+        pass
+
+    infos = {"infos/gear": ["low"] * 5, "infos/motor/effort": np.full((5, 1), 0.5)}
+    np.savez(tmp_path / "a.npz", **arrays, **infos)
+    with started(config.changed({"train.batch_size": 50})) as task:
+        assert set(batches(task)["reward"].ravel()) == {-0.5, -1.5}
