@@ -16,6 +16,7 @@ from nnabla_core.config import (
     Decay,
     Free,
     FullPath,
+    Input,
     Natural,
     NonNegative,
     Positive,
@@ -142,7 +143,7 @@ class RetrainConfig(_Stage):
     stage: ClassVar[str] = "retrain"
 
     run: RunConfig = RunConfig(steps=4000, log_every=100, eval_every=1000, checkpoint_every=1000)
-    architecture: Free[Optional[FullPath]] = None  # a resume checks the file's contents
+    architecture: Free[Input[Optional[FullPath]]] = None  # a resume checks the contents
     """An architecture file, or a search's folder. By default, the search in run.dir."""
     model: NetworkConfig = NetworkConfig(channels=24)
     train: RegularisedTrainConfig = RegularisedTrainConfig(cutout=6)

@@ -91,10 +91,12 @@ def _with_architecture(config: RetrainConfig) -> tuple[RetrainConfig, Architectu
         config = config.changed({"run.dir": _inside(folder)})
     begun = begun_run(config)
     path = config.architecture
-    if begun and path and path == begun.settings(RetrainConfig).architecture:
-        # A stored path leads nowhere outside the run's folder: the checkpoint has what it held.
-        may_read = config.was_given("architecture") or path.parent == named.resolve()
-        if not (may_read and path.exists()):
+    if begun is not None and path is not None:
+        # The checkpoint holds the architecture, so a path that the run stored is not followed out
+        # of its folder, and the file that it began with may be gone.
+        is_named = config.was_given("architecture") or path.parent == named.resolve()
+        is_gone = path == begun.settings(RetrainConfig).architecture and not path.exists()
+        if is_gone or not is_named:
             return config, from_structure(begun.facts["architecture"])
 
     source = source_run(config)
@@ -136,6 +138,8 @@ def _on_the_data_of(search: SearchConfig, config: RetrainConfig) -> RetrainConfi
     if config.data.path not in (None, search.data.path):
         return config
     keys = _data_keys(search)
+    if config.data.path == search.data.path:  # its other data keys were meant for these files
+        keys = {key: keys[key] for key in _DECIDE_THE_SPLIT}
     not_given = {key: value for key, value in keys.items() if not config.was_given(key)}
     inherited = config.changed({**not_given, "data.path": search.data.path})
     if inherited != config:

@@ -1,7 +1,7 @@
 # CIFAR-10 with the settings of Pham et al. 2018 and their released scripts. It needs a GPU.
 # Give data.path and split.test_path: folders or zips with one sub-folder for each class.
 # 45,000 training images make an epoch of 352 iterations. Five cosines, from 10 epochs, make 310.
-run: {steps: 109_120, log_every: 352, eval_every: 3520, checkpoint_every: 3520}
+run: {steps: 109_120, precision: mixed, log_every: 352, eval_every: 3520, checkpoint_every: 3520}
 data: {path: data/cifar10/train, size: 32, channels: 3}
 split: {test_path: data/cifar10/test}
 model: {stem_stride: 1}

@@ -1,6 +1,6 @@
 # Class-conditional CIFAR-10 at the size of Karras et al. 2020. It needs a GPU and days.
 # Give data.path: a folder or zip with one sub-folder for each class.
-run: {steps: 400_000, log_every: 200, eval_every: 5000, checkpoint_every: 5000}
+run: {steps: 400_000, precision: mixed, log_every: 200, eval_every: 5000, checkpoint_every: 5000}
 data: {path: data/cifar10, size: 32, channels: 3}
 model: {latent_size: 512, channel_base: 16384, channel_max: 512}
 generator: {mapping_layers: 2}

@@ -1,6 +1,6 @@
 # Faces at 256 px, with both regularisers and style mixing. It needs a GPU and days.
 # Give data.path: a folder or zip of pictures.
-run: {steps: 1_500_000, log_every: 200, eval_every: 10_000, checkpoint_every: 5000}
+run: {steps: 1_500_000, precision: mixed, log_every: 200, eval_every: 10_000, checkpoint_every: 5000}
 data: {path: data/ffhq, size: 256, channels: 3}
 model:
   latent_size: 512
