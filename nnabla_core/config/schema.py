@@ -56,6 +56,11 @@ class OnResume(Enum):
     REFUSED = "refused"
 
 
+def _as_path(value: Any) -> Any:
+    """A `Run` or a trained model stands for its folder."""
+    return Path(value) if isinstance(value, os.PathLike) else value
+
+
 def _full_path(path: Path) -> Path:
     try:
         path = path.expanduser()
@@ -70,7 +75,7 @@ Free = Annotated[_T, OnResume.FREE]
 """Marks a key or section that does not alter the training, as in `Free[Count]`."""
 Tunable = Annotated[_T, OnResume.TUNABLE]
 """Marks a key or section that may change on a resume. The change is recorded."""
-FullPath = Annotated[Path, AfterValidator(_full_path)]
+FullPath = Annotated[Path, BeforeValidator(_as_path), AfterValidator(_full_path)]
 """A path, made absolute, with `~` expanded."""
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 """A whole number from 1."""
