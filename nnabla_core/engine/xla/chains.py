@@ -36,8 +36,10 @@ class Chain(Node):
 
     head: Node | None = None
     links: tuple[Link, ...] = ()
-    members: tuple[tuple[int, int | None], ...] = ()
-    """Each node's position among the nodes, and which of its inputs the node before it gave."""
+    members: tuple[int, ...] = ()
+    """The positions of its nodes among all the nodes."""
+    sources: tuple[tuple[int, int], ...] = ()
+    """For each of its inputs, the position of the node that takes it, and as which input."""
 
     def overwritten(self) -> tuple[int, ...]:
         """Those of its head."""
@@ -65,7 +67,7 @@ def chained(
                     chain = _longer(growing[number], position, node, side, shapes)
             chain = chain or _begun(position, node, shapes)
         if chain is not None and len(chain.members) > 1:
-            del result[chain.members[-2][0]]
+            del result[chain.members[-2]]
         result[position] = chain or node
 
         # A chain must not move past a node that changes what it reads, or reads what it changes.
@@ -92,22 +94,25 @@ def _are_feature_maps(node: Node) -> bool:
 
 def _begun(position: int, node: Node, shapes: Mapping[int, Shape]) -> Chain | None:
     """The chain that starts with this node, if one does."""
-    fields = ("Chain", {}, node.inputs, node.stopped, node.outputs, node.shapes, node.origin)
-    members = ((position, None),)
-    if _is_head(node):
-        is_fused = node.function == "FusedBatchNormalization"
-        if not is_fused:
-            return Chain(*fields, node, (), members)
+
+    def chain(head: Node | None, links: Sequence[Link], order: Sequence[int]) -> Chain:
+        inputs = tuple(node.inputs[i] for i in order)
+        stopped = tuple(node.stopped[i] for i in order)
+        sources = tuple((position, i) for i in order)
+        plain = ("Chain", {}, inputs, stopped, node.outputs, node.shapes, node.origin)
+        return Chain(*plain, head, tuple(links), (position,), sources)
+
+    in_order = range(len(node.inputs))
+    if _is_head(node) and node.function == "FusedBatchNormalization":
         links = [Link("residual")] * len(node.inputs[5:]) + [Link("leaky", 0.0)]
-        return Chain(*fields, replace(node, inputs=node.inputs[:5]), tuple(links), members)
+        return chain(replace(node, inputs=node.inputs[:5]), links, in_order)
+    if _is_head(node):
+        return chain(node, (), in_order)
     # XLA's own loops do as well unless a gradient is a sum over the pixels.
     for side, number in enumerate(node.inputs):
         link = _link(node, side, shapes) if shapes[number] == node.shapes[0] else None
         if link is not None and link.kind in ("scale", "shift"):
-            order = (side, 1 - side)
-            inputs = tuple(node.inputs[i] for i in order)
-            stopped = tuple(node.stopped[i] for i in order)
-            return Chain("Chain", {}, inputs, stopped, *fields[4:], None, (link,), members)
+            return chain(None, [link], (side, 1 - side))
     return None
 
 
@@ -154,7 +159,8 @@ def _longer(
         stopped=stopped + tuple(node.stopped[i] for i in others),
         outputs=node.outputs,
         links=(*chain.links, link),
-        members=(*chain.members, (position, side)),
+        members=(*chain.members, position),
+        sources=chain.sources + tuple((position, i) for i in others),
     )
 
 

@@ -40,7 +40,7 @@ class Geometry(NamedTuple):
         ]
 
     def layer(self, batch: int, inputs: int, outputs: int) -> Any:
-        """As the kernels take it, for these numbers of examples and channels. A line is an image."""
+        """The same for the kernels, with these examples and channels. A line is an image."""
         ones = (1,) * (2 - len(self.kernel))
         return cpu_kernels().convolutions.Layer(
             x=(batch, *ones, *self.inputs, inputs),

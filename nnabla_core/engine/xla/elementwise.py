@@ -32,7 +32,7 @@ def has_update_kernel() -> bool:
 
 
 class Elementwise:
-    """Instructions that compute values of a program from its state of one shape, and from scalars."""
+    """Instructions that compute a program's values from state of one shape, and from scalars."""
 
     def __init__(self, graph: IndexedProgram, shape: Shape) -> None:
         self._graph = graph

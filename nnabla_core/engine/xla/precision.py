@@ -21,7 +21,7 @@ _OVERFLOW_EASILY = ("Exp", "Log", "Pow2", "PowScalar", "RPowScalar", "RDivScalar
 
 
 def precision_on_device(precision: str) -> str:
-    """`mixed` is bfloat16 on a GPU. On a CPU only the kernels' products change, to 16-bit integers."""
+    """`mixed` is bfloat16 on a GPU. On a CPU only products change, to 16-bit integers."""
     return "bfloat16" if precision == "mixed" and not on_cpu() else precision
 
 

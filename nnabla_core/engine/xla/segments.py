@@ -13,7 +13,8 @@ import numpy as np
 
 from nnabla_core.engine.cluster import ALONE
 from nnabla_core.engine.program import Node, Shape
-from nnabla_core.engine.segment import Backward, Packing, Segment
+from nnabla_core.engine.segment import Backward, Flow, Packing, Segment
+from nnabla_core.engine.xla.chains import Chain, chained
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
@@ -72,12 +73,13 @@ class Executable:
 
     def _traced(self, inputs: list[jax.Array], given: list[jax.Array]) -> list[jax.Array]:
         values = _numbered(self._segment.inputs, self._inputs.unpack(inputs))
-        pull_backs = _forward(self._segment, self._backward, values)
-        results = [values[number].array for number in self._segment.outputs]
-        if self._backward is not None:
-            gradients = _numbered(self._backward.given, self._given.unpack(given))
-            _backward(self._backward, pull_backs, gradients)
-            results += [gradients[number].array for number in self._backward.wanted]
+        segment, backward = _with_chains(self._segment, self._backward)
+        pull_backs = _forward(segment, backward, values)
+        results = [values[number].array for number in segment.outputs]
+        if backward is not None:
+            gradients = _numbered(backward.given, self._given.unpack(given))
+            _backward(backward, pull_backs, gradients)
+            results += [gradients[number].array for number in backward.wanted]
         self._results = Packing(result.shape for result in results)
         return self._results.pack([result.astype(jnp.float32) for result in results], jnp)
 
@@ -94,6 +96,36 @@ def _float_array(shape: Shape) -> jax.ShapeDtypeStruct:
 
 def _numbered(numbers: Iterable[int], arrays: Sequence[jax.Array]) -> dict[int, Value]:
     return {number: Value.plain(array) for number, array in zip(numbers, arrays)}
+
+
+def _with_chains(segment: Segment, backward: Backward | None) -> tuple[Segment, Backward | None]:
+    """The same passes, with each chain as one node that has one flow."""
+    flows = {} if backward is None else backward.flows
+    seen = set() if backward is None else {*backward.given, *backward.wanted}
+
+    def target(position: int, index: int) -> int | None:
+        return flows[position].inputs[index] if position in flows else None
+
+    # A value stays if its gradient does more than pass from the node after it to the one before.
+    gradients: dict[int, int | None] = {}
+    kept = list(segment.outputs)
+    for position, node in enumerate(segment.nodes):
+        for index, number in enumerate(node.inputs):
+            if gradients.get(number) != target(position, index) or gradients.get(number) in seen:
+                kept.append(number)
+        if position in flows:
+            gradients.update(zip(node.outputs, flows[position].outputs))
+
+    nodes = chained(segment.nodes, segment.inputs, kept)
+    joined = {}
+    for new_position, (position, node) in enumerate(nodes.items()):
+        if position in flows and isinstance(node, Chain):
+            targets = tuple(target(*source) for source in node.sources)
+            joined[new_position] = Flow(flows[position].outputs, targets)
+        elif position in flows:
+            joined[new_position] = flows[position]
+    segment = replace(segment, nodes=tuple(nodes.values()))
+    return segment, None if backward is None else replace(backward, flows=joined)
 
 
 def _forward(

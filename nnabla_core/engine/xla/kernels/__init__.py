@@ -1,8 +1,8 @@
 """CPU kernels, written in Python and compiled by Numba. XLA calls them from its programs.
 
 From the bottom up: `vectors` and `native` are the language, `calls` is the bridge to XLA, and
-`product` is the one inner loop. On those stand `convolutions`, `depthwise`, `matrices`,
-`channelwise` and `updates`. They take and give float32 arrays, and know nothing of gradients or devices.
+`product` is the one inner loop. `convolutions`, `depthwise`, `matrices`, `channelwise` and
+`updates` take and give float32 arrays, and know nothing of differentiation or devices.
 """
 
 from nnabla_core.engine.xla.kernels import (

@@ -19,12 +19,8 @@ from numba import types
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.kernels.cpu import THREADS
 from nnabla_core.engine.xla.kernels.native import Routine
-from nnabla_core.engine.xla.kernels.vectors import INT64, POINTER, inline, instruction
+from nnabla_core.engine.xla.kernels.vectors import INT64, POINTER, WORDS, Words, inline, instruction
 
-Words = Any
-"""A pointer to 64-bit words."""
-
-_WORDS = types.CPointer(types.int64)
 _KERNELS: list[Kernel] = []
 _ADDRESSES = (ctypes.c_int64 * 64)()  # of the helper, and then of each kernel that is compiled
 _MOST_ARRAYS = 16  # that a kernel can name as arguments
@@ -95,23 +91,23 @@ def _handler() -> Any:
     return jax.ffi.pycapsule(ctypes.cast(handle.address(), ctypes.CFUNCTYPE(None)))
 
 
-@instruction(_WORDS, types.int64)
+@instruction(WORDS, types.int64)
 def _words(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, INT64.as_pointer())
 
 
-@instruction(types.int64, _WORDS, types.int64)
+@instruction(types.int64, WORDS, types.int64)
 def _address(builder: Any, words: Any, index: Any) -> Any:
     return builder.ptrtoint(builder.gep(words, [index]), INT64)
 
 
-@instruction(_WORDS)
+@instruction(WORDS)
 def _addresses(builder: Any) -> Any:
     name = "nnabla_lab_addresses"
     return builder.module.globals.get(name) or ir.GlobalVariable(builder.module, INT64, name)
 
 
-@instruction(types.int64, _WORDS, types.int64, types.int64)
+@instruction(types.int64, WORDS, types.int64, types.int64)
 def _fetch_and_add(builder: Any, words: Any, index: Any, amount: Any) -> Any:
     return builder.atomic_rmw("add", builder.gep(words, [index]), amount, "seq_cst")
 
@@ -141,7 +137,7 @@ def array_at(builder: Any, scratch: Any, index: Any) -> Any:
     return builder.inttoptr(builder.load(builder.gep(addresses, [index])), scratch.type)
 
 
-_calloc = types.ExternalFunction("calloc", _WORDS(types.int64, types.int64))
+_calloc = types.ExternalFunction("calloc", WORDS(types.int64, types.int64))
 _malloc = types.ExternalFunction("malloc", types.int64(types.int64))
 _free = types.ExternalFunction("free", types.void(types.int64))
 _yield = types.ExternalFunction("sched_yield", types.int32())

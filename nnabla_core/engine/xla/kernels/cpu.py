@@ -16,8 +16,10 @@ REGISTERS = 32 if HAS_AVX512 or "neon" in FEATURES else 16
 HAS_INTEGER_PRODUCTS = "avx2" in FEATURES
 """Whether one instruction multiplies and adds pairs of 16-bit integers."""
 
+LINE = 16
+"""Floats in a cache line."""
 CACHE_FLOATS = 2**18
-"""A core's L2 cache, taken as 1 MiB everywhere so that the sizes of blocks follow the shapes alone."""
+"""A core's L2 cache, taken as 1 MiB everywhere, so that blocks follow the shapes alone."""
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -29,3 +31,18 @@ def ceil_div(a: int, b: int) -> int:
 def padded(count: int) -> int:
     """A count of floats, rounded up to whole vectors."""
     return (count + LANES - 1) // LANES * LANES
+
+
+def even_part(total: int, most: int, unit: int, multiple: int = 1) -> int:
+    """The size, in whole units, of the fewest equal parts of at most `most` each.
+
+    The number of the parts is rounded up to a `multiple`.
+    """
+    parts = ceil_div(ceil_div(total, most), multiple) * multiple
+    return ceil_div(total, parts * unit) * unit
+
+
+def row_step(floats: int) -> int:
+    """The distance for rows of this length. At a multiple of 1 KiB they would share cache sets."""
+    floats = padded(floats)
+    return floats + LINE if floats % 256 == 0 else floats

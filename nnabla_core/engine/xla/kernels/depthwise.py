@@ -13,12 +13,14 @@ import jax
 import numpy as np
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.kernels.calls import Kernel, Words
-from nnabla_core.engine.xla.kernels.convolutions import Layer, in_whole_vectors
+from nnabla_core.engine.xla.kernels.calls import Kernel
 from nnabla_core.engine.xla.kernels.cpu import CACHE_FLOATS, LANES, ceil_div, padded
+from nnabla_core.engine.xla.kernels.filters import in_whole_vectors
+from nnabla_core.engine.xla.kernels.layers import Layer
 from nnabla_core.engine.xla.kernels.tiles import NO_TRANSFORM, Axis, Tiling, gather
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
+    Words,
     clear,
     load,
     load_first,
@@ -53,7 +55,7 @@ class Bands(NamedTuple):
 def filter_bands(
     plan: Bands, task: int, scratch: Pointer, table: Words, x: Pointer, w: Pointer, y: Pointer
 ) -> None:
-    """For each phase, `table` has a count, and then (offset in the band, offset in w) for each tap."""
+    """For each phase, `table` has a count, and then each tap's offsets in the band and in w."""
     channels = plan.source.channels
     step = plan.column_step
     apart = plan.phases_across * channels
@@ -99,7 +101,7 @@ def filter_bands(
 def correlate_bands(
     plan: Bands, task: int, scratch: Pointer, table: Words, x: Pointer, dy: Pointer, dw: Pointer
 ) -> None:
-    """This task's share of the filter's gradient. dw is (tasks, taps, channels in whole vectors)."""
+    """A task's share of the gradient of w. dw is (tasks, taps, channels in whole vectors)."""
     channels = plan.source.channels
     step = plan.column_step
     dw += task * plan.taps * padded(channels)

@@ -11,7 +11,7 @@ from nnabla_core.engine.xla.kernels.calls import Kernel
 from nnabla_core.engine.xla.kernels.cpu import LANES, THREADS, ceil_div, padded
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.product import SHORTEST, panel_width, product
-from nnabla_core.engine.xla.kernels.vectors import Pointer, copy, transpose_square
+from nnabla_core.engine.xla.kernels.vectors import Pointer, as_words, copy, transpose_square
 
 _SQUARE = LANES * LANES
 _CHUNK = 128  # rows of a panel that stay in the L1 cache
@@ -146,7 +146,11 @@ def multiply_panels(
                 depth,
                 width,
                 k,
+                0,
                 right,
+                right,
+                as_words(scratch),
+                0,
             )
             if k + depth == plan.depth:
                 for i in range(rows):

@@ -15,7 +15,7 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import typeof_impl
 
-from nnabla_core.engine.xla.kernels.vectors import POINTER
+from nnabla_core.engine.xla.kernels.vectors import POINTER, WORDS
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
@@ -23,7 +23,7 @@ _TYPES = {
     "None": types.void,
     "int": types.int64,
     "Pointer": POINTER,
-    "Words": types.CPointer(types.int64),
+    "Words": WORDS,
 }
 
 
@@ -44,9 +44,9 @@ class _Cache(FunctionCache):
 
 
 class Routine:
-    """A function with a C signature, taken from its annotations. A NamedTuple is passed as a record.
+    """A function with a C signature, taken from its annotations. A NamedTuple is a record.
 
-    Other routines call it by name: Numba would otherwise compile a callee again into each of its callers.
+    Other routines call it by name: Numba would compile a callee again into each caller.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -1,4 +1,4 @@
-"""The one matrix product, with a block of its result held in registers (Goto and van de Geijn 2008).
+"""The one matrix product, with a block of its result in registers (Goto and van de Geijn 2008).
 
 It has a second form for 16-bit integers, two to a word, which a CPU multiplies twice as fast. Each
 row of the left factor and each column of the right one is scaled to a length just under 2^15, so by
@@ -7,13 +7,13 @@ the Cauchy-Schwarz inequality no sum can overflow 32 bits, however long it is.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from nnabla_core.engine.xla.kernels.cpu import FEATURES, LANES, REGISTERS, ceil_div
+from nnabla_core.engine.xla.kernels.cpu import FEATURES, LANES, LINE, REGISTERS, ceil_div
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.vectors import (
     FLOATS,
@@ -22,12 +22,15 @@ from nnabla_core.engine.xla.kernels.vectors import (
     INTEGERS,
     POINTER,
     VECTOR,
+    WORDS,
     Pointer,
+    Words,
     emit_call,
     emit_load,
     emit_prefetch,
     emit_splat,
     emit_store,
+    inline,
     instruction,
     load,
     load_first,
@@ -47,12 +50,13 @@ _LENGTH = 32_000
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
-def panel_width(columns: int, widest: int = WIDEST) -> int:
+def panel_width(columns: int) -> int:
     """The width, in floats, that splits the columns into the fewest and the most even panels."""
     vectors = ceil_div(columns, LANES)
-    return ceil_div(vectors, ceil_div(vectors, widest)) * LANES
+    return ceil_div(vectors, ceil_div(vectors, WIDEST)) * LANES
 
 
+@inline
 def _tallest(vectors: int) -> int:
     """Rows in a block, with registers left for a row of b and a number of a."""
     return min(8, (REGISTERS - vectors - 1) // vectors)
@@ -72,37 +76,36 @@ def _multiply_add(builder: Any, sums: Any, a: Any, b: Any) -> Any:
 
 
 def _emit_block(
-    builder: Any, rows: int, vectors: int, first_row: Any, ahead: Any, *given: Any
+    builder: Any, height: int, vectors: int, first_row: Any, fetch: Any, *given: Any
 ) -> None:
-    """c[first_row:][:rows] (+)= a[first_row:][:rows] @ b. Integers come with their scales."""
+    """c[first_row:][:height] (+)= a[first_row:][:height] @ b. Integers come with their scales."""
     c, c_row, a, a_row, a_step, b, b_row, depth, add, *scales = given
 
     def at(pointer: Any, index: Any, step: Any, vector: int = 0) -> Any:
         return builder.gep(pointer, [builder.add(builder.mul(index, step), INT64(vector * LANES))])
 
     kind = INTEGERS if scales else FLOATS
-    numbers = [builder.add(first_row, INT64(row)) for row in range(rows)]
-    places = [[at(c, number, c_row, v) for v in range(vectors)] for number in numbers]
-    sums = [[cgutils.alloca_once_value(builder, kind(None)) for _ in row] for row in places]
-    starts = [at(a, number, a_row) for number in numbers]
+    rows = [builder.add(first_row, INT64(row)) for row in range(height)]
+    sums = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(vectors)] for _ in rows]
+    starts = [at(a, row, a_row) for row in rows]
     with cgutils.for_range(builder, depth) as loop:
-        emit_prefetch(builder, at(ahead, loop.index, INT64(16)))
+        fetch()
         right = [emit_load(builder, at(b, loop.index, b_row, v)) for v in range(vectors)]
-        for start, row in zip(starts, sums):
+        for start, slots in zip(starts, sums):
             left = emit_splat(builder, builder.load(at(start, loop.index, a_step)))
-            for vector, slot in zip(right, row):
+            for vector, slot in zip(right, slots):
                 builder.store(_multiply_add(builder, builder.load(slot), left, vector), slot)
 
     results = []
-    for number, row_places, row in zip(numbers, places, sums):
-        for v, (place, slot) in enumerate(zip(row_places, row)):
+    for row, slots in zip(rows, sums):
+        for v, slot in enumerate(slots):
             x = builder.load(slot)
             if scales:
-                row_scale = emit_splat(builder, builder.load(at(scales[0], number, scales[1])))
-                column_scales = emit_load(builder, builder.gep(scales[2], [INT64(v * LANES)]))
+                row_scale = emit_splat(builder, builder.load(at(scales[0], row, a_row)))
+                column_scales = emit_load(builder, at(b, depth, b_row, v))
                 x = builder.fmul(builder.sitofp(x, FLOATS), column_scales, flags=FUSED)
                 x = builder.fmul(x, row_scale, flags=FUSED)
-            results.append((place, x))
+            results.append((at(c, row, c_row, v), x))
     with builder.if_else(builder.icmp_signed("!=", add, INT64(0))) as (adding, replacing):
         with adding:
             for place, x in results:
@@ -112,33 +115,51 @@ def _emit_block(
                 emit_store(builder, place, x)
 
 
-def _emit_product(builder: Any, rows: Any, width: Any, ahead: Any, *given: Any) -> None:
-    """Tall blocks of rows, and then short ones: as many tall ones as leave no row to spare."""
-    depth = given[7]
-    vectors = builder.sdiv(builder.add(width, INT64(LANES - 1)), INT64(LANES))
-    pairs = builder.sdiv(builder.add(rows, INT64(1)), INT64(2))
-    for count in range(1, WIDEST + 1):
-        with builder.if_then(builder.icmp_signed("==", vectors, INT64(count))):
-            height = _tallest(count)
-            tall = builder.sdiv(pairs, INT64(height // 2))
-            if height % SHORTEST:  # 6 + 2 rows are better done as 4 + 4
-                odd = builder.and_(
-                    builder.sub(pairs, builder.mul(tall, INT64(height // 2))), INT64(1)
-                )
-                has_any = builder.zext(builder.icmp_signed(">", tall, INT64(0)), INT64)
-                tall = builder.sub(tall, builder.and_(odd, has_any))
-            split = builder.mul(tall, INT64(height))
-            for start, stop, size in ((INT64(0), split, height), (split, rows, SHORTEST)):
-                with cgutils.for_range_slice(builder, start, stop, INT64(size)) as (row, _):
-                    block = builder.sdiv(row, INT64(height))
-                    lines = builder.gep(ahead, [builder.mul(builder.mul(block, depth), INT64(16))])
-                    _emit_block(builder, size, count, row, lines, *given)
+def _fetcher(builder: Any, steps: Any, ahead: Any, wishes: Any, count: Any) -> Callable[[], None]:
+    """Emits one step's prefetches: the next line from `ahead` on, and a share of the wishes."""
+    stream = cgutils.alloca_once_value(builder, ahead)
+    progress = cgutils.alloca_once_value(builder, INT64(0))  # in 65,536ths of a wish
+    rate = builder.sdiv(builder.shl(count, INT64(16)), steps)
+
+    def fetch() -> None:
+        emit_prefetch(builder, builder.load(stream))
+        builder.store(builder.gep(builder.load(stream), [INT64(LINE)]), stream)
+        wish = builder.load(builder.gep(wishes, [builder.lshr(builder.load(progress), INT64(16))]))
+        emit_prefetch(builder, builder.inttoptr(wish, ahead.type))
+        builder.store(builder.add(builder.load(progress), rate), progress)
+
+    return fetch
+
+
+def _emit_product(builder: Any, rows: Any, width: Any, tall: Any, steps: Any, *given: Any) -> None:
+    """The first `tall` rows in tall blocks, and the others in short ones."""
+    fetch = _fetcher(builder, steps, *given[:3])
+    for vectors in range(1, WIDEST + 1):
+        with builder.if_then(builder.icmp_signed("==", width, INT64(vectors))):
+            for start, stop, height in (
+                (INT64(0), tall, _tallest(vectors)),
+                (tall, rows, SHORTEST),
+            ):
+                with cgutils.for_range_slice(builder, start, stop, INT64(height)) as (row, _):
+                    _emit_block(builder, height, vectors, row, fetch, *given[3:])
 
 
 _INT = types.int64
-_SHARED = (_INT, _INT, POINTER, POINTER, _INT, POINTER, _INT, _INT, POINTER, _INT, _INT, _INT)
+_SHARED = (
+    *[_INT] * 4,
+    POINTER,
+    WORDS,
+    _INT,
+    POINTER,
+    _INT,
+    POINTER,
+    _INT,
+    _INT,
+    POINTER,
+    *[_INT] * 3,
+)
 _floats = instruction(types.void, *_SHARED)(_emit_product)
-_integers = instruction(types.void, *_SHARED, POINTER, _INT, POINTER)(_emit_product)
+_integers = instruction(types.void, *_SHARED, POINTER)(_emit_product)
 
 
 @Routine
@@ -154,52 +175,32 @@ def product(
     depth: int,
     width: int,
     add: int,
+    as_integers: int,
+    row_scales: Pointer,
     ahead: Pointer,
+    wishes: Words,
+    wish_count: int,
 ) -> None:
     """c[:rows, :width] = a[:rows, :depth] @ b[:depth, :width], or with `add`, += that.
 
-    The width is one panel, and is rounded up to whole vectors. a[i, k] is a[i * a_row + k * a_step].
-    The memory from `ahead` on is fetched meanwhile.
+    The width is one panel, rounded up to whole vectors. a[i, k] is a[i * a_row + k * a_step].
+    Integers come from `round_rows` or `round_columns`, and row i's scale is at i * a_row.
+    Meanwhile the memory from `ahead` on is fetched, and the cache lines at the addresses `wishes`.
     """
-    _floats(rows, width, ahead, c, c_row, a, a_row, a_step, b, b_row, depth, add)
-
-
-@Routine
-def integer_product(
-    c: Pointer,
-    c_row: int,
-    a: Pointer,
-    a_row: int,
-    a_step: int,
-    b: Pointer,
-    b_row: int,
-    rows: int,
-    depth: int,
-    width: int,
-    add: int,
-    ahead: Pointer,
-    row_scales: Pointer,
-) -> None:
-    """As `product`, for factors from `round_row` or `round_columns`. Row i's scale is at i * a_row."""
-    pairs = (depth + 1) // 2
-    scales = b + pairs * b_row
-    _integers(
-        rows,
-        width,
-        ahead,
-        c,
-        c_row,
-        a,
-        a_row,
-        a_step,
-        b,
-        b_row,
-        pairs,
-        add,
-        row_scales,
-        a_row,
-        scales,
-    )
+    vectors = ceil_div(width, LANES)
+    height = _tallest(vectors)
+    blocks = (rows + 1) // height
+    if (rows + 1 - blocks * height) // 2 % 2 and height % SHORTEST and blocks:
+        blocks -= 1  # 6 + 2 rows are better done as 4 + 4
+    tall = blocks * height
+    depth = ceil_div(depth, 2) if as_integers else depth
+    steps = depth * (blocks + ceil_div(rows - tall, SHORTEST))
+    sizes = (rows, vectors, tall, steps, ahead, wishes, wish_count)
+    operands = (c, c_row, a, a_row, a_step, b, b_row, depth, add)
+    if as_integers:
+        _integers(*(sizes + operands + (row_scales,)))
+    else:
+        _floats(*(sizes + operands))
 
 
 def _rounded(builder: Any, x: Any) -> Any:
@@ -249,7 +250,7 @@ def round_rows(
 
 @Routine
 def round_columns(target: Pointer, source: Pointer, row: int, depth: int, width: int) -> None:
-    """Each column as integers, two rows in one, and then a row of their scales. It works in place."""
+    """Each column as integers, two rows in one, and then a row of their scales."""
     for column in range(0, width, LANES):
         numbers = source + column
         even = splat(0)

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnabla_core.engine.xla.kernels.cpu import LANES, padded
+from nnabla_core.engine.xla.kernels.cpu import LANES, LINE, ceil_div, padded
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.product import round_rows
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
     Vector,
+    Words,
+    address_of,
     clear,
     copy,
     inline,
@@ -53,6 +55,19 @@ class Tiling(NamedTuple):
     def pixels(self) -> int:
         """In one tile."""
         return self.down.size * self.across.size
+
+    def overlaps(self) -> bool:
+        """Whether some pixel is in two tiles."""
+        return any(axis.size > axis.step for axis in (self.down, self.across))
+
+    def covers(self) -> bool:
+        """Whether every pixel is in a tile."""
+        return all(
+            axis.dilation == 1
+            and axis.size >= axis.step
+            and (axis.tiles - 1) * axis.step + axis.size - axis.pad >= axis.length
+            for axis in (self.down, self.across)
+        )
 
 
 class Finish(NamedTuple):
@@ -112,6 +127,53 @@ def _copy_window(
                     copy(line + j * channels, source + x * tiling.channels, channels)
                 else:
                     clear(line + j * channels, channels)
+
+
+@inline
+def wish_for(wishes: Words, count: int, first: Pointer, floats: int) -> int:
+    """Add the lines of these floats to a list for `product` to fetch. Returns its new length."""
+    for k in range(0, floats, LINE):
+        wishes[count] = address_of(first + k)
+        count += 1
+    return count
+
+
+@Routine
+def wish_for_tiles(
+    wishes: Words,
+    count: int,
+    tiling: Tiling,
+    images: Pointer,
+    channels: int,
+    first_tile: int,
+    tiles: int,
+) -> int:
+    """Add the pixels that these tiles do not share with earlier ones. Returns the new length."""
+    down = tiling.down
+    across = tiling.across
+    number, row, column = _place(tiling, first_tile)
+    for _ in range(tiles):
+        top = row * down.step - down.pad
+        left = column * across.step - across.pad
+        first_x = max(left + (max(across.size - across.step, 0) if column else 0), 0)
+        last_x = min(left + across.size, across.length)
+        first_y = max(top + (max(down.size - down.step, 0) if row else 0), 0)
+        for y in range(first_y, min(top + down.size, down.length)):
+            line = images + (number * down.length + y) * across.length * tiling.channels
+            if channels == tiling.channels:
+                count = wish_for(
+                    wishes, count, line + first_x * channels, (last_x - first_x) * channels
+                )
+            else:
+                for x in range(first_x, last_x):
+                    count = wish_for(wishes, count, line + x * tiling.channels, channels)
+        number, row, column = _next_place(tiling, number, row, column)
+    return count
+
+
+def wish_scratch(tiling: Tiling, channels: int, tiles: int) -> int:
+    """The floats that the wishes for these tiles can take."""
+    return padded(2 * tiles * tiling.pixels * ceil_div(channels, LINE))
 
 
 def tile_scratch(tiling: Tiling, channels: int) -> int:
@@ -187,7 +249,7 @@ def scatter(
     residual: Pointer,
     scratch: Pointer,
 ) -> None:
-    """Write each tile's first `channels` channels. Where an earlier tile has written, add to that."""
+    """Write each tile's first `channels` channels, adding to what earlier tiles have written."""
     down = tiling.down
     across = tiling.across
     slope = finish.slope

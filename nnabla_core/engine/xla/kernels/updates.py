@@ -12,10 +12,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from nnabla_core.engine.xla.kernels.calls import Kernel, Words, array_at
+from nnabla_core.engine.xla.kernels.calls import Kernel, array_at
 from nnabla_core.engine.xla.kernels.cpu import LANES
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
+    Words,
     copy,
     load,
     load_first,
@@ -32,7 +33,7 @@ _AT_ONCE = 256  # numbers; the results of all the instructions then fit the L1 c
 _PIECE = 2**15  # numbers in a task
 
 Instruction = tuple[str, int, int]
-"""An operation on the results of two earlier instructions, or the array or scalar of that number."""
+"""An operation on the results of two earlier instructions, or an array or a scalar by number."""
 
 
 class Sizes(NamedTuple):

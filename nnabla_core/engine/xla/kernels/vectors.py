@@ -22,8 +22,11 @@ from nnabla_core.engine.xla.kernels.cpu import LANES
 
 Pointer = Any
 Vector = Any
+Words = Any
+"""A pointer to 64-bit words."""
 
 POINTER = types.CPointer(types.float32)
+WORDS = types.CPointer(types.int64)
 INT32 = ir.IntType(32)
 INT64 = ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -201,6 +204,18 @@ def transpose_square(
         emit_store(builder, builder.gep(target, [builder.mul(INT64(i), target_row)]), row)
 
 
+@instruction(WORDS, POINTER)
+def as_words(builder: Any, pointer: Any) -> Any:
+    """The same memory."""
+    return builder.bitcast(pointer, INT64.as_pointer())
+
+
+@instruction(types.int64, POINTER)
+def address_of(builder: Any, pointer: Any) -> Any:
+    """In bytes."""
+    return builder.ptrtoint(pointer, INT64)
+
+
 @inline
 def copy(target: Pointer, source: Pointer, count: int) -> None:
     """Copy floats."""
@@ -230,7 +245,7 @@ def _define_arithmetic(symbol: Any, name: str) -> None:
 
     @type_callable(symbol)
     def result_type(_: Any) -> Any:
-        return lambda x, y: VECTOR if VECTOR in (x, y) else POINTER if x == POINTER else None
+        return lambda x, y: VECTOR if VECTOR in (x, y) else x if x in (POINTER, WORDS) else None
 
     @lower_builtin(symbol, VectorType, VectorType)
     @lower_builtin(symbol, VectorType, types.Number)

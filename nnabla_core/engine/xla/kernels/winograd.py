@@ -1,11 +1,11 @@
 """The transforms of Winograd's minimal filtering (Lavin and Gray 2016).
 
 For a tile d of the input and a filter g, the outputs are Aᵀ[(G g Gᵀ) ⊙ (B d Bᵀ)]A. For a 3x3 filter
-that is 36 products for 4x4 outputs, where the direct form has 144. Summed over channels, each of the
-36 positions is one matrix product. The two gradients use the same matrices, transposed.
+that is 36 products for 4x4 outputs, where the direct form has 144. Summed over channels, each of
+the 36 positions is one matrix product. The two gradients use the same matrices, transposed.
 
-With stride 2, the even pixels meet two taps, which takes 5 products for 4 outputs, and the odd pixels
-meet one: 81 products for 4x4 outputs. The four odd positions share their tap, so the filter has 36.
+With stride 2, the even pixels meet two taps, which takes 5 products for 4 outputs, and the odd ones
+meet one: 81 products for 4x4 outputs. The four odd positions share their tap, so a filter has 36.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class Method(NamedTuple):
 
 
 def _matrices(outputs: int, taps: int, points: Sequence[float]) -> list[np.ndarray]:
-    """B, G and A by Toom and Cook's construction: values of polynomials at points and at infinity."""
+    """B, G and A by Toom and Cook's construction, from values at these points and at infinity."""
 
     def values(terms: int) -> np.ndarray:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
@@ -76,7 +76,7 @@ def _by_phase() -> list[np.ndarray]:
 
 
 def _method(matrices: list[np.ndarray], pairs: int) -> Method:
-    """The first `pairs` pairs of points are ±p. Their rows are a sum and a difference of two parts."""
+    """The first `pairs` pairs of points are ±p, whose rows are a sum and a difference."""
     factored = []
     for matrix in matrices:
         butterflies = block_diag(*[[[1, 1], [1, -1]]] * pairs, np.eye(len(matrix) - 2 * pairs))
@@ -156,7 +156,7 @@ def transform(
     source_row: int,
     source_column: int,
 ) -> None:
-    """target = M source Mᵀ, for a square of pixels. The channels are rounded up to whole vectors."""
+    """target = M source Mᵀ, for a square of pixels. Channels are rounded up to whole vectors."""
     _transform(
         which, channels, target, target_row, target_column, source, source_row, source_column
     )

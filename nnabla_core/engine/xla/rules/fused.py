@@ -90,7 +90,7 @@ def run_chain(chain: Chain, call: Call, *inputs: Value) -> Value:
 
 
 def _begin_with_norm(terms: _Terms, norm: Node, channels: int, given: Sequence[Value]) -> None:
-    """`given` is beta and gamma, less those that the flags leave out, and any running statistics."""
+    """`given` is beta and gamma, as far as the flags keep them, and any running statistics."""
     args = norm.args
     learned = [_per_channel(value) for value in given]
     if norm.function in BATCH_NORMS and not args["batch_stat"]:

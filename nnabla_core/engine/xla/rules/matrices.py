@@ -7,11 +7,15 @@ import math
 import jax
 import jax.numpy as jnp
 
+from nnabla_core.engine.xla.convolution import Geometry, convolve
 from nnabla_core.engine.xla.products import product
 from nnabla_core.engine.xla.rules.surrogates import with_gradient_of
 from nnabla_core.engine.xla.rules.table import Call, array_rule, rule
 from nnabla_core.engine.xla.sums import expand
+from nnabla_core.engine.xla.target import cpu_kernels
 from nnabla_core.engine.xla.value import Value
+
+_MANY_ROWS = 1024
 
 
 def add_bias(y: jax.Array, bias: Value | None) -> jax.Array:
@@ -21,20 +25,28 @@ def add_bias(y: jax.Array, bias: Value | None) -> jax.Array:
     return y + expand(bias.array.reshape(*(1,) * (y.ndim - 1), -1).astype(y.dtype), y.shape)
 
 
+def _dense(call: Call, rows: jax.Array, w: jax.Array) -> jax.Array:
+    """rows @ w. On a CPU, many rows are a convolution, which packs w once and can use integers."""
+    is_mixed = call.precision == "mixed"
+    if len(rows) < (_MANY_ROWS // 4 if is_mixed else _MANY_ROWS) or cpu_kernels() is None:
+        return product(rows, w, False, False)
+    geometry = Geometry((1,), (1,), (1,), (0,), (1,), (1,), 1, is_mixed)
+    return convolve(rows[:, None], w[None].astype(rows.dtype), geometry)[:, 0]
+
+
 @rule("Affine")
 def affine(call: Call, x: Value, w: Value, bias: Value | None = None, *, base_axis: int) -> Value:
     """A dense layer on the axes from `base_axis` on."""
     width = math.prod(x.shape[base_axis:])
-    y = product(x.array.reshape(-1, width), w.array.reshape(width, -1), False, False)
+    y = _dense(call, x.array.reshape(-1, width), w.array.reshape(width, -1))
     return Value.plain(add_bias(y, bias).reshape(call.shape))
 
 
 @rule("BatchMatmul")
 def batch_matmul(call: Call, a: Value, b: Value, transpose_a: bool, transpose_b: bool) -> Value:
     """Products of the matrices in the last two axes."""
-    if math.prod(b.shape[:-2]) == 1 and not transpose_a:  # a dense layer on tokens
-        rows = a.array.reshape(-1, a.shape[-1])
-        y = product(rows, b.array.reshape(b.shape[-2:]), False, transpose_b)
+    if math.prod(b.shape[:-2]) == 1 and not (transpose_a or transpose_b):  # a layer on tokens
+        y = _dense(call, a.array.reshape(-1, a.shape[-1]), b.array.reshape(b.shape[-2:]))
         return Value.plain(y.reshape(call.shape))
     stacks = (jnp.broadcast_to(x.array, (*call.shape[:-2], *x.shape[-2:])) for x in (a, b))
     return Value.plain(product(*stacks, transpose_a, transpose_b))

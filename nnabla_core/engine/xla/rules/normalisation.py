@@ -55,7 +55,7 @@ def batch_norm(
 def move_running_statistics(
     running: Iterable[jax.Array], of_batch: Iterable[jax.Array], size: int, decay_rate: float
 ) -> list[jax.Array]:
-    """The new running mean and variance, after a batch of `size` numbers. The latter is unbiased."""
+    """The new running mean and unbiased variance, after a batch of `size` numbers."""
     mean, variance = map(jax.lax.stop_gradient, of_batch)
     count = size // mean.size
     news = (mean, variance * count / max(count - 1, 1))

@@ -60,7 +60,7 @@ def pooling(
 def _box(
     x: Shape, kernel: Ints, y: Shape, pad: Ints, stride: Ints, dtype: Any
 ) -> tuple[jax.Array, Geometry]:
-    """The depthwise convolution by ones, from images (*space, channels) of shape x to those of y."""
+    """The depthwise convolution by ones, from images of shape x, (*space, channels), to y."""
     ones = (1,) * len(kernel)
     geometry = Geometry(x[:-1], tuple(kernel), y[:-1], tuple(pad), tuple(stride), ones, x[-1])
     return jnp.ones((*kernel, 1, x[-1]), dtype), geometry

@@ -13,6 +13,7 @@ from nnabla_core.engine.xla import target
 from nnabla_core.engine.xla.convolution import Geometry, convolve
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.kernels import calls, convolutions, cpu, matrices
+from nnabla_core.engine.xla.kernels.winograd import METHODS
 from nnabla_core.engine.xla.products import product
 from tests.support import ROOT, python
 
@@ -72,9 +73,9 @@ def check_convolution(x, w, geometry):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("size", "stride"), convolutions.METHODS)
+@pytest.mark.parametrize(("size", "stride"), METHODS)
 def test_winograds_methods(size, stride, seed, monkeypatch):
-    monkeypatch.setattr(convolutions.Layer, "method", lambda _: convolutions.METHODS[size, stride])
+    monkeypatch.setattr(convolutions.Layer, "method", lambda _: METHODS[size, stride])
     random = np.random.default_rng([seed, size, stride])
     check_convolution(*convolution_case(random, (size, size), (stride, stride)))
 
@@ -86,7 +87,7 @@ def test_the_direct_method(axes, seed):
     check_convolution(*convolution_case(random, *any_window(random, axes)))
 
 
-@pytest.mark.parametrize(("batch", "stride"), [(1, 1), (13, 1), (13, 2)])
+@pytest.mark.parametrize(("batch", "stride"), [(1, 1), (13, 1), (17, 2)])
 def test_filters_of_several_chunks_and_panels(batch, stride):
     random = np.random.default_rng(batch)
     geometry = Geometry((9, 9), (3, 3), (8 // stride + 1,) * 2, (1, 1), (stride,) * 2, (1, 1), 1)
