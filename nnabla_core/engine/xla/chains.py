@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnabla_core.engine.program import Node, Shape
 from nnabla_core.engine.user_rules import has_user_rule
@@ -49,7 +49,7 @@ class Chain(Node):
 
 
 def chained(
-    nodes: Sequence[Node], shapes: Mapping[int, Shape], kept: Collection[int]
+    nodes: Sequence[Node], shapes: Mapping[int, Shape], kept: Collection[int | None]
 ) -> dict[int, Node]:
     """The nodes by position, with each chain in the place of its last node.
 
@@ -99,7 +99,7 @@ def _begun(position: int, node: Node, shapes: Mapping[int, Shape]) -> Chain | No
         inputs = tuple(node.inputs[i] for i in order)
         stopped = tuple(node.stopped[i] for i in order)
         sources = tuple((position, i) for i in order)
-        plain = ("Chain", {}, inputs, stopped, node.outputs, node.shapes, node.origin)
+        plain: Any = ("Chain", {}, inputs, stopped, node.outputs, node.shapes, node.origin)
         return Chain(*plain, head, tuple(links), (position,), sources)
 
     in_order = range(len(node.inputs))

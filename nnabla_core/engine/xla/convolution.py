@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -152,8 +152,8 @@ def _by_xla(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
 
 def _windows(x: jax.Array, geometry: Geometry) -> Iterator[jax.Array]:
     """For each place in the kernel, the pixels that it meets."""
-    margins: Sequence[Any] = [(0, 0), *geometry.paddings(), (0, 0)]
-    x = lax.pad(x, jnp.zeros((), x.dtype), [(*pair, 0) for pair in margins])
+    margins = [(0, 0), *geometry.paddings(), (0, 0)]
+    x = lax.pad(x, jnp.zeros((), x.dtype), [(before, after, 0) for before, after in margins])
     reach = [(k - 1) * d for k, d in zip(geometry.kernel, geometry.dilation)]
     for place in itertools.product(*map(range, geometry.kernel)):
         starts = [p * d for p, d in zip(place, geometry.dilation)]

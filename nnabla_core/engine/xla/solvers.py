@@ -68,7 +68,7 @@ def apply_update(
                 keep(name, move(operands(name), scale, scalars[which], position, clock, wanted))
             continue
         given = {number: scalars[which][name] for name, number in program.inputs.items()}
-        given.update(program.constants)
+        given.update({number: jnp.asarray(x) for number, x in program.constants.items()})
         columns = [
             scale if s == _SCALE else given[s] if isinstance(s, int) else s for s in formula.scalars
         ]

@@ -12,8 +12,7 @@ from typing import Any, Callable
 
 import jax
 
-from nnabla_core.engine.program import Program
-from nnabla_core.engine.serial import to_plain
+from nnabla_core.engine.program import Program, to_plain
 from nnabla_core.engine.user_rules import has_user_rule
 from nnabla_core.engine.xla.disk_cache import DiskCache
 from nnabla_core.engine.xla.target import kernels_on

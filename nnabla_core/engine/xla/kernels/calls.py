@@ -43,7 +43,7 @@ class Kernel:
     def __call__(
         self,
         plan: tuple[Any, ...],
-        inputs: Sequence[jax.Array | None],
+        inputs: Sequence[Any],
         outputs: Sequence[Shape],
         *,
         tasks: int,
@@ -137,10 +137,10 @@ def array_at(builder: Any, scratch: Any, index: Any) -> Any:
     return builder.inttoptr(builder.load(builder.gep(addresses, [index])), scratch.type)
 
 
-_calloc = types.ExternalFunction("calloc", WORDS(types.int64, types.int64))
-_malloc = types.ExternalFunction("malloc", types.int64(types.int64))
-_free = types.ExternalFunction("free", types.void(types.int64))
-_yield = types.ExternalFunction("sched_yield", types.int32())
+_calloc: Any = types.ExternalFunction("calloc", WORDS(types.int64, types.int64))
+_malloc: Any = types.ExternalFunction("malloc", types.int64(types.int64))
+_free: Any = types.ExternalFunction("free", types.void(types.int64))
+_yield: Any = types.ExternalFunction("sched_yield", types.int32())
 
 # A job is a call's shared state. It starts with a copy of the call's first words, and it lives on
 # the heap, since a helper may wake only after the call has returned.

@@ -8,7 +8,7 @@ everything. A large set is cut into chunks, and then its statistics take a pass 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -364,7 +364,7 @@ def sum_pixels(plan: Chunks, task: int, scratch: Pointer, x: Pointer, sums: Poin
             _add_to(sums + k, plain, channels - k)
 
 
-def _plan(formula: Formula, operands: Operands) -> tuple[Chunks, dict[str, int]]:
+def _plan(formula: Formula, operands: Operands) -> tuple[Chunks, dict[str, Any]]:
     """The plan, and the sizes of a call."""
     sets, pixels, channels = operands.x.shape
     size = pixels * channels

@@ -6,7 +6,8 @@ import os
 
 from numba.core import codegen, config
 
-_LISTED = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_GIVEN = vars(config)["CPU_FEATURES"]  # Numba makes its settings as it is imported
+_LISTED = codegen.get_host_cpu_features() if _GIVEN is None else _GIVEN
 FEATURES = frozenset(name[1:] for name in _LISTED.split(",") if name.startswith("+"))
 
 HAS_AVX512 = {"avx512f", "avx512bw"} <= FEATURES

@@ -7,6 +7,7 @@ A transposed convolution is a plain one for each phase of its output, with that 
 from __future__ import annotations
 
 import itertools
+import math
 from typing import NamedTuple
 
 import jax
@@ -194,15 +195,24 @@ def _run(
     bands_per_task = ceil_div(bands, _TASKS)
     tasks = ceil_div(bands, bands_per_task)
     tiling = Tiling(height, width, channels, NO_TRANSFORM, 1)
-    steps = (stride[0] * line, stride[1] * channels)
     plan = Bands(
-        tiling, bands, bands_per_task, rows, *steps, *result[1:3], len(down), len(across), taps
+        source=tiling,
+        bands=bands,
+        bands_per_task=bands_per_task,
+        rows=rows,
+        row_step=stride[0] * line,
+        column_step=stride[1] * channels,
+        height=result[1],
+        width=result[2],
+        phases_down=len(down),
+        phases_across=len(across),
+        taps=taps,
     )
     return kernel(
         plan,
         [table.view(np.uint32), *arrays],
         [shape or (tasks, *layer.w[:3], padded(channels))],
         tasks=tasks,
-        cycles=np.prod(layer.y[:3]) * ceil_div(channels, LANES) * (taps + 20),
+        cycles=math.prod(layer.y[:3]) * ceil_div(channels, LANES) * (taps + 20),
         scratch=height.size * line + LANES,
     )[0]

@@ -48,7 +48,7 @@ def transpose(
 class Stack(NamedTuple):
     """Matrices, one after another."""
 
-    count: int
+    matrices: int
     rows: int
     columns: int
     flip: bool
@@ -58,7 +58,7 @@ class Stack(NamedTuple):
 def transpose_each(plan: Stack, task: int, scratch: Pointer, x: Pointer, y: Pointer) -> None:
     """A task is one matrix."""
     size = plan.rows * plan.columns
-    place = plan.count - 1 - task if plan.flip else task
+    place = plan.matrices - 1 - task if plan.flip else task
     transpose(
         y + place * size, plan.rows, x + task * size, plan.columns, plan.rows, plan.columns, scratch
     )
@@ -69,9 +69,9 @@ def transposed(x: jax.Array, flip: bool = False) -> jax.Array:
     *leading, rows, columns = x.shape
     plan = Stack(math.prod(leading), rows, columns, flip)
     shape = (*leading, columns, rows)
-    return transpose_each(plan, [x], [shape], tasks=plan.count, cycles=x.size, scratch=2 * _SQUARE)[
-        0
-    ]
+    return transpose_each(
+        plan, [x], [shape], tasks=plan.matrices, cycles=x.size, scratch=2 * _SQUARE
+    )[0]
 
 
 class Factors(NamedTuple):

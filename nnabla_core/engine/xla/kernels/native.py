@@ -70,7 +70,7 @@ class Routine:
                 callee.address()
             options = {"error_model": "numpy", "_nrt": False}
             signature = (self.signature.args, self.signature.return_type)
-            self._compiled = CFunc(self._function, signature, {}, options)
+            self._compiled: Any = CFunc(self._function, signature, {}, options)
             self._compiled._cache = _Cache(self._function)
             self._compiled.compile()
             self._address = self._compiled.address
