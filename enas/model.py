@@ -74,7 +74,12 @@ class Classifier(Trained):
         return np.asarray(self.logits(images).argmax(axis=1))
 
 
-def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto") -> Classifier:
+def load(
+    run: str | os.PathLike[str],
+    engine: str = "auto",
+    device: str = "auto",
+    precision: str = "float32",
+) -> Classifier:
     """A retrained network, from its folder, the search's folder around it, or a checkpoint file."""
     checkpoint = open_checkpoint(
         RetrainConfig.run_folder(Path(run).expanduser()), RetrainConfig.kind
@@ -83,7 +88,7 @@ def load(run: str | os.PathLike[str], engine: str = "auto", device: str = "auto"
         from_structure(checkpoint.facts["architecture"]),
         tuple(checkpoint.facts["classes"]),
         checkpoint.settings(RetrainConfig),
-        Engine(engine, device),
+        Engine(engine, device, sampling_precision=precision),
     )
     weights = checkpoint.weights(SCOPE)
     used = {name: value for name, value in weights.items() if not name.startswith("auxiliary/")}

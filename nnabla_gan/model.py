@@ -203,10 +203,18 @@ def _noise_stream(seed: NoiseSeed, index: int) -> np.random.Generator:
 
 
 def load(
-    run: str | os.PathLike[str], engine: str = "auto", device: str = "auto", ema: bool = True
+    run: str | os.PathLike[str],
+    engine: str = "auto",
+    device: str = "auto",
+    ema: bool = True,
+    precision: str = "float32",
 ) -> StyleGan:
-    """The averaged generator of a run's folder or of one checkpoint file."""
-    return from_checkpoint(open_checkpoint(run, GanConfig.kind), Engine(engine, device), ema)
+    """The averaged generator of a run's folder or of one checkpoint file.
+
+    `precision` is float32, or mixed for the device's fastest that is as exact as bfloat16.
+    """
+    checkpoint = open_checkpoint(run, GanConfig.kind)
+    return from_checkpoint(checkpoint, Engine(engine, device, sampling_precision=precision), ema)
 
 
 def from_checkpoint(checkpoint: Checkpoint, engine: Engine, ema: bool = True) -> StyleGan:

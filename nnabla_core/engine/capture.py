@@ -27,7 +27,7 @@ def capture(
     step: Step, state_names: Mapping[nn.Variable, str], precision: str = "float32"
 ) -> Program:
     """A step as plain data. `state_names` says which leaves are state."""
-    return RecordedStep(step).program(state_names, precision)
+    return RecordedStep(step).program(state_names, precision if step.solver else "float32")
 
 
 class RecordedStep:
@@ -100,7 +100,7 @@ class RecordedStep:
             loss=None if self._loss is None else number_of(self._loss),
             update=update,
             parts=step.parts,
-            precision="float32" if update is None else precision,
+            precision=precision,
             recompute=step.recompute and update is not None,
         )
 

@@ -36,13 +36,14 @@ class Health(NamedTuple):
 class Compiler:
     """Compiles one engine's steps, and checks them against the steps that came before."""
 
-    def __init__(self, state: State, precision: str) -> None:
+    def __init__(self, state: State, precision: str, sampling_precision: str) -> None:
         self.state = state
         self.training: dict[str, Program] = {}
         """The steps that have a loss, by name."""
         self.expects_scopes = True
         """Whether all state should be in scopes. If not, every leaf with contents is state."""
         self._precision = precision
+        self._sampling_precision = sampling_precision
         self._solvers: dict[str, Solver] = {}
         self._drawing: dict[str, list[weakref.ref[Step]]] = {}
         self._computed: dict[nn.Variable, Operation] = {}
@@ -72,7 +73,8 @@ class Compiler:
             for variable in recorded.constants(state.names).values():
                 state.adopt_unscoped(variable)
         self._adopt_changing_constants(recorded)
-        program = recorded.program(state.names, self._precision)
+        precision = self._precision if recorded.step.solver else self._sampling_precision
+        program = recorded.program(state.names, precision)
         if state.backend.copies_variables:
             self._check_no_result_is_taken_for_a_constant(recorded)
         elif self.expects_scopes:

@@ -43,18 +43,23 @@ class Engine:
         precision: str = "float32",
         cluster: Cluster = ALONE,
         deterministic: bool = False,
+        sampling_precision: str = "float32",
     ) -> None:
         """`precision` is for the convolutions in steps with a loss. State is always float32.
 
+        `sampling_precision`, float32 or mixed, is for the steps without a loss.
         `deterministic` keeps a GPU to operations that repeat bit for bit. A CPU always repeats.
         """
+        if sampling_precision not in ("float32", "mixed"):
+            raise UserError(f"precision is '{sampling_precision}'. Choose float32 or mixed.")
         self.precision = precision
+        self.sampling_precision = sampling_precision
         self.cluster = cluster
         self._seed = seed
         self._deterministic = deterministic
         self._backend = select_backend(engine, device, seed, precision, cluster, deterministic)
         self._state = State(self._backend)
-        self._compiler = Compiler(self._state, precision)
+        self._compiler = Compiler(self._state, precision, sampling_precision)
         self._owner = _ScopeOwner(self._state, derived_seed(seed, "initializers"))
         self._compiled: WeakSet[Compiled] = WeakSet()
         self._scopes: list[Scope] = []
@@ -79,6 +84,8 @@ class Engine:
             notes.append(f"{self.cluster.devices} devices for each process")
         if self.precision != "float32":
             notes.append(self.precision)
+        if self.sampling_precision != "float32":
+            notes.append(f"sampling in {self.sampling_precision} precision")
         return ", ".join(notes)
 
     @property

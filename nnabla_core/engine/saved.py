@@ -19,7 +19,8 @@ from nnabla_core.io.files import save_arrays
 from nnabla_core.migrate.programs import migrate_program
 
 FORMAT_VERSION = 2
-PRECISIONS = ("float32", "tf32", "bfloat16")  # float16 needs a loss scale in the saved state
+# float16 needs a loss scale in the saved state.
+PRECISIONS = ("float32", "mixed", "tf32", "bfloat16")
 
 
 class SavedCall(NamedTuple):
@@ -59,7 +60,7 @@ class SavedProgram:
     """A saved training iteration, which runs on XLA without nnabla.
 
     Each `advance` repeats the saved calls, an iteration later, at the saved learning rates.
-    `precision` takes the place of the saved one. It is float32, tf32 or bfloat16.
+    `precision` takes the place of the saved one. It is float32, mixed, tf32 or bfloat16.
     `deterministic` asks a GPU for operations that repeat bit for bit.
     """
 

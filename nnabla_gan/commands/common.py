@@ -6,6 +6,7 @@ import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -27,10 +28,12 @@ class ToolConfig(EngineConfig):
     """Decides the latents, and any random noise."""
     ema: bool = True
     """Use the averaged generator, not the latest weights."""
+    precision: Literal["float32", "mixed"] = "float32"
+    """Of sampling. mixed is the device's fastest arithmetic that is as exact as bfloat16."""
 
     def open(self, run: str) -> StyleGan:
         """Load the run's generator, and say which engine has it."""
-        model = load(run, self.engine, self.device, self.ema)
+        model = load(run, self.engine, self.device, self.ema, self.precision)
         say(f"Engine: {model.engine.description}.")
         return model
 

@@ -1,6 +1,7 @@
 import io
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import nnabla as nn
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 import nnabla_gan
 from nnabla_core import Scope, UserError, open_checkpoint
+from nnabla_core.engine.xla import lowering
 from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
 from tests.support import assert_close, assert_same_state
 
@@ -28,6 +30,17 @@ def test_a_lone_checkpoint_gives_the_same_images_on_the_other_engine(tiny_run, m
     images = nnabla_gan.load(alone, engine="xla").generate(z, psi=0.7)
     assert images.dtype == np.float32 and images.shape == (30, 1, 8, 8)
     assert_close(images, model.generate(z, psi=0.7))
+
+
+def test_mixed_precision_reaches_the_sampling_steps_and_stays_close(tiny_run, model, z):
+    mixed = nnabla_gan.load(tiny_run, "xla", precision="mixed")
+    with mock.patch.object(
+        lowering, "precision_on_device", wraps=lowering.precision_on_device
+    ) as spy:
+        assert_close(mixed.generate(z), model.generate(z), 0.01)
+    assert {call.args for call in spy.call_args_list} == {("mixed",)}
+    with pytest.raises(UserError, match="Choose float32 or mixed"):
+        nnabla_gan.load(tiny_run, precision="half")
 
 
 def test_an_image_depends_on_its_own_latent_alone(model, z):
