@@ -206,7 +206,9 @@ def test_a_hub_model_comes_from_one_commit_and_its_index_is_not_taken_on_trust(
     with mock_hub(monkeypatch, tmp_path) as hub:
         hub.commits = {OLD: files, NEW: {**files, "vqvae/config.json": b"{}"}}
         assert_predicts_as_recorded(diffusion.load("me/model", "nnabla"))
-        assert all(OLD in path or path.endswith("unet/config.json") for path in hub.requests)
+        assert {path for path in hub.requests if "/main/" in path} == {
+            "/me/model/resolve/main/unet/config.json"
+        }
         with pytest.raises(UserError, match=r"latent.*'vqvae'"):
             diffusion.load(f"me/model@{NEW}", "nnabla")
         hub.go_offline()
