@@ -10,7 +10,7 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.autoencoders.codec import Codec
+from diffusion.autoencoders.autoencoder import Codec
 from diffusion.networks.network import Network
 from diffusion.processes.process import Estimate, NoiseLevel, Process
 from nnabla_core import aligned

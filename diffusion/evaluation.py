@@ -16,7 +16,7 @@ from diffusion.loading import LATEST
 from diffusion.model import Diffusion
 from diffusion.recipe import Recipe
 from diffusion.sampling.drawing import scatter
-from diffusion.sampling.options import SamplerOptions, make_plan
+from diffusion.sampling.options import SampleOptions, make_plan
 from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
 from nnabla_core.data import random_stream
 from nnabla_core.io import Picture, grid, to_pixels, warn
@@ -43,7 +43,7 @@ class Evaluator:
         # Refuse bad settings now, and not at the first evaluation.
         process = recipe.make_process()
         try:
-            make_plan(SamplerOptions(**self.options), process, recipe.clip)
+            make_plan(SampleOptions(**self.options), process, recipe.clip)
         except UserError as error:
             is_about_a_key = str(error).startswith(("sampler", "steps"))
             raise UserError(f"eval.{error}" if is_about_a_key else f"eval: {error}") from None

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from diffusion.autoencoders.codec import AUTOENCODER
+from diffusion.autoencoders.autoencoder import AUTOENCODER
 from diffusion.config import DiffusionConfig
 from diffusion.model import Diffusion
 from diffusion.pretrained.files import pinned_source, pretrained_recipe, pretrained_weights

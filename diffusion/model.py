@@ -22,11 +22,10 @@ from diffusion.sampling.inputs import (
     checked_times,
     degraded_images,
 )
-from diffusion.sampling.likelihood import Likelihood
+from diffusion.sampling.likelihood import log_density, velocity_and_divergence
 from diffusion.sampling.loop import Job, SampleLoop, Trace
 from diffusion.sampling.options import (
     SampleOptions,
-    SamplerOptions,
     SamplingPlan,
     StepCount,
     TraceOptions,
@@ -36,7 +35,7 @@ from nnabla_core import Config, Engine, Trained, UserError
 from nnabla_core.config import MOST_SAMPLES, Count, FrameCount, SampleCount, Seeds, from_arguments
 from nnabla_core.data import class_positions
 from nnabla_core.io import convert_images
-from nnabla_core.run import Inference, memory_limit, row_batches
+from nnabla_core.run import Inference, memory_limit
 
 _PIXELS_IN_A_BATCH = 2**16
 _POINTS_IN_A_BATCH = 2048
@@ -84,11 +83,11 @@ class Diffusion(Trained):
         self._batch_size = max(_PIXELS_IN_A_BATCH // pixels, 1) if is_image else _POINTS_IN_A_BATCH
         conditions = {name: v.shape[1:] for name, v in condition_inputs(self.process, 1).items()}
         inputs = {"x": self.process.shape, "t": (), **conditions}
-        self._predict = Inference(
-            engine, "predict", self._prediction, inputs, self._batch_size, shrink=True
-        )
+        inference = partial(Inference, engine, batch_size=self._batch_size, shrink=True)
+        self._predict = inference("predict", self._prediction, inputs)
+        slopes = partial(velocity_and_divergence, network, self.process)
+        self._slopes = inference("likelihood", slopes, {**inputs, "probe": self.process.shape})
         self._loop = SampleLoop(engine, network, self.process, self.codec)
-        self._likelihoods: dict[int, Likelihood] = {}
         self._lock = threading.Lock()
 
     def predict(self, x: Any, t: Any, labels: Any = None, images: Any = None) -> np.ndarray:
@@ -98,9 +97,11 @@ class Diffusion(Trained):
         """
         x = checked_array("x", x, self.process.shape)
         times = checked_times(t, len(x), self.process)
-        conditions = _take(self._conditions(len(x), labels, images), np.arange(len(x)))
+        degraded = degraded_images(images, self.process)
+        conditions = {name: rows[np.arange(len(x))] for name, rows in degraded.items()}
+        label = self._labels(len(x), labels)
         with self._lock:
-            return self._predict(x=x, t=times, **conditions)["output"]
+            return self._predict(x=x, t=times, label=label, **conditions)["output"]
 
     def sample(self, count: int | None = None, **options: Any) -> Any:
         """Draw `count` samples, or one for each seed, row of noise or image. See `traces`.
@@ -165,18 +166,18 @@ class Diffusion(Trained):
             raise UserError("A model with an autoencoder has no likelihood of images.")
         steps = from_arguments(_LikelihoodArguments, "log_likelihood", {"steps": steps}).steps
         x = checked_array("x", x, self.shape)
-        conditions = self._conditions(len(x), labels, None)
-        parts = [np.empty(0)]
-        for rows, new in row_batches(len(x), self._batch_size, shrink=True):
-            with self._lock:
-                likelihood = self._likelihood(len(rows))
-                parts.append(likelihood(x[rows], _take(conditions, rows), rows, steps, seed)[:new])
-        return np.concatenate(parts)
+        if not len(x):
+            return np.empty(0)
+        times = self.process.schedule(steps).times[::-1]
+        with self._lock:
+            return log_density(self._slopes, x, self._labels(len(x), labels), times, seed)
 
-    def plan(self, settings: SamplerOptions | Mapping[str, Any]) -> SamplingPlan:
+    def plan(self, settings: SampleOptions | Mapping[str, Any]) -> SamplingPlan:
         """The sampler and the noise levels that these keys come to, with this model's defaults."""
         if isinstance(settings, Mapping):
             settings = from_arguments(SampleOptions, "plan", settings)
+        if settings.guidance != 1 and not self.recipe.null_class:
+            raise UserError("guidance needs a model trained with labels and label dropout.")
         return make_plan(settings, self.process, self.recipe.clip)
 
     def _prediction(
@@ -195,14 +196,11 @@ class Diffusion(Trained):
         """Check the arguments of `traces`, and make the job that they describe."""
         process = self.process
         settings = from_arguments(_TraceArguments, "sample", options)
-        self._check_guidance(settings)
         is_edit = images is not None and process.restoration is None
         if not is_edit and (mask is not None or settings.strength is not None):
             if process.restoration is not None:
                 raise UserError(f"A {process.restoration.name} model takes no mask or strength.")
-            raise UserError(
-                "mask and strength act on a picture: give image=, or images= in Python."
-            )
+            raise UserError("mask and strength need a picture: give image=, or images= in Python.")
         if noise is not None:
             noise = checked_rows("noise", noise, process.shape)
         if mask is not None:
@@ -211,17 +209,16 @@ class Diffusion(Trained):
         known = checked_rows("images", images, self.shape) if is_edit else None
         degraded = {} if is_edit else degraded_images(images, process)
 
-        count = settings.count or implied_count(
-            settings.seeds, noise, known, mask, *degraded.values()
-        )
+        pictures = [known, mask, *degraded.values()]
+        count = settings.count or implied_count(settings.seeds, noise, *pictures)
         streams = _streams(settings, count)
         if noise is not None and len(noise) != count:
             raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
         # The classes of given pictures are unknown, so none is drawn for them.
-        label = self._labels(len(streams), labels, None if is_edit else streams)
+        label = self._labels(count, labels, None if is_edit else streams)
         inputs = {"label": label, **degraded}
         if settings.guidance != 1:
-            inputs.update(blend_inputs(len(streams), [(len(self.classes), 1 - settings.guidance)]))
+            inputs.update(blend_inputs(count, [(len(self.classes), 1 - settings.guidance)]))
         job = Job(self.plan(settings), streams, inputs, noise)
         if known is not None:
             job = edit(job, process, self.codec, known, mask, settings.strength)
@@ -236,7 +233,6 @@ class Diffusion(Trained):
         seeds = seeds if isinstance(seeds, str) else np.ravel(seeds).tolist()
         arguments = {**options, "seeds": seeds, "frames": frames}
         settings = from_arguments(_WalkArguments, "interpolate", arguments)
-        self._check_guidance(settings)
         stops = _streams(settings, len(settings.seeds))
         if len(stops) < 2:
             raise UserError("Interpolation needs two seeds or more.")
@@ -272,23 +268,11 @@ class Diffusion(Trained):
             raise UserError(f"This model needs labels, from {list(self.classes)}.")
         return np.full(count, len(self.classes))
 
-    def _conditions(self, count: int, labels: Any, images: Any) -> dict[str, Any]:
-        return {"label": self._labels(count, labels), **degraded_images(images, self.process)}
-
-    def _check_guidance(self, settings: SampleOptions) -> None:
-        if settings.guidance != 1 and not self.recipe.null_class:
-            raise UserError("guidance needs a model trained with labels and label dropout.")
-
     def _checked_output(self, options: dict[str, Any]) -> Any:
         """Take `output` out of the options, and refuse a bad one before the work."""
         output = options.pop("output", "float")
         convert_images(np.empty((0, *self.shape)), output)
         return output
-
-    def _likelihood(self, batch: int) -> Likelihood:
-        if batch not in self._likelihoods:
-            self._likelihoods[batch] = Likelihood(self.engine, self.network, self.process, batch)
-        return self._likelihoods[batch]
 
 
 def implied_count(seeds: Any, noise: Any, *pictures: Any) -> int:
@@ -309,11 +293,5 @@ def _streams(settings: _TraceArguments | _WalkArguments, count: int) -> Streams:
     if settings.seed:
         raise UserError("seed and seeds both choose the noise. Give one.")
     if count != len(settings.seeds):
-        raise UserError(
-            f"count is {count}, but there are {len(settings.seeds)} seeds. Leave it out."
-        )
+        raise UserError(f"Leave out count={count}: there are {len(settings.seeds)} seeds.")
     return Streams(settings.seeds)
-
-
-def _take(arrays: Mapping[str, Any], rows: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: array[rows] for name, array in arrays.items()}

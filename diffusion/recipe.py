@@ -9,8 +9,7 @@ from typing import Any
 import nnabla as nn
 
 from diffusion.autoencoders import AUTOENCODERS
-from diffusion.autoencoders.autoencoder import Autoencoder, NoAutoencoder
-from diffusion.autoencoders.codec import Codec
+from diffusion.autoencoders.autoencoder import Autoencoder, Codec, NoAutoencoder
 from diffusion.denoiser import condition_inputs
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network

@@ -10,7 +10,7 @@ from typing import Any, Callable
 import nnabla as nn
 import numpy as np
 
-from diffusion.autoencoders.codec import Codec
+from diffusion.autoencoders.autoencoder import Codec
 from diffusion.automatic import choose_settings
 from diffusion.config import DiffusionConfig, TrainConfig
 from diffusion.data import Examples, open_examples

@@ -6,8 +6,7 @@ from typing import Any
 
 from diffusion.commands.evaluate import EvaluateConfig, evaluate
 from diffusion.commands.export import ExportConfig, export
-from diffusion.commands.interpolate import InterpolateConfig, interpolate
-from diffusion.commands.sample import SampleConfig, sample
+from diffusion.commands.sample import InterpolateConfig, SampleConfig, interpolate, sample
 from diffusion.config import DiffusionConfig
 from diffusion.loading import load
 from diffusion.training import run_training
@@ -24,7 +23,7 @@ COMMANDS = {
     "sample": Command(
         sample,
         SampleConfig,
-        "Draw samples from a run, a Hugging Face name or a diffusers folder.",
+        "Draw samples from a run, a Hub name or a diffusers folder.",
         target="MODEL",
     ),
     "interpolate": Command(
@@ -34,10 +33,7 @@ COMMANDS = {
         evaluate, EvaluateConfig, "Score a model's samples against real images.", target="MODEL"
     ),
     "export": Command(
-        export,
-        ExportConfig,
-        "Write a model as a diffusers pipeline, or its denoiser as a file.",
-        target="MODEL",
+        export, ExportConfig, "Write a diffusers pipeline, ONNX or .nnp.", target="MODEL"
     ),
 }
 

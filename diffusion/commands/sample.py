@@ -1,4 +1,4 @@
-"""The sample command."""
+"""The commands that draw pictures: sample and interpolate."""
 
 from __future__ import annotations
 
@@ -14,9 +14,17 @@ from diffusion.model import Diffusion, implied_count
 from diffusion.sampling.drawing import film, film_size, scatter, strip, strip_size
 from diffusion.sampling.inputs import Rows, read_array
 from diffusion.sampling.loop import Trace
-from diffusion.sampling.options import TraceOptions, arguments_of
+from diffusion.sampling.options import SampleOptions, TraceOptions, arguments_of
 from nnabla_core import ImageSet, RunError, UserError, open_images
-from nnabla_core.config import Count, EngineConfig, FullPath, SampleCount
+from nnabla_core.config import (
+    Count,
+    EngineConfig,
+    FrameCount,
+    FullPath,
+    Positive,
+    SampleCount,
+    Seeds,
+)
 from nnabla_core.data import open_paired
 from nnabla_core.io import (
     check_output,
@@ -37,6 +45,7 @@ from nnabla_core.io import (
 _USUAL_IMAGES = 16
 _USUAL_POINTS = 2000
 _USUAL_FRAMES = 10
+_USUAL_STOPS = 4
 _PICTURES = (".png", ".jpg", ".jpeg")
 _FILMS = (".gif", ".mp4")
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -69,9 +78,25 @@ class SampleConfig(EngineConfig, TraceOptions):
     """Moves of the sampler between frames of the trajectory. By default about ten frames."""
 
 
+class InterpolateConfig(EngineConfig, SampleOptions):
+    """The keys of the interpolate command."""
+
+    seeds: Optional[Seeds] = None
+    """The pictures to walk through, as in 1,5,10-12. By default `seed` and the next three."""
+    frames: FrameCount = 20
+    """Frames from one picture to the next."""
+    frames_per_second: Positive = 20
+    """The speed of the film."""
+    label: Optional[str] = None
+    """A class. By default each seed draws its own, and they blend."""
+    ema: bool = True
+    """Use the averaged weights, not the latest."""
+    out: FullPath = Path("interpolation.gif")
+    """A .gif or .mp4 file."""
+
+
 def sample(source: str, config: SampleConfig) -> None:
     """Draw samples, and write them and perhaps their trajectory."""
-    _check_trajectory(config)
     model = load(source, config.engine, config.device, config.ema)
     say(f"Engine: {model.engine.description}.")
     noise = None if config.noise is None else np.atleast_1d(read_array("noise", config.noise))
@@ -88,54 +113,71 @@ def sample(source: str, config: SampleConfig) -> None:
 
     options = arguments_of(config, TraceOptions)
     options.update(labels=config.label, noise=noise, images=images, mask=mask)
-    if config.trajectory is not None:
-        moves = len(model.plan(config))
-        every = config.every or math.ceil(moves / _USUAL_FRAMES)
-        _check_trajectory_size(config.trajectory, math.ceil(moves / every) + 1, count, model.shape)
+    every = _frame_interval(config, model, count)
+    if every or are_points:  # these are written whole
         traces = iter([model.trace(count, every, **options)])
-    elif are_points:
-        traces = iter([model.trace(count, None, **options)])
     else:
         traces = model.traces(count, **options)
 
     first = next(traces)
     if are_points:
-        _save_points(finite_samples(first), config.out)
+        _save_points(_finite_samples(first), config.out)
     else:
-        batches = (to_pixels(finite_samples(trace)) for trace in chain([first], traces))
+        batches = (to_pixels(_finite_samples(trace)) for trace in chain([first], traces))
         save_samples(batches, count, config.out, names=names)
     if config.trajectory is not None:
         _save_trajectory(first, config.trajectory)
     say(f"Each sample took {first.evaluations} network evaluations.")
 
 
-def finite_samples(trace: Trace) -> np.ndarray:
+def interpolate(source: str, config: InterpolateConfig) -> None:
+    """Write a film that walks through the seeds' pictures, and back to the first."""
+    model = load(source, config.engine, config.device, config.ema)
+    say(f"Engine: {model.engine.description}.")
+    if len(model.shape) == 1:
+        raise UserError("interpolate makes a film of images, and this model makes points.")
+    options = arguments_of(config, SampleOptions)
+    seed = options.pop("seed")
+    if config.seeds is not None and config.was_given("seed"):
+        raise UserError("seed and seeds both choose the noise. Give one.")
+    seeds = config.seeds or range(seed, seed + _USUAL_STOPS)
+    count = len(seeds) * config.frames
+    check_video(config.out, frames=count, size=model.shape[1:], keys="frames or seeds")
+    traces = model.interpolation_traces(seeds, config.frames, config.label, **options)
+    frames = (frame for trace in traces for frame in to_pixels(_finite_samples(trace)))
+    save_video(frames, config.out, config.frames_per_second)
+    say(f"Wrote {count} frames to {config.out}")
+
+
+def _finite_samples(trace: Trace) -> np.ndarray:
     """The trace's samples, or an error if sampling diverged."""
     if not np.isfinite(trace.samples).all():
         raise RunError("The samples are not finite. Try more steps, or less guidance.")
     return trace.samples
 
 
-def _check_trajectory(config: SampleConfig) -> None:
-    if config.trajectory is None:
+def _frame_interval(config: SampleConfig, model: Diffusion, count: int) -> int | None:
+    """The moves between the frames of a trajectory that can be written. None if there is none."""
+    path = config.trajectory
+    if path is None:
         if config.every is not None:
             raise UserError("every sets the frames of a trajectory. Add trajectory=x.png.")
-    elif config.trajectory.suffix.lower() not in (*_PICTURES, *_FILMS, ".npz"):
-        raise UserError(
-            f"trajectory={config.trajectory} must end in .png, .jpg, .gif, .mp4 or .npz."
-        )
-    elif config.trajectory == config.out.resolve():
+        return None
+    if path == config.out.resolve():
         raise UserError(f"trajectory and out are both {config.out}. Rename one.")
-
-
-def _check_trajectory_size(path: Path, frames: int, count: int, shape: tuple[int, ...]) -> None:
-    keys = "count, or raise every"
+    moves = len(model.plan(config))
+    every = config.every or math.ceil(moves / _USUAL_FRAMES)
+    frames = math.ceil(moves / every) + 1
+    remedy = "count, or raise every"
     if path.suffix.lower() in _FILMS:
-        check_video(path, "trajectory", frames, film_size(count, shape), keys)
+        check_video(path, "trajectory", frames, film_size(count, model.shape), remedy)
     elif path.suffix.lower() in _PICTURES:
-        check_picture(path, "trajectory", strip_size(frames, count, shape), keys)
-    else:
+        check_picture(path, "trajectory", strip_size(frames, count, model.shape), remedy)
+    elif path.suffix.lower() == ".npz":
         check_output(path, key="trajectory")
+    else:
+        raise UserError(f"trajectory={path} must end in .png, .jpg, .gif, .mp4 or .npz.")
+    return every
 
 
 def _check_points_out(out: Path) -> None:

@@ -1,7 +1,6 @@
-"""Networks: the contract in network.py, and one file for each."""
+"""Networks: the contract in network.py, and a file for each family."""
 
-from diffusion.networks.dense import Dense
-from diffusion.networks.mlp import Mlp
+from diffusion.networks.dense import Dense, Mlp
 from diffusion.networks.network import Network
 from diffusion.networks.transformer import Transformer
 from diffusion.networks.unet import UNet

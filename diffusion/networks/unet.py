@@ -9,6 +9,7 @@ import nnabla.functions as F
 import nnabla.parametric_functions as PF
 from pydantic import Field
 
+from diffusion.networks.dense import Mlp
 from diffusion.networks.layers import (
     TimeEmbeddingConfig,
     add_label,
@@ -17,7 +18,6 @@ from diffusion.networks.layers import (
     self_attention,
     time_embedding,
 )
-from diffusion.networks.mlp import Mlp
 from diffusion.networks.network import Network, NetworkConfig
 from nnabla_core import aligned
 from nnabla_core.config import Count, Decay, Natural, Positive, Tunable

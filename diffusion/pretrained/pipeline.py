@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from diffusion.networks.unet import UNet
 from diffusion.pretrained.files import INDEX, WEIGHTS
-from diffusion.pretrained.options import PREDICTIONS, SCHEDULES, VARIANCES
+from diffusion.pretrained.options import PREDICTIONS, SCHEDULES, VARIANCES, block_types
 from diffusion.pretrained.weights import to_diffusers
 from diffusion.processes.ddpm import Ddpm, betas, linear_range
 from diffusion.recipe import Recipe
@@ -80,9 +80,6 @@ def _check_folder(folder: Path, names: list[str]) -> None:
 def _unet_options(recipe: Recipe, labels: int) -> dict[str, Any]:
     network = recipe.network
     channels, height, width = recipe.shape
-    prefixes = [
-        "Attn" if level in network.attention else "" for level in range(len(network.widths))
-    ]
     options = {
         "_class_name": "UNet2DModel",
         "sample_size": height if height == width else [height, width],
@@ -90,8 +87,7 @@ def _unet_options(recipe: Recipe, labels: int) -> dict[str, Any]:
         "out_channels": recipe.make_process().output_channels,
         "block_out_channels": network.widths,
         "layers_per_block": network.blocks,
-        "down_block_types": [f"{prefix}DownBlock2D" for prefix in prefixes],
-        "up_block_types": [f"{prefix}UpBlock2D" for prefix in reversed(prefixes)],
+        **block_types(network),
         "add_attention": network.middle_attention,
         "attention_head_dim": network.head_size,
         "norm_num_groups": network.groups,

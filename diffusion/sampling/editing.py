@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from diffusion.autoencoders.codec import Codec
+from diffusion.autoencoders.autoencoder import Codec
 from diffusion.denoiser import blend_inputs
 from diffusion.processes.process import Process, Schedule
 from diffusion.samplers import SAMPLERS

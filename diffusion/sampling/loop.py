@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
@@ -13,7 +13,7 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.autoencoders.codec import Codec
+from diffusion.autoencoders.autoencoder import Codec
 from diffusion.denoiser import Denoiser
 from diffusion.networks.network import Network
 from diffusion.processes.process import NoiseLevel, Process
@@ -87,9 +87,9 @@ class SampleLoop:
             start = self._start(job, rows, inputs)
             draws = job.streams.normal("steps", rows, self._process.shape)
             with self._lock:
-                moves = self._sampler(job.plan, inputs).run(job.plan, start, inputs, draws)
-                counted = (move for move, _ in zip(moves, ticks))
-                trace = _recorded(job.plan.times, start, counted, every, new)
+                sampler = self._sampler(job.plan, inputs)
+                trace = sampler.run(job.plan, start, inputs, draws, every, ticks)
+            trace = replace(trace, x=trace.x[:, :new], x0=trace.x0[:, :new])  # less the padding
             if self._codec is not None:
                 trace = _decoded(trace, self._codec)
             if "redo" in inputs:  # a decoder is not exact, and some schedules leave a little noise
@@ -113,6 +113,7 @@ class SampleLoop:
         return np.float32(math.hypot(alpha, sigma)) * noise
 
     def _sampler(self, plan: SamplingPlan, inputs: Mapping[str, np.ndarray]) -> _CompiledSampler:
+        """The compiled sampler for this plan and these inputs, which is made when first needed."""
         shapes = {name: array.shape for name, array in inputs.items()}
         sampler = plan.sampler
         key = (type(sampler), sampler.config.model_dump_json(), plan.clip, *shapes.items())
@@ -124,16 +125,6 @@ class SampleLoop:
             shape = (len(inputs["label"]), *self._process.shape)
             self._compiled[key] = _CompiledSampler(self._engine, plan, shape, denoiser, variables)
         return self._compiled[key]
-
-
-class _MoveResult(NamedTuple):
-    """What one move gives. The arrays may still be on the device."""
-
-    x: Any
-    """The batch after the move."""
-    x0: Any
-    """The data that the move's first evaluation predicted."""
-    evaluations: int
 
 
 class _CompiledMove(NamedTuple):
@@ -171,17 +162,27 @@ class _CompiledSampler:
     def run(
         self,
         plan: SamplingPlan,
-        start: np.ndarray,
+        x: Any,
         inputs: Mapping[str, Any],
         noise: Iterator[np.ndarray],
-    ) -> Iterator[_MoveResult]:
-        """Make the plan's moves, from the batch `start`. `noise` yields batches of normal noise."""
-        self._engine.write({**self._blank_state, "x": start}, self._state)
+        every: int | None,
+        ticks: Iterator[int],
+    ) -> Trace:
+        """Make the plan's moves from the batch x. `noise` yields batches of normal noise."""
+        self._engine.write({**self._blank_state, "x": x}, self._state)
+        frames = []
+        evaluations = 0
         for index, row in enumerate(plan.rows()):
             move = self._last_move if index == len(plan) - 1 else self._move
             draws = {name: next(noise) for name in move.noise_inputs}
-            outputs = move.step(row=row, **draws, **inputs)
-            yield _MoveResult(outputs["x"], outputs["x0"], move.evaluations)
+            outputs = move.step(row=row, **draws, **inputs)  # they stay on the device unless kept
+            if every and index % every == 0:
+                frames.append((plan.times[index], x, outputs["x0"]))
+            x = outputs["x"]
+            evaluations += move.evaluations
+            next(ticks)
+        times, xs, x0s = zip(*frames, (plan.times[-1], x, x))
+        return Trace(np.array(times), np.stack(xs), np.stack(x0s), evaluations)
 
     def _compile(self, move: Callable[..., nn.Variable], plan: SamplingPlan) -> _CompiledMove:
         x = self._x
@@ -202,22 +203,6 @@ class _CompiledSampler:
         assigns = assign_all([(x, moved), *transition.assignments])
         step = self._engine.compile(Step("sample", inputs, outputs, assigns=[assigns]))
         return _CompiledMove(step, list(transition.noise_inputs), len(denoiser.estimates))
-
-
-def _recorded(
-    times: np.ndarray, start: np.ndarray, moves: Iterable[_MoveResult], every: int | None, rows: int
-) -> Trace:
-    """Run the moves to their end, and keep frames of the first `rows` rows of the batch."""
-    frames = []
-    x = start
-    evaluations = 0
-    for index, result in enumerate(moves):
-        if every and index % every == 0:
-            frames.append((times[index], x, result.x0))
-        x = result.x
-        evaluations += result.evaluations
-    kept_times, xs, x0s = zip(*frames, (times[-1], x, x))
-    return Trace(np.array(kept_times), np.stack(xs)[:, :rows], np.stack(x0s)[:, :rows], evaluations)
 
 
 def _decoded(trace: Trace, codec: Codec) -> Trace:

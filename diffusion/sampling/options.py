@@ -19,8 +19,8 @@ StepCount = Annotated[int, Field(ge=1, le=100_000)]
 _STEPS_FOR_EVERY_LEVEL = 1000  # in continuous time
 
 
-class SamplerOptions(Config):
-    """The keys that choose a sampler and its noise levels."""
+class SampleOptions(Config):
+    """The keys of every command and method that samples."""
 
     sampler: VariantConfig = SAMPLERS.field("auto")
     """By default the process's own: dpm-solver for ddpm, heun for edm and flow, ode for am and
@@ -35,11 +35,6 @@ class SamplerOptions(Config):
     """ddpm: the times to visit, falling, instead of steps and spacing."""
     clip: Optional[bool] = None
     """Clip the predicted x0 to [-1, 1]. By default, for ddpm on images."""
-
-
-class SampleOptions(SamplerOptions):
-    """The keys of every command and method that samples."""
-
     seed: Seed = 0
     """Decides all noise, and the classes when no label is given."""
     guidance: NonNegative = 1.0
@@ -89,7 +84,7 @@ def arguments_of(config: SampleOptions, keys: type[SampleOptions]) -> dict[str, 
     return {key: getattr(config, key) for key in keys.model_fields}
 
 
-def make_plan(options: SamplerOptions, process: Process, usual_clip: bool) -> SamplingPlan:
+def make_plan(options: SampleOptions, process: Process, usual_clip: bool) -> SamplingPlan:
     """Fill in the model's defaults, and refuse options that do not apply to its process."""
     sampler = SAMPLERS.build(SAMPLERS.resolved(options.sampler, default=process.default_sampler))
     if sampler.kind not in process.supports:
@@ -116,7 +111,7 @@ def plan_over(schedule: Schedule, sampler: Sampler, clip: bool) -> SamplingPlan:
     return SamplingPlan(sampler, schedule, coefficients, clip)
 
 
-def _schedule(options: SamplerOptions, process: Process, sampler: Sampler) -> Schedule:
+def _schedule(options: SampleOptions, process: Process, sampler: Sampler) -> Schedule:
     if options.times is not None:
         if options.steps or options.spacing:
             raise UserError("times replaces steps and spacing. Give one or the other.")
