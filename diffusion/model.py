@@ -216,7 +216,7 @@ class Diffusion(Trained):
             raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
         # The classes of given pictures are unknown, so none is drawn for them.
         label = self._labels(count, labels, None if is_edit else streams)
-        inputs = {"label": label, **degraded}
+        inputs: dict[str, Any] = {"label": label, **degraded}
         if settings.guidance != 1:
             inputs.update(blend_inputs(count, [(len(self.classes), 1 - settings.guidance)]))
         job = Job(self.plan(settings), streams, inputs, noise)

@@ -202,7 +202,8 @@ def _open_masks(path: Path, images: ImageSet | None) -> Rows:
         raise UserError("mask says where a picture is redone. Add image=FILE.")
     _note_pictures("mask", path)
     if len(images) == 1:
-        pictures = open_images(path, images.shape[2:], channels=4, split="all", labels="none")
+        _, _, height, width = images.shape
+        pictures = open_images(path, (height, width), channels=4, split="all", labels="none")
     else:
         pictures = open_paired(images, path, channels=4)
     masks = Rows(pictures, lambda batch: np.stack([_whiteness(mask) for mask in batch]))

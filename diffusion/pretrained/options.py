@@ -197,7 +197,7 @@ def _process(scheduler: _SchedulerOptions, path: Path) -> Ddpm.Config:
     if kind not in (*_CLIPPING_SCHEDULERS, *_LOW_BETA_SCHEDULERS, *_OTHER_SCHEDULERS):
         raise _refusal(path, "_class_name", scheduler.class_name, "it must sample a plain DDPM")
 
-    schedule = "listed" if scheduler.trained_betas else SCHEDULES[scheduler.beta_schedule]
+    schedule: Any = "listed" if scheduler.trained_betas else SCHEDULES[scheduler.beta_schedule]
     first, last = (0.00085, 0.012) if kind in _LOW_BETA_SCHEDULERS else (1e-4, 0.02)
     betas = scheduler.trained_betas or (scheduler.beta_start or first, scheduler.beta_end or last)
 
