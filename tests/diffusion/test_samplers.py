@@ -251,9 +251,7 @@ def test_guidance_is_one_evaluation_and_extrapolates_from_the_unlabelled_predict
 
 
 @pytest.mark.parametrize("variance", ["small", "large"])
-@pytest.mark.parametrize(
-    "options", [{"sampler": "ancestral"}, {"sampler": "ddim", "sampler.eta": 1}]
-)
+@pytest.mark.parametrize("sampler", ["ancestral", {"name": "ddim", "eta": 1}])
 def test_the_last_step_adds_no_noise(variance, sampler):
     trace = exact_model(variance=variance).trace(2, steps=5, spacing="trailing", sampler=sampler)
     assert_close(trace.samples, trace.x0[-2], 1e-6)

@@ -96,7 +96,8 @@ def record_schedulers():
     schedulers = {name: getattr(diffusers, f"{name}Scheduler")(5) for name in names.split()}
     schedulers["zero SNR"] = DDIMScheduler(5, rescale_betas_zero_snr=True, beta_end=0.5)
     schedulers["listed"] = DDPMScheduler(5, trained_betas=[0.1, 0.3, 0.2, 0.6, 0.9])
-    schedulers["swapped"] = diffusers.UniPCMultistepScheduler.from_config(DDPMScheduler(5).config)
+    original = DDPMScheduler(num_train_timesteps=5).config
+    schedulers["swapped"] = diffusers.UniPCMultistepScheduler.from_config(original)
     lines = []
     for name, scheduler in schedulers.items():
         config = json.loads(scheduler.to_json_string())
