@@ -1,5 +1,5 @@
 # Flow matching on pixels, with a small transformer that predicts the clean picture.
-run: {steps: 2000, eval_every: 1000}
+run: {steps: 2000, precision: mixed, eval_every: 1000}
 data: {size: 32}
 model: transformer
 process: {name: flow, prediction: x0, logit_mean: -0.8}
