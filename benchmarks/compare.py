@@ -16,12 +16,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from benchmarks.tables import chart, tables
+from benchmarks.tables import OURS, chart, tables
 
 ROOT = Path(__file__).resolve().parents[1]
-PYTORCH = ("eager", "channels-last", "compiled")
+PYTORCH = ("eager", "channels-last", "compiled", "bfloat16", "bfloat16-compiled")
+INFERENCE = (*PYTORCH, "onnxruntime", "OpenVINO", "OpenVINO-bfloat16")
 
 
 class Workload(NamedTuple):
@@ -30,19 +29,28 @@ class Workload(NamedTuple):
     iterations: int
     """In each turn."""
     turns: int
-    peers: tuple[str, ...]
-    engines: tuple[str, ...] = ("xla",)
+    peers: tuple[str, ...] = ()
+    ours: tuple[str, ...] = OURS
 
 
 WORKLOADS = {
-    "stylegan2": Workload(1, 5, PYTORCH, ("xla", "nnabla")),
+    "stylegan2": Workload(1, 9, PYTORCH),
     "stylegan2-lazy": Workload(16, 2, PYTORCH),  # one whole cycle of both regularisers
     "stylegan2-auto": Workload(5, 7, PYTORCH),
-    "unet": Workload(1, 7, PYTORCH),
-    "diffusion-auto": Workload(2, 5, (), ("xla", "nnabla")),
-    "sample-1": Workload(5, 7, PYTORCH),
-    "sample-16": Workload(2, 4, PYTORCH),
-    "sac": Workload(100, 9, ("SB3", "SBX")),
+    "unet": Workload(1, 9, PYTORCH),
+    "unet-64": Workload(1, 7, PYTORCH),
+    "sample-1": Workload(5, 9, INFERENCE),
+    "sample-16": Workload(2, 4, INFERENCE),
+    "resnet20": Workload(3, 9, PYTORCH),
+    "sac": Workload(100, 9, ("SB3", "SBX"), ("float32",)),
+    "sac-auto": Workload(300, 9, ("SB3", "SBX"), ("float32",)),
+    "transformer": Workload(2, 7, PYTORCH),
+    "muon": Workload(2, 7, ("eager",), ("float32",)),
+    "dinov2": Workload(1, 5, ("eager", "bfloat16")),
+    "diffusion-auto": Workload(3, 5),
+    "enas": Workload(2, 5),
+    "projection": Workload(20, 3, (), ("float32",)),
+    "files": Workload(1, 2, (), ("float32",)),
 }
 
 
@@ -74,51 +82,47 @@ class Worker:
         return dict(json.loads(reply))
 
 
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies bfloat16. Elsewhere the peers emulate it, many times slower."""
+    return "bf16" in Path("/proc/cpuinfo").read_text()
+
+
 def measure(name: str, options: argparse.Namespace, cache: str) -> dict[str, Any]:
     """Start every contender of one workload, and time them in turns."""
     workload = WORKLOADS[name]
-    commands = {e: [sys.executable, "-m", "benchmarks.ours", name, e] for e in workload.engines}
+    commands = {c: [sys.executable, "-m", "benchmarks.ours", name, c] for c in workload.ours}
+    peers = [peer for peer in workload.peers if "bfloat16" not in peer or has_bfloat16()]
     if options.peers and (options.checkout or not name.startswith("stylegan2")):
         peer = [options.peers, "-m", "benchmarks.peers", name]
-        commands.update({p: [*peer, p, options.checkout or ""] for p in workload.peers})
-    else:
+        commands.update({p: [*peer, p, options.checkout or ""] for p in peers})
+    elif peers:
         print(f"{name}: no peer is timed. See --help for --peers and --checkout.", file=sys.stderr)
+    commands = {c: command for c, command in commands.items() if c not in options.without}
 
     results: dict[str, Any] = {}
     with ExitStack() as stack:
         own_cache = stack.enter_context(tempfile.TemporaryDirectory())
         with ExitStack() as first_start:
-            cold = Worker(commands["xla"], own_cache, first_start).start_seconds
+            cold = Worker(commands["float32"], own_cache, first_start).start_seconds
         workers = {}
         for contender, command in commands.items():
             try:
-                is_ours = contender in workload.engines
+                is_ours = contender in OURS
                 workers[contender] = Worker(command, own_cache if is_ours else cache, stack)
             except WorkerFailed as error:
-                if contender != "compiled":
+                if "compiled" not in contender:
                     raise
                 print(f"{name}: torch.compile does not run:\n{error}", file=sys.stderr)
         for contender, worker in workers.items():
-            if contender != "nnabla":  # which has nothing to warm up, and is slow
-                worker.run(min(workload.iterations, 2))
+            worker.run(min(workload.iterations, 2))
             results[contender] = {"start_seconds": worker.start_seconds, "times": []}
-        rates = []
         for _ in range(workload.turns):
-            rates.append(matrix_rate())
             for contender, worker in workers.items():
                 time.sleep(0.2)  # the last contender's threads spin for a moment
                 reply = worker.run(workload.iterations)
                 results[contender].update(reply)
                 results[contender]["times"].append(reply["seconds"] / workload.iterations)
-    return {"cold_start_seconds": cold, "matrix_rate": np.median(rates), "contenders": results}
-
-
-def matrix_rate(size: int = 2048) -> float:
-    """FLOP/s of a large float32 product in NumPy's BLAS."""
-    a = np.ones((size, size), np.float32)
-    began = time.perf_counter()
-    a @ a
-    return 2 * size**3 / (time.perf_counter() - began)
+    return {"cold_start_seconds": cold, "contenders": results}
 
 
 def main() -> None:
@@ -130,6 +134,7 @@ def main() -> None:
     parser.add_argument("--peers", type=os.path.abspath, help="the Python that has the peers")
     parser.add_argument("--checkout", type=os.path.abspath, help="NVlabs/stylegan2-ada-pytorch")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
+    parser.add_argument("--without", nargs="+", default=[], help="contenders to leave out")
     options = parser.parse_args()
     if unknown := set(options.workloads) - WORKLOADS.keys():
         parser.error(f"there is no workload {min(unknown)}")

@@ -9,28 +9,36 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+OURS = ("float32", "mixed")
+"""This project's contenders, by their precision."""
 _SPEED = "Workload | Contender | Parameters | Median ms | Range | Over ours | Peak GiB | Start, s"
-_WORK = "Workload | GFLOP | GFLOP/s | Matrix product, GFLOP/s | Share"
+_RATIOS = "Workload | float32 against float32 | Best against best"
 
 
 def tables(results: dict[str, Any]) -> str:
-    """The table of times, and that of arithmetic rates."""
+    """The table of times, and that of the fastest peer's time over ours."""
     speed = [_SPEED.split(" | ")]
-    work = [_WORK.split(" | ")]
+    ratios = [_RATIOS.split(" | ")]
     for name, result in results.items():
-        speed += [_speed_row(name, result, contender) for contender in result["contenders"]]
-        ours = result["contenders"]["xla"]
-        if ours["flops"]:
-            rate = ours["flops"] / median(ours["times"])
-            best = result["matrix_rate"]
-            figures = [_digits(value / 1e9) for value in (ours["flops"], rate, best)]
-            work.append([name, *figures, f"{rate / best:.0%}"])
-    return "\n\n".join(map(_markdown, (speed, work)))
+        contenders = result["contenders"]
+        speed += [_speed_row(name, result, contender) for contender in contenders]
+        exact = {c: figures for c, figures in contenders.items() if c != "mixed" and "16" not in c}
+        if exact.keys() - set(OURS):
+            ratios.append([name, _lead(exact), _lead(contenders)])
+    return "\n\n".join(map(_markdown, (speed, ratios)))
+
+
+def _lead(contenders: dict[str, Any]) -> str:
+    """The fastest peer's time over our fastest, and that peer."""
+    by_speed = sorted(contenders, key=lambda contender: median(contenders[contender]["times"]))
+    ours = next(contender for contender in by_speed if contender in OURS)
+    peer = next(contender for contender in by_speed if contender not in OURS)
+    return f"{ratio(contenders[peer], contenders[ours]):.2f} ({peer})"
 
 
 def _speed_row(workload: str, result: dict[str, Any], contender: str) -> list[str]:
     figures = result["contenders"][contender]
-    is_ours = contender == "xla"
+    is_ours = contender == "float32"
     ms = [1000 * seconds for seconds in figures["times"]]
     start = f"{figures['start_seconds']:.0f}"
     return [
@@ -39,7 +47,7 @@ def _speed_row(workload: str, result: dict[str, Any], contender: str) -> list[st
         f"{figures['parameters']:,}",
         _digits(median(ms)),
         f"{_digits(min(ms))} to {_digits(max(ms))}",
-        f"{ratio(figures, result['contenders']['xla']):.2f}",
+        f"{ratio(figures, result['contenders']['float32']):.2f}",
         f"{figures['peak_bytes'] / 2**30:.1f}",
         f"{result['cold_start_seconds']:.0f} cold, {start} cached" if is_ours else start,
     ]
@@ -56,9 +64,9 @@ def chart(results: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(11, 2 * panel_rows + 0.2), layout="tight")
     for index, (name, result) in enumerate(results.items(), 1):
         axes = figure.add_subplot(panel_rows, 3, index)
-        shown = {k: c["times"] for k, c in result["contenders"].items() if k != "nnabla"}
-        labels = ["nnabla-lab" if contender == "xla" else contender for contender in shown]
-        colours = ["#2563b0" if contender == "xla" else "#b4bcc6" for contender in shown]
+        shown = {k: c["times"] for k, c in result["contenders"].items()}
+        labels = [f"ours, {contender}" if contender in OURS else contender for contender in shown]
+        colours = ["#2563b0" if contender in OURS else "#b4bcc6" for contender in shown]
         axes.barh(labels, [1000 * median(times) for times in shown.values()], color=colours)
         for row, times in enumerate(shown.values()):
             axes.plot([1000 * t for t in times], [row] * len(times), "|", color="#1c2430")

@@ -21,7 +21,6 @@ class Subject(NamedTuple):
     run: Callable[[int], Any]
     """Run this many more iterations, to their end."""
     parameters: int
-    flops: float | None = None
 
 
 def serve(make: Callable[[], Subject]) -> None:
@@ -37,6 +36,5 @@ def serve(make: Callable[[], Subject]) -> None:
             "seconds": time.perf_counter() - began,
             "peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
             "parameters": subject.parameters,
-            "flops": subject.flops,
         }
         print(json.dumps(reply), file=replies)

@@ -12,6 +12,8 @@ from nnabla_core.engine.cluster import ALONE, Cluster
 from nnabla_core.engine.native import NativeBackend
 from nnabla_core.errors import UserError
 
+_PRECISIONS = ("float32", "mixed", "tf32", "bfloat16", "float16")
+
 
 def select_backend(
     engine: str,
@@ -26,10 +28,8 @@ def select_backend(
         raise UserError(f"There is no engine '{engine}'. Choose auto, xla or nnabla.")
     if device not in ("auto", "cpu", "cuda"):
         raise UserError(f"There is no device '{device}'. Choose auto, cpu or cuda.")
-    if precision not in ("float32", "mixed", "tf32", "bfloat16", "float16"):
-        raise UserError(
-            f"There is no precision '{precision}'. Choose float32, mixed, tf32, bfloat16 or float16."
-        )
+    if precision not in _PRECISIONS:
+        raise UserError(f"There is no precision '{precision}'. Choose {', '.join(_PRECISIONS)}.")
     if engine == "auto":
         engine = "nnabla" if device != "cpu" and _only_nnabla_has_a_gpu() else "xla"
     if engine == "nnabla":

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nnabla_core.engine.program import Node, Shape
 from nnabla_core.engine.user_rules import has_user_rule
@@ -96,11 +96,19 @@ def _begun(position: int, node: Node, shapes: Mapping[int, Shape]) -> Chain | No
     """The chain that starts with this node, if one does."""
 
     def chain(head: Node | None, links: Sequence[Link], order: Sequence[int]) -> Chain:
-        inputs = tuple(node.inputs[i] for i in order)
-        stopped = tuple(node.stopped[i] for i in order)
-        sources = tuple((position, i) for i in order)
-        plain: Any = ("Chain", {}, inputs, stopped, node.outputs, node.shapes, node.origin)
-        return Chain(*plain, head, tuple(links), (position,), sources)
+        return Chain(
+            function="Chain",
+            args={},
+            inputs=tuple(node.inputs[i] for i in order),
+            stopped=tuple(node.stopped[i] for i in order),
+            outputs=node.outputs,
+            shapes=node.shapes,
+            origin=node.origin,
+            head=head,
+            links=tuple(links),
+            members=(position,),
+            sources=tuple((position, i) for i in order),
+        )
 
     in_order = range(len(node.inputs))
     if _is_head(node) and node.function == "FusedBatchNormalization":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
-from typing import Any, Callable, get_type_hints
+from typing import Any, Callable, cast, get_type_hints
 
 import llvmlite.binding
 import numba
@@ -70,10 +70,11 @@ class Routine:
                 callee.address()
             options = {"error_model": "numpy", "_nrt": False}
             signature = (self.signature.args, self.signature.return_type)
-            self._compiled: Any = CFunc(self._function, signature, {}, options)
-            self._compiled._cache = _Cache(self._function)
-            self._compiled.compile()
-            self._address = self._compiled.address
+            compiled = cast(Any, CFunc(self._function, signature, {}, options))
+            compiled._cache = _Cache(self._function)
+            compiled.compile()
+            self._compiled = compiled  # which owns the code
+            self._address = compiled.address
             llvmlite.binding.add_symbol(self.name, self._address)
         return self._address
 
