@@ -40,11 +40,10 @@ test-install: setup
 
 # make bench PEERS=peers/bin/python CHECKOUT=stylegan2-ada-pytorch
 bench: setup
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'gymnasium[mujoco]'
 	$(BIN)/python -m benchmarks.compare $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))
 
 bench-accelerate: setup
-	$(BIN)/python -m benchmarks.accelerate $(if $(PEERS),--peers $(PEERS))
+	$(BIN)/python -m benchmarks.accelerate
 
 bench-gpu: .venv/cuda
 	PYTHONPATH=.venv/cuda $(BIN)/python -m benchmarks.gpu $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))

@@ -5,18 +5,24 @@ from __future__ import annotations
 import importlib
 import itertools
 import sys
-from functools import partial
+import tempfile
+from functools import partial, partialmethod
 from typing import Any, Callable
 
 import torch
 
 from benchmarks.nvidia_gan import NvidiaGan, Phase
+from benchmarks.resnet_peer import resnet20
 from benchmarks.worker import Subject, serve
 
 BATCH = 16
 SIZE = 32
 DEVICE = sys.argv[4] if len(sys.argv) > 4 else "cpu"
-_MODES = {"compiled": "default", "cuda-graphs": "reduce-overhead"}  # of torch.compile
+_MODES = {
+    "compiled": "default",
+    "bfloat16-compiled": "default",
+    "cuda-graphs": "reduce-overhead",
+}  # of torch.compile
 
 
 def stylegan2(
@@ -31,6 +37,8 @@ def stylegan2(
     for block in [*G.modules(), *D.modules()]:
         if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
             block.channels_last = variant != "eager" and block.resolution > 4
+    if "bfloat16" in variant:
+        _allow_autocast()
     main = gan.loss(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
     phases = [Phase("Gmain", main), Phase("Dmain", main)]
     if lazy:  # torch.compile has no second derivatives
@@ -46,6 +54,22 @@ def stylegan2(
     return Subject(run, _size(G) + _size(D))
 
 
+def _allow_autocast() -> None:
+    """NVIDIA's blocks assert that their results are float32. Give them that, after each layer."""
+    resample: Any = importlib.import_module("torch_utils.ops.conv2d_resample")
+    convolve = resample.conv2d_resample
+    resample.conv2d_resample = lambda *args, **kwargs: convolve(*args, **kwargs).float()
+    networks: Any = importlib.import_module("training.networks")
+    for layer in (networks.FullyConnectedLayer, networks.Conv2dLayer):
+        layer.forward = partialmethod(_in_float32, layer.forward)
+    upsample: Any = importlib.import_module("torch_utils.ops.upfirdn2d")
+    upsample.upsample2d = torch.autocast(DEVICE, enabled=False)(upsample.upsample2d)
+
+
+def _in_float32(layer: Any, forward: Any, *args: Any, **kwargs: Any) -> Any:
+    return forward(layer, *args, **kwargs).float()
+
+
 def _choose_nvidias_kernels(variant: str) -> None:
     """Eagerly, NVIDIA's CUDA kernels. Compiled, their plain forms, which the compiler can fuse."""
     extensions = importlib.import_module("torch.utils.cpp_extension")
@@ -59,31 +83,31 @@ def _choose_nvidias_kernels(variant: str) -> None:
         operation._init = lambda: variant not in _MODES
 
 
-def unet(variant: str) -> Subject:
+def unet(variant: str, size: int = SIZE, batch: int = BATCH, **settings: Any) -> Subject:
     """Training diffusers' U-Net, with a weight average."""
     import diffusers
 
-    network = diffusers.UNet2DModel(
-        SIZE,
-        block_out_channels=(64, 128, 128),
-        layers_per_block=1,
-        down_block_types=("DownBlock2D",) * 3,
-        up_block_types=("UpBlock2D",) * 3,
-        add_attention=False,
-    )
+    usual = {
+        "block_out_channels": (64, 128, 128),
+        "layers_per_block": 1,
+        "down_block_types": ("DownBlock2D",) * 3,
+        "up_block_types": ("UpBlock2D",) * 3,
+        "add_attention": False,
+    }
+    network = diffusers.UNet2DModel(size, **{**usual, **settings})
     forward = _prepared(network, variant)
     scheduler = diffusers.DDPMScheduler()
     average = [parameter.detach().clone() for parameter in network.parameters()]
     solver = torch.optim.Adam(network.parameters(), 2e-4, fused=True)
-    real = torch.randn(BATCH, 3, SIZE, SIZE)
+    real = torch.randn(batch, 3, size, size)
 
     def run(count: int) -> None:
         for _ in range(count):
             noise = torch.randn_like(real)
-            t = torch.randint(1000, (BATCH,))
+            t = torch.randint(1000, (batch,))
             prediction = forward(_laid_out(scheduler.add_noise(real, noise, t), variant), t).sample
             solver.zero_grad()
-            torch.nn.functional.mse_loss(prediction, noise).backward()
+            torch.nn.functional.mse_loss(prediction.float(), noise).backward()
             solver.step()
             torch._foreach_lerp_(average, [p.detach() for p in network.parameters()], 0.01)
 
@@ -95,7 +119,8 @@ def sampling(variant: str, batch: int) -> Subject:
     import diffusers
 
     network = diffusers.UNet2DModel.from_pretrained("google/ddpm-cifar10-32").eval()
-    forward = _prepared(network, variant)
+    is_exported = variant.startswith(("onnxruntime", "OpenVINO"))
+    forward = _exported(network, variant, batch) if is_exported else _prepared(network, variant)
     scheduler = diffusers.DDIMScheduler()
 
     def run(steps: int) -> None:
@@ -103,18 +128,79 @@ def sampling(variant: str, batch: int) -> Subject:
         with torch.inference_mode():
             x = torch.randn(batch, 3, SIZE, SIZE)
             for t in scheduler.timesteps:
-                x = scheduler.step(forward(_laid_out(x, variant), t).sample, t, x).prev_sample
+                noise = forward(x, t) if is_exported else forward(_laid_out(x, variant), t).sample
+                x = scheduler.step(noise.float(), t, x).prev_sample
 
     return Subject(run, _size(network))
 
 
-def sac(variant: str) -> Subject:
+def _exported(network: Any, variant: str, batch: int) -> Any:
+    """The network as an ONNX file, run by onnxruntime or OpenVINO."""
+    names = ["x", "t"]
+    example = (torch.randn(batch, 3, SIZE, SIZE), torch.tensor([500]))
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/network.onnx"
+        torch.onnx.export(network, example, path, input_names=names, dynamo=False)
+        if variant == "onnxruntime":
+            session = importlib.import_module("onnxruntime").InferenceSession(path)
+            run = partial(session.run, None)
+        else:
+            hint = {"INFERENCE_PRECISION_HINT": "bf16" if "bfloat16" in variant else "f32"}
+            run = importlib.import_module("openvino").Core().compile_model(path, "CPU", hint)
+    return lambda x, t: torch.from_numpy(run({"x": x.numpy(), "t": t.numpy().reshape(1)})[0])
+
+
+def resnet(variant: str) -> Subject:
+    """Training ResNet-20 with momentum."""
+    network = resnet20()
+    forward = _prepared(network, variant)
+    solver = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9)
+    images = _laid_out(torch.randn(64, 3, SIZE, SIZE), variant)
+    labels = torch.randint(10, (64,))
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            solver.zero_grad()
+            torch.nn.functional.cross_entropy(forward(images).float(), labels).backward()
+            solver.step()
+
+    return Subject(run, _size(network))
+
+
+def muon(_: str) -> Subject:
+    """PyTorch's Muon, which always works in bfloat16, on 16 matrices."""
+    layers = torch.nn.ModuleList(torch.nn.Linear(384, 384, bias=False) for _ in range(16))
+    solver = torch.optim.Muon(layers.parameters(), 0.001)
+    x = torch.randn(8, 384)
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            solver.zero_grad()
+            sum(layer(x).square().mean() for layer in layers).backward()
+            solver.step()
+
+    return Subject(run, _size(layers))
+
+
+def dinov2(variant: str) -> Subject:
+    """The features of 8 pictures, in transformers."""
+    transformers = importlib.import_module("transformers")
+    network = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    forward = torch.inference_mode()(_prepared(network, variant))
+    images = torch.randn(8, 3, 224, 224)
+    return Subject(lambda count: [forward(images) for _ in range(count)], _size(network))
+
+
+def sac(
+    variant: str, actor: int = 256, critic: int = 256, batch: int = 256, delay: int = 1
+) -> Subject:
     """SAC in Stable-Baselines3 or SBX."""
     library = importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[variant])
-    settings = {"learning_starts": 100, "batch_size": 256, "device": "cpu", "seed": 0}
-    model = library.SAC(
-        "MlpPolicy", "HalfCheetah-v5", policy_kwargs={"net_arch": [256, 256]}, **settings
-    )
+    settings = {"learning_starts": 100, "batch_size": batch, "device": "cpu", "seed": 0}
+    if variant == "SBX":  # Stable-Baselines3's SAC has no such setting
+        settings["policy_delay"] = delay
+    widths = {"net_arch": {"pi": [actor] * 2, "qf": [critic] * 2}}
+    model = library.SAC("MlpPolicy", "HalfCheetah-v5", policy_kwargs=widths, **settings)
     model.learn(100)
     if variant == "SB3":
         parameters = _size(model.actor) + _size(model.critic)
@@ -127,7 +213,8 @@ def sac(variant: str) -> Subject:
 def _prepared(network: Any, variant: str) -> Any:
     if variant != "eager":
         network.to(memory_format=torch.channels_last)
-    return torch.compile(network, mode=_MODES[variant]) if variant in _MODES else network
+    forward = torch.compile(network, mode=_MODES[variant]) if variant in _MODES else network
+    return torch.autocast(DEVICE, torch.bfloat16)(forward) if "bfloat16" in variant else forward
 
 
 def _laid_out(x: Any, variant: str) -> Any:
@@ -153,13 +240,28 @@ def _on_the_device(workload: Callable[[str], Subject], variant: str) -> Subject:
 
 
 if __name__ == "__main__":
-    workloads = {
+    workloads: dict[str, Callable[[str], Subject]] = {
         "stylegan2": partial(stylegan2),
         "stylegan2-lazy": partial(stylegan2, lazy=True),
         "stylegan2-auto": partial(stylegan2, latent=64, base=512, widest=48),
         "unet": partial(unet),
         "sample-1": partial(sampling, batch=1),
         "sample-16": partial(sampling, batch=16),
-        "sac": partial(sac),
+        "unet-64": partial(
+            unet,
+            size=64,
+            batch=6,
+            block_out_channels=(48, 80, 160),
+            norm_num_groups=16,
+            down_block_types=("DownBlock2D", "DownBlock2D", "AttnDownBlock2D"),
+            up_block_types=("AttnUpBlock2D", "UpBlock2D", "UpBlock2D"),
+            add_attention=True,
+            attention_head_dim=32,
+        ),
+        "resnet20": resnet,
+        "muon": muon,
+        "dinov2": dinov2,
+        "sac": sac,
+        "sac-auto": partial(sac, actor=64, critic=128, batch=128, delay=2),
     }
     serve(lambda: _on_the_device(workloads[sys.argv[1]], sys.argv[2]))

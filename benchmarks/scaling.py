@@ -60,7 +60,8 @@ def stylegan2(folder: Path, images: int, steps: int) -> str:
         random = np.random.default_rng(0)
         np.save(data, random.integers(256, size=(images, 8, 8, 3), dtype=np.uint8))
     keys = {"data.path": data, "run.steps": steps, "run.log_every": 2}
-    keys.update({"run.eval_every": 250, "run.checkpoint_every": 250, "train.path_length_weight": 0})
+    keys.update({"run.eval_every": 250, "run.checkpoint_every": 250})
+    keys["regularisers.path_length.weight"] = 0
     cells = train("nnabla_gan", "stylegan2/tiny", folder, keys)
     return f"| StyleGAN2 | {images:,} images | {steps:,} | {cells} |"
 

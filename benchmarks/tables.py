@@ -23,7 +23,7 @@ def tables(results: dict[str, Any]) -> str:
         contenders = result["contenders"]
         speed += [_speed_row(name, result, contender) for contender in contenders]
         exact = {c: figures for c, figures in contenders.items() if c != "mixed" and "16" not in c}
-        if exact.keys() - set(OURS):
+        if contenders.keys() - set(OURS):
             ratios.append([name, _lead(exact), _lead(contenders)])
     return "\n\n".join(map(_markdown, (speed, ratios)))
 
@@ -32,8 +32,8 @@ def _lead(contenders: dict[str, Any]) -> str:
     """The fastest peer's time over our fastest, and that peer."""
     by_speed = sorted(contenders, key=lambda contender: median(contenders[contender]["times"]))
     ours = next(contender for contender in by_speed if contender in OURS)
-    peer = next(contender for contender in by_speed if contender not in OURS)
-    return f"{ratio(contenders[peer], contenders[ours]):.2f} ({peer})"
+    peer = next((contender for contender in by_speed if contender not in OURS), None)
+    return "" if peer is None else f"{ratio(contenders[peer], contenders[ours]):.2f} ({peer})"
 
 
 def _speed_row(workload: str, result: dict[str, Any], contender: str) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 import tempfile
 import time
@@ -25,13 +24,10 @@ STEPS = {
 """For each script, the steps in a turn of nnabla, and in a turn of any other contender."""
 
 
-def measure(script: str, peers: str | None) -> list[str]:
+def measure(script: str) -> list[str]:
     """The table's rows for one script."""
     ours = [sys.executable, "-m", "benchmarks.accelerate.scripts", script]
     commands = {contender: [*ours, contender] for contender in ("nnabla", "accelerate")}
-    if peers and script == "resnet20":
-        for layout in ("eager", "channels-last"):
-            commands[f"PyTorch, {layout}"] = [peers, "-m", "benchmarks.accelerate.peer", layout]
 
     times: dict[str, list[float]] = {contender: [] for contender in commands}
     with ExitStack() as stack:
@@ -56,7 +52,6 @@ def main() -> None:
     """Print a Markdown table, script by script."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="*", help=f"any of {', '.join(STEPS)}; by default all")
-    parser.add_argument("--peers", type=os.path.abspath, help="a Python that has PyTorch")
     options = parser.parse_args()
     unknown = set(options.scripts) - STEPS.keys()
     if unknown:
@@ -65,7 +60,7 @@ def main() -> None:
     print("|---|---|---|---|---|")
     for script in options.scripts or STEPS:
         try:
-            print("\n".join(measure(script, options.peers)), flush=True)
+            print("\n".join(measure(script)), flush=True)
         except (WorkerFailed, BrokenPipeError) as error:
             sys.exit(f"A contender in {script} failed:\n{error}")
 

@@ -1,13 +1,9 @@
-"""The ResNet-20 of scripts.py in PyTorch. It runs in the peers' Python. Takes a memory format."""
+"""The ResNet-20 of accelerate/scripts.py, in PyTorch."""
 
 from __future__ import annotations
 
-import sys
-
 import torch
 from torch import nn
-
-from benchmarks.worker import Subject, serve
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
@@ -29,30 +25,14 @@ class Block(nn.Module):
         return torch.relu_(self.second(torch.relu_(self.first(x))) + self.shortcut(x))
 
 
-def subject(contender: str) -> Subject:
-    """The training loop, for the contender `eager` or `channels-last`."""
-    layout = torch.channels_last if contender == "channels-last" else torch.contiguous_format
+def resnet20() -> nn.Module:
+    """For pictures of 32 pixels and 10 classes."""
     widths = [16] * 4 + [32] * 3 + [64] * 3
-    network = nn.Sequential(
+    return nn.Sequential(
         _convolution(3, 16, 3, 1),
         nn.ReLU(inplace=True),
         *map(Block, widths, widths[1:]),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(64, 10),
-    ).to(memory_format=layout)
-    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9)
-    images = torch.randn(64, 3, 32, 32).to(memory_format=layout)
-    labels = torch.randint(10, (64,))
-
-    def train(steps: int) -> None:
-        for _ in range(steps):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(network(images), labels).backward()
-            optimizer.step()
-
-    return Subject(train, sum(p.numel() for p in network.parameters()))
-
-
-if __name__ == "__main__":
-    serve(lambda: subject(sys.argv[1]))
+    )
