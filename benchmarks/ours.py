@@ -30,7 +30,6 @@ from enas.training import completed
 from nnabla_core import Engine, Step, Task, load_config, open_images
 from nnabla_core.data.images import open_data
 from nnabla_core.optimizers import Solver
-from nnabla_core.optimizers.muon import MuonOptimizer
 from nnabla_core.scores import FeatureNetwork
 from nnabla_gan.commands.project import ProjectConfig, optimise
 from nnabla_gan.training import GanTask
@@ -90,10 +89,9 @@ def muon(precision: str) -> Subject:
     engine = _engine(precision)
     x = nn.Variable((8, 384))
     with engine.scope("network") as scope:
-        loss = F.add_n(
-            *(F.mean(PF.affine(x, 384, with_bias=False, name=str(i)) ** 2) for i in range(16))
-        )
-    solver = Solver(scope, MuonOptimizer.Config(name="muon"), 0.001)
+        outputs = [PF.affine(x, 384, with_bias=False, name=str(i)) for i in range(16)]
+    loss = F.add_n(*(F.mean(y**2) for y in outputs))
+    solver = Solver(scope, 0.001, optimizer="muon")
     engine.detach_variables()
     step = engine.compile(Step("muon", {"x": x}, {}, loss, solver))
     batch = np.random.randn(*x.shape).astype(np.float32)

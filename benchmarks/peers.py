@@ -18,11 +18,12 @@ from benchmarks.worker import Subject, serve
 BATCH = 16
 SIZE = 32
 DEVICE = sys.argv[4] if len(sys.argv) > 4 else "cpu"
+# Of torch.compile.
 _MODES = {
     "compiled": "default",
     "bfloat16-compiled": "default",
     "cuda-graphs": "reduce-overhead",
-}  # of torch.compile
+}
 
 
 def stylegan2(

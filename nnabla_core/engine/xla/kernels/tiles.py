@@ -105,28 +105,35 @@ def _next_place(tiling: Tiling, image: int, row: int, column: int) -> tuple[int,
 
 
 @inline
+def _inside(axis: Axis, start: int) -> tuple[int, int]:
+    """The range of a tile's pixels that lie in the image, if its first is at `start`."""
+    if axis.dilation == 1:
+        return max(-start, 0), min(axis.length - start, axis.size)
+    last = ceil_div(axis.length - start, axis.dilation)
+    return max(ceil_div(-start, axis.dilation), 0), min(last, axis.size)
+
+
+@inline
 def _copy_window(
     target: Pointer, tiling: Tiling, image: Pointer, top: int, left: int, channels: int
 ) -> None:
     """(size, size, channels), with zeros beyond the image's edges."""
+    down = tiling.down
     across = tiling.across
-    is_one_run = channels == tiling.channels and across.dilation == 1
-    is_one_run = is_one_run and left >= 0 and left + across.size <= across.length
-    for i in range(tiling.down.size):
-        y = top + i * tiling.down.dilation
-        line = target + i * across.size * channels
-        source = image + y * across.length * tiling.channels
-        if not 0 <= y < tiling.down.length:
-            clear(line, across.size * channels)
-        elif is_one_run:
-            copy(line, source + left * channels, across.size * channels)
+    first_i, last_i = _inside(down, top)
+    first_j, last_j = _inside(across, left)
+    line = across.size * channels
+    apart = across.dilation * tiling.channels
+    if last_i - first_i < down.size or last_j - first_j < across.size:
+        clear(target, down.size * line)
+    for i in range(first_i, last_i):
+        source = image + ((top + i * down.dilation) * across.length + left) * tiling.channels
+        row = target + i * line
+        if apart == channels:
+            copy(row + first_j * apart, source + first_j * apart, (last_j - first_j) * apart)
         else:
-            for j in range(across.size):
-                x = left + j * across.dilation
-                if 0 <= x < across.length:
-                    copy(line + j * channels, source + x * tiling.channels, channels)
-                else:
-                    clear(line + j * channels, channels)
+            for j in range(first_j, last_j):
+                copy(row + j * channels, source + j * apart, channels)
 
 
 @inline
@@ -252,15 +259,19 @@ def scatter(
     """Write each tile's first `channels` channels, adding to what earlier tiles have written."""
     down = tiling.down
     across = tiling.across
+    # As locals, which the compiler need not read again after each store.
     slope = finish.slope
     gain = splat(finish.gain)
+    has_bias = finish.has_bias
+    has_residual = finish.has_residual
+    apart = across.dilation * tiling.channels
     number, row, column = _place(tiling, first_tile)
     for tile in range(tiles):
         window = matrices + tile * row_step
         step = matrix_step
         if tiling.transform != NO_TRANSFORM:
-            side = tiling.side
             step = padded(channels)
+            line = tiling.side * matrix_step
             transform(
                 tiling.transform,
                 channels,
@@ -268,32 +279,36 @@ def scatter(
                 across.size * step,
                 step,
                 window,
-                side * matrix_step,
+                line,
                 matrix_step,
             )
             window = scratch
 
-        image_bias = bias + number * finish.bias_step
-        has_bias = finish.has_bias
-        for i in range(down.size):
-            y = row * down.step + i * down.dilation - down.pad
-            if not 0 <= y < down.length:
-                continue
-            row_is_written = always_add or (row > 0 and i < down.size - down.step)
-            for j in range(across.size):
-                x = column * across.step + j * across.dilation - across.pad
-                if not 0 <= x < across.length:
-                    continue
-                is_written = row_is_written or (column > 0 and j < across.size - across.step)
-                pixel = ((number * down.length + y) * across.length + x) * tiling.channels
-                adds = is_written or finish.has_residual
-                addend = (images if is_written else residual) + pixel
-                source = window + (i * across.size + j) * step
-                for k in range(0, channels, LANES):
-                    value = load(source + k)
-                    if has_bias:
-                        value += load_first(image_bias + k, channels - k)
-                    if adds:
-                        value += load_first(addend + k, channels - k)
-                    store_first(images + (pixel + k), leaky_relu(value, slope) * gain, channels - k)
+        top = row * down.step - down.pad
+        left = column * across.step - across.pad
+        first_i, last_i = _inside(down, top)
+        first_j, last_j = _inside(across, left)
+        written_rows = down.size if always_add else down.size - down.step if row else 0
+        written_columns = across.size - across.step if column else 0
+        for i in range(first_i, last_i):
+            start = (
+                (number * down.length + top + i * down.dilation) * across.length + left
+            ) * tiling.channels
+            sources = window + i * across.size * step
+            last_written = last_j if i < written_rows else written_columns
+            for k in range(0, channels, LANES):
+                lanes = channels - k
+                offset = (
+                    load_first(bias + (number * finish.bias_step + k), lanes)
+                    if has_bias
+                    else splat(0)
+                )
+                for j in range(first_j, last_j):
+                    at = start + j * apart + k
+                    value = load(sources + (j * step + k)) + offset
+                    if j < last_written:
+                        value += load_first(images + at, lanes)
+                    elif has_residual:
+                        value += load_first(residual + at, lanes)
+                    store_first(images + at, leaky_relu(value, slope) * gain, lanes)
         number, row, column = _next_place(tiling, number, row, column)

@@ -219,7 +219,11 @@ def address_of(builder: Any, pointer: Any) -> Any:
 @inline
 def copy(target: Pointer, source: Pointer, count: int) -> None:
     """Copy floats."""
-    for i in range(0, count, LANES):
+    i = 0
+    while i + LANES <= count:
+        store(target + i, load(source + i))
+        i += LANES
+    if i < count:
         store_first(target + i, load_first(source + i, count - i), count - i)
 
 

@@ -16,7 +16,7 @@ from nnabla_core.engine.xla.rules.convolutions import geometry_of
 from nnabla_core.engine.xla.rules.normalisation import move_running_statistics
 from nnabla_core.engine.xla.rules.table import Call
 from nnabla_core.engine.xla.sums import sum_over
-from nnabla_core.engine.xla.target import cpu_kernels, on_each_device, on_one_device
+from nnabla_core.engine.xla.target import cpu_kernels, on_each_device, on_one_device, stored
 from nnabla_core.engine.xla.value import Value, channels_last, filter_order
 
 _IMAGES = channels_last(4)
@@ -118,14 +118,14 @@ def _by_sets(x: jax.Array, terms: _Terms, over_the_batch: bool) -> tuple[jax.Arr
     )
     shape = (1 if is_one_set else len(x), -1, x.shape[3])
     operands = channelwise.Operands(
-        x.reshape(shape),
+        stored(x).reshape(shape),  # or the loop that adds its gradients would reshape too
         terms.scale,
         terms.shift,
         None if noise is None else noise.reshape(len(noise), -1),
-        None if residual is None else residual.reshape(shape),
+        None if residual is None else stored(residual).reshape(shape),
     )
     y, moments = _activated(formula, operands)
-    return y.reshape(x.shape), jax.lax.stop_gradient(moments)
+    return stored(y.reshape(x.shape)), jax.lax.stop_gradient(moments)
 
 
 def _summed_like(shares: jax.Array, operand: jax.Array | None) -> jax.Array | None:
@@ -189,14 +189,14 @@ def _convolved_backward(geometry: Geometry, formula: Any, saved: Any, dy: jax.Ar
     x, w, bias, residual, y = saved
     channelwise = cpu_kernels().channelwise
     is_one_set = (bias is None or len(bias) == 1) and on_one_device()
-    slopes = dy.reshape(1 if is_one_set else len(y), -1, y.shape[3])
+    slopes = stored(dy).reshape(1 if is_one_set else len(y), -1, y.shape[3])
     if formula == channelwise.Formula():
         shares = on_each_device(channelwise.sums, slopes)
     else:  # y has the sign of the activation's input, and so can stand in for it
         operands = channelwise.Operands(y.reshape(slopes.shape), None, None, None, None)
         differentiate = partial(channelwise.differentiate, formula)
         slopes, _, shares, _, _ = on_each_device(differentiate, operands, None, slopes)
-    dy = slopes.reshape(y.shape)
+    dy = stored(slopes.reshape(y.shape))
     return (
         convolution.data_gradient(dy, w, geometry),
         convolution.filter_gradient(x, dy, geometry),
