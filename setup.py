@@ -22,9 +22,9 @@ setup(
     packages=[*find_packages(exclude=["tests*", "benchmarks*", "examples*"]), PRESETS],
     package_dir={PRESETS: "configs"},
     package_data={
-        PRESETS: ["*/*.yaml"],
+        PRESETS: ["*.yaml", "*/*.yaml"],
         "nnabla_core.data": ["bundled/*"],
-        "nnabla_core.run": ["*.css"],
+        "nnabla_core.run.pages": ["templates/*"],
     },
     entry_points={"console_scripts": ["nnabla-lab = nnabla_lab.main:main"]},
     install_requires=[

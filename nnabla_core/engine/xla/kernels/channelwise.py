@@ -24,6 +24,7 @@ from nnabla_core.engine.xla.kernels.vectors import (
     inline,
     load,
     load_first,
+    prefetch,
     sigmoid,
     splat,
     sqrt,
@@ -35,6 +36,7 @@ from nnabla_core.engine.xla.kernels.vectors import (
 
 _BLOCK = 8  # pixels whose sum stays in a register
 _TASKS = 16  # a fixed number, so that the order of the sums does not follow the number of cores
+_AHEAD = 1024  # floats. The CPU does not fetch ahead by itself across pages, or down columns.
 _SHARED = 0
 _ABSENT = -1
 
@@ -107,6 +109,7 @@ def sum_deviations(plan: Chunks, task: int, x: Pointer, sums: Pointer) -> None:
             plain = splat(0)
             squares = splat(0)
             for pixel in range(start, min(start + 2 * _BLOCK, last)):
+                prefetch(x + ((pixel + 2 * _BLOCK) * channels + k))
                 d = load_first(x + (pixel * channels + k), channels - k) - origin
                 plain += d
                 squares += d * d
@@ -214,6 +217,8 @@ def activate_chunk(
         jitter = splat(0 if plan.noise_step == _ABSENT else noise[number * plan.noise_step + pixel])
         for k in range(0, channels, LANES):
             at = start + pixel * channels + k
+            prefetch(x + (at + _AHEAD))
+            prefetch(y + (at + _AHEAD))
             centred = load_first(x + at, channels - k) - load(scratch + k)
             u = centred * load(scratch + (2 * row + k)) + load(scratch + (3 * row + k)) + jitter
             if has_residual:
@@ -283,6 +288,7 @@ def differentiate_chunk(
     slope = splat(plan.formula.slope)
     has_noise = plan.noise_step != _ABSENT
     has_residual = plan.residual_step != _ABSENT
+    ahead = max(_BLOCK * channels, _AHEAD)
     noise += number * plan.noise_step
     for block in range(first, last, _BLOCK):
         end = min(block + _BLOCK, last)
@@ -296,6 +302,9 @@ def differentiate_chunk(
             weighted = splat(0)
             for pixel in range(block, end):
                 at = start + pixel * channels + k
+                prefetch(x + (at + ahead))
+                prefetch(dy + (at + ahead))
+                prefetch(dx + (at + ahead))
                 centred = load_first(x + at, left) - mean
                 u = centred * factor + offset
                 if has_noise:
@@ -360,6 +369,7 @@ def sum_pixels(plan: Chunks, task: int, scratch: Pointer, x: Pointer, sums: Poin
         for k in range(0, channels, LANES):
             plain = splat(0)
             for pixel in range(start, min(start + _BLOCK, last)):
+                prefetch(x + (pixel * channels + k + max(_BLOCK * channels, _AHEAD)))
                 plain += load_first(x + (pixel * channels + k), channels - k)
             _add_to(sums + k, plain, channels - k)
 

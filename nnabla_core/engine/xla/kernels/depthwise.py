@@ -15,7 +15,7 @@ import numpy as np
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.kernels.calls import Kernel
-from nnabla_core.engine.xla.kernels.cpu import CACHE_FLOATS, LANES, ceil_div, padded
+from nnabla_core.engine.xla.kernels.cpu import CACHE_FLOATS, LANES, LINE, ceil_div, padded
 from nnabla_core.engine.xla.kernels.filters import in_whole_vectors
 from nnabla_core.engine.xla.kernels.layers import Layer
 from nnabla_core.engine.xla.kernels.tiles import NO_TRANSFORM, Axis, Tiling, gather
@@ -25,6 +25,7 @@ from nnabla_core.engine.xla.kernels.vectors import (
     clear,
     load,
     load_first,
+    prefetch,
     splat,
     store,
     store_first,
@@ -50,6 +51,8 @@ class Bands(NamedTuple):
     phases_down: int
     phases_across: int
     taps: int
+    fetches: int
+    """Cache lines of the next band that are asked for with each few results."""
 
 
 @Kernel
@@ -66,6 +69,9 @@ def filter_bands(
         gather(scratch, 0, 0, plan.source, x, channels, band, 1, 0, scratch)
         image, part = divmod(band, plan.source.down.tiles)
         first_row = part * plan.rows * plan.phases_down
+        down = plan.source.down
+        top = min(part * down.step + down.size - down.pad, down.length)
+        following = x + (image * down.length + top) * plan.source.across.length * channels
         for row in range(min(plan.rows * plan.phases_down, plan.height - first_row)):
             source_row, phase_down = divmod(row, plan.phases_down)
             for phase in range(plan.phases_across):
@@ -89,6 +95,11 @@ def filter_bands(
                             c += weight * load(source + 2 * step)
                             d += weight * load(source + 3 * step)
                         target = line + (column * apart + k)
+                        for i in range(_AT_ONCE):
+                            prefetch(target + (i + 2 * _AT_ONCE) * apart)
+                        for i in range(plan.fetches):
+                            prefetch(following + i * LINE)
+                        following += plan.fetches * LINE
                         store_first(target, a, channels - k)
                         if column + 1 < count:
                             store_first(target + apart, b, channels - k)
@@ -207,6 +218,7 @@ def _run(
         phases_down=len(down),
         phases_across=len(across),
         taps=taps,
+        fetches=ceil_div(_AT_ONCE * math.prod(stride) * LANES, LINE * len(table)),
     )
     return kernel(
         plan,

@@ -15,13 +15,13 @@ from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
     Vector,
     Words,
-    address_of,
     clear,
     copy,
     inline,
     load,
     load_first,
     splat,
+    store_addresses,
     store_first,
     where_positive,
 )
@@ -139,10 +139,12 @@ def _copy_window(
 @inline
 def wish_for(wishes: Words, count: int, first: Pointer, floats: int) -> int:
     """Add the lines of these floats to a list for `product` to fetch. Returns its new length."""
-    for k in range(0, floats, LINE):
-        wishes[count] = address_of(first + k)
-        count += 1
-    return count
+    lines = ceil_div(max(floats, 0), LINE)
+    line = 0
+    while line < lines:
+        store_addresses(wishes + (count + line), first + line * LINE)
+        line += 8
+    return count + lines
 
 
 @Routine
@@ -180,7 +182,7 @@ def wish_for_tiles(
 
 def wish_scratch(tiling: Tiling, channels: int, tiles: int) -> int:
     """The floats that the wishes for these tiles can take."""
-    return padded(2 * tiles * tiling.pixels * ceil_div(channels, LINE))
+    return padded(2 * tiles * tiling.pixels * ceil_div(channels, LINE) + 16)
 
 
 def tile_scratch(tiling: Tiling, channels: int) -> int:

@@ -18,7 +18,7 @@ from numba.extending import (
 )
 
 from nnabla_core.engine.xla.kernels import cpu
-from nnabla_core.engine.xla.kernels.cpu import LANES
+from nnabla_core.engine.xla.kernels.cpu import LANES, LINE
 
 Pointer = Any
 Vector = Any
@@ -210,10 +210,13 @@ def as_words(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, INT64.as_pointer())
 
 
-@instruction(types.int64, POINTER)
-def address_of(builder: Any, pointer: Any) -> Any:
-    """In bytes."""
-    return builder.ptrtoint(pointer, INT64)
+@instruction(types.void, WORDS, POINTER)
+def store_addresses(builder: Any, words: Any, pointer: Any) -> None:
+    """Those of the eight cache lines from `pointer` on."""
+    kind = ir.VectorType(INT64, 8)
+    first = builder.insert_element(kind(None), builder.ptrtoint(pointer, INT64), INT32(0))
+    same = builder.shuffle_vector(first, first, ir.VectorType(INT32, 8)(None))
+    emit_store(builder, words, builder.add(same, kind([4 * LINE * i for i in range(8)])))
 
 
 @inline
