@@ -24,8 +24,8 @@ EngineState = Mapping[str, np.ndarray]
 _ORDINARY = 100.0  # networks cope with sizes within this factor of 1
 _FAR = 1e4  # spreads from zero, beyond which float32 rounds a value by about 0.1% of its spread
 _ENOUGH = 100  # observations. Fewer show too little of the spread, so only extremes count
-_LARGEST_SPREAD = 1e17  # its square must fit in float32
-_TINY_VARIANCE = 1e-36  # only against 0 / 0: a larger one would be a unit
+_LARGEST_SPREAD = 1e17  # its square must fit in float32, and so must that of its inverse
+_ROUNDING = 1e-13  # what a simulator's float64 leaves of a constant, relative to its numbers
 _CLIP = 10.0
 
 
@@ -43,13 +43,14 @@ class Normaliser:
         self._active = scope.buffer("active", [[0]])
         self._mean = scope.buffer("mean", np.zeros((1, size)))
         self._variance = scope.buffer("variance", np.ones((1, size)))
+        self._epsilon = scope.buffer("epsilon", [[0]])
         # In float32 the count stops growing at 2^24, and the moments become a very slow EMA.
         self._count = scope.buffer("count", [[0]])
         scope.buffer("origin", np.zeros((2, size)))  # a float64, as the sum of two float32
 
     def __call__(self, vectors: nn.Variable) -> nn.Variable:
         """(batch, size), standardised and clipped."""
-        standard = (vectors - self._mean) * (self._variance + _TINY_VARIANCE) ** -0.5
+        standard = (vectors - self._mean) * (self._variance + self._epsilon) ** -0.5
         return self._active * clip(standard, -_CLIP, _CLIP) + (1 - self._active) * vectors
 
     def update(self, vectors: nn.Variable) -> nn.Variable:
@@ -78,9 +79,13 @@ class Normaliser:
         mean = vectors[0] + deviations.mean(axis=0)
         variance = deviations.var(axis=0)
 
-        # An entry that has not moved yet is taken to be no coarser than its value or the others.
-        guess = np.where(mean == 0, 1, np.minimum(np.abs(mean), min(variance.max() ** 0.5 or 1, 1)))
-        spread = np.where(variance > 0, np.sqrt(variance), guess)
+        # Changes below the floor are rounding. An entry that has not moved by more is taken to be
+        # no coarser than its own value or the other entries.
+        coarsest = min(variance.max() ** 0.5 or 1, 1)
+        floor = max(_ROUNDING * coarsest, 0.1 / _LARGEST_SPREAD)
+        has_moved = np.sqrt(variance) > np.maximum(floor, _ROUNDING * np.abs(mean))
+        guess = np.where(np.abs(mean) <= floor, 1, np.minimum(np.abs(mean), coarsest))
+        spread = np.where(has_moved, np.sqrt(variance), guess)
         if spread.max() > _LARGEST_SPREAD:
             raise UserError(
                 f"{self._entry_name(spread.argmax())} varies by {spread.max():.2g}, and the limit "
@@ -104,6 +109,7 @@ class Normaliser:
             "origin": origin,
             "mean": [mean - origin.sum(axis=0, dtype=np.float64)],
             "variance": [variance],
+            "epsilon": [[floor**2]],
             "count": [[len(vectors)]],
         }
         return {self._prefix + name: np.asarray(value) for name, value in values.items()}

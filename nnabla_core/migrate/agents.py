@@ -70,10 +70,9 @@ def update_checkpoint(run: StoredRun) -> None:
     _describe_spaces(spaces, run.facts.pop("env.id (dtypes)", {}), run.keys.get("env.frames", 1))
 
     if "normaliser/mean" in run.state:
-        variance = run.state["normaliser/variance"]
-        run.state["normaliser/variance"] = variance + np.float32(1e-8)  # which each use added
         run.state["normaliser/active"] = np.ones((1, 1), np.float32)
-        run.state["normaliser/origin"] = np.zeros((2, variance.size), np.float32)
+        run.state["normaliser/epsilon"] = np.full((1, 1), 1e-8, np.float32)
+        run.state["normaliser/origin"] = np.zeros((2, run.state["normaliser/mean"].size), "f4")
 
     if "replay/added" in run.task:
         run.task.setdefault("recent_episodes", np.zeros((0, 3)))

@@ -86,6 +86,19 @@ def test_ordinary_units_are_left_alone_by_default():
     np.testing.assert_array_equal(learned(tank(zero=5.0))[0], learned(tank(*never, zero=5.0))[0])
 
 
+def test_a_simulators_rounding_is_not_taken_for_a_small_unit():
+    def with_residues(seen):
+        return np.array([seen[0], 1e-16 * seen[0], 8 + 1e-15 * seen[0]])
+
+    space = Box(-np.inf, np.inf, (3,), np.float64)
+    env = gym.wrappers.TransformObservation(Tank(), with_residues, space)
+    with started(settings("eval.instance=none"), 6, env) as task:
+        assert not task.engine.read()["normaliser/active"]
+    with started(settings("eval.instance=none", *ALWAYS), 6, env) as task:
+        residues = task.agent.policy.act(np.array([[0.5, 0, 8], [0.5, 1e-16, 8 + 2e-15]]))
+    assert np.ptp(residues) < 1e-3
+
+
 def test_a_reward_that_first_comes_late_sets_the_unit():
     with started(tank("train.batch_size=64", price=1e-6, is_sparse=True), 6) as task:
         assert task.engine.read()["reward_unit/unit"] == 0

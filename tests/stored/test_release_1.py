@@ -45,7 +45,7 @@ def resumed(kind, place):
 
 def weights(run):
     state = open_checkpoint(run).state
-    others = ("solver", "health", "normaliser/active", "normaliser/origin")
+    others = ("solver", "health", "normaliser/active", "normaliser/epsilon", "normaliser/origin")
     return np.concatenate([state[n].ravel() for n in sorted(state) if not n.startswith(others)])
 
 
