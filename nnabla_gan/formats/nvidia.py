@@ -41,7 +41,9 @@ def _converted(content: Any) -> Imported:
     G, D, average = content
     generator, _ = layout.read_generator(G)
     averaged, settings = layout.read_generator(average)
-    discriminator, more_settings = (None, {}) if D is None else layout.read_discriminator(D)
+    if D is None:
+        return Imported(generator, averaged, None, settings)
+    discriminator, more_settings = layout.read_discriminator(D)
     return Imported(generator, averaged, discriminator, {**settings, **more_settings})
 
 

@@ -188,6 +188,6 @@ def test_the_cosine_restarts_with_twice_the_length():
 def test_the_cosine_of_a_timed_run_follows_its_plan():
     run = RunConfig(minutes=1, plan=[(1, 0, 0, 40)])
     plan = Plan(run)
-    plan.take_up(run, None, 0, 0)
+    plan.follow(run.plan, 0, 0)
     solver = make_solver(Scope("s"), TrainConfig(learning_rate=1, final_rate=0), plan)
     assert [solver.rate_at(i) for i in (0, 20, 40)] == pytest.approx([1, 0.5, 0])
