@@ -20,10 +20,17 @@ AVERAGE = "network_ema"
 
 
 def load(
-    model: str | os.PathLike[str], engine: str = "auto", device: str = "auto", ema: bool = True
+    model: str | os.PathLike[str],
+    engine: str = "auto",
+    device: str = "auto",
+    ema: bool = True,
+    precision: str = "float32",
 ) -> Diffusion:
-    """Load a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder."""
-    own_engine = Engine(engine, device)
+    """Load a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder.
+
+    `precision` is float32, or mixed for the device's fastest that is as exact as bfloat16.
+    """
+    own_engine = Engine(engine, device, sampling_precision=precision)
     if is_pretrained(model):
         if not ema:
             raise UserError(f"{model} holds only one set of weights. Leave out ema=false.")

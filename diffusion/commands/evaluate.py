@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from itertools import chain
 
+from diffusion.commands.sample import ModelConfig
 from diffusion.config import DiffusionConfig
-from diffusion.loading import is_pretrained, load
+from diffusion.loading import is_pretrained
 from diffusion.model import Diffusion
 from diffusion.sampling.options import SampleOptions, arguments_of
 from nnabla_core import DataConfig, UserError, open_checkpoint
 from nnabla_core.data import open_data
-from nnabla_core.io import check_output, say
+from nnabla_core.io import check_output
 from nnabla_core.scores import ScoreConfig, Scorer, as_stored, publish
 
 
-class EvaluateConfig(ScoreConfig, SampleOptions):
+class EvaluateConfig(ScoreConfig, ModelConfig, SampleOptions):
     """The keys of the evaluate command."""
-
-    ema: bool = True
-    """Use the averaged weights, not the latest."""
 
 
 def evaluate(source: str, config: EvaluateConfig) -> None:
     """Score samples that have the classes of the real images they are compared with."""
-    model = load(source, config.engine, config.device, config.ema)
-    say(f"Engine: {model.engine.description}.")
+    model = config.load(source)
     if len(model.shape) == 1:
         raise UserError("evaluate scores images. A point model's swd is in its metrics.jsonl.")
     sampler = model.plan(config).sampler.config
@@ -49,6 +46,7 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
         **options,
         **sampler.model_dump(mode="json", exclude={"name"}),
         "ema": config.ema,
+        "precision": config.precision,
         "sampler": sampler.name,
         "evaluations": first.evaluations,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from itertools import chain
 from pathlib import Path
-from typing import Optional
+from typing import Literal, Optional
 
 import numpy as np
 
@@ -51,7 +51,22 @@ _FILMS = (".gif", ".mp4")
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-class SampleConfig(EngineConfig, TraceOptions):
+class ModelConfig(EngineConfig):
+    """The keys that say how a command loads its model."""
+
+    ema: bool = True
+    """Use the averaged weights, not the latest."""
+    precision: Literal["float32", "mixed"] = "float32"
+    """mixed is the fastest arithmetic of the device that is at least as exact as bfloat16."""
+
+    def load(self, source: str) -> Diffusion:
+        """Load the model, and say which engine runs it."""
+        model = load(source, self.engine, self.device, self.ema, self.precision)
+        say(f"Engine: {model.engine.description}.")
+        return model
+
+
+class SampleConfig(ModelConfig, TraceOptions):
     """The keys of the sample command."""
 
     count: Optional[SampleCount] = None
@@ -62,8 +77,6 @@ class SampleConfig(EngineConfig, TraceOptions):
     a folder of PNG files. For points, a picture is a scatter plot and x.npz holds float32."""
     label: Optional[str] = None
     """A class. By default each sample draws its own."""
-    ema: bool = True
-    """Use the averaged weights, not the latest."""
     noise: Optional[FullPath] = None
     """An .npy file of starting noise, (N, C, H, W) or (N, D)."""
     image: Optional[FullPath] = None
@@ -78,7 +91,7 @@ class SampleConfig(EngineConfig, TraceOptions):
     """Moves of the sampler between frames of the trajectory. By default about ten frames."""
 
 
-class InterpolateConfig(EngineConfig, SampleOptions):
+class InterpolateConfig(ModelConfig, SampleOptions):
     """The keys of the interpolate command."""
 
     seeds: Optional[Seeds] = None
@@ -89,16 +102,13 @@ class InterpolateConfig(EngineConfig, SampleOptions):
     """The speed of the film."""
     label: Optional[str] = None
     """A class. By default each seed draws its own, and they blend."""
-    ema: bool = True
-    """Use the averaged weights, not the latest."""
     out: FullPath = Path("interpolation.gif")
     """A .gif or .mp4 file."""
 
 
 def sample(source: str, config: SampleConfig) -> None:
     """Draw samples, and write them and perhaps their trajectory."""
-    model = load(source, config.engine, config.device, config.ema)
-    say(f"Engine: {model.engine.description}.")
+    model = config.load(source)
     noise = None if config.noise is None else np.atleast_1d(read_array("noise", config.noise))
     images = None if config.image is None else _open_images(config.image, model)
     mask = None if config.mask is None else _open_masks(config.mask, images)
@@ -132,8 +142,7 @@ def sample(source: str, config: SampleConfig) -> None:
 
 def interpolate(source: str, config: InterpolateConfig) -> None:
     """Write a film that walks through the seeds' pictures, and back to the first."""
-    model = load(source, config.engine, config.device, config.ema)
-    say(f"Engine: {model.engine.description}.")
+    model = config.load(source)
     if len(model.shape) == 1:
         raise UserError("interpolate makes a film of images, and this model makes points.")
     options = arguments_of(config, SampleOptions)

@@ -105,6 +105,7 @@ def test_a_users_own_picture_is_restored(tmp_path, sample, capsys, path):
         ("trajectory=samples.png", "Rename one"),
         ("count=1000000000 out=folder", "count is 1000000000"),
         ("count=1000000 trajectory=t.png out=folder", "Lower count, or raise every"),
+        ("precision=half", "precision is 'half'"),
         ("every=2", "Add trajectory"),
         ("noise=missing.npy", "Cannot read noise="),
         ("image=a.png", "does not exist"),
