@@ -129,6 +129,8 @@ def _stamps(paths: Iterable[Path | str]) -> str:
 def _write_pixels(listing: Listing, reading: Reading, path: Path) -> Index:
     """Write the readable ones of the chosen images to `path`, one after another."""
     shape = image_shape(reading.config)
+    if listing.labels is None:  # a header may promise too many images even to make a mask of
+        _check_space(listing.size, shape, path.parent)
     chosen, listed_labels = chosen_images(listing, reading)
     _check_space(int(chosen.sum()), shape, path.parent)
     readable, unreadable = _decode_in_place(listing, chosen, reading, path)
