@@ -120,7 +120,7 @@ class Normaliser:
         origins = zip(self._parts, np.split(joined, self._ends[:-1]))
         return {part.name: x.reshape(part.network_shape) for part, x in origins if x.any()}
 
-    def _entry_name(self, index: int) -> str:
+    def _entry_name(self, index: int | np.integer) -> str:
         which = int(np.searchsorted(self._ends, index, side="right"))
         first = self._ends[which - 1] if which else 0
         return f"{self._parts[which].name}[{index - first}]"
