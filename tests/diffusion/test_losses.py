@@ -110,11 +110,11 @@ def test_continuous_losses_match_finite_differences(process):
     def s(x, t):
         return (u(x, t) * x).sum(1, keepdims=True)
 
-    if config.objective == "dsm":
+    if config.name == "dsm":
         t = t * (1 - 1e-4)
         signal = np.exp(-(0.1 * (1 - t) + 19.9 / 2 * (1 - t) ** 2))
         expected = (start - u(signal**0.5 * data + (1 - signal) ** 0.5 * start, t)) ** 2
-    elif config.objective == "ssm":
+    elif config.name == "ssm":
         jacobian_v = (u(x + h * v, t) - u(x - h * v, t)) / (2 * h)
         expected = (1 - t) ** 2 * (v * jacobian_v + u(x, t) ** 2 / 2)
     else:
