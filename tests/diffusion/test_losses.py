@@ -120,7 +120,7 @@ def test_continuous_losses_match_finite_differences(process):
     else:
         squared = sum(((s(x + e, t) - s(x - e, t)) / (2 * h)) ** 2 for e in h * np.eye(2))
         curvature = (s(x + h * v, t) - 2 * s(x, t) + s(x - h * v, t)) / h**2
-        sigma = config.sigma * (1 - t if config.anneal else 1) if config == "sam" else 0
+        sigma = config.sigma * (1 - t if config.anneal else 1) if config.name == "sam" else 0
         bracket = (s(x, t + h) - s(x, t - h)) / (2 * h) + squared / 2 + sigma**2 * curvature / 2
         slope = -1 if config.weighting == "falling" else 0
         ends = s(start, 0) - (1 + slope) * s(data, 1)
