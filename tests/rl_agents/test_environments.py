@@ -1,5 +1,6 @@
 """Environments as people write them."""
 
+import importlib
 import os
 import random
 import signal
@@ -192,7 +193,7 @@ class Signalling(Clock):
 """
 
 
-def test_a_signal_to_the_group_saves_a_run_with_workers(usual, own_folder):
+def test_a_signal_to_the_group_saves_a_run_with_workers(usual, own_folder, monkeypatch):
     (own_folder / "signalling.py").write_text(SIGNALLING)
     config = settings("env.id=signalling:Signalling", "env.processes=true", "run.dir=run")
     (own_folder / "mine.yaml").write_text(dump_config(config))
@@ -213,6 +214,9 @@ def test_a_signal_to_the_group_saves_a_run_with_workers(usual, own_folder):
     )
     assert stopped.returncode == 128 + signal.SIGTERM, stopped.stderr
     assert open_checkpoint("run").step == 13
+    del sys.modules["signalling"]  # which the settings above named
     load("run", engine="nnabla")
     assert "signalling" not in sys.modules
+    monkeypatch.syspath_prepend(own_folder)
+    importlib.import_module("signalling")
     assert_same_run(usual, run(config.changed({"env.processes": False}), "run"))
