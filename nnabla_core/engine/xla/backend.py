@@ -27,6 +27,7 @@ from nnabla_core.errors import RunError
 from nnabla_core.io.memory import map_large_blocks, release_freed_memory
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
+_FEW_NODES = 100
 _LARGE_SCRATCH = 2**31  # bytes
 
 
@@ -45,7 +46,7 @@ class XlaBackend:
         self.seed = seed
         self.state: Arrays = {}
         self._running: jax.Array | None = None
-        self._in_use: Any = None
+        self._in_use: list[Any] = []
         use_compile_cache()
 
     def building(self) -> AbstractContextManager[Any]:
@@ -114,16 +115,22 @@ class XlaBackend:
         large = _LARGE_SCRATCH // 2 if saves_memory else _LARGE_SCRATCH
         compiling = _COMPILERS.submit(self._finish_compiling, lowered, options, large)
 
+        is_small = not training and sum(len(program.nodes) for program in programs) < _FEW_NODES
+
         def run(first: int, inputs: Mapping[str, np.ndarray], rates: np.ndarray) -> Any:
             given = arguments(first, inputs, rates)
             with self._explained():
                 new, outputs, done = compiling.result()(*given)
             self.state.update(zip(written, new))
             # Stay one call ahead of the device, and no more: the host prepares the next batch
-            # meanwhile, and a signal never waits behind a queue of steps.
-            self.wait()
-            # Dropping a call's arguments blocks until it ends, so they are kept until the next.
-            self._in_use = given
+            # meanwhile, and a signal never waits behind a queue of steps. A small call, such as an
+            # agent's choice of action, rides along, so that the update after it is queued in time.
+            # Dropping a call's arguments blocks until it ends, so they are kept until then.
+            if is_small and len(self._in_use) < 2:
+                self._in_use.append(given)
+            else:
+                self.wait()
+                self._in_use = [given]
             self._running = done
             return outputs
 

@@ -11,10 +11,19 @@ from nnabla_core.engine.xla.kernels.calls import Kernel
 from nnabla_core.engine.xla.kernels.cpu import LANES, THREADS, ceil_div, padded
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.product import SHORTEST, panel_width, product
-from nnabla_core.engine.xla.kernels.vectors import Pointer, as_words, copy, transpose_square
+from nnabla_core.engine.xla.kernels.tiles import wish_for
+from nnabla_core.engine.xla.kernels.vectors import (
+    Pointer,
+    Words,
+    as_words,
+    copy,
+    inline,
+    transpose_square,
+)
 
 _SQUARE = LANES * LANES
 _CHUNK = 128  # rows of a panel that stay in the L1 cache
+_WISHES = 2048  # floats, for the addresses of one piece
 _MOST_ROWS = 480  # of the result, which with a chunk of `a` stay in the L2 cache
 
 
@@ -91,7 +100,7 @@ class Factors(NamedTuple):
 def multiply_panels(
     plan: Factors, task: int, scratch: Pointer, a: Pointer, b: Pointer, c: Pointer
 ) -> None:
-    """Both factors are copied a chunk at a time, since their own rows may share cache sets."""
+    """b is copied a piece at a time. a and c are too, unless the product's blocks fit them."""
     span = plan.panels_per_task * plan.panel
     rest, part = divmod(task, ceil_div(plan.columns, span))
     matrix, run = divmod(rest, ceil_div(plan.rows, plan.rows_per_task))
@@ -105,38 +114,41 @@ def multiply_panels(
 
     height = padded(plan.rows_per_task + SHORTEST) | LANES
     right = scratch + 2 * _SQUARE
-    left = right + _CHUNK * plan.panel
-    sums = left + height * (_CHUNK + LANES)
+    copied = right + _CHUNK * plan.panel + _WISHES
+    sums = copied + height * (_CHUNK + LANES)
+    wishes = as_words(right + _CHUNK * plan.panel)
+    reads_a = rows % SHORTEST == 0 and not plan.transpose_a
+    writes_c = rows % SHORTEST == 0 and columns % LANES == 0
     for k in range(0, plan.depth, _CHUNK):
         depth = min(_CHUNK, plan.depth - k)
-        if plan.transpose_a:
-            for i in range(depth):
-                copy(left + i * height, a + ((k + i) * plan.rows + first_row), rows)
+        left = copied
+        a_row = _CHUNK + LANES
+        a_step = 1
+        if reads_a:
+            left = a + (first_row * plan.depth + k)
+            a_row = plan.depth
+        elif plan.transpose_a:
+            _copy_rows(left, height, a + (k * plan.rows + first_row), plan.rows, depth, rows)
+            a_row = 1
+            a_step = height
         else:
-            for i in range(rows):
-                copy(left + i * (_CHUNK + LANES), a + ((first_row + i) * plan.depth + k), depth)
-        a_row = 1 if plan.transpose_a else _CHUNK + LANES
-        a_step = height if plan.transpose_a else 1
+            _copy_rows(left, a_row, a + (first_row * plan.depth + k), plan.depth, rows, depth)
+
         for j in range(0, columns, plan.panel):
             width = min(plan.panel, columns - j)
-            column = first_column + j
+            piece = _piece(plan, b, k, first_column + j)
             if plan.transpose_b:
-                transpose(
-                    right,
-                    plan.panel,
-                    b + (column * plan.depth + k),
-                    plan.depth,
-                    width,
-                    depth,
-                    scratch,
-                )
+                transpose(right, plan.panel, piece, plan.depth, width, depth, scratch)
             else:
-                for i in range(depth):
-                    copy(right + i * plan.panel, b + ((k + i) * plan.columns + column), width)
-            panel = sums + j * height
+                _copy_rows(right, plan.panel, piece, plan.columns, depth, width)
+            is_last = j + width == columns
+            following = _piece(plan, b, k + is_last * depth, first_column + (j + width) % columns)
+            count = _wish_for_piece(wishes, plan, following)
+            target = c + j if writes_c else sums + j * height
+            c_row = plan.columns if writes_c else plan.panel
             product(
-                panel,
-                plan.panel,
+                target,
+                c_row,
                 left,
                 a_row,
                 a_step,
@@ -149,12 +161,36 @@ def multiply_panels(
                 0,
                 right,
                 right,
-                as_words(scratch),
-                0,
+                wishes,
+                count,
             )
-            if k + depth == plan.depth:
-                for i in range(rows):
-                    copy(c + (i * plan.columns + j), panel + i * plan.panel, width)
+            if k + depth == plan.depth and not writes_c:
+                _copy_rows(c + j, plan.columns, target, plan.panel, rows, width)
+
+
+@inline
+def _copy_rows(
+    target: Pointer, target_row: int, source: Pointer, source_row: int, rows: int, floats: int
+) -> None:
+    for i in range(rows):
+        copy(target + i * target_row, source + i * source_row, floats)
+
+
+@inline
+def _piece(plan: Factors, b: Pointer, row: int, column: int) -> Pointer:
+    return b + (column * plan.depth + row if plan.transpose_b else row * plan.columns + column)
+
+
+@inline
+def _wish_for_piece(wishes: Words, plan: Factors, piece: Pointer) -> int:
+    depth = min(_CHUNK, plan.depth)
+    count = 0
+    for i in range(plan.panel if plan.transpose_b else depth):
+        if plan.transpose_b:
+            count = wish_for(wishes, count, piece + i * plan.depth, depth)
+        else:
+            count = wish_for(wishes, count, piece + i * plan.columns, plan.panel)
+    return count
 
 
 def multiply(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -> jax.Array:
@@ -173,7 +209,7 @@ def multiply(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -
             parts += 1
         else:
             break
-    rows_per_task = ceil_div(rows, 2 * runs) * 2
+    rows_per_task = ceil_div(rows, SHORTEST * runs) * SHORTEST
     panels_per_task = ceil_div(panels, parts)
     plan = Factors(
         rows, depth, columns, transpose_a, transpose_b, rows_per_task, panel, panels_per_task
@@ -185,5 +221,8 @@ def multiply(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -
         [(*leading, rows, columns)],
         tasks=count * ceil_div(rows, rows_per_task) * ceil_div(panels, panels_per_task),
         cycles=count * (rows + 16) * depth * panels * panel / LANES / 2,
-        scratch=2 * _SQUARE + _CHUNK * panel + height * (_CHUNK + LANES + panels_per_task * panel),
+        scratch=2 * _SQUARE
+        + _WISHES
+        + _CHUNK * panel
+        + height * (_CHUNK + LANES + panels_per_task * panel),
     )[0]
