@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import ClassVar, Optional
+from typing import ClassVar, Literal, Optional
 
 from pydantic import model_validator
 
@@ -70,6 +70,9 @@ class TrainConfig(EmaConfig, BatchConfig):
     """The share of the run, at its end, over which both learning rates fall to 0."""
     mixing: Tunable[Fraction] = 0.9
     """Probability that a training image is made from two latents."""
+    lazy_steps_update: Tunable[Literal["reached", "all"]] = "reached"
+    """The parameters whose optimiser state a lazy term's step advances: those that its gradient
+    reaches, or all, as in NVIDIA's code."""
 
 
 class AdaptConfig(Config):
@@ -117,7 +120,13 @@ class GanConfig(Experiment):
         largest = self.sizes[-1]
         if self.growth.start_size not in (None, *self.sizes):
             raise ValueError(f"growth.start_size must be one of {self.sizes}, or null")
-        for label in self.regularisers.keys() & {"generator", "discriminator", "ema", "lod"}:
+        for label in self.regularisers.keys() & {
+            "generator",
+            "discriminator",
+            "ema",
+            "lod",
+            "augment",
+        }:
             raise ValueError(f"regularisers.{label} has the name of a step. Choose another label")
         model = self.model
         has_widths = model.generator_widths and model.discriminator_widths
@@ -208,7 +217,7 @@ class GanConfig(Experiment):
             warn_unused(self, keys, f"while {prefix}.weight is 0")
         mode = self.augment.mode
         if mode != "adaptive":
-            used = ("mode", "p", "transforms") if mode == "fixed" else ()
+            used = ("mode", "p", "transforms", "resampling") if mode == "fixed" else ()
             keys = _changed_keys(self.augment, "augment", *used)
             warn_unused(self, keys, f"with augment.mode={mode}")
         if self.growth.start_size is None:

@@ -87,7 +87,10 @@ def training_steps(
         *_with_regularisers(g_step, gan, g_batch, _terms_of("generator", regularisers)),
         *_with_regularisers(d_step, gan, d_batch, _terms_of("discriminator", regularisers)),
     ]
-    return [replace(step, parts=train.accumulate, recompute=train.recompute) for step in steps]
+    if train.lazy_steps_update == "all":
+        steps = [_updating_all(step) if step.name in regularisers else step for step in steps]
+    steps = [replace(step, parts=train.accumulate, recompute=train.recompute) for step in steps]
+    return steps if gan.augment is None else [*gan.augment.steps(train.batch_size), *steps]
 
 
 def _terms_of(network: Player, regularisers: Mapping[str, Regulariser]) -> dict[str, Regulariser]:
@@ -118,6 +121,13 @@ def _with_regularisers(
             step = Step(name, _inputs(batch), outputs, loss, main.solver, penalty.assigns, every)
             lazy_steps.append(step)
     return [main, *lazy_steps]
+
+
+def _updating_all(step: Step) -> Step:
+    """The step, with a gradient of 0 for the parameters that its loss does not reach."""
+    assert step.loss is not None and step.solver is not None
+    total = sum(F.sum(parameter) for parameter in step.solver.parameters().values())
+    return replace(step, loss=step.loss + 0 * total)
 
 
 def _adjusted_for_lazy_terms(solver: Solver, regularisers: Mapping[str, Regulariser]) -> Solver:

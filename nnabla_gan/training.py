@@ -188,7 +188,7 @@ class GanTask(Task):
         config = self.config
         stored = checkpoint.settings(GanConfig)
         new_p = (stored.augment.mode, stored.augment.p) != (config.augment.mode, config.augment.p)
-        if stored.regularisers == config.regularisers and not new_p:
+        if (stored.regularisers, stored.augment) == (config.regularisers, config.augment):
             return checkpoint.state
         switched = config.active_regularisers.keys() ^ stored.active_regularisers.keys()
         layers = self.gan.discriminator.scope.variables().keys()

@@ -28,6 +28,8 @@ class AdamOptimizer(Optimizer):
         """Decay of the mean squared gradient."""
         eps: NonNegative = 1e-8
         """Added to the root of the mean squared gradient."""
+        eps_after_correction: bool = False
+        """Add eps after that mean's bias correction, as PyTorch does, and not before it."""
 
     config: Config
     decays: ClassVar[tuple[str, ...]] = ("beta1", "beta2")
@@ -49,8 +51,10 @@ class AdamOptimizer(Optimizer):
         beta2 = self.config.beta2
         mean = beta1 * state["mean"] + (1 - beta1) * gradient
         var = beta2 * state["var"] + (1 - beta2) * gradient**2
-        correction = _total_weight(beta2, count) ** 0.5 / _total_weight(beta1, count)
-        move = (-rate * correction) * mean / (var**0.5 + self.config.eps)
+        root_weight = _total_weight(beta2, count) ** 0.5
+        correction = root_weight / _total_weight(beta1, count)
+        eps = self.config.eps * root_weight if self.config.eps_after_correction else self.config.eps
+        move = (-rate * correction) * mean / (var**0.5 + eps)
         return parameter + move, {"mean": mean, "var": var}
 
 

@@ -73,7 +73,10 @@ class PathLength(Regulariser):
         """Weight of the path-length penalty; 0 switches it off. The paper uses 2."""
         every: Tunable[Optional[Count]] = 4
         """Iterations between path-length steps; null adds it to the generator's main step."""
+        detach_mean: Tunable[bool] = True
+        """Keep the gradient out of the batch's share of the mean. NVIDIA's code lets it in."""
 
+    config: Config
     network = "generator"
     inherited_state = ("path_length_mean",)
 
@@ -86,10 +89,12 @@ class PathLength(Regulariser):
         half = max(batch.label.shape[0] // 2, 1)
         fakes = gan.generate(batch.label[:half], Prior())
         lengths = path_lengths(fakes.image, fakes.ws, F.randn(shape=fakes.image.shape))
-        mean = detach(self.mean + MEAN_RATE * (F.mean(lengths, keepdims=True) - self.mean))
+        mean = self.mean + MEAN_RATE * (F.mean(lengths, keepdims=True) - self.mean)
+        if self.config.detach_mean:
+            mean = detach(mean)
         return Penalty(
             F.mean((lengths - mean) ** 2),
-            assigns=[F.assign(self.mean, mean)],
+            assigns=[F.assign(self.mean, detach(mean))],
             outputs={"path_length_mean": mean[0]},
         )
 

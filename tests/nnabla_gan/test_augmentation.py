@@ -103,6 +103,24 @@ def test_only_an_adaptive_discriminator_step_moves_p():
     )
 
 
+@pytest.mark.parametrize(("signs", "moved"), [([0.9, 0.5], 0.04), ([0.5, 0.65], -0.04), ([], 0)])
+def test_the_sign_controller_takes_a_fixed_step_by_the_mean_since_its_last(signs, moved):
+    config = AugmentConfig(mode="adaptive", p=0.5, controller="sign", reaction_images=1000)
+    augment = Augmenter(config, Scope("state"))
+    for sign in signs:
+        value(*augment.adjust(constant(sign), batch_size=10))
+    (step,) = augment.steps(batch_size=10)
+    for assign in [*step.assigns, *step.assigns]:  # the second time, nothing has been gathered
+        value(assign)
+    assert augment.p.d == pytest.approx(0.5 + moved)
+
+
+def test_a_subpixel_shift_has_the_papers_spread():
+    ramp = np.broadcast_to(np.arange(32.0), (1, 32, 32))
+    shifts = 16 - augmented(ramp, 1, 400, transforms=("subpixel",))[:, 0, 16, 16]
+    assert shifts.std() == pytest.approx(4, rel=0.1) and (shifts != shifts.round()).mean() > 0.95
+
+
 def test_r1_passes_through_the_augmentation():
     _, gan, _ = build("nnabla", ADA)
     batch = GanBatch(constant(REAL), constant(LABEL), fakes=None)
