@@ -55,7 +55,7 @@ class Agent:
     def start(self, source: Checkpoint | None) -> None:
         """Take any source's weights, and begin with each target equal to its network."""
         if source is not None:
-            # A source that has no unit learned from its rewards as they were.
+            # A source that did not normalise its rewards has no unit, which equals one of 1.
             transfer_weights(self._engine, {"reward_unit/unit": np.ones((1, 1)), **source.state})
         for target, network in self.networks.targets:
             self._engine.write(self._engine.read(network), target)
@@ -70,7 +70,10 @@ class Agent:
         self.read_origins()
 
     def read_origins(self) -> None:
-        """Call this whenever the engine's state has been replaced."""
+        """Copy from the engine the offsets that the encoder subtracts on the host.
+
+        Call this whenever the engine's state has been replaced.
+        """
         self.encoder.read_origins(self._engine.read())
 
     def explore(self, iteration: int, seen: Observation) -> Any:

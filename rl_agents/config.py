@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, ClassVar, Literal, Optional, Union
 
 from pydantic import Field, field_validator, model_validator
@@ -25,6 +26,11 @@ from rl_agents.noise import NOISES
 
 EpisodeCount = Annotated[int, Field(ge=1, le=100_000)]
 WrapperEntry = Union[str, Annotated[dict[str, dict[str, Any]], Field(min_length=1, max_length=1)]]
+
+LIMIT = re.compile(
+    r"^\s*([^<>]*[^<>\s])\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*$"
+)
+"""A limit's name, relation and bound."""
 
 _MOST_PROCESSES = 1024
 _MOST_ROWS_IN_A_ROUND = 2**24
@@ -85,6 +91,10 @@ class DemonstrationsConfig(Config):
 
     path: Free[Optional[FullPath]] = None  # a run's facts hold their fingerprint, so they may move
     """An .npz file of transitions, or the folder of a Minari data set."""
+    controller: Code[Optional[str]] = None
+    """Your own controller, as module:function or module:Class, which is recorded at the start."""
+    steps: Count = 2000
+    """The steps that the controller plays."""
     share: Tunable[Fraction] = 0.5
     """The share of each batch that the demonstrations supply, beside the agent's own experience."""
     offline: bool = False
@@ -92,8 +102,10 @@ class DemonstrationsConfig(Config):
 
     @model_validator(mode="after")
     def _check_path(self) -> DemonstrationsConfig:
-        if self.offline and self.path is None:
-            raise ValueError("demonstrations.offline needs demonstrations.path")
+        if self.offline and self.path is None and self.controller is None:
+            raise ValueError("demonstrations.offline needs demonstrations.path or .controller")
+        if self.path is not None and self.controller is not None:
+            raise ValueError("give demonstrations.path or demonstrations.controller, not both")
         return self
 
 
@@ -115,6 +127,23 @@ class EpisodesConfig(Config):
     """Episode i is reset with this seed plus i."""
     max_steps: Annotated[int, Field(ge=1, le=10**8)] = 10_000
     """An evaluation episode that has not ended by this step is stopped."""
+    baseline: Free[Code[Optional[str]]] = None
+    """Your own controller, as module:function or module:Class, to play on the same seeds."""
+    limits: Free[tuple[str, ...]] = ()
+    """What each step should keep, as in 'room>291,action<0.8', of info, observation or action."""
+
+    @field_validator("limits")
+    @classmethod
+    def _check_limits(cls, limits: tuple[str, ...]) -> tuple[str, ...]:
+        for limit in limits:
+            if not LIMIT.match(limit):
+                raise ValueError(f"'{limit}' is not a name, then <, <=, > or >=, then a number")
+        return limits
+
+    @property
+    def wants_verdict(self) -> bool:
+        """Whether there is a baseline or a limit to hold the policy against."""
+        return self.baseline is not None or bool(self.limits)
 
 
 class EvalConfig(EpisodesConfig):

@@ -1,120 +1,62 @@
-"""Play a policy on fixed seeds: its scores, and a film."""
+"""The evaluations of a training run, and films of a policy."""
 
 from __future__ import annotations
 
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Callable, Literal
 
 import numpy as np
 from PIL import Image
 
 from nnabla_core import Evaluation, UserError
-from nnabla_core.io import progress, warn
-from rl_agents.config import EpisodesConfig, EvalConfig
+from nnabla_core.io import warn
+from rl_agents.config import AgentConfig
 from rl_agents.environments.instance import Instance, LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.pool import Environments, evaluation_seed
-from rl_agents.environments.spaces import is_finite
-from rl_agents.experience.statistics import EpisodeSummary, success_rate
+from rl_agents.episodes import play, scores_of
 from rl_agents.model import Policy
+from rl_agents.verdict import Judge, advice, conclusion, traces_picture, verdict_table
 
 FRAMES_PER_SECOND = 20
-
-
-@dataclass
-class Episode:
-    """One episode played without noise, and how it stopped."""
-
-    seed: int
-    summary: EpisodeSummary = field(default_factory=EpisodeSummary)
-    ending: Literal["ended", "capped", "not finite"] = "not finite"
-
-
-def play(
-    policy: Policy,
-    env: Instance,
-    seed: int,
-    max_steps: int,
-    watch: Callable[[int], None] = lambda _: None,
-) -> Episode:
-    """Play one episode. `watch` is called with the steps so far, after the reset and each step."""
-    episode = Episode(seed)
-    observation = env.reset(seed)
-    if not is_finite(*observation.values()):
-        return episode
-    watch(0)
-    for length in range(1, max_steps + 1):
-        outcome = env.step(policy.flat_action(observation))
-        observation = outcome.observation
-        if not is_finite(outcome.reward, *observation.values()):
-            return episode
-        episode.summary.add(outcome)
-        watch(length)
-        if outcome.ended:
-            episode.ending = "ended"
-            return episode
-    episode.ending = "capped"
-    return episode
-
-
-def evaluate(
-    policy: Policy, env: Instance, config: EpisodesConfig, key_prefix: str = ""
-) -> list[Episode]:
-    """Play the episodes. `key_prefix` is where the user finds these settings, for messages."""
-    seeds = range(config.seed, config.seed + config.episodes)
-    episodes = [
-        play(policy, env, seed, config.max_steps)
-        for seed in progress(seeds, "Evaluating", len(seeds))
-    ]
-    capped = [episode for episode in episodes if episode.ending == "capped"]
-    if capped:
-        warn(
-            f"{len(capped)} of {len(episodes)} evaluation episodes had not ended, and were "
-            f"stopped at the cap of {key_prefix}max_steps={config.max_steps}."
-        )
-    broken = [episode for episode in episodes if episode.ending == "not finite"]
-    if broken:
-        warn(
-            f"{len(broken)} of {len(episodes)} evaluation episodes were stopped by a NaN or "
-            f"infinity from the environment, first with seed {broken[0].seed} after "
-            f"{broken[0].summary.length} good steps. Their returns count up to there."
-        )
-    return episodes
-
-
-def scores_of(episodes: list[Episode]) -> dict[str, float]:
-    """The mean and standard deviation of the return, the mean length, and any success rate."""
-    summaries = [episode.summary for episode in episodes]
-    returns = [summary.total_reward for summary in summaries]
-    scores = {
-        "return/evaluation": float(np.mean(returns)),
-        "return_spread": float(np.std(returns)),
-        "length/evaluation": float(np.mean([summary.length for summary in summaries])),
-    }
-    rate = success_rate([summary.success for summary in summaries])
-    return scores if rate is None else {**scores, "success/evaluation": rate}
 
 
 class TrainingEvaluator:
     """Plays the policy that is being trained."""
 
-    def __init__(self, policy: Policy, environments: Environments, config: EvalConfig) -> None:
+    def __init__(self, policy: Policy, environments: Environments, config: AgentConfig) -> None:
         self._policy = policy
         self._environments = environments
-        self._config = config
+        self._config = config.eval
+        self._judge = Judge(config.eval, config.watch.info, "eval.")
         # A film is one more episode, which a real machine is spared.
-        self._is_filming = config.gif and not environments.maker.config.real_time
+        self._is_filming = config.eval.gif and not environments.maker.config.real_time
 
-    def evaluate(self, env: Instance) -> Evaluation:
-        """Play without noise in this instance. The merit is the mean return."""
-        episodes = evaluate(self._policy, env, self._config, key_prefix="eval.")
+    def evaluate(self, env: Instance, largest_value: float) -> Evaluation:
+        """Play without noise in this instance. The merit is the mean return.
+
+        `largest_value` is the most that a sound critic can estimate.
+        """
+        episodes = self._judge.play(self._policy, env, self._config.wants_verdict)
         scores = scores_of(episodes)
         # A return that a NaN cut short could beat an honest one.
         is_sound = all(episode.ending != "not finite" for episode in episodes)
         merit = scores["return/evaluation"] if is_sound else None
-        return Evaluation(scores, self._pictures(env) if self._is_filming else {}, merit)
+        pictures = self._pictures(env) if self._is_filming else {}
+        tables = []
+        verdict = {}
+        if self._config.wants_verdict:
+            verdict = self._judge.verdict(episodes, env)
+            tables.append(verdict_table(verdict, "Verdict"))
+            pictures["traces"] = traces_picture(verdict)
+        if "baseline" in verdict:
+            scores["return/baseline"] = float(np.mean(verdict["baseline"]["returns"]))
+        steps = sum(episode.summary.length for episode in episodes)
+        saturated = sum(episode.saturated for episode in episodes) / max(steps, 1)
+        advise = partial(
+            advice, largest_value=largest_value, saturated=saturated, verdict=conclusion(verdict)
+        )
+        return Evaluation(scores, pictures, merit, tables, advice=advise)
 
     def _pictures(self, env: Instance) -> dict[str, np.ndarray]:
         config = self._config

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from nnabla_core import Checkpoint, Engine, Evaluation, Task
-from nnabla_core.data import random_stream
+from nnabla_core import Checkpoint, Engine, Evaluation, Task, UserError
+from nnabla_core.data import derived_seed, random_stream
 from nnabla_core.io import say, warn
 from nnabla_core.run import Plan, begun_run, source_run, under
 from rl_agents.agent import Agent
 from rl_agents.config import AgentConfig
+from rl_agents.controllers import Controller
 from rl_agents.environments.making import EnvMaker, GivenEnv
 from rl_agents.environments.pool import Environments
 from rl_agents.environments.spaces import Spaces
+from rl_agents.episodes import transitions
 from rl_agents.evaluation import TrainingEvaluator
 from rl_agents.experience.collector import Collector
 from rl_agents.experience.replay import Replay
@@ -37,7 +40,10 @@ def open_environments(config: AgentConfig, given: GivenEnv | None = None) -> Env
 
 
 class AgentTask(Task):
-    """An iteration is one step in each copy of the environment, and any updates that are due."""
+    """An iteration is one step in each copy of the environment, and any updates that are due.
+
+    A round is train.updates updates, and is due every train.update_every iterations.
+    """
 
     def __init__(
         self,
@@ -67,7 +73,7 @@ class AgentTask(Task):
         usual_noise = "none" if self.agent.actor.is_stochastic else "gaussian"
         noise = NOISES.resolved(config.noise, usual_noise)
         self.noise = NOISES.build(noise, (config.env.count, self.spaces.action_size))
-        self._evaluator = TrainingEvaluator(self.agent.policy, environments, config.eval)
+        self._evaluator = TrainingEvaluator(self.agent.policy, environments, config)
         self._hook = hook or HookCaller(None)
 
         self._first_round = 0 if config.demonstrations.offline else config.train.random_steps
@@ -80,6 +86,9 @@ class AgentTask(Task):
 
     def start(self, source: Checkpoint | None) -> None:
         """Prepare a new run, perhaps with the weights of run.init_from."""
+        controller = self.config.demonstrations.controller
+        if controller is not None:
+            self._record(Controller(controller, "demonstrations.controller"))
         self.replay.check_demonstrations()
         self.agent.start(source)
 
@@ -116,7 +125,7 @@ class AgentTask(Task):
             return Evaluation()
         if self.environments.evaluates_in_training:
             self.collector.lend(0)
-        evaluation = self._evaluator.evaluate(env)
+        evaluation = self._evaluator.evaluate(env, self.replay.largest_value())
         if evaluation.merit is not None:
             self._note_return(evaluation.merit)
         return evaluation
@@ -161,6 +170,25 @@ class AgentTask(Task):
         if "reached_return" in saved:
             self._note_return(float(saved["reached_return"]))
 
+    def _record(self, controller: Controller) -> None:
+        """Fill the demonstrations with the controller's episodes."""
+        buffer = self.replay.demonstrations
+        assert buffer is not None
+        env = self.environments.evaluation or self.environments.copies[0]
+        keep_info = self.replay.hindsight is not None
+        say(f"Recording {buffer.capacity:,} steps of the controller.")
+        while len(buffer) < buffer.capacity:
+            before = len(buffer)
+            seed = derived_seed(self.config.run.seed, "demonstration", before)
+            steps = transitions(controller, env, env.reset(seed), keep_info)
+            for seen, action, step in itertools.islice(steps, buffer.capacity - before):
+                buffer.add(
+                    0, seen, action, step.reward, step.observation, step.terminated, step.info
+                )
+            buffer.end_episode(0)
+            if len(buffer) == before:
+                raise UserError(f"The episode of seed {seed} began with NaN or infinity.")
+
     def _is_round_due(self, iteration: int) -> bool:
         since = iteration - self._first_round
         is_time = since >= 0 and since % self.config.train.update_every == 0
@@ -198,14 +226,14 @@ class AgentTask(Task):
 
     def _act(self, actions: np.ndarray) -> dict[str, float]:
         """Step the environments, and return the metrics of their episodes."""
-        over, whole = self.collector.step(actions)
+        ended_copies, episodes = self.collector.step(actions)
         self._has_stored = True
-        self.noise.restart(over)
+        self.noise.restart(ended_copies)
         metrics = self.collector.metrics()
-        for episode in whole:
+        for episode in episodes:
             self.recent.add(episode)
-        if whole:
-            metrics["return/training"] = fmean(episode.total_reward for episode in whole)
+        if episodes:
+            metrics["return/training"] = fmean(episode.total_reward for episode in episodes)
             if self.environments.evaluation is None and self.recent.is_full:
                 self._note_return(self.recent.metrics["return/rolling"])
         return {**metrics, **self.recent.metrics}

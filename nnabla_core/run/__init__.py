@@ -4,6 +4,7 @@ from nnabla_core.config import Overrides
 from nnabla_core.io.memory import memory_limit
 from nnabla_core.run.automatic import Choices, PictureBudget, with_choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage, with_given_half_life
+from nnabla_core.run.charts import plot_traces
 from nnabla_core.run.checkpoint import checkpoint_path, newest_whole, sliceable, under
 from nnabla_core.run.folder import begun_run, folder_of
 from nnabla_core.run.history import last_record, read_records
@@ -33,6 +34,7 @@ __all__ = [
     "last_record",
     "memory_limit",
     "newest_whole",
+    "plot_traces",
     "publish_tables",
     "read_records",
     "refitted_state",

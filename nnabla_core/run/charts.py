@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from nnabla_core.run.history import Curve
 
@@ -40,6 +41,22 @@ def plot_run(curves: Mapping[str, Curve], scores: Collection[str], marks: Iterab
         if names != [title]:
             axes.legend(fontsize=8, frameon=False)
     return as_png(figure)
+
+
+def plot_traces(
+    traces: Mapping[str, Mapping[str, Sequence[float | None]]],
+    bounds: Mapping[str, Sequence[float]],
+) -> np.ndarray:
+    """A uint8 (H, W, 3) picture with a panel for each name, of its labelled lines and `bounds`."""
+    figure, panels = make_panels(list(traces))
+    for axes, (name, lines) in zip(panels, traces.items()):
+        for label, values in lines.items():
+            axes.plot(range(1, len(values) + 1), np.array(values, float), lw=1.1, label=label)
+        for bound in bounds.get(name, ()):
+            axes.axhline(bound, color="#c0392b", linewidth=0.9, linestyle="--")
+    panels[0].legend(fontsize=8)
+    with Image.open(io.BytesIO(as_png(figure))) as picture:
+        return np.asarray(picture.convert("RGB"))
 
 
 def make_panels(titles: Sequence[str]) -> tuple[Any, list[Any]]:

@@ -15,6 +15,7 @@ from nnabla_core.config import Experiment, dump_config, leaves
 from nnabla_core.io.files import atomically
 from nnabla_core.io.pictures import Picture, save_picture
 from nnabla_core.run.charts import plot_run
+from nnabla_core.run.folder import check_links
 from nnabla_core.run.history import Curve
 from nnabla_core.run.pages.report import write_report_page
 from nnabla_core.run.results import (
@@ -77,9 +78,14 @@ class Report:
         write_report_page(self._folder, results)
 
 
-def publish_tables(folder: Path, tables: Sequence[Table]) -> None:
-    """Replace the tables in a run's report, for results that arrive after the run has ended."""
+def publish_tables(
+    folder: Path, tables: Sequence[Table], pictures: Mapping[str, Picture] | None = None
+) -> None:
+    """Replace a report's tables, and add pictures, for results that arrive after the run's end."""
     results = replace(read_results(folder), tables=list(tables))
+    for name, picture in (pictures or {}).items():
+        check_links(folder)
+        save_picture(picture, folder / "samples" / f"{name}-{results.step:08d}.png", protect=False)
     write_results(folder, results)
     write_report_page(folder, results)
 

@@ -42,7 +42,10 @@ class Algorithm(Variant):
 
     @abstractmethod
     def steps(self, learner: Learner) -> list[Step]:
-        """The steps of one update on `learner.batch`, in the order that they run."""
+        """The steps of one update on `learner.batch`, in the order that they run.
+
+        This is called once, to build the graphs.
+        """
 
 
 class ModelConfig(Config):
@@ -105,7 +108,7 @@ class Networks:
         return target
 
     def toward_sources(self, rate: float) -> list[nn.Variable]:
-        """The assigns that move every target this fraction of the way to its source."""
+        """The assigns that move every target this fraction of the way to its network."""
         return [move_toward(target, source, rate) for target, source in self.targets]
 
 
@@ -200,7 +203,7 @@ class Learner:
         return self._step(scope, self.actor_learning_rate, loss, outputs or {}, assigns, every)
 
     def move_targets(self, every: int = 1) -> Step:
-        """Move each network made by `Networks.target_of` toward its source, by train.tau."""
+        """Move each target toward the network that it follows, by train.tau."""
         return Step("targets", assigns=self._networks.toward_sources(self._config.tau), every=every)
 
     def _new_batch(self, size: int) -> Batch:

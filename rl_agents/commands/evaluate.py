@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Optional
 
 from pydantic import Field
 
 from nnabla_core import Command, Config, UserError
 from nnabla_core.config import Code, Count, EngineConfig, FullPath, require_trust
-from nnabla_core.io import check_output, save_picture, say
+from nnabla_core.io import check_output, save_picture, say, write_text
+from nnabla_core.run import publish_tables
 from rl_agents.config import EnvConfig, EpisodeCount, EpisodesConfig
 from rl_agents.environments.instance import LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.pool import evaluation_seed
-from rl_agents.evaluation import (
-    FRAMES_PER_SECOND,
-    Episode,
-    check_can_draw,
-    evaluate,
-    film,
-    open_for_filming,
-    scores_of,
-)
+from rl_agents.episodes import Episode, scores_of
+from rl_agents.evaluation import FRAMES_PER_SECOND, check_can_draw, film, open_for_filming
 from rl_agents.model import load
+from rl_agents.verdict import Judge, traces_picture, verdict_table
 
 
 class OtherEnvConfig(Config):
@@ -53,13 +50,21 @@ class EvaluateConfig(EngineConfig, EpisodesConfig):
     """Episodes to play, without noise."""
     gif: Optional[FullPath] = None
     """Film the first episode, up to 30 seconds of it, into this .gif file."""
+    info: Optional[tuple[str, ...]] = None
+    """Keys of info to compare. By default those of the run's watch.info, or the first 16."""
+    out: Optional[FullPath] = None
+    """Write the returns, info values, limits and the first episode's traces to this .json file."""
     env: OtherEnvConfig = OtherEnvConfig()
 
 
 def evaluate_run(run: str, config: EvaluateConfig) -> None:
-    """Print the scores of the run's policy, and film it if asked."""
+    """Print the scores of the run's policy. If asked, judge it and film it."""
     if config.gif is not None and config.gif.suffix.lower() != ".gif":
         raise UserError(f"gif={config.gif} is no GIF's name. Write, say, gif=episode.gif.")
+    if config.out is not None:
+        if config.out.suffix.lower() != ".json":
+            raise UserError(f"out={config.out} must end in .json.")
+        check_output(config.out, is_file=True)
     policy = load(run, config.engine, config.device)
     if config.gif is not None:
         check_output(config.gif, is_file=True, key="gif")
@@ -67,19 +72,37 @@ def evaluate_run(run: str, config: EvaluateConfig) -> None:
     require_trust(env_config, "env")
     maker = EnvMaker(env_config, trained=policy.spaces)
     run_seed = policy.config.run.seed
+    judge = Judge(config, config.info or policy.config.watch.info, prefix="")
+    is_judged = config.wants_verdict or config.info is not None or config.out is not None
 
     with closing(LocalInstance(maker, evaluation_seed(run_seed))) as env:
         if config.gif is not None:
             check_can_draw(env)
         say(f"Engine: {policy.engine.description}.")
-        episodes = evaluate(policy, env, config)
+        episodes = judge.play(policy, env, traced=is_judged)
+        verdict = judge.verdict(episodes, env) if is_judged else {}
     say(f"{env_config.id}: {_summary(episodes)}")
+    if verdict:
+        _publish(verdict, Path(run).expanduser(), config)
 
     if config.gif is not None:  # only now, because the environment may allow one instance
         with open_for_filming(maker, run_seed) as env:
             frames = film(policy, env, config.seed, config.max_steps, seconds=30, side=500)
         save_picture(frames, config.gif, FRAMES_PER_SECOND)
         say(f"Wrote {config.gif}")
+
+
+def _publish(verdict: dict[str, Any], run: Path, config: EvaluateConfig) -> None:
+    """Print a verdict, and write it to `out` and into the report of a run's folder."""
+    changes = config.env.model_dump(exclude_defaults=True)
+    table = verdict_table(verdict, f"Verdict with env={changes}" if changes else "Verdict")
+    say(str(table))
+    if config.out is not None:
+        write_text(config.out, json.dumps(verdict, indent=1))
+        say(f"Wrote {config.out}")
+    if config.wants_verdict and (run / "report.html").is_file():
+        publish_tables(run, [table], {"traces": traces_picture(verdict)})
+        say(f"Report:   {run / 'report.html'}")
 
 
 def _merged(base: Any, changes: Any) -> Any:

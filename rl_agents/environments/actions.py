@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
@@ -24,6 +26,7 @@ class BoxActions:
         self.centre = (self.high + self.low) / 2
         self.radius = (self.high - self.low) / 2
         self.size = len(self.low)
+        self.continuous = self.size
         self.shape = tuple(layout["shape"])
         self.dtype = np.dtype(layout["dtype"])
 
@@ -49,6 +52,13 @@ class BoxActions:
             raise ValueError(f"some actions lie outside the bounds, {self}.")
         return self.legal(offsets / np.where(self.radius > 0, self.radius, 1))
 
+    def read(self, action: Any) -> np.ndarray:
+        """One action of a controller, clipped to the bounds -> (size,)"""
+        numbers = np.asarray(action, np.float64).reshape(1, self.size)
+        if np.isnan(numbers).any():
+            raise ValueError("it holds NaN.")
+        return self.from_environment(np.clip(numbers, self.low, self.high))[0]
+
     def legal(self, actions: np.ndarray) -> np.ndarray:
         """Flat actions as they are taken and stored: clipped."""
         return np.clip(actions, -1, 1)
@@ -64,6 +74,7 @@ class DiscreteActions:
     """A choice among several actions. A network scores each, and the highest is taken."""
 
     is_discrete = True
+    continuous = 0
     shape = ()
 
     def __init__(self, layout: Layout) -> None:
@@ -88,6 +99,10 @@ class DiscreteActions:
         if not one_hot.any(axis=1).all():
             raise ValueError(f"some actions are not among {self}.")
         return one_hot.astype(np.float32)
+
+    def read(self, action: Any) -> np.ndarray:
+        """One action of a controller -> (size,)"""
+        return self.from_environment(np.reshape(action, (1, *self.shape)))[0]
 
     def legal(self, actions: np.ndarray) -> np.ndarray:
         """Scores as they are taken and stored: one-hot."""

@@ -16,7 +16,7 @@ from nnabla_core import UserError
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.observations import Observation
 from rl_agents.environments.spaces import Spaces
-from rl_agents.environments.wrappers import RewardNormalisers, check_holds_no_state
+from rl_agents.environments.wrappers import FrameStack, RewardNormalisers, check_holds_no_state
 
 _SCALARS = (int, float, np.integer, np.floating, np.bool_)
 _MOST_INFO_ENTRIES = 1024  # of an array that is kept for each step
@@ -85,6 +85,7 @@ class LocalInstance(Instance):
         self._generators = GlobalGenerators(seed)
         with self._generators:
             self.env = maker.make(**more_kwargs)
+        self._latest: tuple[Any, dict[str, Any]] = (None, {})
         self.reward_normalisers = RewardNormalisers(self.env)
         try:
             own = Spaces.of(self.env.observation_space, self.env.action_space, maker.config.frames)
@@ -110,7 +111,8 @@ class LocalInstance(Instance):
         """Begin an episode."""
         with self._generators:
             self._generators.seed(seed)
-            observation, _ = self.env.reset(seed=seed)
+            observation, info = self.env.reset(seed=seed)
+        self._latest = (observation, info)
         self.reward_normalisers.take_own_reward(0.0)  # a wrapper's reset may take steps
         return self._spaces.split(observation)
 
@@ -119,6 +121,7 @@ class LocalInstance(Instance):
         action = self._spaces.to_environment(action)
         with self._generators:
             observation, reward, terminated, truncated, info = self.env.step(action)
+        self._latest = (observation, info)
         reward = float(np.asarray(reward).item())
         return Outcome(
             self._spaces.split(observation),
@@ -130,6 +133,11 @@ class LocalInstance(Instance):
             info=plain_data(info) if keep_info else {},
             wrapper_state=self.wrapper_state(),
         )
+
+    def latest(self) -> tuple[Any, dict[str, Any]]:
+        """The newest observation and info as the environment gave them, without env.frames."""
+        observation, info = self._latest
+        return self.env.frames[-1] if isinstance(self.env, FrameStack) else observation, info
 
     def wrapper_state(self) -> list[float]:
         """The state of the wrappers that a checkpoint must hold."""

@@ -98,19 +98,19 @@ class FrameStack(gym.Wrapper):
         super().__init__(env)
         self.observation_space = _stacked_space(env.observation_space, frames)
         self._count = frames
-        self._frames: deque[Any] = deque(maxlen=frames)
+        self.frames: deque[Any] = deque(maxlen=frames)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         """The first observation fills the stack."""
         observation, info = self.env.reset(**options)
-        self._frames.extend([copy.deepcopy(observation)] * self._count)
-        return _stacked(self.env.observation_space, self._frames), info
+        self.frames.extend([copy.deepcopy(observation)] * self._count)
+        return _stacked(self.env.observation_space, self.frames), info
 
     def step(self, action: Any) -> Any:
         """The newest frame comes last."""
         observation, *rest = self.env.step(action)
-        self._frames.append(copy.deepcopy(observation))
-        return _stacked(self.env.observation_space, self._frames), *rest
+        self.frames.append(copy.deepcopy(observation))
+        return _stacked(self.env.observation_space, self.frames), *rest
 
 
 def _stacked(space: gym.Space, frames: Sequence[Any]) -> Any:

@@ -89,7 +89,7 @@ class Collector:
         return stacked([e.observation for e in self.episodes if e.observation is not None])
 
     def step(self, actions: np.ndarray) -> tuple[list[int], list[EpisodeSummary]]:
-        """One step in each copy -> (the copies whose episodes are over, the whole episodes)."""
+        """Step each copy. Returns the copies whose episodes ended, and the complete episodes."""
         actions = np.array(actions, np.float32)
         requests = [
             copy.request(LocalInstance.step, action, self.keeps_info)

@@ -35,6 +35,12 @@ class Replay:
         if path is not None:
             self.demonstrations = read_demonstrations(path, spaces, uses_hindsight)
             self.fingerprint = fingerprint(self.demonstrations)
+        self._recorded = None
+        """The demonstrations of a controller. Unlike those of a file, checkpoints hold them."""
+        if config.demonstrations.controller is not None:
+            self._recorded = ReplayBuffer(config.demonstrations.steps, spaces)
+            self.demonstrations = self._recorded
+        if self.demonstrations is not None:
             share = 1 if config.demonstrations.offline else config.demonstrations.share
             recorded = round(share * size)
             self._batch_rows = {self.buffer: size - recorded, self.demonstrations: recorded}
@@ -79,13 +85,22 @@ class Replay:
         joined = {name: np.concatenate([one[name] for one in samples]) for name in samples[0]}
         return self.as_replayed(joined)
 
+    def largest_value(self) -> float:
+        """The most that rewards of the sizes seen so far can add up to, in size."""
+        sizes = [np.abs(b.columns["reward"][: len(b)]).max(initial=0) for b in self._batch_rows]
+        return float(max(sizes)) / (1 - self._config.gamma) if self._config.gamma < 1 else math.inf
+
     def save(self) -> dict[str, np.ndarray]:
-        """The replay buffer, and what hindsight has learned."""
+        """The replay buffer, a controller's steps, and what hindsight has learned."""
         saved = {f"replay/{name}": array for name, array in self.buffer.save().items()}
+        if self._recorded is not None:
+            saved.update({f"controller/{name}": x for name, x in self._recorded.save().items()})
         return saved if self.hindsight is None else {**saved, "hindsight": self.hindsight.save()}
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         """Take back what `save` gave."""
         self.buffer.restore(under("replay/", saved))
+        if self._recorded is not None:
+            self._recorded.restore(under("controller/", saved))
         if self.hindsight is not None:
             self.hindsight.restore(saved["hindsight"])

@@ -10,7 +10,7 @@ from rl_agents import AgentConfig, train
 from rl_agents.config import EpisodesConfig
 from rl_agents.environments.instance import LocalInstance
 from rl_agents.environments.making import EnvMaker
-from rl_agents.evaluation import evaluate, scores_of
+from rl_agents.episodes import evaluate, scores_of
 from tests.rl_agents.toys import Reach, toy_id
 
 pytestmark = pytest.mark.learning

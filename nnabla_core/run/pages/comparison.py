@@ -25,6 +25,8 @@ from nnabla_core.run.results import readable
 
 _MOST_POINTS = 500
 _MOST_LEGEND_KEYS = 4
+_RESAMPLES = 2000
+_FEWEST_TO_RESAMPLE = 3
 _NOT_SET = "–"
 
 
@@ -80,6 +82,15 @@ def mean_and_spread(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarra
     mean = np.nanmean(values, axis=0)
     freedom = np.maximum(np.isfinite(values).sum(axis=0) - 1, 1)
     return steps, mean, np.sqrt(np.nansum((values - mean) ** 2, axis=0) / freedom)
+
+
+def interquartile_mean(values: Sequence[float]) -> tuple[float, float, float]:
+    """The mean of the middle half, and its 95% bootstrap interval (Agarwal et al. 2021)."""
+    count = len(values)
+    middle = slice(count // 4, count - count // 4)
+    resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, count))
+    low, high = np.percentile(np.sort(resamples)[:, middle].mean(axis=1), [2.5, 97.5])
+    return float(np.sort(values)[middle].mean()), float(low), float(high)
 
 
 def _find(folder: Path) -> list[Path]:
@@ -149,6 +160,11 @@ def _page(groups: Sequence[_Group], counts: str) -> str:
         most_panels=charts.MOST_PANELS,
         headings=[f"Group {number}" for number in range(1, len(groups) + 1)],
         latest=[[metric, *(_latest(group, metric) for group in groups)] for metric in metrics],
+        robust=[
+            [metric, *(_robust(group, metric) for group in groups)]
+            for metric in metrics
+            if max(map(len, groups)) >= _FEWEST_TO_RESAMPLE
+        ],
         settings=[[key, *(_setting(group, key) for group in groups)] for key in keys],
     )
 
@@ -182,11 +198,9 @@ def _setting(group: _Group, key: str) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _latest(group: _Group, metric: str) -> str:
-    """The group's last value of a metric, with a note on any run that does not count in full."""
+def _last_values(group: _Group, metric: str) -> tuple[list[float], list[str]]:
+    """The runs' last finite values of a metric, and notes on runs that do not count in full."""
     curves = [run.curves[metric] for run in group if metric in run.curves]
-    if not curves:
-        return _NOT_SET
     notes = []
     ends = [curve[-1, 0] for curve in curves]
     is_timed = group[0].settings.get("run.minutes") is not None  # its runs end at unequal steps
@@ -194,12 +208,26 @@ def _latest(group: _Group, metric: str) -> str:
         curves = [curve[curve[:, 0] <= min(ends)] for curve in curves if curve[0, 0] <= min(ends)]
         notes.append(f"at step {min(ends):,.0f}")
     values = [curve[-1, 1] for curve in curves if np.isfinite(curve[-1, 1])]
-    if not values:
-        return "not finite"
     if len(values) < len(curves):
         notes.append(f"{len(curves) - len(values)} not finite")
     if len(values) < len(group):
         notes.append(f"{len(values)} of {len(group)} runs")
+    return values, notes
+
+
+def _robust(group: _Group, metric: str) -> str:
+    values, notes = _last_values(group, metric)
+    if len(values) < _FEWEST_TO_RESAMPLE:
+        return _NOT_SET
+    mean, low, high = map(readable, interquartile_mean(values))
+    return f"{mean} ({', '.join([f'{low} to {high}', *notes])})"
+
+
+def _latest(group: _Group, metric: str) -> str:
+    """The mean and standard deviation of the group's last values."""
+    values, notes = _last_values(group, metric)
+    if not values:
+        return "not finite" if any(metric in run.curves for run in group) else _NOT_SET
     text = readable(float(np.mean(values)))
     if len(values) > 1:
         text += f" ± {readable(float(np.std(values, ddof=1)))}"

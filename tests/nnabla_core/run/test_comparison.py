@@ -2,13 +2,15 @@
 
 import json
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from nnabla_core import UserError
 from nnabla_core.run import charts, write_comparison
-from nnabla_core.run.pages.comparison import mean_and_spread
+from nnabla_core.run.pages.comparison import interquartile_mean, mean_and_spread
 from tests.nnabla_core.run.toy import train
 
 
@@ -104,3 +106,17 @@ def test_the_moving_mean_is_the_mean_of_each_window_also_after_a_spike_or_a_gap(
         for i in range(count)
     ]
     np.testing.assert_allclose(charts.moving_mean(values), expected)
+
+
+def test_seeds_have_an_interquartile_mean_that_an_outlier_does_not_move(tmp_path, monkeypatch):
+    monkeypatch.setattr(charts, "as_png", lambda _: b"")
+    values = [3, 1, 4, 1.5, 5, 9, 2, 600]
+    for seed, last in enumerate(values):
+        logged(tmp_path / str(seed), f"run: {{seed: {seed}}}", [last])
+    assert "<td>3.5 (" in write_comparison([tmp_path], tmp_path / "out.html").read_text()
+
+    values = np.random.default_rng(0).normal(size=20)
+    trimmed = partial(stats.trim_mean, proportiontocut=0.25)
+    peer = stats.bootstrap([values], trimmed, method="percentile", random_state=0)
+    expected = [trimmed(values), *peer.confidence_interval]
+    np.testing.assert_allclose(interquartile_mean(values), expected, atol=0.03)
