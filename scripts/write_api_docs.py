@@ -76,7 +76,7 @@ def _signature(function: Any) -> str:
         if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
     text = str(signature.replace(parameters=parameters, return_annotation=signature.empty))
-    return re.sub(r"=(<.*?>|[A-Z]\w+\(.*?\))", "=...", text)
+    return re.sub(r"=(<.*? at 0x\w+>|<.*?>|[A-Z]\w+\(.*?\))", "=...", text)
 
 
 def _first_paragraph(docstring: str | None) -> str:

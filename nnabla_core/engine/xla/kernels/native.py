@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from pathlib import Path
 from typing import Any, Callable, cast, get_type_hints
 
@@ -10,15 +11,17 @@ import llvmlite.binding
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core import caching
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import typeof_impl
 
+from nnabla_core.engine.xla.kernels.cpu import FEATURES
 from nnabla_core.engine.xla.kernels.vectors import POINTER, WORDS
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
+_PROCESSOR = f"{llvmlite.binding.get_host_cpu_name()} {sorted(FEATURES)}".encode()
+_IDENTITY = hashlib.sha256(b"".join([_PROCESSOR, *map(Path.read_bytes, _SOURCES)])).hexdigest()[:16]
 _TYPES = {
     "None": types.void,
     "int": types.int64,
@@ -36,11 +39,37 @@ def record_dtype(plan: Any) -> np.dtype:
     )
 
 
-class _Cache(FunctionCache):
-    """Numba's cache beside the byte code. By itself it would miss an edit to a callee's file."""
+class _Files(caching.CompileResultCacheImpl):
+    """Names for Numba's cache files. By itself it would miss an edit to a callee's file."""
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return (*super()._index_key(signature, codegen), _DIGEST)
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}-{_IDENTITY}"
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's cache, beside the byte code. If it fails, a start only has more work to do."""
+
+    _impl_class = _Files
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (EOFError, vars(caching)["pickle"].UnpicklingError):  # a file was cut short
+            self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError as error:
+            _say_not_kept(error.strerror)
+
+
+def _say_not_kept(reason: object) -> None:
+    # A saved program runs without tqdm, which our own `warn` needs.
+    warnings.warn(
+        f"The CPU's kernels will compile again at the next start: {reason}.", stacklevel=1
+    )
 
 
 class Routine:
@@ -71,7 +100,10 @@ class Routine:
             options = {"error_model": "numpy", "_nrt": False}
             signature = (self.signature.args, self.signature.return_type)
             compiled = cast(Any, CFunc(self._function, signature, {}, options))
-            compiled._cache = _Cache(self._function)
+            try:
+                compiled._cache = _Cache(self._function)
+            except RuntimeError:
+                _say_not_kept("no folder can be written; name one in NUMBA_CACHE_DIR")
             compiled.compile()
             self._compiled = compiled  # which owns the code
             self._address = compiled.address
