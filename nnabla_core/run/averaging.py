@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Optional, TypeVar
+from typing import Optional
 
 import nnabla as nn
 
-from nnabla_core.config import Config, Experiment, NonNegative, Positive, Tunable
-from nnabla_core.config.merge import Layer, Origin, by_key
+from nnabla_core.config import Config, NonNegative, Positive, Tunable
+from nnabla_core.config.merge import Layer, Origin, build, by_key
 from nnabla_core.config.schema import C
 from nnabla_core.engine.engine import Engine
 from nnabla_core.graph.scope import Scope, move_toward
 from nnabla_core.graph.step import Step
 from nnabla_core.optimizers.schedules import ema_rate
-from nnabla_core.run.folder import begun_run
-
-_E = TypeVar("_E", bound=Experiment)
 
 
 class EmaConfig(Config):
@@ -29,33 +26,38 @@ class EmaConfig(Config):
     from the start; null leaves the initial weights out of the average, and 0 keeps them in."""
 
 
-def with_given_half_life(config: _E) -> _E:
+def with_given_half_life(config: C) -> C:
     """The config without the EMA's ramp, if the user gave train.ema_half_life and no ramp.
 
     The ramp would overrule that half-life for most or all of the run.
     """
-    begun = begun_run(config)
-    train: Any = dict(config)["train"]
-    if begun is None:
-        is_alone = train.was_given("ema_half_life") and not train.was_given("ema_ramp")
-    else:
-        stored = dict(begun.settings(type(config)))["train"]
-        is_alone = train.ema_half_life != stored.ema_half_life and train.ema_ramp == stored.ema_ramp
-    return config.changed({"train.ema_ramp": None}) if is_alone and train.ema_ramp else config
+    is_alone = config.was_given("train.ema_half_life") and not config.was_given("train.ema_ramp")
+    return _without_ramp(config) if is_alone else config
 
 
-def without_repeated_ramp(config: C, layers: Sequence[Layer]) -> C:
-    """`with_given_half_life` for a new run whose ramp comes from another run's config.yaml.
+def without_stored_ramp(config: C, layers: Sequence[Layer], stored: Sequence[Layer]) -> C:
+    """The rule of `with_given_half_life`, where a run's files give the ramp as they give every key.
 
-    That file gives every key, so only the `layers` tell whether the user asked for its ramp.
+    Only the requested `layers` tell whether the user asked for that ramp. A resumed run, which has
+    `stored` layers, loses its ramp only when its half-life changes.
     """
     train = dict(config).get("train")
-    if not isinstance(train, EmaConfig) or not train.ema_ramp:
+    if not isinstance(train, EmaConfig):
         return config
     sections = by_key(layer.setting() for layer in layers if layer.origin is Origin.USER)
     given = by_key(sections.get("train", []))
-    is_alone = "ema_half_life" in given and "ema_ramp" not in given
-    return config.changed({"train.ema_ramp": None}) if is_alone else config
+    if "ema_ramp" in given:
+        return config
+    if not stored:
+        return _without_ramp(config) if "ema_half_life" in given else config
+    saved = dict(build(type(config), stored[:1]))["train"]  # as of the checkpoint
+    is_alone = train.ema_half_life != saved.ema_half_life and train.ema_ramp == saved.ema_ramp
+    return _without_ramp(config) if is_alone else config
+
+
+def _without_ramp(config: C) -> C:
+    has_ramp = dict(config)["train"].ema_ramp
+    return config.changed({"train.ema_ramp": None}) if has_ramp else config
 
 
 class WeightAverage:

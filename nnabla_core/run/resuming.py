@@ -28,7 +28,7 @@ from nnabla_core.errors import UserError
 from nnabla_core.io.outputs import is_run
 from nnabla_core.io.progress import say
 from nnabla_core.migrate.images import TrainedData
-from nnabla_core.run.averaging import without_repeated_ramp
+from nnabla_core.run.averaging import without_stored_ramp
 from nnabla_core.run.checkpoint import Checkpoint, newest_whole
 from nnabla_core.run.clock import Clock
 from nnabla_core.run.folder import check_links, folder_of
@@ -88,7 +88,7 @@ def load_config(
     preset = request.preset() if stored and names_a_file else None
     if preset is not None:
         _mention_kept_keys(preset, build(model, stored), config)
-    return config if stored else without_repeated_ramp(config, request.layers)
+    return without_stored_ramp(config, request.layers, stored)
 
 
 def begin(config: Experiment, task: Task, source: Checkpoint | None, began: float) -> Start:

@@ -58,3 +58,25 @@ def test_a_ramp_that_is_given_too_stays_until_the_half_life_changes(tmp_path, ca
     assert averaged(tmp_path, "train.ema_half_life=8") > 109.5
     averaged(tmp_path, "train.ema_half_life=9", "run.steps=11")
     assert "train.ema_ramp was 0.05 and is now None" in capsys.readouterr().out
+
+
+def test_a_ramp_that_is_given_with_a_new_half_life_stays_on_a_resume(tmp_path):
+    averaged(tmp_path, "run.steps=4")
+    assert averaged(tmp_path, "train.ema_half_life=8", "train.ema_ramp=0.05") > 109.5
+
+
+def test_a_half_life_that_is_edited_in_the_runs_config_holds(tmp_path):
+    averaged(tmp_path, "run.steps=4")
+    file = tmp_path / "config.yaml"
+    file.write_text(file.read_text().replace("ema_half_life: 10000", "ema_half_life: 8"))
+    averaged(tmp_path)
+    train = open_checkpoint(tmp_path).settings(Settings).train
+    assert (train.ema_half_life, train.ema_ramp) == (8, None)
+
+
+def test_it_holds_when_a_finished_config_resumes(tmp_path):
+    for steps in (4, 10):
+        run = {"dir": tmp_path, "engine": "nnabla", "steps": steps}
+        fit(with_given_half_life(Settings(run=run, train={"ema_half_life": 8})), Counter)
+    average = open_checkpoint(tmp_path).state["average/w"].item()
+    assert average == pytest.approx(WITH_A_HALF_LIFE_OF_8)
