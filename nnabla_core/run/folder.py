@@ -47,6 +47,8 @@ def claimed(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if (folder / _LOCK).is_symlink():  # some versions of filelock would empty its target
+            (folder / _LOCK).unlink()
         lock.acquire()
     except filelock.Timeout:
         raise UserError(
@@ -85,13 +87,14 @@ def check_is_ours(folder: Path) -> None:
 
 
 def check_links(folder: Path) -> None:
-    """Refuse a stored run that would write and prune files outside its folder.
+    """Refuse a stored run that would write or prune outside its folder, itself or by an inner run.
 
     A copy or a download may have brought the link along, so only a given run.dir overrules this.
     """
     if not is_run(folder):
         return
-    for link in (folder / part for part in _SUBFOLDERS):
+    inner_runs = [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]
+    for link in (run / part for run in (folder, *inner_runs) for part in _SUBFOLDERS):
         if not link.resolve().is_relative_to(folder.resolve()):
             raise UserError(
                 f"{link} leads to {link.resolve()}, outside the run. If you made that link, add "

@@ -177,6 +177,24 @@ def test_a_copy_that_links_to_a_file_of_the_original_leaves_it_alone(tmp_path, n
     assert original.read_bytes() == before
 
 
+def test_a_lock_that_is_a_link_leaves_its_target_alone(tmp_path):
+    run = train(tmp_path / "run", "run.steps=2")
+    (tmp_path / "thesis").write_text("mine")
+    (run / ".lock").unlink(missing_ok=True)
+    (run / ".lock").symlink_to(tmp_path / "thesis")
+    assert saved_steps(train(run, "run.steps=3")) == [2, 3]
+    assert (tmp_path / "thesis").read_text() == "mine"
+
+
+def test_a_linked_folder_of_an_inner_run_is_refused_too(tmp_path):
+    run = train(tmp_path / "run", "run.steps=2")
+    (tmp_path / "elsewhere").mkdir()
+    (run / "random-1").mkdir()
+    (run / "random-1/samples").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(UserError, match="random-1/samples leads to"):
+        fit(load_config(Settings, run, ["run.steps=3"]), Toy)
+
+
 def test_a_linked_folder_is_written_to_only_once_the_user_gives_run_dir(tmp_path):
     run = train(tmp_path / "run", "run.steps=2")
     elsewhere = (run / "checkpoints").rename(tmp_path / "elsewhere")
