@@ -7,7 +7,7 @@ import nnabla_core  # noqa: F401  (first, because it imports nnabla quietly)
 from enas.commands import retrain, search
 from enas.config import RetrainConfig, SearchConfig
 from enas.model import Classifier, load
-from enas.networks.layers import Mode, NetworkConfig, shared_norm
+from enas.networks.layers import Mode, ModelConfig, shared_norm
 from enas.networks.rollout import Rollout
 from enas.searchers import SEARCHERS
 from enas.searchers.searcher import Searcher
@@ -20,7 +20,7 @@ __all__ = [
     "Architecture",
     "Classifier",
     "Mode",
-    "NetworkConfig",
+    "ModelConfig",
     "RetrainConfig",
     "Rollout",
     "SearchConfig",

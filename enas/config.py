@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Optional
 
 from pydantic import Field, model_validator
 
-from enas.networks.layers import NetworkConfig
+from enas.networks.layers import ModelConfig
 from enas.searchers import SEARCHERS
 from enas.spaces import SPACES
 from nnabla_core import Config, DataConfig, Experiment, RunConfig
@@ -46,7 +46,7 @@ class SplitConfig(Config):
         return self
 
 
-class SharedNetworkConfig(NetworkConfig):
+class SearchModelConfig(ModelConfig):
     """The `model` section of a search."""
 
     space: VariantConfig = SPACES.field("macro")
@@ -80,7 +80,7 @@ class TrainConfig(Config):
     """Blank out a square of this many pixels in each image."""
 
 
-class SharedTrainConfig(TrainConfig):
+class SearchTrainConfig(TrainConfig):
     """The `train` section of a search."""
 
     uniform_steps: Optional[Natural] = None
@@ -129,8 +129,8 @@ class SearchConfig(_Stage):
     stage: ClassVar[str] = "search"
 
     run: RunConfig = RunConfig(steps=3000, log_every=100, eval_every=1000, checkpoint_every=500)
-    model: SharedNetworkConfig = SharedNetworkConfig()
-    train: SharedTrainConfig = SharedTrainConfig()
+    model: SearchModelConfig = SearchModelConfig()
+    train: SearchTrainConfig = SearchTrainConfig()
     controller: VariantConfig = SEARCHERS.field("lstm")
     """What proposes architectures: ENAS's LSTM, or random search with shared weights."""
     eval: Free[EvalConfig] = EvalConfig()
@@ -145,7 +145,7 @@ class RetrainConfig(_Stage):
     run: RunConfig = RunConfig(steps=4000, log_every=100, eval_every=1000, checkpoint_every=1000)
     architecture: Free[Input[Optional[FullPath]]] = None  # a resume checks the contents
     """An architecture file, or a search's folder. By default, the search in run.dir."""
-    model: NetworkConfig = NetworkConfig(channels=24)
+    model: ModelConfig = ModelConfig(channels=24)
     train: RegularisedTrainConfig = RegularisedTrainConfig(cutout=6)
     baseline: Free[BaselineConfig] = BaselineConfig()
 

@@ -145,8 +145,8 @@ def cut_out(images: np.ndarray, side: int, random: np.random.Generator) -> np.nd
 def whole_batches(part: Split, count: int, size: int) -> Iterator[tuple[Batch, int]]:
     """Full batches through the first `count` examples, each with how many of its rows count.
 
-    The last is filled with other examples, not with copies, since shared weights normalise by
-    the batch.
+    The last batch is filled with other examples, not with copies, since shared weights normalise
+    by the batch.
     """
     for start in range(0, count, size):
         yield part.batch(np.arange(start, start + size) % part.size), min(size, count - start)

@@ -26,13 +26,14 @@ from enas.drawing import picture_of
 from enas.model import Classifier
 from enas.networks.layers import Mode
 from enas.spaces.space import Architecture
-from nnabla_core import Checkpoint, Engine, Evaluation, Run, Step, Task, UserError, fit
+from nnabla_core import Checkpoint, Engine, Evaluation, Step, Task, UserError, fit
 from nnabla_core.data import random_stream
 from nnabla_core.io import say
 from nnabla_core.run import (
     Plan,
     begun_run,
     folder_of,
+    last_record,
     newest_whole,
     publish_tables,
     source_run,
@@ -65,7 +66,7 @@ def run_retraining(config: RetrainConfig) -> Path:
     outcome = _train(architecture, splits, config)
 
     if config.run.minutes is not None:  # the rivals get as many iterations, however long they take
-        steps = Run(folder).metrics[-1]["step"]
+        steps = last_record(folder)["step"]
         config = config.changed({"run.minutes": None, "run.plan": (), "run.steps": steps})
     baseline = []
     for number in range(1, config.baseline.count + 1):
@@ -92,8 +93,8 @@ def _with_architecture(config: RetrainConfig) -> tuple[RetrainConfig, Architectu
     begun = begun_run(config)
     path = config.architecture
     if begun is not None and path is not None:
-        # The checkpoint holds the architecture, so a path that the run stored is not followed out
-        # of its folder, and the file that it began with may be gone.
+        # The checkpoint holds the architecture. Use that if the file is gone, or if only the run's
+        # stored config names the file and it lies outside the run's folder.
         is_named = config.was_given("architecture") or path.parent == named.resolve()
         is_gone = path == begun.settings(RetrainConfig).architecture and not path.exists()
         if is_gone or not is_named:
@@ -133,7 +134,7 @@ def _search_beside(architecture: Path | None) -> Checkpoint | None:
 def _on_the_data_of(search: SearchConfig, config: RetrainConfig) -> RetrainConfig:
     """Unless retraining has other images, it takes the search's data and split keys.
 
-    Then it is tested on images that the search never saw.
+    So the retrained network is tested on images that the search never saw.
     """
     if config.data.path not in (None, search.data.path):
         return config
@@ -161,8 +162,7 @@ def _data_keys(config: SearchConfig | RetrainConfig) -> dict[str, Any]:
 
 
 def _train(architecture: Architecture, splits: Splits, config: RetrainConfig) -> Retrained:
-    records = Run(fit(config, partial(RetrainTask, architecture, splits))).metrics
-    last = records[-1] if records else {}
+    last = last_record(fit(config, partial(RetrainTask, architecture, splits)))
     if "accuracy/test" not in last:
         raise UserError(
             f"The run in {folder_of(config)} stopped at step {last.get('step')}, past "

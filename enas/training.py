@@ -15,11 +15,11 @@ from nnabla_core.io import say
 from nnabla_core.optimizers import Solver
 from nnabla_core.run import NamedAxis, Plan, begun_run, transfer_weights
 
-_Stage = TypeVar("_Stage", SearchConfig, RetrainConfig)
+_C = TypeVar("_C", SearchConfig, RetrainConfig)
 
 
-def completed(config: _Stage, splits: Splits) -> _Stage:
-    """The config with the keys that the data and the run's start decide."""
+def completed(config: _C, splits: Splits) -> _C:
+    """The config with data.channels and train.schedule_steps filled in."""
     if min(config.data.height, config.data.width) < 4 * config.model.stem_stride:
         raise UserError(
             f"The network halves its images twice after the stem: data.size must be at least "

@@ -87,6 +87,7 @@ def exit_status(work: Callable[[], Any]) -> int:
 
 
 def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
+    """Make the command's config from its arguments, and call its action."""
     first, overrides = _split(arguments)
     if command.target is not None and first is None:
         raise UserError(f"{command.target} is missing. Usage: {program} {command.usage}")
@@ -105,7 +106,7 @@ def _dispatch(program: str, command: Command, arguments: list[str]) -> None:
 
 
 def _split(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The first argument, if it is no setting, and the settings. trust= may stand anywhere."""
+    """(CONFIG or the target, or None; the key=value arguments). trust= may stand anywhere."""
     ordered = sorted(arguments, key=lambda argument: argument.startswith("trust="))
     if not ordered:
         return None, []

@@ -12,8 +12,9 @@ import nnabla as nn
 import numpy as np
 
 from nnabla_core import Checkpoint, Engine, Trained, UserError, open_checkpoint
+from nnabla_core.config import MOST_SAMPLES
 from nnabla_core.data import class_positions, random_stream
-from nnabla_core.io import MAX_SAMPLES, ImageFormat, convert_images
+from nnabla_core.io import ImageFormat, convert_images
 from nnabla_core.run import Inference
 from nnabla_gan.config import GanConfig
 from nnabla_gan.networks import GENERATORS, GanArchitecture, Generator
@@ -41,8 +42,8 @@ class StyleGan(Trained):
 
     def latents(self, count: int, seed: int = 0) -> np.ndarray:
         """Standard normal z. A larger count keeps the first rows."""
-        if not 0 <= count <= MAX_SAMPLES:
-            raise UserError(f"count is {count}, and must be from 0 to {MAX_SAMPLES:,}.")
+        if not 0 <= count <= MOST_SAMPLES:
+            raise UserError(f"count is {count}, and must be from 0 to {MOST_SAMPLES:,}.")
         return random_stream(seed, "latents").standard_normal((count, self.latent_size), np.float32)
 
     def latent_batches(self, count: int, seed: int, size: int) -> Iterator[np.ndarray]:

@@ -110,9 +110,9 @@ IN_AN_ITERATION = {
     "an environment": "gymnasium.envs.classic_control.pendulum:PendulumEnv.step",
 }
 AFTER_AN_ITERATION = {
-    "measuring": "nnabla_core.run.records:Records.measure",
+    "measuring": "nnabla_core.run.writer:RunWriter.measure",
     "an evaluation": "nnabla_core.run.task:Evaluation.__init__",
-    "the pictures": "nnabla_core.run.records:Records._keep_pictures",
+    "the pictures": "nnabla_core.run.writer:RunWriter._keep_pictures",
     "the report": "nnabla_core.run.report:Report.write",
     "the metrics": "nnabla_core.run.history:History.write",
 }

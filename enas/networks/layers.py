@@ -24,7 +24,7 @@ Gates = Mapping[str, nn.Variable]
 """1 for the chosen operation, and 0 for each of the others."""
 
 
-class NetworkConfig(Config):
+class ModelConfig(Config):
     """The sizes of a network, which an architecture leaves open."""
 
     channels: Annotated[int, Field(ge=2, le=1024, multiple_of=2)] = 16

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from enas.drawing import ACCENT, INK, arrow, box
 from enas.networks import layers as L
-from enas.networks.layers import MOST_LAYERS, Gates, Mode, NetworkConfig
+from enas.networks.layers import MOST_LAYERS, Gates, Mode, ModelConfig
 from enas.networks.rollout import Rollout
 from enas.spaces.space import Architecture, Space
 from nnabla_core import Config, constant
@@ -27,7 +27,7 @@ Operation = Literal[
 OPERATIONS = get_args(Operation)
 
 
-class Layer(Config):
+class MacroLayer(Config):
     """One layer of a macro architecture."""
 
     operation: Operation
@@ -39,7 +39,7 @@ class Macro(Architecture):
     """A network of the macro space."""
 
     space: str = "macro"
-    layers: Annotated[tuple[Layer, ...], Field(min_length=1, max_length=MOST_LAYERS)]
+    layers: Annotated[tuple[MacroLayer, ...], Field(min_length=1, max_length=MOST_LAYERS)]
 
     @model_validator(mode="after")
     def _check(self) -> Macro:
@@ -47,7 +47,7 @@ class Macro(Architecture):
             L.check_indices(f"the skips of layer {index}", layer.skips, range(index))
         return self
 
-    def network(self, image: nn.Variable, model: NetworkConfig, mode: Mode) -> list[nn.Variable]:
+    def network(self, image: nn.Variable, model: ModelConfig, mode: Mode) -> list[nn.Variable]:
         def layer(index: int, x: nn.Variable, earlier: list[nn.Variable]) -> list[nn.Variable]:
             choice = self.layers[index]
             x = F.relu(L.project("project", x, x.shape[1], mode.norm))
@@ -111,11 +111,11 @@ class MacroSpace(Space):
         for index in range(self.config.layers):
             operation = OPERATIONS[next(remaining)]
             skips = tuple(earlier for earlier in range(index) if next(remaining))
-            layers.append(Layer(operation=operation, skips=skips))
+            layers.append(MacroLayer(operation=operation, skips=skips))
         return Macro(layers=tuple(layers))
 
     def shared_network(
-        self, image: nn.Variable, decisions: nn.Variable, model: NetworkConfig
+        self, image: nn.Variable, decisions: nn.Variable, model: ModelConfig
     ) -> nn.Variable:
         remaining = iter(F.split(decisions) if decisions.size > 1 else [decisions[0]])
 
@@ -131,7 +131,7 @@ def _stack(
     image: nn.Variable,
     depth: int,
     layer: Callable[[int, nn.Variable, list[nn.Variable]], list[nn.Variable]],
-    model: NetworkConfig,
+    model: ModelConfig,
     norm: L.Norm,
 ) -> list[nn.Variable]:
     """The stem and the layers. `layer` gives the terms that a layer sums."""

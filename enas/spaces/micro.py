@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from enas.drawing import ACCENT, arrow, box
 from enas.networks import layers as L
-from enas.networks.layers import Gates, Mode, NetworkConfig, gates_of
+from enas.networks.layers import Gates, Mode, ModelConfig, gates_of
 from enas.networks.rollout import Rollout
 from enas.spaces.space import Architecture, Space
 from nnabla_core import Config
@@ -72,7 +72,7 @@ class Micro(Architecture):
     normal: Cell
     reduction: Cell
 
-    def network(self, image: nn.Variable, model: NetworkConfig, mode: Mode) -> list[nn.Variable]:
+    def network(self, image: nn.Variable, model: ModelConfig, mode: Mode) -> list[nn.Variable]:
         """The layout is that of DARTS, so its cells can be used as well."""
 
         def cell(inputs: list[nn.Variable], width: int, reduces: bool) -> nn.Variable:
@@ -127,7 +127,7 @@ class MicroSpace(Space):
         return Micro(normal=normal, reduction=reduction)
 
     def shared_network(
-        self, image: nn.Variable, decisions: nn.Variable, model: NetworkConfig
+        self, image: nn.Variable, decisions: nn.Variable, model: ModelConfig
     ) -> nn.Variable:
         count = self.config.nodes
         remaining = iter(F.split(decisions))
@@ -156,7 +156,7 @@ def _edges(node: list[int]) -> tuple[Edge, Edge]:
 def _stack(
     image: nn.Variable,
     cell: Callable[[list[nn.Variable], int, bool], nn.Variable],
-    model: NetworkConfig,
+    model: ModelConfig,
     norm: L.Norm,
 ) -> list[nn.Variable]:
     width = model.channels

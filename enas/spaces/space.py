@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Optional
 import nnabla as nn
 import numpy as np
 
-from enas.networks.layers import Mode, NetworkConfig
+from enas.networks.layers import Mode, ModelConfig
 from enas.networks.rollout import Rollout
 from nnabla_core import Config
 from nnabla_core.config import Fraction, Natural, Variant
@@ -31,7 +31,7 @@ class Architecture(Config):
     search: Optional[Provenance] = None
 
     @abstractmethod
-    def network(self, image: nn.Variable, model: NetworkConfig, mode: Mode) -> list[nn.Variable]:
+    def network(self, image: nn.Variable, model: ModelConfig, mode: Mode) -> list[nn.Variable]:
         """Build this network alone, with weights of its own: the feature maps of each layer."""
 
     def space_keys(self) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class Space(Variant):
 
     @abstractmethod
     def shared_network(
-        self, image: nn.Variable, decisions: nn.Variable, model: NetworkConfig
+        self, image: nn.Variable, decisions: nn.Variable, model: ModelConfig
     ) -> nn.Variable:
         """The last feature maps of whichever child `decisions` holds, with shared weights."""
 

@@ -8,7 +8,6 @@ from nnabla_core.config.experiment import BatchConfig, EngineConfig, Experiment,
 from nnabla_core.config.listing import differences, dump_config, flattened, leaves
 from nnabla_core.config.load import Overrides, from_arguments
 from nnabla_core.config.schema import (
-    MOST_SAMPLES,
     BatchSize,
     Config,
     Count,
@@ -26,15 +25,9 @@ from nnabla_core.config.schema import (
     Seeds,
     Tunable,
 )
-from nnabla_core.config.trust import (
-    Code,
-    Input,
-    Output,
-    import_user_module,
-    require_trust,
-    trusted_module,
-)
+from nnabla_core.config.trust import Code, Input, Output, require_trust, trusted_module
 from nnabla_core.config.variants import Registry, Variant, VariantConfig
+from nnabla_core.io.samples import MOST_SAMPLES
 from nnabla_core.io.yaml_text import guessed, read_yaml
 
 __all__ = [
@@ -71,7 +64,6 @@ __all__ = [
     "flattened",
     "from_arguments",
     "guessed",
-    "import_user_module",
     "leaves",
     "read_yaml",
     "require_trust",

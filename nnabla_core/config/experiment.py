@@ -11,8 +11,6 @@ from nnabla_core.config.schema import (
     BatchSize,
     Config,
     Count,
-    DeviceName,
-    EngineName,
     Fraction,
     Free,
     FullPath,
@@ -27,9 +25,9 @@ from nnabla_core.config.trust import Output
 class EngineConfig(Config):
     """The keys that choose an engine and a device."""
 
-    engine: Free[EngineName] = "auto"
+    engine: Free[Literal["auto", "xla", "nnabla"]] = "auto"
     """What runs the graphs. auto is xla, unless only nnabla has GPU support installed."""
-    device: Free[DeviceName] = "auto"
+    device: Free[Literal["auto", "cpu", "cuda"]] = "auto"
     """auto is a GPU if the engine has GPU support installed."""
 
 

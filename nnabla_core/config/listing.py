@@ -141,7 +141,7 @@ def keys_of(
 
 
 def _limits(declared: Any) -> Iterator[int]:
-    """The upper bounds on a count, anywhere in its field's annotations. A share's 1 is none."""
+    """The whole-number upper bounds in a field's annotations. A bound of 1 is left out."""
     if isinstance(declared, FieldInfo):
         parts = [declared.annotation, *declared.metadata]
     else:
@@ -152,7 +152,7 @@ def _limits(declared: Any) -> Iterator[int]:
 
 
 def _variant_keys(rule: OneVariant, key: str, default: Any, meaning: str) -> Iterator[Key]:
-    """The key that chooses a variant, then the keys of each. Equal ones are listed once."""
+    """The key that chooses a variant, then each variant's keys. A shared key is listed once."""
     names = (*rule.registry.built_in, "module:Class")
     yield Key(key, default.name, (AUTO, *names) if rule.allows_auto else names, meaning)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Generic, Union
 
 from nnabla_core.config.experiment import Experiment, RunConfig
-from nnabla_core.config.merge import Layer, Origin, Setting, build, by_key, opened, typed
+from nnabla_core.config.merge import Layer, Origin, Setting, build, by_key, inner_settings, typed
 from nnabla_core.config.schema import C, Config
 from nnabla_core.config.trust import import_user_module, require_trust
 from nnabla_core.errors import UserError
@@ -51,7 +51,7 @@ class Command:
 
 
 class Request(Generic[C]):
-    """What the user asked for: a preset, a file or a run's folder, and the overrides."""
+    """What the user asked for, as layers: a preset, a file or a run's folder, and overrides."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Request(Generic[C]):
         self.layers = [*base, *self._files, override_layer(model, overrides)]
 
     def config(self, stored: Sequence[Layer] = ()) -> C:
-        """The settings. Those that a run has `stored` take the place of the preset's.
+        """The validated config. The layers that a run has `stored` take the place of the preset.
 
         So a preset can improve without stranding the runs that began with it.
         """
@@ -106,7 +106,7 @@ class Request(Generic[C]):
         if is_stored and _is_in_a_run(Path(last.layer.place)):
             return usual
         folder = _as_folder(last)
-        # A run writes its folder in full, so a copy of its file has a relative one only if edited.
+        # A run stores an absolute run.dir, so a relative one was written by the user.
         if is_stored and os.path.isabs(str(last.value)) and folder != usual:
             raise UserError(
                 f"{last.place}: this file is a copy of a run's config.yaml, so its run.dir may be "
@@ -137,7 +137,7 @@ def stored_config(model: type[C], text: str) -> C:
 
 
 def checkpoint_layer(text: str) -> Layer:
-    """The config of a checkpoint, which was migrated as it was read."""
+    """The layer of the YAML config in a checkpoint."""
     place = "The checkpoint's config"
     return Layer(_keys_in(parse_yaml(text, place), place), Origin.STORED, place)
 
@@ -163,7 +163,7 @@ def override_layer(model: type[Config], overrides: Overrides) -> Layer:
             for module in value.split(",") if isinstance(value, str) else value or ():
                 import_user_module(str(module))
             continue
-        earlier = values.pop(key, None)  # so that the last one holds, in its own turn
+        earlier = values.pop(key, None)  # a repeated key counts at its last position
         are_mappings = isinstance(earlier, dict) and isinstance(value, dict)
         values[key] = {**earlier, **value} if are_mappings else value
     return Layer(values, Origin.USER, "The overrides", is_command)
@@ -233,14 +233,14 @@ def _file_layers(
 
 
 def _keys_in(content: Any, source: Path | str) -> dict[Any, Any]:
-    """The keys of a YAML file, less those that start with "_", which only hold anchors."""
+    """The keys of a YAML file. Keys that start with "_" only hold anchors, and are left out."""
     if not isinstance(content, (dict, type(None))):
         raise UserError(f"{source} must hold lines of 'key: value'.")
     return {key: value for key, value in (content or {}).items() if not key.startswith("_")}
 
 
 def _for_stage(model: type[Config], layer: Layer) -> list[Layer]:
-    """What a file says to all of its commands, then what it says to this model's."""
+    """A file's keys for all stages, then its keys for this model's stage (`Experiment.stages`)."""
     if not (issubclass(model, Experiment) and model.stages):
         return [layer]
     values = dict(layer.values)
@@ -263,7 +263,7 @@ def _key_and_value(argument: str) -> tuple[Text, Any]:
 
 def _run_settings(layer: Layer) -> list[Setting]:
     """What a layer says in its `run` section, in order."""
-    return list(opened(by_key([layer.setting()]).get("run", [])))
+    return list(inner_settings(by_key([layer.setting()]).get("run", [])))
 
 
 def _as_folder(setting: Setting) -> Path:
@@ -281,6 +281,6 @@ def _steps_overrule_minutes(layers: list[Layer]) -> bool:
     for layer in reversed(layers):
         lengths = [s.path for s in _run_settings(layer) if s.path in (("steps",), ("minutes",))]
         if lengths:
-            # The order of a command's arguments is meant; that of a file's keys may be a sorter's.
+            # In a command the later key wins. A file's order means nothing, so run.minutes wins.
             return ("minutes",) not in (lengths[-1:] if layer.is_command else lengths)
     return False

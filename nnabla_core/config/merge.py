@@ -1,4 +1,9 @@
-"""Merge layers of settings into one dict, and validate it with errors that name file and line."""
+"""Merge layers of settings into one dict, and validate it with errors that name file and line.
+
+Start at `build`. For `train.batch_size=8`, `Merge.section` hands a `Setting` with the path
+("train", "batch_size") to the field `train`, and from there to its field `batch_size`.
+`Merge.value` takes that field's last setting, and `typed` turns the text into a number.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +51,7 @@ class Layer:
     place: str = ""
     """What a message calls the source, where a key does not know its own line."""
     is_command: bool = False
-    """In a command the order of the keys is meant, and a key may come twice."""
+    """Whether these are a command's arguments, where order counts and a key may come twice."""
 
     def setting(self) -> Setting:
         """The whole layer, as the value of the top section."""
@@ -64,9 +69,9 @@ class Setting:
     layer: Layer
     place: str
     is_given: bool
-    """Whether it was set explicitly, and not by a default or a preset."""
+    """Whether the value was set explicitly, and not by a default or a preset."""
     is_from_config: bool = False
-    """Whether it was taken out of a finished config."""
+    """Whether the value was taken out of a finished config."""
 
     @property
     def holds_keys(self) -> bool:
@@ -78,7 +83,7 @@ class Setting:
         return self.is_from_config or self.layer.origin is Origin.STORED
 
     def members(self) -> Iterator[Setting]:
-        """A setting for each key of the mapping or the config that this one holds."""
+        """A setting for each key in `value`, which is a mapping or a config."""
         if isinstance(self.value, BaseModel):
             for name, value in self.value:
                 is_given = self.is_given and name in self.value.model_fields_set
@@ -95,7 +100,7 @@ def default_setting(field: FieldInfo) -> Setting:
     return Layer(field.default, Origin.DEFAULT, "the defaults").setting()
 
 
-def opened(settings: Iterable[Setting]) -> Iterator[Setting]:
+def inner_settings(settings: Iterable[Setting]) -> Iterator[Setting]:
     """The settings for a section's keys, whether they were written nested or dotted."""
     for setting in settings:
         if setting.path:
@@ -107,13 +112,13 @@ def opened(settings: Iterable[Setting]) -> Iterator[Setting]:
 def by_key(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
     """Sort the settings of a section among its keys, keeping their order."""
     groups: dict[str, list[Setting]] = {}
-    for setting in opened(settings):
+    for setting in inner_settings(settings):
         groups.setdefault(setting.path[0], []).append(replace(setting, path=setting.path[1:]))
     return groups
 
 
 class Rule(ABC):
-    """An annotation that takes over the merging of its field, as that of a variant does."""
+    """An annotation that merges its field in its own way. `variants` and `trust` define them."""
 
     @abstractmethod
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from enum import Enum
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from nnabla_core.config.merge import Layer, Origin, build
+from nnabla_core.io.samples import MOST_SAMPLES
+from nnabla_core.io.video import MAX_FRAMES
 
 C = TypeVar("C", bound="Config")
 _T = TypeVar("_T")
@@ -81,13 +83,11 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 """A whole number from 1."""
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 """A whole number from 0."""
-MOST_SAMPLES = 1_000_000
-"""The most samples, seeds or episodes that one command makes."""
 SampleCount = Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
 """A number of samples, up to a million."""
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 """A number of examples that are held at once, up to 65,536."""
-FrameCount = Annotated[int, Field(ge=1, le=10_000)]
+FrameCount = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
 """A number of frames in a film, up to 10,000."""
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 """A seed of 32 bits."""
@@ -99,9 +99,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 """A number from 0 to 1."""
 Decay = Annotated[float, Field(ge=0, lt=1)]
 """A number from 0 up to, but not including, 1."""
-
-EngineName = Literal["auto", "xla", "nnabla"]
-DeviceName = Literal["auto", "cpu", "cuda"]
 
 
 def _expanded(value: Any) -> list[Any]:

@@ -56,7 +56,7 @@ class _Output(Rule):
 
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
         own = _not_stored(settings)
-        # Every run stores its folder. Any other value was put there by hand.
+        # Every run stores run.dir. Any other stored output was added by hand, so say it is ignored.
         is_overlooked = bool(settings) and settings[-1].layer.origin is Origin.STORED
         if is_overlooked and settings[-1].value is not None and key != "run.dir":
             warn(f"{settings[-1].place}: {key} counts only in a command or your own file.")

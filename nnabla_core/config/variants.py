@@ -20,9 +20,9 @@ from nnabla_core.config.merge import (
     Setting,
     by_key,
     default_setting,
+    inner_settings,
     key_names,
     nearest_key,
-    opened,
     typed,
 )
 from nnabla_core.config.schema import Config
@@ -216,7 +216,7 @@ class OneVariant(Rule):
         except UserError as error:
             raise UserError(f"{naming[-1].place}: {key}: {error}") from None
 
-        # A key carries over to another variant only if that has it.
+        # A key that was written for an earlier choice is kept only if this variant has it too.
         model = PendingConfig if variant is None else variant.Config
         carried = [k for k in keys[:outdated] if self._takes(name, model, k.path[0])]
         values = self.section(merge, f"{key}.", name, model, [*carried, *keys[outdated:]])
@@ -226,7 +226,7 @@ class OneVariant(Rule):
     def section(
         self, merge: Merge, prefix: str, name: str, model: type[VariantConfig], keys: list[Setting]
     ) -> dict[str, Any]:
-        """The merged values of the keys of the variant `name`. One of another is refused."""
+        """The merged values of the keys of the variant `name`. Any other key is refused."""
         for key, settings in by_key(keys).items():
             if not self._takes(name, model, key):
                 merge.refuse_old_key(prefix + key, settings[0])
@@ -254,7 +254,7 @@ class OneVariant(Rule):
         return AUTO if is_blank and self.allows_auto else name
 
     def _without_foreign_defaults(self, setting: Setting, name: str) -> Setting:
-        """The config of another variant than `name` passes on only the keys that were set."""
+        """If the setting holds another variant's config, drop that config's default values."""
         config = setting.value
         if setting.path or not isinstance(config, VariantConfig) or self._name(config) == name:
             return setting
@@ -343,7 +343,7 @@ def _names_and_keys(settings: list[Setting]) -> Iterator[Setting]:
         is_config = isinstance(setting.value, VariantConfig)
         if not setting.path and (is_config or not setting.holds_keys):
             yield setting
-        members = sorted(opened([setting]), key=lambda member: member.path != ("name",))
+        members = sorted(inner_settings([setting]), key=lambda member: member.path != ("name",))
         for member in members:
             if member.path != ("name",):
                 yield member
@@ -373,7 +373,7 @@ class LabelledVariants(Rule):
                 )
             if not setting.path and (setting.is_complete or setting.value is None):
                 members.clear()
-            for member in opened([setting]):
+            for member in inner_settings([setting]):
                 label, *rest = member.path
                 if not rest and member.value is None:
                     members.pop(label, None)

@@ -44,13 +44,13 @@ class Backend(Protocol):
         """Set one piece of state, creating it if it is new."""
 
     def snapshot(self, names: Iterable[str]) -> Callable[[], None]:
-        """Copy this state. The result puts it back, also after a step has failed."""
+        """Copy this state. The function returned puts it back, even after a step has failed."""
 
     def compile(self, steps: Sequence[Step], programs: Sequence[Program], repeat: int) -> Runner:
         """Make the steps ready to run. `programs` are the captured `steps`."""
 
     def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
-        """Send these 32-bit numbers. The result waits for a row from each device of the run."""
+        """Send 32-bit numbers to all processes. The function returned gives each device's row."""
 
     def wait(self) -> None:
         """Return once all work that was started has finished."""

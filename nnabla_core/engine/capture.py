@@ -23,11 +23,9 @@ from nnabla_core.graph.step import Step
 from nnabla_core.optimizers import Solver
 
 
-def capture(
-    step: Step, state_names: Mapping[nn.Variable, str], precision: str = "float32"
-) -> Program:
-    """A step as plain data. `state_names` says which leaves are state."""
-    return RecordedStep(step).program(state_names, precision if step.solver else "float32")
+def capture(step: Step, state_names: Mapping[nn.Variable, str]) -> Program:
+    """A step as plain data, in float32. `state_names` says which leaves are state."""
+    return RecordedStep(step).program(state_names, "float32")
 
 
 class RecordedStep:

@@ -12,7 +12,7 @@ from nnabla_core.engine.backend import Runner
 from nnabla_core.engine.program import Program, Shape
 from nnabla_core.errors import GraphError, UserError
 
-Schedule = Callable[[int], float]
+RateSchedule = Callable[[int], float]
 
 
 class Compiled:
@@ -26,7 +26,7 @@ class Compiled:
     def __init__(
         self,
         programs: Sequence[Program],
-        schedules: Sequence[Schedule | None],
+        schedules: Sequence[RateSchedule | None],
         repeat: int | None,
         runner: Runner,
     ) -> None:

@@ -223,7 +223,7 @@ class Engine:
         return {name: float(self._state.read(state)[0]) for name, state in names.items()}
 
     def gather(self, numbers: Numbers) -> Callable[[], np.ndarray]:
-        """Every process sends 32-bit numbers. The result waits for a row from each device."""
+        """Send 32-bit numbers to all processes. The function returned gives each device's row."""
         return self._backend.gather(numbers)
 
     def wait(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnabla_core.engine.compiled import Compiled, Schedule
+from nnabla_core.engine.compiled import Compiled, RateSchedule
 from nnabla_core.engine.program import from_plain, to_plain
 from nnabla_core.errors import UserError
 from nnabla_core.io.files import save_arrays
@@ -124,7 +124,7 @@ class SavedProgram:
         return SavedCall(compiled, call["iteration"], inputs)
 
 
-def _constant(rate: float) -> Schedule:
+def _constant(rate: float) -> RateSchedule:
     return lambda _: rate
 
 

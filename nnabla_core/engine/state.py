@@ -88,7 +88,7 @@ class State:
                 self._watched[name].write(value)
 
     def connected(self, runner: Runner, programs: Sequence[Program]) -> Runner:
-        """The runner, made to see the user's variables and to show its results in them."""
+        """Wrap a runner, so that it reads the user's variables and writes its results to them."""
         written = {name for program in programs for name in program.written()}
         used = {name for program in programs for name in program.state}
         watched = sorted(used & self._watched.keys())

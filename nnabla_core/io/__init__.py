@@ -32,12 +32,11 @@ if find_spec("nnabla") is not None:  # a saved program runs with only JAX and Nu
         to_unit_range,
     )
     from nnabla_core.io.progress import progress, say, waiting, warn
-    from nnabla_core.io.samples import MAX_SAMPLES, check_samples, save_samples, seed_names
+    from nnabla_core.io.samples import check_samples, save_samples, seed_names
     from nnabla_core.io.video import check_video
     from nnabla_core.io.yaml_text import dump_yaml, parse_yaml
 
 __all__ = [
-    "MAX_SAMPLES",
     "CacheInfo",
     "ImageFormat",
     "ImageList",

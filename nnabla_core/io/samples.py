@@ -28,8 +28,8 @@ from nnabla_core.io.pictures import (
 )
 from nnabla_core.io.progress import progress, say
 
-MAX_SAMPLES = 1_000_000
-"""The most samples that one command draws."""
+MOST_SAMPLES = 1_000_000
+"""The most samples, seeds or episodes that one command makes."""
 _OTHER_FILES = (".mp4", ".npy", ".pdf", ".svg", ".zip")  # nobody means these for a folder
 _MARK = "nnabla-lab sample"  # a PNG text field, which tells a sample from a user's picture
 
@@ -48,8 +48,8 @@ def check_samples(
 ) -> None:
     """Refuse, before the work, what `save_samples` would refuse of images of `shape` (C, H, W)."""
     suffix = out.suffix.lower()
-    if count > MAX_SAMPLES:
-        raise UserError(f"count={count} is over the limit of {MAX_SAMPLES:,} samples.")
+    if count > MOST_SAMPLES:
+        raise UserError(f"count={count} is over the limit of {MOST_SAMPLES:,} samples.")
     if suffix in WRITTEN_FORMATS:
         remedy = "count, or write a folder or an .npz file"
         check_picture(out, size=grid_size(count, shape[1:], columns), keys=remedy)

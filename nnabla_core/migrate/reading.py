@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from nnabla_core.io.yaml_text import dump_yaml, guessed, parse_yaml
-from nnabla_core.migrate import agents, data, diffusion, enas, gan, runs
+from nnabla_core.migrate import agents, diffusion, enas, gan, runs
 from nnabla_core.migrate.stored import StoredKeys, StoredRun
 
-_OF_EVERY_RUN: list[Any] = [runs, data]
 _BY_KIND: dict[str, Any] = {
     "stylegan2": gan,
     "agent": agents,
@@ -45,10 +44,8 @@ def migrate_checkpoint(checkpoint: Any, version: int) -> Any:
 
 def new_names(key: str) -> Iterator[str]:
     """What an old key is called today, in any kind of run or command."""
-    for changes in (*_OF_EVERY_RUN, *_BY_KIND.values()):
-        if key in changes.RENAMED:
-            yield changes.RENAMED[key]
+    return (module.RENAMED[key] for module in (runs, *_BY_KIND.values()) if key in module.RENAMED)
 
 
 def _changes_to(kind: str) -> list[Any]:
-    return [*_OF_EVERY_RUN, _BY_KIND[kind]] if kind in _BY_KIND else _OF_EVERY_RUN
+    return [runs, _BY_KIND[kind]] if kind in _BY_KIND else [runs]

@@ -1,4 +1,4 @@
-"""The changes to what every run stores: its `run` section and its notes."""
+"""The changes to what every run stores: its `run` and `data` sections, and its notes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ _NEVER = 1_000_000  # the interval with which the auto presets left a job to the
 
 
 def update_keys(keys: StoredKeys) -> None:
-    """Give the `run` section today's keys."""
+    """Give the `run` and `data` sections today's keys."""
+    keys.drop(["data.legacy_reading"])  # `images` tells from the fingerprint how a run read them
     for key in ("run.eval_every", "run.checkpoint_every"):
         if keys.get("auto") is True and keys.get(key) == _NEVER:
             keys.set(key, None)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import Callable
 
-Schedule = Callable[[int], float]
+RateSchedule = Callable[[int], float]
+"""From the iteration to a learning rate."""
 
 
-def warm_up(schedule: float | Schedule, steps: int) -> Schedule:
+def warm_up(schedule: float | RateSchedule, steps: int) -> RateSchedule:
     """A schedule that rises in a line to the given one, over the first `steps` iterations."""
 
     def rate(iteration: int) -> float:
@@ -18,7 +19,7 @@ def warm_up(schedule: float | Schedule, steps: int) -> Schedule:
     return rate
 
 
-def cosine_decay(start: float, steps: int, end: float = 0.0) -> Schedule:
+def cosine_decay(start: float, steps: int, end: float = 0.0) -> RateSchedule:
     """A schedule that falls along half a cosine from `start` to `end`, in `steps` iterations."""
 
     def rate(iteration: int) -> float:

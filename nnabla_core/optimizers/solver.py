@@ -13,7 +13,7 @@ from nnabla_core.graph.scope import Scope
 from nnabla_core.optimizers.adam import AdamOptimizer
 from nnabla_core.optimizers.momentum import MomentumOptimizer
 from nnabla_core.optimizers.registry import OPTIMIZERS
-from nnabla_core.optimizers.schedules import Schedule
+from nnabla_core.optimizers.schedules import RateSchedule
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Solver:
     """
 
     scope: Scope
-    learning_rate: float | Schedule
+    learning_rate: float | RateSchedule
     weight_decay: float = 0.0
     clip_value: float | None = None
     clip_norm: float | None = None
@@ -91,7 +91,7 @@ class Momentum(Solver):
     def __init__(
         self,
         scope: Scope,
-        learning_rate: float | Schedule,
+        learning_rate: float | RateSchedule,
         weight_decay: float = 0.0,
         clip_value: float | None = None,
         clip_norm: float | None = None,

@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 _USUAL_MINUTES = 10.0  # the budget of a run whose length is given in steps
 _GPU_SPEED = 50  # times that of 2 CPU cores; an estimate
-_SIDES = {16: 0, 32: 0, 48: 60, 64: 180, 128: 3000}  # the least work for each
+_SIDES = {16: 0, 32: 0, 48: 60, 64: 180, 128: 3000}  # a side in pixels: the work it needs
 _EVEN_CLASSES = 0.25  # the smallest class over the largest
 _SIDE_STEP = 8  # the networks halve a picture three times at least
 
@@ -89,7 +89,7 @@ class Choices(Generic[_E]):
         return self.config.changed(self._chosen)
 
     def applied(self) -> _E:
-        """Say what was chosen and why, and give the config with those settings."""
+        """Print what was chosen and why, and return the config with those settings."""
         if self._lines:
             say("\n".join(["Chosen for this run (give a key to overrule it):", *self._lines]))
         return self.so_far()

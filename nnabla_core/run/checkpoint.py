@@ -273,7 +273,7 @@ def _file_checksum(texts: Mapping[str, str], sums: Mapping[str, str]) -> str:
 
 @contextmanager
 def _new_hdf5(raw: IO[bytes]) -> Iterator[h5py.File]:
-    """A file that Ctrl-C cannot leave half open, to write to `raw` after that has been closed."""
+    """A new HDF5 file in `raw`. If Ctrl-C left it open, it would write to a closed `raw` later."""
     with ExitStack() as closing:
         with uninterrupted():
             file = h5py.File(raw, "w", libver=("v110", "v110"))

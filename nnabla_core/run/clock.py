@@ -1,4 +1,4 @@
-"""A run's wall time: the jobs that are due by it, and the iterations that fit in run.minutes."""
+"""A run's wall time: the chores that are due by it, and the iterations that fit in run.minutes."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ _FIRST_MEASUREMENT = 0.01  # of the budget
 _LONGEST_MEASUREMENT = 0.05
 
 
-class Job(Flag):
-    """The work between two iterations. Several jobs combine with `|`."""
+class Chore(Flag):
+    """The work between two iterations. Several chores combine with `|`."""
 
     NONE = 0
     LOG = auto()
@@ -31,7 +31,7 @@ class Job(Flag):
 
 
 class Clock:
-    """The time that a run has taken over all its commands, and the jobs that are due by it."""
+    """The time that a run has taken over all its commands, and the chores that are due by it."""
 
     def __init__(self, run: RunConfig, began: float, earlier_seconds: float) -> None:
         """`began` is the `now()` at which this command began."""
@@ -56,35 +56,35 @@ class Clock:
         """Seconds of training after which a timed run evaluates, whatever run.eval_every says."""
         return max(_EVALUATION_GAP * self.budget, _TRAINING_PER_EVALUATION * self.evaluation_cost)
 
-    def take_due_jobs(self) -> Job:
-        """The jobs whose time has come. Each is handed out once."""
+    def take_due_chores(self) -> Chore:
+        """The chores whose time has come. Each is handed out once."""
         seconds = self.seconds
-        jobs = Job.NONE
+        chores = Chore.NONE
         if seconds - self._saved_at >= self._save_interval:
-            jobs |= Job.SAVE
+            chores |= Chore.SAVE
             self._saved_at = seconds
         is_near_the_end = self.budget - seconds < self.evaluation_gap / 2
         if seconds - self.evaluated_at >= self.evaluation_gap and not is_near_the_end:
-            jobs |= Job.EVALUATE
+            chores |= Chore.EVALUATE
             self.evaluated_at = seconds
         if seconds >= self._preview_at:
-            jobs |= Job.PREVIEW
+            chores |= Chore.PREVIEW
             self._preview_at = math.inf
-        return jobs
+        return chores
 
     def note_save(self) -> None:
         """Start the wait for the next checkpoint."""
         self._saved_at = self.seconds
 
     @contextmanager
-    def pausing(self, jobs: Job) -> Iterator[None]:
-        """Time these jobs. Logging and saving are frequent, so they count as training."""
+    def pausing(self, chores: Chore) -> Iterator[None]:
+        """Time these chores. Logging and saving are frequent, so they count as training."""
         began = self.seconds
         yield
-        if jobs & (Job.EVALUATE | Job.PREVIEW):
+        if chores & (Chore.EVALUATE | Chore.PREVIEW):
             self.paused += self.seconds - began
             self._preview_at = math.inf
-        if Job.EVALUATE in jobs:
+        if Chore.EVALUATE in chores:
             self.evaluation_cost = self.seconds - began
             self.evaluated_at = self.seconds
 

@@ -25,9 +25,9 @@ from nnabla_core.run.processes import (
     checkpoint_of_process_0,
     cluster_of,
 )
-from nnabla_core.run.records import Records
 from nnabla_core.run.resuming import Start
 from nnabla_core.run.task import Task
+from nnabla_core.run.writer import RunWriter
 
 _E = TypeVar("_E", bound=Experiment)
 
@@ -37,7 +37,8 @@ def fit(config: _E, make_task: Callable[[_E, Engine], Task]) -> Path:
     began = take_command_start()
     folder = folder_of(config)
     cluster = cluster_of(config)
-    config = config.changed(dict.fromkeys(LAUNCH_KEYS))  # so that config.yaml starts anywhere
+    # These keys belong to one launch, so they are not stored.
+    config = config.changed(dict.fromkeys(LAUNCH_KEYS))
     if config.run.save_program is not None:
         _save_program(config, config.run.save_program, make_task)
         return folder
@@ -66,8 +67,8 @@ def _train(config: Experiment, task: Task, start: Start) -> None:
     if not task.engine.cluster.leads:
         TrainingLoop(config.run, folder, task, None, start).train()
         return
-    with _explaining_a_full_disk(folder), closing(Records(folder, config, task, start)) as records:
-        loop = TrainingLoop(config.run, folder, task, records, start)
+    with _explaining_a_full_disk(folder), closing(RunWriter(folder, config, task, start)) as writer:
+        loop = TrainingLoop(config.run, folder, task, writer, start)
         loop.train()
     say(f"Finished {loop.step} steps in {start.clock.seconds:.0f} s.")
     if start.clock.seconds > max(1.1 * start.clock.budget, start.clock.budget + 10):

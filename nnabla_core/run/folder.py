@@ -103,7 +103,7 @@ def check_links(folder: Path) -> None:
 
 
 def _is_a_runs_config(path: Path) -> bool:
-    """Whether a config.yaml is ours. Other tools write one, and a metrics.jsonl, too."""
+    """Whether this project wrote a config.yaml. Other tools use the same file names."""
     return b"\n  keep_checkpoints: " in path.read_bytes()
 
 
@@ -166,7 +166,7 @@ def _numbered(folder: Path, stem: str) -> Iterator[Path]:
 
 
 def _changed_score_keys(best: Checkpoint, config: Experiment) -> list[str]:
-    """The eval keys that differ from those of `best`, but for the section's `not_scored` keys."""
+    """The eval keys that have changed since `best` was scored, apart from the `not_scored` ones."""
     harmless = [f"eval.{key}" for key in getattr(getattr(config, "eval", None), "not_scored", ())]
     keys = [difference.key for difference in differences(best.settings(type(config)), config)]
     return [key for key in keys if key.startswith("eval.") and key not in harmless]

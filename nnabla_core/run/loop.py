@@ -16,14 +16,14 @@ from nnabla_core.config import RunConfig
 from nnabla_core.errors import Interrupted, RunError, UserError
 from nnabla_core.io.progress import progress, waiting, warn
 from nnabla_core.run.checkpoint import checkpoint_files
-from nnabla_core.run.clock import Job, Planner
+from nnabla_core.run.clock import Chore, Planner
 from nnabla_core.run.health import is_skipping
 from nnabla_core.run.plan import ENDLESS
-from nnabla_core.run.processes import Requests
-from nnabla_core.run.records import Records
+from nnabla_core.run.processes import Consensus
 from nnabla_core.run.resuming import Start
 from nnabla_core.run.signals import deferred_signals, raise_on_second_interrupt
 from nnabla_core.run.task import Task
+from nnabla_core.run.writer import RunWriter
 
 _T = TypeVar("_T")
 
@@ -31,19 +31,19 @@ _MOST_COPIED_BYTES = 2**20  # of a task's own state. More, at each iteration, wo
 
 
 class TrainingLoop:
-    """Advances a task, and logs, saves and evaluates when each is due, in that order.
+    """Advances a task. Between iterations it logs, saves and evaluates, in that order, when due.
 
-    Every process runs the loop. `records` is None in the processes that write nothing.
+    Every process runs the loop. `writer` is None in the processes that write nothing.
     """
 
     def __init__(
-        self, run: RunConfig, folder: Path, task: Task, records: Records | None, start: Start
+        self, run: RunConfig, folder: Path, task: Task, writer: RunWriter | None, start: Start
     ) -> None:
         self.step = start.step
         self._run = run
         self._folder = folder
         self._task = task
-        self._records = records
+        self._writer = writer
         self._plan = start.plan
         self._clock = start.clock
         self._planner = None
@@ -59,7 +59,7 @@ class TrainingLoop:
         """Go on to the plan's end, or until the task is finished. A signal raises Interrupted."""
         with deferred_signals() as self._signals:
             if self._unlogged is not None:
-                with self._clock.pausing(Job.EVALUATE):
+                with self._clock.pausing(Chore.EVALUATE):
                     self._log(self._unlogged, evaluate=True)
             was_finished = self.step > 0 and self._ask(self._task.is_finished)
             if self.step < self._plan.steps and not was_finished:
@@ -67,31 +67,31 @@ class TrainingLoop:
 
     def _iterate(self) -> None:
         task = self._task
-        requests = Requests(task.engine, self._signals)
+        consensus = Consensus(task.engine, self._signals)
         intervals = {
-            Job.LOG: self._run.log_every,
-            Job.EVALUATE: self._plan.evaluation_interval,
-            Job.SAVE: self._run.checkpoint_every or ENDLESS,
+            Chore.LOG: self._run.log_every,
+            Chore.EVALUATE: self._plan.evaluation_interval,
+            Chore.SAVE: self._run.checkpoint_every or ENDLESS,
         }
         status = partial(self._ask, task.status)
-        due = Job.NONE
+        due = Chore.NONE
         for _ in progress(itertools.count(), "Training", self._total, self.step, status):
             self._advance()
 
             new_end = 0 if self._planner is None else self._planner.new_end(self.step)
-            stop_signal, by_clock, new_end = requests.poll(self._clock.take_due_jobs(), new_end)
+            stop_signal, by_clock, new_end = consensus.poll(self._clock.take_due_chores(), new_end)
             if new_end and self.step < self._plan.steps:
                 self._revise_plan(new_end)
             if by_clock:
                 due |= by_clock
-            for job, interval in intervals.items():
+            for chore, interval in intervals.items():
                 if self.step % interval == 0:
-                    due |= job
+                    due |= chore
 
             last = self.step >= self._plan.steps or self._ask(task.is_finished)
             if last or stop_signal or (due and self._ask(task.can_pause)):
                 with self._clock.pausing(due):
-                    due = self._pause(due, last, stop_signal)
+                    due = self._do_chores(due, last, stop_signal)
                 if last or self._ask(task.is_finished):
                     self._finish()
                     return
@@ -118,32 +118,32 @@ class TrainingLoop:
 
     def _revise_plan(self, end: int) -> None:
         self._plan.revise(self.step, end)
-        if self._records is not None:
+        if self._writer is not None:
             with self._saving_on_error("Writing config.yaml"):
-                self._records.write_config()
+                self._writer.write_config()
 
-    def _pause(self, due: Job, last: bool, stop_signal: int) -> Job:
-        """Do the jobs that are due, and return the jobs that must wait."""
+    def _do_chores(self, due: Chore, last: bool, stop_signal: int) -> Chore:
+        """Do the chores that are due, and return the chores that must wait."""
         engine = self._task.engine
         skipping = is_skipping(engine, self._run.max_skipped, self._folder, self._outputs, last)
-        evaluate = last or Job.EVALUATE in due
+        evaluate = last or Chore.EVALUATE in due
         with self._saving_on_error("Logging"):
-            values = self._records.measure(self.step, self._outputs) if self._records else {}
-        if Job.LOG in due and not evaluate:
+            values = self._writer.measure(self.step, self._outputs) if self._writer else {}
+        if Chore.LOG in due and not evaluate:
             self._log(values, evaluate=False)
 
         # While a step is being skipped the weights are suspect, and must not displace
         # a good checkpoint.
-        must_save = last or stop_signal or (not skipping and (evaluate or Job.SAVE in due))
+        must_save = last or stop_signal or (not skipping and (evaluate or Chore.SAVE in due))
         if must_save:
             self._save(pruning=not skipping, unlogged=values if evaluate else None)
         if stop_signal and not last:
             self._stop(stop_signal)
         if evaluate:
             self._log(values, evaluate=True)
-        elif Job.PREVIEW in due:
+        elif Chore.PREVIEW in due:
             self._show(with_pictures=True)
-        return Job.NONE if must_save else due & Job.SAVE
+        return Chore.NONE if must_save else due & Chore.SAVE
 
     def _stop(self, stop_signal: int) -> None:
         """End the run for a signal. A due evaluation waits: a scheduler leaves little time."""
@@ -163,10 +163,10 @@ class TrainingLoop:
             what = f"The evaluation of step {self.step}"
             with self._saving_on_error(what, in_task=True), waiting("Evaluating"):
                 evaluation = self._task.evaluate(self.step)  # its steps need every process
-        if self._records is not None:
+        if self._writer is not None:
             written = "pictures and report" if evaluate else "metrics"
             with self._saving_on_error(f"Writing the {written} of step {self.step}"):
-                self._records.log(self.step, values, evaluation)
+                self._writer.log(self.step, values, evaluation)
         self._outputs = {}
 
     def _show(self, with_pictures: bool, is_stopping: bool = False) -> None:
@@ -176,14 +176,14 @@ class TrainingLoop:
             what = f"The preview of step {self.step}"
             with self._saving_on_error(what, in_task=True), waiting("Drawing a preview"):
                 preview = self._task.preview(self.step)
-        if self._records is not None:
+        if self._writer is not None:
             with self._saving_on_error(f"Writing the report of step {self.step}"):
-                self._records.show(self.step, preview, is_stopping)
+                self._writer.show(self.step, preview, is_stopping)
 
     def _save(self, pruning: bool, unlogged: Mapping[str, float] | None = None) -> None:
-        if self._records is not None:
+        if self._writer is not None:
             with waiting("Saving"):
-                self._records.save(self.step, self._task.save(), pruning, unlogged)
+                self._writer.save(self.step, self._task.save(), pruning, unlogged)
         self._saved_step = self.step
         self._clock.note_save()
 
@@ -207,12 +207,12 @@ class TrainingLoop:
         raise_on_second_interrupt(self._signals)
         if in_task and not isinstance(error, (UserError, RunError)):
             vars(error)["show_traceback"] = True  # a command prints only the text of an OSError
-        if self._records is None:
+        if self._writer is None:
             return
         if self._saved_step < self.step:
             try:
                 state = self._restore_point.roll_back() if mid_iteration else self._task.save()
-                self._records.save(self.step, state, pruning=False)
+                self._writer.save(self.step, state, pruning=False)
             except Exception as second:  # noqa: BLE001  (it must not hide the first error)
                 warn(f"Could not save step {self.step}: {second}")
         kept = checkpoint_files(self._folder)

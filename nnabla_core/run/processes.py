@@ -1,4 +1,4 @@
-"""What the processes of one run must agree on. With one process, all of it is trivial."""
+"""What the processes of one run must agree on. A single process always agrees."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnabla_core.engine.cluster import Cluster, find_cluster
 from nnabla_core.engine.engine import Engine
 from nnabla_core.errors import UserError
 from nnabla_core.run.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
-from nnabla_core.run.clock import Job
+from nnabla_core.run.clock import Chore
 from nnabla_core.run.folder import folder_of
 from nnabla_core.run.signals import raise_on_second_interrupt
 
@@ -91,8 +91,8 @@ def check_processes_agree(engine: Engine, config: Experiment, facts: Any) -> Non
             )
 
 
-class Requests:
-    """The requests that all processes must obey after the same iteration.
+class Consensus:
+    """Lets all processes stop, save, evaluate or change their plan after the same iteration.
 
     Any process may get a signal. What depends on a clock is decided by process 0.
     """
@@ -102,18 +102,18 @@ class Requests:
         self._signals = signals
         self._answer: Callable[[], np.ndarray] = lambda: np.zeros((1, 3))
 
-    def poll(self, jobs: Job, end: int) -> tuple[int, Job, int]:
-        """(the signal to stop for, or 0; the jobs to do; the run's new end, or 0).
+    def poll(self, chores: Chore, end: int) -> tuple[int, Chore, int]:
+        """(the signal to stop for, or 0; the chores to do; the run's new end, or 0).
 
         Call it once in each iteration, with what this process's clock asks for.
         """
         raise_on_second_interrupt(self._signals)
         number = self._signals[0] if self._signals else 0
         if self._engine.cluster.processes == 1:
-            return number, jobs, end
+            return number, chores, end
         # The answer is read an iteration later, so that nobody waits for it.
         previous = self._answer
-        self._answer = self._engine.gather([number, jobs.value, end])
+        self._answer = self._engine.gather([number, chores.value, end])
         answers = previous()
-        _, agreed_jobs, agreed_end = answers[0]
-        return int(answers[:, 0].max()), Job(int(agreed_jobs)), int(agreed_end)
+        _, agreed_chores, agreed_end = answers[0]
+        return int(answers[:, 0].max()), Chore(int(agreed_chores)), int(agreed_end)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from nnabla_core.config import Experiment, dump_config, leaves
 from nnabla_core.io.files import atomically
@@ -31,14 +30,14 @@ from nnabla_core.run.task import Evaluation
 
 
 class Report:
-    """The writer of a run's report. `changes` are the settings that changed on resumes."""
+    """A run's report, as it is kept current. `changes` are the settings that changed on resumes."""
 
     def __init__(
-        self, folder: Path, curves: Mapping[str, Curve], changes: Sequence[Mapping[str, Any]]
+        self, folder: Path, curves: Mapping[str, Curve], changes: Sequence[Change]
     ) -> None:
         self._folder = folder
         self._curves = curves
-        self._changes = [Change(c["step"], c["key"], c["old"], c["new"]) for c in changes]
+        self._changes = list(changes)
         # Until its next evaluation, a resumed run shows the results of its last one.
         self._results = read_results(folder)
 

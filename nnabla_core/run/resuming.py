@@ -33,12 +33,10 @@ from nnabla_core.run.checkpoint import Checkpoint, newest_whole
 from nnabla_core.run.clock import Clock
 from nnabla_core.run.folder import check_links, folder_of
 from nnabla_core.run.history import read_records
-from nnabla_core.run.plan import ENDLESS, Plan, PlanRows
+from nnabla_core.run.plan import ENDLESS, Plan, StoredPlan
+from nnabla_core.run.results import Change
 from nnabla_core.run.task import Task, plan_of
 from nnabla_core.run.transfer import matches
-
-Change = dict[str, Any]
-"""A tunable key that changed on a resume: its `step`, `key`, `old` and `new` value."""
 
 _REMEDY = "Choose another run.dir; run.init_from starts a new run from this one's weights."
 _MOST_KEYS_MENTIONED = 6
@@ -62,7 +60,7 @@ class Start:
     unlogged: Mapping[str, float] | None = None
     """The metrics of `step`, if the run stopped after saving it and before evaluating it."""
     repeats_a_plan: bool = False
-    """Whether this is a new run that was given another's run.plan. It follows that to the end."""
+    """Whether this is a new run that follows another run's run.plan, whatever the clock says."""
 
     @property
     def has_work(self) -> bool:
@@ -92,7 +90,7 @@ def load_config(
 
 
 def begin(config: Experiment, task: Task, source: Checkpoint | None, began: float) -> Start:
-    """Start a new run, from the weights of `source` if there is one. `began` is a `now()`."""
+    """Start a run, from the weights of `source` if any. The command `began` at that `now()`."""
     plan = plan_of(task, config.run)
     plan.follow(config.run.plan, step=0, seconds=0.0)
     repeats_a_plan = config.run.minutes is not None and plan.steps != ENDLESS
@@ -113,19 +111,20 @@ def resume(
     _check_facts(folder, {**task.facts(), **data_facts}, checkpoint)
 
     plan = plan_of(task, config.run)
-    plan.follow(_plan_rows(config, checkpoint), step, checkpoint.seconds)
+    plan.follow(_stored_plan(config, checkpoint), step, checkpoint.seconds)
     seconds = checkpoint.seconds
     unlogged = checkpoint.notes.get("unlogged") if step <= plan.steps else None
     for record in read_records(folder):
         if record["step"] == step:  # written after the checkpoint, with the evaluation's time
             seconds = max(seconds, record.get("seconds", 0))
             unlogged = None
+    earlier_changes = [Change(**change) for change in checkpoint.notes.get("changes", [])]
     start = Start(
         step,
         plan,
         Clock(config.run, began, seconds),
         data_facts,
-        changes=[*checkpoint.notes.get("changes", []), *changes],
+        changes=[*earlier_changes, *changes],
         metric_sizes=checkpoint.notes.get("metric_sizes"),
         unlogged=unlogged,
     )
@@ -134,7 +133,7 @@ def resume(
         task.restore(checkpoint.task)
         say(f"Resuming from step {step}.")
         for change in changes:
-            say(f"  {change['key']} was {change['old']} and is now {change['new']}.")
+            say(f"  {change.key} was {change.old} and is now {change.new}.")
     return start
 
 
@@ -155,7 +154,7 @@ def accepted_changes(config: Experiment, checkpoint: Checkpoint) -> list[Change]
         lines = [f"  {d.key} was {d.old} and is now {d.new}" for d in refused]
         raise UserError("\n".join([heading, *lines, f"Put them back, or start anew. {_REMEDY}"]))
     return [
-        {"step": checkpoint.step, "key": d.key, "old": d.old, "new": d.new}
+        Change(checkpoint.step, d.key, d.old, d.new)
         for d in changed
         if d.on_resume is OnResume.TUNABLE
     ]
@@ -179,9 +178,8 @@ def refitted_state(
 
 @contextmanager
 def opening_run(config: Experiment) -> Iterator[None]:
-    """The span of a training command, which may find a stored run in run.dir.
+    """If run.dir holds a run, check its links, and open images with its classes and channels.
 
-    That run's links are checked, and images that are opened inside keep its classes and channels.
     A trainer opens its data before it calls `fit`, so this surrounds the whole command.
     """
     folder = config.run_folder(folder_of(config))
@@ -202,7 +200,7 @@ def opening_run(config: Experiment) -> Iterator[None]:
 
 
 def _stored_layers(request: Request[Any]) -> list[Layer]:
-    """The newest checkpoint's settings, then those of config.yaml, which may have been edited."""
+    """The newest checkpoint's settings, then config.yaml, which the user may have edited."""
     model = request.model
     folder = model.run_folder(request.folder)
     newest = newest_whole(folder, header_only=True)
@@ -235,8 +233,8 @@ def _trained_data(checkpoint: Checkpoint) -> TrainedData:
     return _TRAINED_DATA.get() or TrainedData(checkpoint.facts, checkpoint.notes)
 
 
-def _plan_rows(config: Experiment, checkpoint: Checkpoint) -> PlanRows:
-    """The run.plan to go on with. config.yaml may be ahead of the checkpoint, but not at odds."""
+def _stored_plan(config: Experiment, checkpoint: Checkpoint) -> StoredPlan:
+    """The run.plan of config.yaml if that continues the checkpoint's, or else the checkpoint's."""
     saved = checkpoint.settings(type(config)).run.plan
     return config.run.plan if config.run.plan[: len(saved)] == saved else saved
 

@@ -87,10 +87,10 @@ class Task:
         return checkpoint.state
 
     def roll_back(self) -> bool:
-        """After an error in `advance`, make that iteration ready to run again, and say if it is.
+        """After an error in `advance`, undo that iteration. Returns whether that was possible.
 
-        Define this only if `save` gives more than a megabyte. Otherwise `fit` copies that before
-        each iteration. `engine.roll_back()` undoes the engine's part.
+        Define this only if `save` gives more than a megabyte. Otherwise `fit` copies that state
+        before each iteration. `engine.roll_back()` undoes the engine's part.
         """
         return False
 

@@ -10,8 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from nnabla_core import Engine, open_checkpoint
+from nnabla_core.config import MOST_SAMPLES
 from nnabla_core.data import open_data, random_stream
-from nnabla_core.io import MAX_SAMPLES, check_output, progress, say
+from nnabla_core.io import check_output, progress, say
 from nnabla_core.run import Inference
 from nnabla_core.scores import (
     RESIZE_FILTER,
@@ -36,7 +37,7 @@ class EvaluateConfig(ScoreConfig):
     """Truncation of the samples."""
     ema: bool = True
     """Use the averaged generator, not the latest weights."""
-    paths: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] = 200
+    paths: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 200
     """Paths in the perceptual path length; 0 leaves it out."""
     perceptual: str = "timm/resnet18.a1_in1k"
     """The ResNet or VGG that measures the paths: a Hugging Face name or a folder."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from enas.architectures import read_architecture
-from enas.config import NetworkConfig, TrainConfig
+from enas.config import ModelConfig, TrainConfig
 from enas.data import cut_out, shifted
 from enas.networks import layers as L
 from enas.searching import multiply_adds
@@ -16,7 +16,7 @@ from nnabla_core.run import Plan
 from tests.enas.spaces import macro_space, micro_space
 from tests.support import ROOT, assert_close, fixed_draws
 
-MODEL = NetworkConfig(channels=4, stem_stride=1)
+MODEL = ModelConfig(channels=4, stem_stride=1)
 PLAN = Plan(RunConfig())
 RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.standard_normal((4, 2, 7, 7)), np.array([0, 1, 2, 0])
@@ -116,7 +116,7 @@ def test_unused_weights_and_their_momentum_stay_untouched_on_both_engines(
 
 def test_the_darts_network_has_the_size_that_its_paper_gives():
     darts = read_architecture(ROOT / "examples" / "darts_v2.yaml")
-    model = NetworkConfig(channels=36, cells=20, stem_stride=1)
+    model = ModelConfig(channels=36, cells=20, stem_stride=1)
     with Scope("darts") as scope:
         maps = darts.network(nn.Variable((2, 3, 32, 32)), model, L.Mode())
         L.classify(maps[-1], 10)

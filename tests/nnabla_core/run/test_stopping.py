@@ -121,7 +121,7 @@ def test_a_command_shows_the_traceback_of_a_users_os_error(tmp_path):
     ("part", "said"),
     [
         ("tests.nnabla_core.run.toy.Toy.evaluate", "The evaluation of step 20 failed"),
-        ("nnabla_core.run.records.save_picture", "pictures and report of step 20 failed"),
+        ("nnabla_core.run.writer.save_picture", "pictures and report of step 20 failed"),
         ("nnabla_core.run.report.Report.write", "pictures and report of step 20 failed"),
     ],
 )

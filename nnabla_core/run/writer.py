@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,8 @@ from nnabla_core.run.resuming import Start
 from nnabla_core.run.task import Evaluation, Task
 
 
-class Records:
-    """The writer of a run's folder. It exists in process 0 only."""
+class RunWriter:
+    """Writes all the files in a run's folder. Only process 0 has one."""
 
     def __init__(self, folder: Path, config: Experiment, task: Task, start: Start) -> None:
         from nnabla_core.run.events import EventFile  # slow to import, and only training needs it
@@ -51,10 +52,10 @@ class Records:
         self._best_path, self._best_merit = find_best(folder, config)
 
         self._data_facts = start.data_facts
-        self._notes = {"changes": list(start.changes)}
+        self._notes = {"changes": [asdict(change) for change in start.changes]}
         self._watch = ExplosionWatch(folder, start.metric_sizes or {})
         self._latest: dict[str, float] = {}
-        self._report = Report(folder, self._history.curves, self._notes["changes"])
+        self._report = Report(folder, self._history.curves, start.changes)
         self._logged_step = start.step
         self._logged_seconds = self._clock.seconds
 
