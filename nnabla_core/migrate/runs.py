@@ -11,6 +11,7 @@ _NEVER = 1_000_000  # the interval with which the auto presets left a job to the
 
 def update_keys(keys: StoredKeys) -> None:
     """Give the `run` and `data` sections today's keys."""
+    keys.rename(RENAMED)
     keys.drop(["data.legacy_reading"])  # `images` tells from the fingerprint how a run read them
     for key in ("run.eval_every", "run.checkpoint_every"):
         if keys.get("auto") is True and keys.get(key) == _NEVER:
