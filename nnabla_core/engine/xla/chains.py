@@ -41,11 +41,13 @@ class Chain(Node):
     sources: tuple[tuple[int, int], ...] = ()
     """For each of its inputs, the position of the node that takes it, and as which input."""
 
+    passes_on: bool = False
+    """Whether later nodes read its first input through it. Its kernel then adds their gradient."""
+
     def overwritten(self) -> tuple[int, ...]:
-        """Those of its head."""
-        if self.head is None:
-            return ()
-        return replace(self.head, inputs=self.inputs[: len(self.head.inputs)]).overwritten()
+        """Those of its head, and then the input that it passes on."""
+        head = self.head and replace(self.head, inputs=self.inputs[: len(self.head.inputs)])
+        return (*(head.overwritten() if head else ()), *self.inputs[: self.passes_on])
 
 
 def chained(
@@ -78,6 +80,22 @@ def chained(
         if chain is not None:
             growing[chain.outputs[0]] = chain
     return result
+
+
+def passing_on(nodes: Sequence[Node]) -> list[Node]:
+    """Let each chain pass its input on, if a later node also sends a gradient to that input."""
+    computed = {number for node in nodes for number in node.outputs}
+    computed -= {number for node in nodes for number in node.overwritten()}
+    read_later: set[int] = set()
+    result = []
+    for node in reversed(nodes):
+        if isinstance(node, Chain) and not node.stopped[0] and node.inputs[0] in read_later:
+            node = replace(node, passes_on=True)
+        result.append(node)
+        read_later.update(
+            n for n, stop in zip(node.inputs, node.stopped) if n in computed and not stop
+        )
+    return result[::-1]
 
 
 def is_batch_norm(head: Node | None) -> bool:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from nnabla_core.engine.program import Node, Program
-from nnabla_core.engine.xla.chains import Chain, chained
+from nnabla_core.engine.xla.chains import Chain, chained, passing_on
 from nnabla_core.engine.xla.elementwise import elementwise_assigns, run_assigns, without_formulas
 from nnabla_core.engine.xla.precision import (
     HALF_PRECISIONS,
@@ -75,6 +75,7 @@ def forward(
     if precision not in HALF_PRECISIONS:
         shapes = {number: value.shape for number, value in values.items()}
         all_nodes = list(chained(all_nodes, shapes, kept).values())
+        all_nodes = all_nodes if program.loss is None else passing_on(all_nodes)
 
     def run(nodes: Sequence[Node]) -> dict[int, Value]:
         made: dict[int, Value] = {}

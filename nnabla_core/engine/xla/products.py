@@ -1,4 +1,4 @@
-"""The product of matrices, and the split of an array, with gradients that stay fast."""
+"""The product of matrices, and joins and splits, with gradients that stay fast."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from nnabla_core.engine.xla.target import cpu_kernels, on_one_device, stored
 
+_LARGE = 2**15  # numbers
 _FEWEST_PRODUCTS = 2**14  # in one product of matrices; XLA inlines a smaller one
 
 
@@ -38,6 +39,25 @@ def _product_backward(
 
 
 product.defvjp(lambda a, b, *flags: (product(a, b, *flags), (a, b)), _product_backward)
+
+
+def joined(parts: Sequence[jax.Array], axis: int) -> jax.Array:
+    """Concatenate. XLA copies on one thread, so a U-Net's skip connections go to a kernel."""
+    is_pair = len(parts) == 2 and all(p.size >= _LARGE and p.dtype == jnp.float32 for p in parts)
+    if is_pair and axis == parts[0].ndim - 1 > 0 and on_one_device() and cpu_kernels():
+        return _side_by_side(list(parts), parts[0].shape[-1], parts[1].shape[-1])[0]
+    return stored(jnp.concatenate(parts, axis))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _side_by_side(arrays: list[jax.Array], left: int, right: int) -> list[jax.Array]:
+    return list(cpu_kernels().matrices.moved_columns(arrays, left, right))
+
+
+_side_by_side.defvjp(  # joining and splitting are each other's gradient
+    lambda arrays, *widths: (_side_by_side(arrays, *widths), None),
+    lambda left, right, _, gradients: (_side_by_side(gradients, left, right),),
+)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))

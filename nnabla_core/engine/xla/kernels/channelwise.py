@@ -79,6 +79,7 @@ class Chunks(NamedTuple):
     shift_step: int
     noise_step: int
     residual_step: int
+    has_addend: bool = False
 
 
 @inline
@@ -267,6 +268,7 @@ def differentiate_chunk(
     residual: Pointer,
     moments: Pointer,
     dy: Pointer,
+    addend: Pointer,
     dx: Pointer,
     d_scale: Pointer,
     d_shift: Pointer,
@@ -288,6 +290,7 @@ def differentiate_chunk(
     slope = splat(plan.formula.slope)
     has_noise = plan.noise_step != _ABSENT
     has_residual = plan.residual_step != _ABSENT
+    has_addend = plan.has_addend
     ahead = max(_BLOCK * channels, _AHEAD)
     noise += number * plan.noise_step
     for block in range(first, last, _BLOCK):
@@ -319,7 +322,11 @@ def differentiate_chunk(
                     g = where_positive(u, g, g * slope if plan.formula.slope else slope)
                 plain += g
                 weighted += g * centred
-                store_first(dx + at, g * factor, left)
+                if has_addend:
+                    prefetch(addend + (at + ahead))
+                    store_first(dx + at, g * factor + load_first(addend + at, left), left)
+                else:
+                    store_first(dx + at, g * factor, left)
                 if has_noise:
                     _add_to(by_pixel + (pixel - block) * LANES, g, left)
                 if has_residual:
@@ -382,7 +389,7 @@ def _plan(formula: Formula, operands: Operands) -> tuple[Chunks, dict[str, Any]]
     if formula.groups and sets >= 4:  # the second pass then finds the set in the cache
         chunks = 1
     chunk = ceil_div(pixels, chunks)
-    steps = [
+    steps: list[Any] = [
         _ABSENT if a is None else _SHARED if len(a) == 1 else a.size // sets for a in operands[1:]
     ]
     plan = Chunks(formula, pixels, channels, ceil_div(pixels, chunk), chunk, *steps)
@@ -401,10 +408,18 @@ def activate(formula: Formula, operands: Operands) -> list[jax.Array]:
 
 
 def differentiate(
-    formula: Formula, operands: Operands, moments: jax.Array | None, dy: jax.Array
+    formula: Formula,
+    operands: Operands,
+    moments: jax.Array | None,
+    dy: jax.Array,
+    addend: jax.Array | None,
 ) -> list[jax.Array]:
-    """The operands' gradients. The scale's and the shift's are shares: (sets, chunks, channels)."""
+    """The operands' gradients, with any addend added to that of x.
+
+    The scale's and the shift's are shares: (sets, chunks, channels).
+    """
     plan, sizes = _plan(formula, operands)
+    plan = plan._replace(has_addend=addend is not None)
     x = operands.x
     shapes = [
         x.shape,
@@ -413,7 +428,7 @@ def differentiate(
         (1,) if operands.noise is None else x.shape[:2],
         (1,) if operands.residual is None else x.shape,
     ]
-    dx, *others = differentiate_chunk(plan, [*operands, moments, dy], shapes, **sizes)
+    dx, *others = differentiate_chunk(plan, [*operands, moments, dy, addend], shapes, **sizes)
     if formula.groups and plan.chunks > 1:
         inputs = [*operands[:3], moments, *others[:2], dx]
         (dx,) = complete_chunk(plan, inputs, [x.shape], **sizes, in_place={6: 0})

@@ -52,6 +52,7 @@ from nnabla_core.engine.xla.kernels.winograd import FILTER_SIDE, Method
 __all__ = ["Layer", "convolve", "data_gradient", "filter_gradient"]
 
 _FEW_TILES = 64  # up to here, filters are transformed as they are needed and never leave the cache
+_SMALL_FILTERS = 2**15  # numbers in one tap; these, and integers, repay packing a little sooner
 
 
 class Schedule(NamedTuple):
@@ -271,15 +272,20 @@ def convolve(
     return _run(layer, method, source, target, finish, x, w, bias, residual)
 
 
-def data_gradient(layer: Layer, dy: jax.Array, w: jax.Array) -> jax.Array:
-    """The gradient of x. Without a stride it is a convolution by flipped, transposed filters."""
-    if layer.stride == (1, 1):
+def data_gradient(
+    layer: Layer, dy: jax.Array, w: jax.Array, addend: jax.Array | None = None
+) -> jax.Array:
+    """The gradient of x, plus any addend."""
+    if layer.stride == (1, 1):  # then it is a convolution by the flipped and transposed filters
         pad = tuple((k - 1) * d - p for k, d, p in zip(layer.w, layer.dilation, layer.pad))
         w = transposed(w, flip=True)
-        return convolve(layer._replace(x=layer.y, w=w.shape, y=layer.x, pad=pad), dy, w)
+        return convolve(
+            layer._replace(x=layer.y, w=w.shape, y=layer.x, pad=pad), dy, w, None, addend
+        )
     method = layer.method()
     target, source = layer.tilings(method, written="x")
-    return _run(layer, method, source, target, Finish(), dy, transposed(w), None, None)
+    dx = _run(layer, method, source, target, Finish(), dy, transposed(w), None, None)
+    return dx if addend is None else dx + addend
 
 
 def _run(
@@ -295,7 +301,8 @@ def _run(
     """w is (*taps, depth, columns)."""
     w = in_whole_vectors(w)
     tiles = len(x) * source.down.tiles * source.across.tiles
-    are_packed = tiles > _FEW_TILES
+    are_large = math.prod(w.shape[-2:]) > _SMALL_FILTERS and not layer.mixed
+    are_packed = tiles > (_FEW_TILES if are_large else _FEW_TILES * 3 // 4)
     filters = _filters(layer, method, w.shape, are_packed)
     positions = filters.taps if method is None else source.side**2
     words = ceil_div(filters.depth, 2 * LANES) * LANES + LANES  # the integers, and their scale

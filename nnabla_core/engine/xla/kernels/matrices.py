@@ -1,8 +1,9 @@
-"""Products of matrices, as in dense layers, attention and Muon; and transposes."""
+"""Products of matrices, as in dense layers, attention and Muon; transposes and joins."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -81,6 +82,43 @@ def transposed(x: jax.Array, flip: bool = False) -> jax.Array:
     return transpose_each(
         plan, [x], [shape], tasks=plan.matrices, cycles=x.size, scratch=2 * _SQUARE
     )[0]
+
+
+class Columns(NamedTuple):
+    """The plan of `move_columns`: a matrix whose columns are those of a left and a right one."""
+
+    rows: int
+    rows_per_task: int
+    left: int
+    right: int
+    joins: bool
+
+
+@Kernel
+def move_columns(
+    plan: Columns, task: int, scratch: Pointer, x: Pointer, y: Pointer, z: Pointer
+) -> None:
+    """Join x and y into z, or else split x into y and z."""
+    for row in range(task * plan.rows_per_task, min((task + 1) * plan.rows_per_task, plan.rows)):
+        whole = (z if plan.joins else x) + row * (plan.left + plan.right)
+        left = (x if plan.joins else y) + row * plan.left
+        right = (y if plan.joins else z) + row * plan.right
+        if plan.joins:
+            copy(whole, left, plan.left)
+            copy(whole + plan.left, right, plan.right)
+        else:
+            copy(left, whole, plan.left)
+            copy(right, whole + plan.left, plan.right)
+
+
+def moved_columns(arrays: Sequence[jax.Array], left: int, right: int) -> list[jax.Array]:
+    """Two arrays joined along their last axes, which are this long; or one split into two."""
+    leading = arrays[0].shape[:-1]
+    rows = math.prod(leading)
+    plan = Columns(rows, ceil_div(rows, 4 * THREADS), left, right, len(arrays) == 2)
+    shapes = [(*leading, width) for width in ([left + right] if plan.joins else [left, right])]
+    tasks = ceil_div(rows, plan.rows_per_task)
+    return move_columns(plan, arrays, shapes, tasks=tasks, cycles=rows * (left + right))
 
 
 class Factors(NamedTuple):

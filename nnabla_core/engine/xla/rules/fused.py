@@ -61,32 +61,50 @@ def _per_channel(value: Value) -> jax.Array:
 
 def run_chain(chain: Chain, call: Call, *inputs: Value) -> Value:
     """The chain's result."""
-    head = chain.head
-    count = 1 if head is None else len(head.inputs)
-    x = inputs[0].stored_as(_IMAGES)
-    terms = _Terms()
-    if head is not None and head.function == "Convolution":
-        if count == 3:
-            terms.add(inputs[2].data.reshape(1, -1))
-        terms.follow(chain, inputs[count:])
-        w = inputs[1].stored_as(filter_order(4))
-        geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **head.args)
-        if terms.shift is None and not chain.links:
-            return Value(convolution.convolve(x, w, geometry), _IMAGES)
-        formula = cpu_kernels().channelwise.Formula(**terms.constants)
-        y = _convolved(geometry, formula, x, w, terms.shift, terms.arrays.get("residual"))
-        return Value(y, _IMAGES)
-
-    if head is not None:
-        _begin_with_norm(terms, head, x.shape[3], inputs[1:count])
-    terms.follow(chain, inputs[count:])
-    y, moments = _by_sets(x, terms, is_batch_norm(head))
-    if head is not None and is_batch_norm(head):
-        statistics = (moments[:, i].reshape(1, -1, 1, 1) for i in range(2))
-        running = (value.stopped().array for value in inputs[count - 2 : count])
-        moved = move_running_statistics(running, statistics, x.size, head.args["decay_rate"])
-        call.overwrites += map(Value.plain, moved)
+    count = 1 if chain.head is None else len(chain.head.inputs)
+    is_convolution = chain.head is not None and chain.head.function == "Convolution"
+    run = _run_convolution if is_convolution else _run_pass
+    y, passed_on = run(chain, call, inputs[0].stored_as(_IMAGES), inputs[1:count], inputs[count:])
+    if chain.passes_on:
+        call.overwrites.append(Value(passed_on, _IMAGES))
     return Value(y, _IMAGES)
+
+
+def _run_convolution(
+    chain: Chain, call: Call, x: jax.Array, own: Sequence[Value], operands: Sequence[Value]
+) -> Any:
+    """y, and x if it is passed on. `own` is the filters and any bias."""
+    assert chain.head is not None
+    terms = _Terms()
+    for bias in own[1:]:
+        terms.add(bias.data.reshape(1, -1))
+    terms.follow(chain, operands)
+    w = own[0].stored_as(filter_order(4))
+    geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **chain.head.args)
+    formula = cpu_kernels().channelwise.Formula(**terms.constants)
+    residual = terms.arrays.get("residual")
+    return _convolved(geometry, formula, chain.passes_on, x, w, terms.shift, residual)
+
+
+def _run_pass(
+    chain: Chain, call: Call, x: jax.Array, own: Sequence[Value], operands: Sequence[Value]
+) -> Any:
+    """y, and x if it is passed on. `own` is the other inputs of the norm, if there is one."""
+    norm = chain.head
+    terms = _Terms()
+    if norm is not None:
+        _begin_with_norm(terms, norm, x.shape[3], own)
+    terms.follow(chain, operands)
+    formula = cpu_kernels().channelwise.Formula(**terms.constants)
+    y, moments, passed_on = _activated(
+        formula, chain.passes_on, _by_sets(x, terms, is_batch_norm(norm))
+    )
+    if norm is not None and is_batch_norm(norm):
+        statistics = (moments[:, i].reshape(1, -1, 1, 1) for i in range(2))
+        running = (value.stopped().array for value in own[-2:])
+        moved = move_running_statistics(running, statistics, x.size, norm.args["decay_rate"])
+        call.overwrites += map(Value.plain, moved)
+    return jax.tree.map(lambda sets: stored(sets.reshape(x.shape)), (y, passed_on))
 
 
 def _begin_with_norm(terms: _Terms, norm: Node, channels: int, given: Sequence[Value]) -> None:
@@ -106,26 +124,22 @@ def _begin_with_norm(terms: _Terms, norm: Node, channels: int, given: Sequence[V
         terms.add(learned[0])
 
 
-def _by_sets(x: jax.Array, terms: _Terms, over_the_batch: bool) -> tuple[jax.Array, jax.Array]:
-    """y and the moments. The batch is one set if nothing tells its examples apart."""
-    channelwise = cpu_kernels().channelwise
-    formula = channelwise.Formula(**terms.constants)
+def _by_sets(x: jax.Array, terms: _Terms, over_the_batch: bool) -> Any:
+    """The kernel's operands. The batch is one set if nothing tells its examples apart."""
     noise = terms.arrays.get("noise")
     residual = terms.arrays.get("residual")
     are_shared = all(a is None or len(a) == 1 for a in (terms.scale, terms.shift))
     is_one_set = over_the_batch or (
-        are_shared and noise is None and not formula.groups and on_one_device()
+        are_shared and noise is None and "groups" not in terms.constants and on_one_device()
     )
     shape = (1 if is_one_set else len(x), -1, x.shape[3])
-    operands = channelwise.Operands(
+    return cpu_kernels().channelwise.Operands(
         stored(x).reshape(shape),  # or the loop that adds its gradients would reshape too
         terms.scale,
         terms.shift,
         None if noise is None else noise.reshape(len(noise), -1),
         None if residual is None else stored(residual).reshape(shape),
     )
-    y, moments = _activated(formula, operands)
-    return stored(y.reshape(x.shape)), jax.lax.stop_gradient(moments)
 
 
 def _summed_like(shares: jax.Array, operand: jax.Array | None) -> jax.Array | None:
@@ -135,21 +149,24 @@ def _summed_like(shares: jax.Array, operand: jax.Array | None) -> jax.Array | No
     return sum_over(shares, (0, 1) if len(operand) == 1 else (1,))[:, 0]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _activated(formula: Any, operands: Any) -> list[jax.Array]:
-    return list(on_each_device(partial(cpu_kernels().channelwise.activate, formula), operands))
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _activated(formula: Any, passes_on: bool, operands: Any) -> Any:
+    """y, the moments, which have no gradient, and x if it is passed on."""
+    y, moments = on_each_device(partial(cpu_kernels().channelwise.activate, formula), operands)
+    return y, moments, operands.x if passes_on else None
 
 
-def _activated_forward(formula: Any, operands: Any) -> Any:
-    y, moments = _activated(formula, operands)
-    return [y, moments], (operands, moments)
+def _activated_forward(formula: Any, passes_on: bool, operands: Any) -> Any:
+    results = _activated(formula, passes_on, operands)
+    return results, (operands, results[1])
 
 
-def _activated_backward(formula: Any, saved: Any, gradients: Any) -> Any:
+def _activated_backward(formula: Any, passes_on: bool, saved: Any, given: Any) -> Any:
     operands, moments = saved
+    dy, _, later = given
     differentiate = partial(cpu_kernels().channelwise.differentiate, formula)
     dx, d_scale, d_shift, d_noise, d_residual = on_each_device(
-        differentiate, operands, moments, gradients[0]
+        differentiate, operands, moments, dy, later
     )
     gradients = operands._make(
         [
@@ -166,27 +183,30 @@ def _activated_backward(formula: Any, saved: Any, gradients: Any) -> Any:
 _activated.defvjp(_activated_forward, _activated_backward)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def _convolved(
-    geometry: Geometry, formula: Any, x: jax.Array, w: jax.Array, bias: Any, residual: Any
-) -> jax.Array:
-    def run(x: jax.Array, w: jax.Array, bias: Any, residual: Any) -> jax.Array:
+    geometry: Geometry, formula: Any, passes_on: bool, x: jax.Array, w: jax.Array, *addends: Any
+) -> Any:
+    """y, and x if it is passed on. The addends are a bias and a residual, or None."""
+
+    def run(x: jax.Array, w: jax.Array, *addends: Any) -> jax.Array:
         layer = geometry.layer(len(x), *w.shape[2:])
         convolve = cpu_kernels().convolutions.convolve
-        return convolve(layer, x, w, bias, residual, formula.slope, formula.gain)
+        return convolve(layer, x, w, *addends, formula.slope, formula.gain)
 
-    return on_each_device(run, x, w, bias, residual, whole=[1])
+    return on_each_device(run, x, w, *addends, whole=[1]), x if passes_on else None
 
 
-def _convolved_forward(
-    geometry: Geometry, formula: Any, x: jax.Array, w: jax.Array, bias: Any, residual: Any
+def _convolved_forward(geometry: Geometry, formula: Any, passes_on: bool, *arrays: Any) -> Any:
+    results = _convolved(geometry, formula, passes_on, *arrays)
+    return results, (*arrays, results[0])
+
+
+def _convolved_backward(
+    geometry: Geometry, formula: Any, passes_on: bool, saved: Any, given: Any
 ) -> Any:
-    y = _convolved(geometry, formula, x, w, bias, residual)
-    return y, (x, w, bias, residual, y)
-
-
-def _convolved_backward(geometry: Geometry, formula: Any, saved: Any, dy: jax.Array) -> Any:
     x, w, bias, residual, y = saved
+    dy, later = given
     channelwise = cpu_kernels().channelwise
     is_one_set = (bias is None or len(bias) == 1) and on_one_device()
     slopes = stored(dy).reshape(1 if is_one_set else len(y), -1, y.shape[3])
@@ -195,10 +215,15 @@ def _convolved_backward(geometry: Geometry, formula: Any, saved: Any, dy: jax.Ar
     else:  # y has the sign of the activation's input, and so can stand in for it
         operands = channelwise.Operands(y.reshape(slopes.shape), None, None, None, None)
         differentiate = partial(channelwise.differentiate, formula)
-        slopes, _, shares, _, _ = on_each_device(differentiate, operands, None, slopes)
+        slopes, _, shares, *_ = on_each_device(differentiate, operands, None, slopes, None)
     dy = stored(slopes.reshape(y.shape))
+
+    def data_gradient(dy: jax.Array, w: jax.Array, later: Any) -> jax.Array:
+        layer = geometry.layer(len(dy), *w.shape[2:])
+        return cpu_kernels().convolutions.data_gradient(layer, dy, w, later)
+
     return (
-        convolution.data_gradient(dy, w, geometry),
+        on_each_device(data_gradient, dy, w, later, whole=[1]),
         convolution.filter_gradient(x, dy, geometry),
         _summed_like(shares, bias),
         None if residual is None else dy,

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.products import unstacked
+from nnabla_core.engine.xla.products import joined, unstacked
 from nnabla_core.engine.xla.rules.table import Call, Ints, array_rule, rule
 from nnabla_core.engine.xla.sums import expand
-from nnabla_core.engine.xla.target import stored
 from nnabla_core.engine.xla.value import Value, activation_order, common_order, permuted
 
 
@@ -84,8 +83,7 @@ def concatenate(call: Call, *parts: Value, axis: int) -> Value:
     """Join along an axis."""
     order = common_order(parts)
     position = order.index(axis % len(order))
-    joined = jnp.concatenate([part.stored_as(order) for part in parts], position)
-    return Value(stored(joined), order)
+    return Value(joined([part.stored_as(order) for part in parts], position), order)
 
 
 @rule("Stack")

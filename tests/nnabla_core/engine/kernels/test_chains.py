@@ -108,3 +108,14 @@ def test_a_chain_does_not_pass_a_second_use_of_its_running_statistics():
         return engine.read()["case/bn/mean"]
 
     assert_close(statistics("xla"), statistics("nnabla"), 1e-5, "mean")
+
+
+@pytest.mark.parametrize("head", ["group", "batch", "convolution"])
+def test_a_skip_connection_gets_both_its_gradients(head, monkeypatch):
+    def with_skip(x, channels):
+        h = F.sin(x)
+        both = F.concatenate(F.leaky_relu(HEADS[head](h, channels), 0.5), h, axis=1)
+        return both[:, :channels] * F.cos(both[:, channels:])
+
+    monkeypatch.setitem(HEADS, "skip", with_skip)
+    assert check("skip", "bias", (3, 22, 24, 25), monkeypatch)[0].passes_on
