@@ -13,9 +13,11 @@ from nnabla_core.graph import joined
 from nnabla_core.io import save_onnx
 from rl_agents.encoders import Encoder
 from rl_agents.environments.observations import Observation, Part
-from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.spaces import LARGEST_FLOAT32, Spaces
 from rl_agents.networks import Actor
 
+NO_CHOICE = -(2**31)
+"""An ONNX file's integer action for an unusable observation. As an index, -1 would pass."""
 _EXAMPLE_COUNT = 5
 
 
@@ -43,7 +45,10 @@ class Exporter:
         return _described({name: x.shape[1:] for name, x in inputs.items()}, action.shape[1:])
 
     def write_onnx(self, path: Path, flat: bool) -> str:
-        """Each part of the observation is an input, unless `flat`. Actions have their own shape."""
+        """Each part of the observation is an input, unless `flat`. Actions have their own shape.
+
+        A row that `act` would refuse gives NaN, or NO_CHOICE for an integer.
+        """
         spaces = self._spaces
         random = np.random.default_rng(0)
         rows = [
@@ -63,7 +68,11 @@ class Exporter:
                 parts = self._unflattened(inputs["observation"])
             else:
                 parts = {part.name: _for_network(part, inputs[part.name]) for part in spaces.parts}
-            action = spaces.actions.in_graph(self._actor(self._encoder(parts)))
+            scores = self._actor(self._encoder(parts))
+            faults = _not_finite(scores) + sum(_faults(p, parts[p.name]) for p in spaces.parts)
+            action = spaces.actions.in_graph(scores)
+            sign = NO_CHOICE if spaces.actions.is_discrete else np.nan
+            action = _unless(faults, action, F.broadcast(constant([[sign]]), action.shape))
             return {"action": F.reshape(action, (action.shape[0], *spaces.actions.shape))}
 
         integers = ["action"] if spaces.actions.is_discrete else []
@@ -112,6 +121,32 @@ def _for_network(part: Part, x: nn.Variable) -> nn.Variable:
         for index, allowed in enumerate(part.choices)
     ]
     return joined(one_hots)
+
+
+def _not_finite(x: nn.Variable) -> nn.Variable:
+    """(batch, ...) -> (batch,), the number of entries that are NaN or infinite."""
+    is_finite = F.less_equal_scalar(F.abs(x), LARGEST_FLOAT32)
+    return F.sum(F.reshape(1 - is_finite, (x.shape[0], -1)), axis=1)
+
+
+def _faults(part: Part, x: nn.Variable) -> nn.Variable:
+    """(batch, *network_shape) -> (batch,), which is 0 for finite numbers and one-hot choices."""
+    if not part.choices:
+        return _not_finite(x)
+    return _wrong_sums(x, list(map(len, part.choices)), most=1)
+
+
+def _wrong_sums(x: nn.Variable, sizes: list[int], most: int) -> nn.Variable:
+    """(batch,), which is 0 where x holds only 0 and 1, with from 1 to `most` ones in each group."""
+    groups = np.repeat(np.eye(len(sizes)), sizes, axis=0)
+    ones = F.equal_scalar(x, 1)
+    sums = F.affine(ones, constant(groups))
+    strays = F.sum(1 - ones - F.equal_scalar(x, 0), axis=1)
+    return strays + F.sum(F.less_scalar(sums, 1) + F.greater_scalar(sums, most), axis=1)
+
+
+def _unless(faults: nn.Variable, usual: nn.Variable, otherwise: nn.Variable) -> nn.Variable:
+    return F.where(F.equal_scalar(faults, 0), usual, otherwise)
 
 
 def _described(inputs: dict[str, tuple[int, ...]], action: tuple[int, ...]) -> str:

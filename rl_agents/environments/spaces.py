@@ -13,7 +13,7 @@ from nnabla_core import UserError
 from rl_agents.environments.actions import action_layout, actions_of
 from rl_agents.environments.observations import Layout, Observation, Part, layout_of, parts_of
 
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Spaces:
@@ -103,7 +103,7 @@ class Spaces:
 
 def is_finite(*values: np.ndarray | float) -> bool:
     """Whether none of the values holds NaN, or a number that float32 would make infinite."""
-    return all(np.abs(value).max() <= _LARGEST_FLOAT32 for value in values)
+    return all(np.abs(value).max() <= LARGEST_FLOAT32 for value in values)
 
 
 def _fits(given: Part, trained: Part) -> bool:

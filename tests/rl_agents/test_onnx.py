@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from tests.rl_agents.toys import settings, started
+from tests.rl_agents.toys import Shaped, settings, started
 from tests.support import assert_close
 
 CASES = {
@@ -58,3 +58,27 @@ def test_the_file_acts_as_the_policy_does(case, tmp_path):
         (actions,) = session.run(["action"], inputs)
         assert_close(actions, expected[:count], 1e-5)
         assert actions.dtype.kind == expected.dtype.kind
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "sac_discrete"])
+def test_an_observation_that_act_refuses_gives_no_plausible_action(algorithm, tmp_path):
+    class Panel(Shaped):
+        def __init__(self):
+            super().__init__(action="unit" if algorithm == "sac" else "discrete")
+            heat, mode = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2, start=1)
+            self.observation_space = gym.spaces.Dict(heat=heat, mode=mode)
+
+    with started(settings("model.normalise=true", f"algorithm={algorithm}"), 8, Panel) as task:
+        expected = task.agent.policy.act({"heat": [0.5, 0], "mode": 1})
+        task.agent.policy.export(tmp_path / "parts.onnx")
+        task.agent.policy.export(tmp_path / "flat.onnx", flat=True)
+    heat = np.float32([[0.5, 0], [0, np.nan], [np.inf, 0], [0, -np.inf], [0, 0], [0, 0], [0, 0]])
+    one_hot = np.float32([[1, 0]] * 4 + [[0, 0], [1, 1], [0.5, 0.5]])
+    files = {
+        "parts": {"observation/heat": heat, "observation/mode": np.array([1, 1, 1, 1, 0, 3, -9])},
+        "flat": {"observation": np.hstack([heat, one_hot])},
+    }
+    for name, inputs in files.items():
+        (actions,) = onnxruntime.InferenceSession(tmp_path / f"{name}.onnx").run(None, inputs)
+        assert_close(actions[0], expected, 1e-5)
+        np.testing.assert_array_equal(actions[1:], np.nan if algorithm == "sac" else -(2**31))
