@@ -16,6 +16,7 @@ from rl_agents.environments.observations import Observation
 from rl_agents.environments.spaces import Spaces
 from rl_agents.experience.buffer import Transitions
 from rl_agents.model import Policy
+from rl_agents.transfer import named_axes
 
 
 class Agent:
@@ -27,6 +28,7 @@ class Agent:
         """`progress` gives the share of the run that is done."""
         self._engine = engine
         self._config = config
+        self._spaces = spaces
         self.networks = Networks(engine, spaces, config.model)
         self.encoder = self.networks.encoder
         algorithm = ALGORITHMS.build(config.algorithm, self.networks)
@@ -56,7 +58,10 @@ class Agent:
         """Take any source's weights, and begin with each target equal to its network."""
         if source is not None:
             # A source that did not normalise its rewards has no unit, which equals one of 1.
-            transfer_weights(self._engine, {"reward_unit/unit": np.ones((1, 1)), **source.state})
+            weights = {"reward_unit/unit": np.ones((1, 1)), **source.state}
+            old = Spaces.from_facts(source.facts)
+            axes = named_axes(old, self._spaces, self.networks, self._engine)
+            transfer_weights(self._engine, weights, axes)
         for target, network in self.networks.targets:
             self._engine.write(self._engine.read(network), target)
         self.read_origins()

@@ -68,7 +68,7 @@ class TrainConfig(UpdateConfig):
     buffer_size: Count = 1_000_000
     """Transitions that the replay buffer holds, over all copies of the environment."""
     random_steps: Natural = 500
-    """Iterations of uniformly random actions, before the first update."""
+    """Iterations before the first update. Their actions are random, unless run.init_from is set."""
     updates: Annotated[int, Field(ge=1, le=65_536)] = 1
     """Updates in each round. A round is one call to the engine."""
     update_every: Count = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Optional
+from typing import Annotated, ClassVar, Optional
 
 import nnabla as nn
 import nnabla.functions as F
@@ -30,6 +30,10 @@ class Encoder(Variant):
 
     Create parameters inside `self.scope`. The loss of the critics named `critic` trains them.
     """
+
+    ends_with_vector: ClassVar[bool] = False
+    """Whether the features end with `vector`, and nothing else reads its parts. If so, they may
+    change under run.init_from."""
 
     def __init__(
         self, config: VariantConfig, scope: Scope, parts: Sequence[Part], statistics: Scope | None
@@ -103,6 +107,8 @@ class Encoder(Variant):
 class Flat(Encoder):
     """All parts as one vector."""
 
+    ends_with_vector = True
+
     def __call__(self, observation: Mapping[str, nn.Variable]) -> nn.Variable:
         """The features are the observation itself."""
         return self.vector(observation)
@@ -134,6 +140,7 @@ class Pixels(Encoder):
         """Take only uint8 arrays for images, and flatten a matrix of floats like a vector."""
 
     config: Config
+    ends_with_vector = True
 
     @property
     def images(self) -> list[Part]:

@@ -35,7 +35,7 @@ def open_environments(config: AgentConfig, given: GivenEnv | None = None) -> Env
     begun = begun_run(config)
     weights = begun or source_run(config)
     trained = None if weights is None else Spaces.from_facts(weights.facts)
-    maker = EnvMaker(config.env, given, trained)
+    maker = EnvMaker(config.env, given, trained, may_differ=begun is None)
     return Environments(maker, config.run.seed, config.eval.instance, begun is not None)
 
 
@@ -91,6 +91,8 @@ class AgentTask(Task):
             self._record(Controller(controller, "demonstrations.controller"))
         self.replay.check_demonstrations()
         self.agent.start(source)
+        if source is not None and self._first_round:
+            say(f"The loaded policy acts at once. Updates begin at step {self._first_round:,}.")
 
     def advance(self, iteration: int) -> Mapping[str, Any]:
         """Run one iteration, then the user's hook."""
@@ -214,7 +216,7 @@ class AgentTask(Task):
         proposed = self.agent.explore(iteration, seen)
         losses = self._update(iteration, batches) if learns_now else {}
 
-        if iteration < self.config.train.random_steps:
+        if iteration < self.config.train.random_steps and self.config.run.init_from is None:
             actions = random.uniform(-1, 1, (self.config.env.count, self.spaces.action_size))
         else:
             actions = np.asarray(proposed)[: self.config.env.count] + self.noise.draw(random)

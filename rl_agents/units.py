@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import nnabla as nn
 import nnabla.functions as F
@@ -32,7 +33,7 @@ _CLIP = 10.0
 class Normaliser:
     """Standardises the joined parts of an observation by their running mean and variance.
 
-    It passes them on unchanged unless `calibrated` has made it active.
+    It passes an entry on unchanged unless `calibrated` has made that active.
     """
 
     def __init__(self, scope: Scope, parts: Sequence[Part]) -> None:
@@ -40,10 +41,10 @@ class Normaliser:
         self._parts = parts
         self._ends = np.cumsum([math.prod(part.network_shape) for part in parts])
         size = self._ends[-1]
-        self._active = scope.buffer("active", [[0]])
+        self._active = scope.buffer("active", np.zeros((1, size)))
         self._mean = scope.buffer("mean", np.zeros((1, size)))
         self._variance = scope.buffer("variance", np.ones((1, size)))
-        self._epsilon = scope.buffer("epsilon", [[0]])
+        self._epsilon = scope.buffer("epsilon", np.zeros((1, size)))  # 0 until calibrated
         # In float32 the count stops growing at 2^24, and the moments become a very slow EMA.
         self._count = scope.buffer("count", [[0]])
         scope.buffer("origin", np.zeros((2, size)))  # a float64, as the sum of two float32
@@ -59,18 +60,20 @@ class Normaliser:
         shift = F.mean(deviations, axis=0, keepdims=True)
         batch_variance = F.mean((deviations - shift) ** 2, axis=0, keepdims=True)
         added = self._active * vectors.shape[0]
-        count = self._count + added
+        count = self._count + F.max(added, axis=1, keepdims=True)
         share = added / F.maximum_scalar(count, 1)
         mean = self._mean + share * shift
         variance = (1 - share) * (self._variance + share * shift * shift) + share * batch_variance
         return assign_all([(self._mean, mean), (self._variance, variance), (self._count, count)])
 
     def calibrated(self, seen: Observation, state: EngineState, always: bool) -> EngineState:
-        """The state that suits a batch of observations, unless another run has supplied one.
+        """The state that suits a batch of observations, in the entries that have none yet.
 
-        The normaliser becomes active if `always`, or if some entry is not of an ordinary size.
+        They become active if `always`, if others are, or if one is not of an ordinary size.
         """
-        if state[f"{self._prefix}count"].any():
+        old = {name.removeprefix(self._prefix): array for name, array in state.items()}
+        is_new = (old["epsilon"][0] == 0) | (not old["count"].any())
+        if not is_new.any():
             return {}
         pieces = [seen[part.name].reshape(len(seen[part.name]), -1) for part in self._parts]
         vectors = np.concatenate(pieces, axis=1, dtype=np.float64)
@@ -92,10 +95,18 @@ class Normaliser:
                 f"is {_LARGEST_SPREAD:g}. Give it in a larger unit."
             )
         oddness = np.max([spread, 1 / spread, np.abs(mean) / spread], axis=0)
-        if not always:
-            worst = oddness.argmax()
+        values: dict[str, Any] = {"epsilon": floor**2}
+        count = {f"{self._prefix}count": np.maximum(old["count"], len(vectors))}
+
+        def merged() -> EngineState:
+            return {
+                self._prefix + k: np.where(is_new, x, old[k]) for k, x in values.items()
+            } | count
+
+        if not (always or old["active"].any()):
+            worst = (oddness * is_new).argmax()
             if oddness[worst] <= (_ORDINARY if len(vectors) >= _ENOUGH else _FAR):
-                return {f"{self._prefix}count": np.array([[len(vectors)]])}
+                return merged()
             say(
                 f"Standardising observations (model.normalise=auto): {self._entry_name(worst)} "
                 f"is about {mean[worst]:.6g} ± {variance[worst] ** 0.5:.2g}."
@@ -104,15 +115,9 @@ class Normaliser:
         wanted = np.where(is_wide & (np.abs(mean) > _FAR * spread), mean, 0)
         coarse = wanted.astype(np.float32)
         origin = np.array([coarse, wanted - coarse], np.float32)
-        values = {
-            "active": [[1]],
-            "origin": origin,
-            "mean": [mean - origin.sum(axis=0, dtype=np.float64)],
-            "variance": [variance],
-            "epsilon": [[floor**2]],
-            "count": [[len(vectors)]],
-        }
-        return {self._prefix + name: np.asarray(value) for name, value in values.items()}
+        centre = mean - origin.sum(axis=0, dtype=np.float64)
+        values.update(active=1, origin=origin, mean=centre, variance=variance)
+        return merged()
 
     def origins(self, state: EngineState) -> Observation:
         """The float64 origin of each part that lies far from zero, by name."""

@@ -70,9 +70,10 @@ def update_checkpoint(run: StoredRun) -> None:
     _describe_spaces(spaces, run.facts.pop("env.id (dtypes)", {}), run.keys.get("env.frames", 1))
 
     if "normaliser/mean" in run.state:
-        run.state["normaliser/active"] = np.ones((1, 1), np.float32)
-        run.state["normaliser/epsilon"] = np.full((1, 1), 1e-8, np.float32)
-        run.state["normaliser/origin"] = np.zeros((2, run.state["normaliser/mean"].size), "f4")
+        size = run.state["normaliser/mean"].size
+        run.state["normaliser/active"] = np.ones((1, size), np.float32)
+        run.state["normaliser/epsilon"] = np.full((1, size), 1e-8, np.float32)
+        run.state["normaliser/origin"] = np.zeros((2, size), np.float32)
 
     if "replay/added" in run.task:
         run.task.setdefault("recent_episodes", np.zeros((0, 3)))

@@ -89,7 +89,9 @@ class LocalInstance(Instance):
         self.reward_normalisers = RewardNormalisers(self.env)
         try:
             own = Spaces.of(self.env.observation_space, self.env.action_space, maker.config.frames)
-            self._spaces = own if maker.trained is None else own.read_as(maker.trained)
+            self._spaces = (
+                own if maker.trained is None else own.read_as(maker.trained, maker.may_differ)
+            )
         except UserError as error:
             self.close()
             raise UserError(f"Cannot use {maker.name}: {error}") from None

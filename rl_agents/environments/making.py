@@ -31,13 +31,19 @@ class EnvMaker:
     """
 
     def __init__(
-        self, config: EnvConfig, given: GivenEnv | None = None, trained: Spaces | None = None
+        self,
+        config: EnvConfig,
+        given: GivenEnv | None = None,
+        trained: Spaces | None = None,
+        may_differ: bool = False,
     ) -> None:
         """`given` is an environment or a factory from Python, which takes the place of env.id.
 
         `trained` are the spaces of the policy that will act in the environment, if there is one.
+        With `may_differ`, it is only a start, so the environment may have other parts.
         """
         self.trained = trained
+        self.may_differ = may_differ
         self.config = config
         self.name = f"env.id={config.id}" if given is None else "the environment that was given"
         self.has_one_instance = isinstance(given, gym.Env)

@@ -49,21 +49,29 @@ class Spaces:
         order = [part.name for part in self.parts]
         return {"env.id": {**self.layouts, "frames": self.frames, "order": order}}
 
-    def read_as(self, trained: Spaces) -> Spaces:
-        """These spaces as a trained policy takes them: each part by name, in the policy's order."""
+    def read_as(self, trained: Spaces, may_differ: bool = False) -> Spaces:
+        """These spaces as a trained policy takes them: each part by name, in the policy's order.
+
+        With `may_differ`, parts may be missing or new. The new ones come last.
+        """
         if not self.actions.matches(trained.actions):
             raise UserError(
                 f"its actions are {self.actions}, but the policy was trained with "
                 f"{trained.actions}. Give it the same spaces, if need be with a wrapper."
             )
         paths = [{part.path for part in spaces.parts} for spaces in (self, trained)]
-        if paths[0] != paths[1] or not all(_fits(self._by_name[p.name], p) for p in trained.parts):
+        shared = [part for part in trained.parts if part.path in paths[0]]
+        has_parts = shared if may_differ else paths[0] == paths[1]
+        if not has_parts or not all(_fits(self._by_name[part.name], part) for part in shared):
+            remedy = "Give it the same spaces, if need be with a wrapper."
+            if may_differ:
+                remedy = "A sensor can be added or dropped only as a key of a Dict."
             raise UserError(
                 f"it observes {_listed(self.parts)}, but the policy was trained on "
-                f"{_listed(trained.parts)}. Give it the same spaces, if need be with a wrapper."
+                f"{_listed(trained.parts)}. {remedy}"
             )
         layout = _in_order_of(self.layouts["observation"], trained.layouts["observation"])
-        order = [part.name for part in trained.parts]
+        order = list(dict.fromkeys(part.name for part in [*shared, *self.parts]))
         return Spaces(layout, self.layouts["action"], self.frames, order)
 
     def split(self, observation: Any) -> Observation:

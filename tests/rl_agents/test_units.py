@@ -93,7 +93,7 @@ def test_a_simulators_rounding_is_not_taken_for_a_small_unit():
     space = Box(-np.inf, np.inf, (3,), np.float64)
     env = gym.wrappers.TransformObservation(Tank(), with_residues, space)
     with started(settings("eval.instance=none"), 6, env) as task:
-        assert not task.engine.read()["normaliser/active"]
+        assert not task.engine.read()["normaliser/active"].any()
     with started(settings("eval.instance=none", *ALWAYS), 6, env) as task:
         residues = task.agent.policy.act(np.array([[0.5, 0, 8], [0.5, 1e-16, 8 + 2e-15]]))
     assert np.ptp(residues) < 1e-3
