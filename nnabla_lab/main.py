@@ -16,6 +16,7 @@ from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run import write_comparison
 from nnabla_lab.describe import doctor, info, presets
 from nnabla_lab.packages import PACKAGES
+from nnabla_lab.script import check_script, run
 from nnabla_lab.sweep import sweep
 
 
@@ -29,7 +30,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as ending:  # argparse has printed the help, or a mistake
         return int(ending.code or 0)
     tool = arguments.pop("tool")
+    if tool is run:
+        return _run_script(rest, **arguments)
     return exit_status(lambda: tool(**arguments))
+
+
+def _run_script(words: list[str], script: str, arguments: Sequence[str], check: bool) -> int:
+    """A script's own errors end the process as they would under Python."""
+    status = exit_status(lambda: check_script(script))
+    if status == 0:
+        run(script, words[words.index(script) + 1 :], check)  # argparse would drop a "--"
+    return status
 
 
 def compare(runs: Sequence[str]) -> None:
@@ -86,6 +97,14 @@ def _parser() -> argparse.ArgumentParser:
     sweeping.add_argument(
         "arguments", metavar="key=a,b", nargs="*", default=[], help="after an optional CONFIG"
     )
+    running = add("run", run)
+    running.add_argument(
+        "--check", action="store_true", help="run the first steps on nnabla too, and compare"
+    )
+    running.add_argument("script", metavar="SCRIPT", help="a Python file")
+    running.add_argument(
+        "arguments", metavar="ARGUMENT", nargs=argparse.REMAINDER, help="the script's own"
+    ).required = False
     add("doctor", doctor)
     add("clear-cache", clear_cache).add_argument("names", metavar="NAME", nargs="*")
     return parser

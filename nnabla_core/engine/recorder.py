@@ -143,9 +143,13 @@ class Recording:
     def memory_in_use_elsewhere(self) -> set[int]:
         """The memory that the script can read: through its Variables, or another graph's leaves."""
         with _COUNTING:
-            ports = list(_PORTS)
-            _leaves = _leaves_of_all_graphs(skipped={id(port.variable) for port in ports})
-            identities = [hash(port.variable) for port in ports]
+            _leaves = _leaves_of_all_graphs(skipped={id(port.variable) for port in list(_PORTS)})
+            return self.memory_held()
+
+    def memory_held(self) -> set[int]:
+        """The memory for which Variables exist, besides those of recordings."""
+        with _COUNTING:
+            identities = [hash(port.variable) for port in list(_PORTS)]
             ours = Counter(self._memory.get(identity, identity) for identity in identities)
             counts = {port.memory: port.variable.get_number_of_references for port in self.ports}
         return {memory for memory, count in counts.items() if count > ours[memory]}
@@ -273,13 +277,13 @@ def reached_by_gradient(
 
 
 def spoiled_gradients(
-    operations: Sequence[Operation], root: Port
+    operations: Sequence[Operation], *roots: Port
 ) -> Iterator[tuple[Operation, Operation]]:
-    """(an operation, a later one that overwrites what its share of the root's gradient needs).
+    """(an operation, a later one that overwrites what its share of a root's gradient needs).
 
     nnabla's backward pass reads what is in memory by then, and XLA's what the forward pass read.
     """
-    reached = dict(reached_by_gradient(operations, [root.gradient]))
+    reached = dict(reached_by_gradient(operations, [root.gradient for root in roots]))
     writers: dict[int, Operation] = {}
     for operation in reversed(operations):
         varied = [index for index, target in enumerate(reached.get(operation, ())) if target]

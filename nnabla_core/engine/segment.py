@@ -26,6 +26,9 @@ class Segment:
     inputs: dict[int, Shape]
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
+    precision: str = "float32"
+    is_resident: bool = False
+    """Whether its inputs and results are single arrays on the device, or packed on the host."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Packing:
 
     def new_blocks(self) -> list[np.ndarray]:
         """Blocks of zeros."""
-        return [_aligned_zeros(shape) for shape in self.block_shapes]
+        return [aligned_zeros(shape) for shape in self.block_shapes]
 
     def unpack(self, blocks: Sequence[Any]) -> list[Any]:
         """The arrays in the blocks. NumPy's blocks give views."""
@@ -87,7 +90,8 @@ class Packing:
         return [numpy.concatenate([numpy.zeros(0, numpy.float32), *small]), *large]
 
 
-def _aligned_zeros(shape: Shape) -> np.ndarray:
+def aligned_zeros(shape: Shape) -> np.ndarray:
+    """A float32 array that XLA can read on a CPU where it lies."""
     size = math.prod(shape) * np.dtype(np.float32).itemsize
     memory = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT

@@ -21,6 +21,12 @@ _HAS_ADDRESSES = ctypes.sizeof(ctypes.c_ulong) == ctypes.sizeof(ctypes.c_void_p)
 _FEW = 2**13  # elements; fewer compare fastest as bytes
 _NEED_GRAD = attrgetter("need_grad")
 
+# As nnabla has them, whatever `acceleration` wraps round them later.
+data_of = nn.Variable.data.__get__
+grad_of = nn.Variable.grad.__get__
+set_grad = nn.Variable.grad.__set__
+_address_of = nn.NdArray.data_ptr
+
 
 class Copy:
     """A float32 copy of a variable's contents, for XLA to work from."""
@@ -31,20 +37,13 @@ class Copy:
         self.contents = read_array(variable.data) if room is None else room
 
     def is_stale(self) -> bool:
-        """Whether the variable differs from the copy in any bit. NaN equals NaN."""
-        now = view_array(self.variable.data)
-        if now.size < _FEW:
-            return now.tobytes() != self.contents.tobytes()
-        return not np.array_equal(now.view(np.int32), self.contents.view(np.int32))
+        """Whether the variable differs from the copy."""
+        return differs(self.variable.data, self.contents)
 
     def refresh(self) -> None:
         """Copy the variable's present contents."""
         data = self.variable.data
-        if data.shape != self.contents.shape:
-            raise GraphError(
-                f"A variable had the shape {self.contents.shape} when its graph was compiled, and "
-                f"now has {data.shape}. Build and compile a graph for each shape."
-            )
+        check_shape(data, self.contents.shape)
         self.contents[...] = view_array(data)
 
     def write(self, contents: np.ndarray) -> None:
@@ -69,6 +68,23 @@ class GraphWatch:
     def flags_changed(self) -> bool:
         """Whether any variable's `need_grad` differs from `flags`."""
         return bytes(map(_NEED_GRAD, self._variables)) != self.flags
+
+
+def check_shape(array: nn.NdArray, shape: tuple[int, ...]) -> None:
+    """Refuse an array that has lost the shape for which its graph was compiled."""
+    if array.shape != shape:
+        raise GraphError(
+            f"A variable had the shape {shape} when its graph was compiled, and now has "
+            f"{array.shape}. Build and compile a graph for each shape."
+        )
+
+
+def differs(array: nn.NdArray, contents: np.ndarray) -> bool:
+    """Whether the array differs from these float32 contents in any bit. NaN equals NaN."""
+    now = view_array(array)
+    if now.size < _FEW:
+        return now.tobytes() != contents.tobytes()
+    return not np.array_equal(now.view(np.int32), contents.view(np.int32))
 
 
 def has_data(variable: nn.Variable) -> bool:
@@ -124,6 +140,6 @@ def _memory_of(array: nn.NdArray, write_only: bool) -> np.ndarray:
     """The view that `get_data` gives, in a fifth of the time. A step may touch hundreds."""
     if not (_HAS_ADDRESSES and array.size):
         return array.get_data("w" if write_only else "rw", np.float32)
-    address = array.data_ptr(np.float32, _CPU, write_only)
+    address = _address_of(array, np.float32, _CPU, write_only)
     memory = (ctypes.c_float * array.size).from_address(address)
     return np.ndarray(array.shape, np.float32, memory)

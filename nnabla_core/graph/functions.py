@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from types import FrameType, SimpleNamespace
 from typing import Any, Callable
@@ -34,11 +35,11 @@ _LIBRARIES = (
 _ORIGINS: dict[int, tuple[str, str, int]] = {}
 
 
-def functions_of(*roots: nn.Variable) -> list[Any]:
+def functions_of(*roots: nn.Variable, into_originals: bool = True) -> list[Any]:
     """Every function that the roots depend on, in nnabla's order: depth first, left to right.
 
-    The walk passes through an accelerated variable into its original's graph. It is a loop,
-    because nnabla's `visit` would recurse too deeply in a long sequence.
+    By default the walk passes through an accelerated variable into its original's graph. It is a
+    loop, because nnabla's `visit` would recurse too deeply in a long sequence.
     """
     order = []
     seen = {None}
@@ -51,7 +52,7 @@ def functions_of(*roots: nn.Variable) -> list[Any]:
             stack.pop()
         else:
             seen.add(unseen)
-            stack.append((unseen, iter(inputs_of(unseen))))
+            stack.append((unseen, iter(inputs_of(unseen) if into_originals else unseen.inputs)))
     return order[:-1]
 
 
@@ -74,16 +75,47 @@ def origin_of(function: Any) -> str:
     return f"{file}:{line}" if name == function.info.type_name else ""
 
 
+def users_line() -> str:
+    """'file:line' for the user's code that is running."""
+    frame, _ = _users_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn_user(message: str) -> None:
+    """Warn, in the name of the user's line that is running."""
+    warnings.warn(message, stacklevel=_users_frame()[1])
+
+
+def _users_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside the libraries, and its depth if the caller's is 1."""
+    frame = sys._getframe(1)
+    depth = 1
+    while frame.f_back is not None and _is_in_a_library(frame):
+        frame = frame.f_back
+        depth += 1
+    return frame, depth
+
+
+def _note_origin(name: str, function: Any) -> None:
+    frame, _ = _users_frame()
+    _ORIGINS[hash(function)] = (name, frame.f_code.co_filename, frame.f_lineno)
+
+
 def _noting_origin(name: str, construct: Callable[..., Any]) -> Callable[..., Any]:
     def construct_and_note(*arguments: Any) -> Any:
         function = construct(*arguments)
-        frame = sys._getframe(1)
-        while frame.f_back is not None and _is_in_a_library(frame):
-            frame = frame.f_back
-        _ORIGINS[hash(function)] = (name, frame.f_code.co_filename, frame.f_lineno)
+        _note_origin(name, function)
         return function
 
     return construct_and_note
+
+
+def _call_and_note(function: Any, *inputs: Any, **keywords: Any) -> Any:
+    result = _call_python_function(function, *inputs, **keywords)
+    output = result[0] if isinstance(result, tuple) else result
+    if isinstance(output, nn.Variable) and output.parent is not None:
+        _note_origin(function.name, output.parent)
+    return result
 
 
 def _is_in_a_library(frame: FrameType) -> bool:
@@ -91,6 +123,8 @@ def _is_in_a_library(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_LIBRARIES) and not is_users_prompt
 
 
+_call_python_function = nnabla.function.PythonFunction.__call__
+nnabla.function.PythonFunction.__call__ = _call_and_note
 nnabla.function_bases.F = SimpleNamespace(
     **{
         name: _noting_origin(name, thing) if callable(thing) and name[0].isupper() else thing

@@ -1,20 +1,22 @@
 """An accelerated graph: where each function runs, and which variables are kept up to date.
 
 Leaves and persistent variables are kept up to date, and so is any variable that the script holds or
-that another graph reads unlinked. XLA never writes out the others. They are hidden: they hold NaN,
-so that nobody takes them for results.
+that another graph reads unlinked. XLA never writes out the others. They are hidden: they hold NaN
+until `history` reveals them, so that nobody takes them for results.
 """
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
+from nnabla_core.engine.acceleration import residence
+from nnabla_core.engine.acceleration.hooks import EDITS
 from nnabla_core.engine.acceleration.placement import left_to_nnabla
 from nnabla_core.engine.recorder import (
     GradientKey,
@@ -24,24 +26,38 @@ from nnabla_core.engine.recorder import (
     reached_by_gradient,
     share_an_array,
 )
-from nnabla_core.engine.variables import stored_type
+from nnabla_core.engine.variables import data_of, stored_type
+from nnabla_core.graph.functions import warn_user
+
+_HALF = "cuda:half"  # a backend of the functions that were built with type_config="half"
+
+UNKEPT: set[int] = set()
+"""Every variable that any graph has left unkept, by identity. It rules out most others quickly."""
 
 _EXPOSURE = attrgetter("persistent", "get_number_of_references")
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 class AcceleratedGraph:
     """The graph of some roots, as it is wired now."""
 
-    def __init__(self, roots: Sequence[nn.Variable]) -> None:
-        self._originals = list(roots)
+    def __init__(self, roots: Sequence[nn.Variable], together: bool = False) -> None:
+        """`together` says that every forward pass computes all the roots."""
+        self._together = together
         self.kept: set[int] = set()
         """The memory that is kept up to date. The first pass decides, once the script is built."""
         self.kept_gradients: set[GradientKey] = set()
-        self._hidden: dict[int, tuple[str, nn.NdArray]] = {}
-        """For each hidden memory, the function that computes it and its array."""
+        self.unkept: dict[int, Operation] = {}
+        """By identity, the operation that computes each variable that is not kept."""
+        self.untouched: dict[int, nn.NdArray] = {}
+        """The hidden arrays that nnabla has not computed since they were hidden."""
+        self._asked_for: set[int] = set()
         self._exposure: list[object] | None = None
         """How the script could see the computed variables when that was last looked into."""
+        self._edits = -1
+        self._flag_edits = -1
         self._place(Recording(roots))
+        self._recorded_at = EDITS.count
 
     def _place(self, recording: Recording) -> None:
         self.recording = recording
@@ -55,20 +71,38 @@ class AcceleratedGraph:
         """For each root, the operations that its forward pass runs."""
         self.computed_with = list(map(self._roots_among, self.roots, self.orders))
         """For each root, the roots that its forward pass computes, itself among them."""
-        self.native = left_to_nnabla(self.operations, dict(zip(self.roots, self.orders)))
+        self.native = left_to_nnabla(self.operations, self._passes())
         """The operations that stay on nnabla, each with a reason if the user should hear of it."""
+        self.computed = {p.identity: p for each in recording.operations for p in each.outputs}
+        self.draws = {hash(each.function) for each in self.operations if each.is_random}
+        is_half = any(_HALF in each.function.context.backend for each in recording.operations)
+        self.precision = "mixed" if is_half else "float32"
 
         self._leaves = {port.memory for port in recording.ports if not port.linked}
         self._inner = [port.variable for port in recording.ports if port.memory not in self._leaves]
         self.state = {port.memory for each in self.operations for port in each.overwritten}
         """The memory that the graph itself changes, such as batch-norm statistics."""
         self.state |= self._leaves & {memory for each in self.operations for memory in each.written}
+        starts = {p.memory for p in recording.ports if p.identity not in self.computed}
+        outputs = {port.memory for each in recording.operations for port in each.outputs}
+        self._carried = starts & outputs & self.state
+
+    def _passes(self) -> list[tuple[list[Port], list[Operation]]]:
+        """(roots, their operations) for each forward pass that may be asked for alone."""
+        if self._together:
+            return [(self.roots, self.operations)]
+        return [([root], order) for root, order in zip(self.roots, self.orders)]
 
     def notes(self) -> Iterator[str]:
         """What the user should be warned of."""
-        reasons = dict.fromkeys(filter(None, self.native.values()))
+        reasons: dict[str, str] = {}
+        for operation, reason in self.native.items():
+            if reason is not None:
+                origin = operation.node.origin
+                reasons.setdefault(reason, f"{reason} (at {origin})" if origin else reason)
         if reasons:
-            yield f"Some functions run on nnabla, between compiled parts: {'; '.join(reasons)}."
+            listed = "; ".join(reasons.values())
+            yield f"Some functions run on nnabla, between compiled parts: {listed}."
         for name in self._with_a_differentiated_twin()[:1]:
             yield (
                 f"The output of {name} and an unlinked variable of it both need a gradient. "
@@ -77,15 +111,35 @@ class AcceleratedGraph:
                 "get_unlinked_variable(need_grad=False)."
             )
 
+    def notes_on_carried_state(self) -> Iterator[str]:
+        """After `h0.data = h.data`, nnabla frees h0 along with h."""
+        carriers = [
+            str(operation)
+            for operation in self.recording.operations
+            for port in operation.outputs
+            if port.memory in self._carried and not (operation.is_view or port.variable.persistent)
+        ]
+        if carriers:
+            yield (
+                f"The output of {' and '.join(dict.fromkeys(carriers))} shares its array with an "
+                "input, and so carries state to the next step. With clear_buffer or "
+                "clear_no_need_grad, nnabla frees that array and its next step reads garbage, "
+                "whereas XLA carries the state. Set `persistent = True` on the output."
+            )
+
     def follow_changes(self) -> bool:
         """Follow a script that has rewired the graph, or got hold of more of its variables.
 
         Returns whether the graph's stages must be made anew.
         """
+        if self._edits == EDITS.count:
+            return False
+        is_new = not self.kept and self._recorded_at == EDITS.count
+        self._edits = EDITS.count
         looks_the_same = list(map(_EXPOSURE, self._inner)) == self._exposure
         if looks_the_same and not self.recording.watch.was_rewired():
             return False
-        rewired = self._follow_rewiring()
+        rewired = not is_new and self._follow_rewiring()
         visible = self._visible()
         changed = rewired or not {port.gradient for port in visible} <= self.kept_gradients
         if changed:
@@ -93,69 +147,77 @@ class AcceleratedGraph:
         self._exposure = list(map(_EXPOSURE, self._inner))
         return changed
 
+    def follow_flags(self) -> bool:
+        """Pass changes of `need_grad` down the graph. Returns whether there were any."""
+        changed = self._flag_edits != EDITS.count and self.recording.watch.flags_changed()
+        if changed:
+            self.recording.refresh_need_grad()
+        self._flag_edits = EDITS.count
+        return changed
+
+    def ask_for(self, variable: nn.Variable) -> int:
+        """Keep a variable from the next pass on. Returns its memory."""
+        memory = self.computed[hash(variable)].memory
+        self._asked_for.add(memory)
+        self._exposure = None
+        self._edits = -1
+        return memory
+
     def _follow_rewiring(self) -> bool:
         """Record the graph again, and say whether its variables or their memory have changed."""
-        recording = Recording(self._originals)
+        recording = Recording([port.variable for port in self.roots])
         if _wiring(recording) == _wiring(self.recording):
             return False
         earlier = set(self.notes())
         self._place(recording)
         for note in set(self.notes()) - earlier:
-            warnings.warn(note, stacklevel=1)
+            warn_user(note)
         return True
 
     def _visible(self) -> list[Port]:
         """The computed variables that are roots, persistent, or in use elsewhere."""
-        used = self.recording.memory_in_use_elsewhere() - self._leaves
-        outputs = [port for operation in self.recording.operations for port in operation.outputs]
-        return [p for p in outputs if p.memory in used or p.variable.persistent or p in self.roots]
+        used = (self.recording.memory_in_use_elsewhere() | self._asked_for) - self._leaves
+        arrays = residence.exposed()
+        return [
+            port
+            for port in self.computed.values()
+            if port.memory in used
+            or port.variable.persistent
+            or port in self.roots
+            or hash(data_of(port.variable)) in arrays
+        ]
 
     def _keep(self, visible: Sequence[Port]) -> None:
         """Keep these variables up to date from now on, and hide the others that XLA computes."""
         self.kept |= self._leaves | {port.memory for port in visible}
         self.kept_gradients |= {port.gradient for port in visible}
-        on_nnabla = {port.memory for operation in self.native for port in operation.outputs}
-        written = self.kept | on_nnabla
-        self.note_written(written)
+        self.unkept = {
+            port.identity: operation
+            for operation in self.recording.operations
+            for port in operation.outputs
+            if port.gradient not in self.kept_gradients
+        }
+        UNKEPT.update(self.unkept)
         for operation in self.operations:
             _restore_sharing(operation)
-            for port in operation.outputs:
-                data = port.variable.data
-                if port.memory in written or data.modification_count:
-                    continue
-                data.fill(np.nan)
-                if stored_type(data) is None:  # until it is read, nnabla allocates nothing
-                    self._hidden[port.memory] = (operation.name, data)
+        self._hide()
 
-    def note_written(self, memory: Iterable[int]) -> None:
-        """This memory is written out, so it is no longer hidden."""
-        for each in memory:
-            self._hidden.pop(each, None)
+    def _hide(self) -> None:
+        """Free the arrays that only XLA computes."""
+        on_nnabla = {p.memory for each in self.native for p in (*each.inputs, *each.outputs)}
+        written = self.kept | on_nnabla
+        ports = [port for each in self.operations for port in each.outputs]
+        hidden = [port for port in ports if port.memory not in written]
+        for port in hidden:
+            port.variable.data.fill(np.nan)  # until it is read, nnabla allocates nothing
+        if not self._together:  # a whole script's graphs overlap as a matter of course
+            self.untouched = {p.memory: data_of(p.variable) for p in hidden}
 
-    def look_for_misuse(self) -> bool:
-        """Warn of any use of hidden variables. Returns whether more are kept from now on."""
-        read = {}
-        recomputed = []
-        for memory, (name, data) in self._hidden.items():
-            if stored_type(data) is None:
-                continue
-            if not data.clear_called and np.isnan(data.get_data("r")).all():
-                read[memory] = name
-            else:
-                recomputed.append(memory)
-        self.note_written([*read, *recomputed])
-        if recomputed:
+    def look_for_other_users(self) -> None:
+        """Warn if nnabla has computed hidden variables, for an output that was not accelerated."""
+        if any(stored_type(array) is not None for array in self.untouched.values()):
+            self.untouched.clear()
             self._warn_of_other_users()
-        if read:
-            self.kept.update(read)
-            warnings.warn(
-                f"The output of {', '.join(sorted(set(read.values())))} was read, but it held NaN: "
-                "an accelerated graph keeps only the variables that are persistent or that the "
-                "script holds during the forward pass. It is kept from now on. Set "
-                "`persistent = True` on it.",
-                stacklevel=1,
-            )
-        return bool(read)
 
     def _warn_of_other_users(self) -> None:
         """If nnabla has run a part of the graph for another output, its effects may be doubled."""
@@ -167,21 +229,20 @@ class AcceleratedGraph:
         others = users - {operation.function for operation in operations}
         names = sorted({function.info.type_name for function in others})
         if names:
-            warnings.warn(
+            warn_user(
                 f"nnabla ran a part of an accelerated graph again, for {', '.join(names)}. That is "
                 "slow, and within one forward_all or sink it would also repeat the graph's draws, "
-                "assigns and batch-norm updates. Give accelerate all the outputs in one list.",
-                stacklevel=1,
+                "assigns and batch-norm updates. Give accelerate all the outputs in one list."
             )
 
     def _with_a_differentiated_twin(self) -> list[str]:
         """A variable and its unlinked twin have one gradient array, which nnabla may reuse."""
         names = []
-        for root, order in zip(self.roots, self.orders):
-            flows = reached_by_gradient(order, [root.gradient])
+        for roots, order in self._passes():
+            flows = reached_by_gradient(order, [root.gradient for root in roots])
             reached = {port.gradient for _, targets in flows for port in filter(None, targets)}
             twins = {key for key, linked in reached if not linked and (key, True) in reached}
-            names += [o.name for o in order if any(p.identity in twins for p in o.outputs)]
+            names += [str(o) for o in order if any(p.identity in twins for p in o.outputs)]
         return names
 
     def _roots_among(self, own: Port, order: Sequence[Operation]) -> list[int]:
@@ -194,12 +255,43 @@ def _wiring(recording: Recording) -> list[tuple[int, bool, int]]:
 
 
 def _placeable(operation: Operation) -> list[Operation]:
-    """A dropout becomes a draw, which stays on nnabla, and a product, which XLA can run.
+    """Split a random function into a draw, which stays on nnabla, and its use, which XLA can run.
 
-    nnabla's own dropout of ones gives the factors, with the numbers that it would have drawn.
+    The draw reads nothing that the graph computes, so it goes ahead and does not cut the graph.
     """
-    if operation.name != "Dropout" or operation.is_python:
+    if not operation.is_random:
         return [operation]
+    if operation.name == "Dropout":
+        return _dropout(operation)
+    only_moves = operation.name in ("RandomFlip", "RandomCrop", "RandomShift")
+    if only_moves and operation.args.get("border_mode") != "constant":
+        source = operation.inputs[0]
+        if source.linked and math.prod(source.shape) <= _WHOLE_IN_FLOAT32:
+            return _random_move(operation)
+    return [operation]
+
+
+def _random_move(operation: Operation) -> list[Operation]:
+    """nnabla's own move of the numbers 0, 1, 2... gives the place that each result comes from."""
+    (source,) = operation.inputs
+    (output,) = operation.outputs
+    size = math.prod(source.shape)
+    places = _new_leaf(source)
+    places.variable.d = np.arange(size, dtype=np.float32).reshape(source.shape)
+    chosen = _new_leaf(output)
+    with nn.auto_forward(False):
+        flat = F.reshape(places.variable, (size,), inplace=False).apply(need_grad=True)
+        gather = F.gather(flat, chosen.variable, axis=0).parent
+    row = Port(flat, hash(flat), True, hash(flat), (size,))
+    return [
+        Operation(operation.function, operation.name, operation.args, (places,), (chosen,)),
+        Operation(flat.parent, "Reshape", {"shape": (size,)}, (source,), (row,)),
+        Operation(gather, "Gather", dict(gather.info.args), (row, chosen), (output,)),
+    ]
+
+
+def _dropout(operation: Operation) -> list[Operation]:
+    """nnabla's own dropout of ones gives the factors."""
     output, mask = operation.outputs
     ones, factors = (_new_leaf(output) for _ in range(2))
     ones.variable.data.fill(1)

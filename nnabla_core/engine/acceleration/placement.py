@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from nnabla_core.engine.recorder import Operation, Port, reached_by_gradient, spoiled_gradients
+from nnabla_core.engine.user_rules import USER_RULES
 from nnabla_core.engine.xla.segments import why_not_compiled
 
 _SHAPE_FROM_DATA = ("NonZero", "ONNXNonMaxSuppression", "Unique")
+_refusals: dict[object, str | None] = {}
 
 
 def left_to_nnabla(
-    operations: Sequence[Operation], orders: Mapping[Port, Sequence[Operation]]
+    operations: Sequence[Operation], passes: Sequence[tuple[Sequence[Port], Sequence[Operation]]]
 ) -> dict[Operation, str | None]:
     """The operations that are not compiled, each with a reason if the user should hear of it.
 
-    `orders` has the operations of each root. Random functions stay so that they draw nnabla's
-    numbers, and a sink computes nothing.
+    `passes` has the roots and the operations of each forward pass. Random functions stay so that
+    they draw nnabla's numbers, and a sink computes nothing.
     """
     reasons: dict[Operation, str | None] = dict.fromkeys(
         each for each in operations if each.is_random or each.name == "Sink"
@@ -29,7 +31,7 @@ def left_to_nnabla(
     for operation, reason in chain(
         _without_rule(operations),
         _of_varying_shape(operations),
-        *(_with_overwritten_data(order, root) for root, order in orders.items()),
+        *(_with_overwritten_data(order, roots) for roots, order in passes),
         _with_a_lost_gradient(operations),
     ):
         reasons.setdefault(operation, reason)
@@ -48,15 +50,14 @@ def fingerprint(value: Any) -> str:
 
 
 def _without_rule(operations: Sequence[Operation]) -> Iterator[tuple[Operation, str]]:
-    known: dict[str, str | None] = {}
     for operation in operations:
         if operation.is_random:
             continue
         shapes = [port.shape for port in operation.inputs]
-        key = fingerprint([operation.node, shapes])
-        if key not in known:
-            known[key] = why_not_compiled(operation.node, shapes)
-        reason = known[key]
+        key = (fingerprint([operation.node, shapes]), *USER_RULES.items())
+        if key not in _refusals:
+            _refusals[key] = why_not_compiled(operation.node, shapes)
+        reason = _refusals[key]
         if reason is not None:
             yield operation, reason
 
@@ -87,12 +88,12 @@ def _with_a_lost_gradient(operations: Sequence[Operation]) -> Iterator[tuple[Ope
 
 
 def _with_overwritten_data(
-    order: Sequence[Operation], root: Port
+    order: Sequence[Operation], roots: Sequence[Port]
 ) -> Iterator[tuple[Operation, str]]:
     """nnabla's backward pass sees what is in memory by then, not what the forward pass saw."""
-    for operation, _ in reached_by_gradient(order, [root.gradient]):
+    for operation, _ in reached_by_gradient(order, [root.gradient for root in roots]):
         memory = {port.memory for port in operation.inputs}
         if not operation.is_view and any(port.memory in memory for port in operation.outputs):
             yield operation, f"{operation.name} works in place on a variable that needs a gradient"
-    for reader, writer in spoiled_gradients(order, root):
+    for reader, writer in spoiled_gradients(order, *roots):
         yield reader, f"{writer.name} overwrites what the gradient of {reader.name} needs"

@@ -15,15 +15,19 @@ import numpy as np
 from nnabla.function import PythonFunction
 
 from nnabla_core.engine.acceleration import originals  # noqa: F401  (it adapts nnabla's tools)
+from nnabla_core.engine.acceleration.checking import Check
 from nnabla_core.engine.acceleration.graph import AcceleratedGraph
+from nnabla_core.engine.acceleration.hooks import outputs_unnoticed
 from nnabla_core.engine.acceleration.passes import Passes
 from nnabla_core.engine.variables import copy_array, read_array
 from nnabla_core.graph.functions import ACCELERATED, RESULT_FUNCTIONS
 
 
-def make_results(graph: AcceleratedGraph, roots: Sequence[nn.Variable]) -> list[nn.Variable]:
+def make_results(
+    graph: AcceleratedGraph, roots: Sequence[nn.Variable], check: bool
+) -> list[nn.Variable]:
     """A Variable for each of the graph's roots."""
-    bridge = _Bridge(graph, roots)
+    bridge = _Bridge(Passes(graph, Check() if check else None), roots)
     before = []
     if len(roots) > 1:
         before = [_Pass(bridge)(nn.Variable((), need_grad=True)).apply(recompute=False)]
@@ -45,15 +49,15 @@ def make_results(graph: AcceleratedGraph, roots: Sequence[nn.Variable]) -> list[
 class _Bridge:
     """Carries data, gradients and `need_grad` between the results and the graph's own roots."""
 
-    def __init__(self, graph: AcceleratedGraph, roots: Sequence[nn.Variable]) -> None:
-        self._graph = graph
-        self._passes = Passes(graph)
+    def __init__(self, passes: Passes, roots: Sequence[nn.Variable]) -> None:
+        self._graph = passes.graph
+        self._passes = passes
         self.roots = list(roots)
         self.data: list[nn.NdArray] = []
         self.anchors = [nn.Variable((), need_grad=True) for _ in self.roots]
         """Each result's own input, which leads to it. A reference to a result would be a cycle."""
         self._flags = [root.need_grad for root in self.roots]
-        self._recording = graph.recording
+        self._recording = passes.graph.recording
         self._gradients: dict[int, np.ndarray] = {}
 
     def begin_forward(self) -> None:
@@ -65,7 +69,7 @@ class _Bridge:
     def forward(self, index: int, data: nn.NdArray) -> None:
         """Compute one result into `data`, and the results on the way to it."""
         self.data[index] = data
-        self._passes.forward(index)
+        self._passes.forward([index])
         for each in self._graph.computed_with[index]:
             if self.data[each].shape == self.roots[each].shape:
                 copy_array(self.roots[each].data, self.data[each])
@@ -87,10 +91,9 @@ class _Bridge:
                 if index != outer:  # other results are computed from this one
                     self._take_flag(index)
         recording = self._graph.recording
-        if recording is self._recording and not recording.watch.flags_changed():
+        if not self._graph.follow_flags() and recording is self._recording:
             return
         self._recording = recording
-        recording.refresh_need_grad()
         for index, root in enumerate(self.roots):
             self._take_flag(index)
             self._flags[index] = root.need_grad
@@ -106,7 +109,7 @@ class _Bridge:
 
     def _result(self, index: int) -> list[nn.Variable]:
         """The result for one root, or nothing once the script has dropped it."""
-        return [function.outputs[0] for function in self.anchors[index].function_references]
+        return [outputs_unnoticed(each)[0] for each in self.anchors[index].function_references]
 
 
 class _BridgeFunction(PythonFunction):

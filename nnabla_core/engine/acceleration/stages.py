@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Union
+from typing import Any, Union
 
 import numpy as np
 
+from nnabla_core.engine.acceleration import residence
 from nnabla_core.engine.acceleration.graph import AcceleratedGraph
 from nnabla_core.engine.acceleration.placement import fingerprint
+from nnabla_core.engine.acceleration.transfers import BackwardPass, DeviceTransfer, HostTransfer
 from nnabla_core.engine.recorder import GradientKey, Numbering, Operation, Port, reached_by_gradient
 from nnabla_core.engine.segment import Backward, Flow, Packing, Segment
 from nnabla_core.engine.user_rules import USER_RULES
-from nnabla_core.engine.variables import Copy, add_to_array, view_array, write_array
+from nnabla_core.engine.variables import stored_type, view_array, write_array
 from nnabla_core.engine.xla.segments import Executable
 
 Stage = Union["CompiledStage", "NativeStage"]
@@ -64,29 +66,12 @@ def _groups(
         yield group
 
 
-class BackwardPass:
-    """Puts one pass's gradients into nnabla's variables, by nnabla's rules for accumulating."""
-
-    def __init__(self) -> None:
-        self.reached: set[GradientKey] = set()
-
-    def reach(self, port: Port) -> None:
-        """Prepare a gradient to be added to. A leaf keeps what it has; any other starts at zero."""
-        if port.linked and port.gradient not in self.reached:
-            port.variable.grad.zero()
-        self.reached.add(port.gradient)
-
-    def add(self, port: Port, gradient: np.ndarray) -> None:
-        """Add one share of a variable's gradient."""
-        self.reach(port)
-        add_to_array(port.variable.grad, gradient)
-
-
 class NativeStage:
     """One function that nnabla runs. As the user's own object, it keeps its state and seed."""
 
     def __init__(self, operation: Operation) -> None:
         self._operation = operation
+        self.written = set(operation.written)
         self._inputs = [port.variable for port in operation.inputs]
         self._outputs = [port.variable for port in operation.outputs]
         if operation.is_random and operation.name == "Dropout":
@@ -118,7 +103,7 @@ class NativeStage:
 
 
 @dataclass(eq=False)
-class _Route:
+class Route:
     """The backward pass from some outputs, while `need_grad` is as it was."""
 
     backward: Backward
@@ -130,14 +115,14 @@ class _Route:
 class _Request:
     """A route, and a copy of the gradients that it begins with."""
 
-    def __init__(self, route: _Route, gradients: Sequence[np.ndarray]) -> None:
+    def __init__(self, route: Route, gradients: Sequence[np.ndarray]) -> None:
         self.route = route
         self.blocks = route.packing.new_blocks()
         self._gradients = route.packing.unpack(self.blocks)
         for copy, gradient in zip(self._gradients, gradients):
             copy[...] = gradient
 
-    def matches(self, route: _Route, gradients: Sequence[np.ndarray]) -> bool:
+    def matches(self, route: Route, gradients: Sequence[np.ndarray]) -> bool:
         """Whether the request is for this route and these gradients."""
         return route is self.route and all(map(np.array_equal, gradients, self._gradients))
 
@@ -152,68 +137,76 @@ class CompiledStage:
     """
 
     def __init__(self, operations: Sequence[Operation], graph: AcceleratedGraph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._recording = graph.recording
-        self._operations = operations
-        self._computed = {port.gradient: port for each in operations for port in each.outputs}
-        numbering = Numbering(operations)
-        self._positions = numbering.positions
+        self.operations = operations
+        self.computed = {port.gradient: port for each in operations for port in each.outputs}
+        self.numbering = Numbering(operations)
+        self._sources = list(self.numbering.sources.values())
 
         others = set(graph.operations).difference(operations)
         needed = graph.kept | {port.memory for each in others for port in each.inputs}
-        outputs = [port for memory, port in numbering.written.items() if memory in needed]
-        graph.note_written(port.memory for port in outputs)
-        indices = {port for each in operations for port in _index_outputs(each)}
-        self._outputs = [(p.variable, np.uint64 if p in indices else np.float32) for p in outputs]
-        self._segment = Segment(
-            inputs={number: port.shape for number, port in numbering.sources.items()},
-            nodes=tuple(numbering.nodes),
-            outputs=tuple(map(numbering.number, outputs)),
+        self.outputs = [port for memory, port in self.numbering.written.items() if memory in needed]
+        self.written = {port.memory for port in self.outputs}
+        for memory in self.written:
+            graph.untouched.pop(memory, None)
+        self.segment = Segment(
+            inputs={number: port.shape for number, port in self.numbering.sources.items()},
+            nodes=tuple(self.numbering.nodes),
+            outputs=tuple(map(self.numbering.number, self.outputs)),
+            precision=graph.precision,
+            is_resident=residence.is_on,
         )
 
-        packing = Packing(self._segment.inputs.values())
-        self._blocks = packing.new_blocks()
-        rooms = zip(numbering.sources.values(), packing.unpack(self._blocks))
-        self._inputs = {port: Copy(port.variable, room) for port, room in rooms}
+        indices = {port for each in operations for port in _index_outputs(each)}
+        typed = [(port, np.uint64 if port in indices else np.float32) for port in self.outputs]
+        self.transfer = (DeviceTransfer if residence.is_on else HostTransfer)(self._sources, typed)
         self._forward_alone: Executable | None = None
-        self._routes: dict[object, _Route] = {}
+        self._routes: dict[object, Route] = {}
         self._history: deque[_Request | None] = deque([None, None], maxlen=2)
         """The request that followed each of the last two forward passes."""
-        self._ready: tuple[_Request, list[np.ndarray]] | None = None
+        self._ready: tuple[_Request, list[Any]] | None = None
 
-    def expect_loss(self, loss: Port) -> None:
-        """If this stage computes `loss`, assume that `loss.backward()` follows its first pass."""
-        if loss.gradient in self._computed:
-            route = self._route([loss.gradient])
-            if route.targets:
-                request = _Request(route, [np.ones(loss.shape, np.float32)])
-                self._history.extend([request, request])
+    def expect(self, gradients: Mapping[Port, float]) -> None:
+        """Assume that a backward pass from these gradients follows the first forward pass."""
+        values = {
+            p.gradient: value for p, value in gradients.items() if p.gradient in self.computed
+        }
+        keys = sorted(values)
+        route = self.route(keys)
+        if route.targets:
+            given = [np.full(self.computed[key].shape, values[key], np.float32) for key in keys]
+            request = _Request(route, given)
+            self._history.extend([request, request])
+
+    def prepare(self) -> Executable:
+        """The program that the next forward pass runs."""
+        request = self._expected()
+        if request is not None:
+            return self._both(request.route)
+        if self._forward_alone is None:
+            self._forward_alone = compiled(self.segment, None)
+        return self._forward_alone
 
     def forward(self) -> None:
         """Compute the outputs, and the gradients that are expected."""
-        for copy in self._inputs.values():
-            copy.refresh()
-        earlier, latest = self._history
-        if latest is not None and latest is earlier:
-            results = self._run_both(latest)
-            self._ready = (latest, results[len(self._outputs) :])
-        else:
-            if self._forward_alone is None:
-                self._forward_alone = _compile(self._segment, None)
-            results = self._forward_alone(self._blocks)
-            self._ready = None
+        executable = self.prepare()
+        request = self._expected()
+        self._ready = None
+        self.transfer.gather()
+        results = executable(self.transfer.arguments, [] if request is None else request.blocks)
+        if request is not None:
+            self._ready = (request, results[len(self.outputs) :])
         self._history.append(None)
-        for (variable, dtype), result in zip(self._outputs, results):
-            write_array(variable.data, result, dtype)
+        self.transfer.write_outputs(results)
 
     def backward(self, backward_pass: BackwardPass) -> None:
         """Add to the gradients of the inputs, from the gradients that have reached the outputs."""
-        keys = sorted(self._computed.keys() & backward_pass.reached)
-        route = self._route(keys)
+        keys = sorted(self.computed.keys() & backward_pass.reached)
+        route = self.route(keys)
         if not route.targets:
             return
-        self._check_inputs_are_unchanged()
-        given = [view_array(self._computed[key].variable.grad) for key in keys]
+        given = [view_array(self.computed[key].variable.grad) for key in keys]
         request = self._history[0]
         if request is None or not request.matches(route, given):
             request = _Request(route, given)
@@ -221,53 +214,73 @@ class CompiledStage:
         if self._ready is not None and self._ready[0] is request:
             gradients = self._ready[1]
         else:
-            gradients = self._run_both(request)[len(self._outputs) :]
+            results = self._both(route)(self.transfer.arguments, request.blocks)
+            gradients = results[len(self.outputs) :]
+        shares = []
         for port, gradient in zip(route.targets, gradients):
-            if port.gradient in self._computed:  # a kept variable, and the whole of its gradient
-                write_array(port.variable.grad, gradient)
+            if port.gradient in self.computed:  # a kept variable, and the whole of its gradient
+                self.transfer.write_gradient(port, gradient)
             else:
-                backward_pass.add(port, gradient)
+                shares.append((port, gradient))
+        self.transfer.add_gradients(shares, backward_pass)
 
-    def _check_inputs_are_unchanged(self) -> None:
-        for port, copy in self._inputs.items():
-            if port.memory not in self._graph.state and copy.is_stale():
-                warnings.warn(
-                    "A parameter or an input changed between forward and backward. These gradients "
-                    "are those of the forward pass as it ran; nnabla would mix its old activations "
-                    "with the new values. Call forward again after the change.",
-                    stacklevel=1,
-                )
-                return
+    def is_stale(self, memory: Collection[int]) -> bool:
+        """Whether any input in this memory has changed since the forward pass."""
+        return any(port.memory in memory and self.transfer.is_stale(port) for port in self._sources)
 
-    def _route(self, keys: Sequence[GradientKey]) -> _Route:
+    @contextmanager
+    def on_nnabla(self, preserved: Iterable[Port] = ()) -> Iterator[list[NativeStage]]:
+        """Repeat the latest forward pass on nnabla, from the same inputs. Gives its stages.
+
+        Afterwards the inputs, the outputs and the `preserved` variables are as they were.
+        """
+        stale = [port for port in self._sources if self.transfer.is_stale(port)]
+        arrays = [port.variable.data for port in (*stale, *self.outputs, *preserved)]
+        saved = [(a, np.array(a.get_data("r"))) for a in arrays if stored_type(a) is not None]
+        stages = list(map(NativeStage, self.operations))
+        try:
+            for port in stale:
+                write_array(port.variable.data, self.transfer.gathered(port))
+            for stage in stages:
+                stage.forward()
+            yield stages
+        finally:
+            for array, contents in saved:
+                array.data = contents
+
+    def _expected(self) -> _Request | None:
+        earlier, latest = self._history
+        return latest if latest is earlier else None
+
+    def route(self, keys: Sequence[GradientKey]) -> Route:
+        """The backward pass from the gradients that `keys` name, to those that are kept."""
         signature = (self._recording.watch.flags, *keys)
         if signature not in self._routes:
-            self._routes[signature] = self._new_route(keys)
+            self._routes[signature] = self.new_route(keys, self.graph.kept_gradients)
         return self._routes[signature]
 
-    def _new_route(self, keys: Sequence[GradientKey]) -> _Route:
-        """The backward pass from the gradients that `keys` name."""
+    def new_route(self, keys: Sequence[GradientKey], kept: Collection[GradientKey]) -> Route:
+        """The backward pass from the gradients that `keys` name, to the inputs' and to `kept`."""
         numbers: dict[GradientKey, int] = defaultdict(itertools.count().__next__)
         flows = {}
         wanted = {}
-        for operation, targets in reached_by_gradient(self._operations, keys):
-            flows[self._positions[operation]] = Flow(
+        for operation, targets in reached_by_gradient(self.operations, keys):
+            flows[self.numbering.positions[operation]] = Flow(
                 outputs=tuple(numbers[port.gradient] for port in operation.outputs),
                 inputs=tuple(None if p is None else numbers[p.gradient] for p in targets),
             )
             for port in filter(None, targets):
                 key = port.gradient
-                if key not in self._computed or key in self._graph.kept_gradients:
+                if key not in self.computed or key in kept:
                     wanted[numbers[key]] = port
-        given = {numbers[key]: self._computed[key].shape for key in keys}
+        given = {numbers[key]: self.computed[key].shape for key in keys}
         backward = Backward(given, flows, tuple(wanted))
-        return _Route(backward, list(wanted.values()), Packing(given.values()))
+        return Route(backward, list(wanted.values()), Packing(given.values()))
 
-    def _run_both(self, request: _Request) -> list[np.ndarray]:
-        route = request.route
+    def _both(self, route: Route) -> Executable:
         if route.executable is None:
-            route.executable = _compile(self._segment, route.backward)
-        return route.executable(self._blocks, request.blocks)
+            route.executable = compiled(self.segment, route.backward)
+        return route.executable
 
 
 def _index_outputs(operation: Operation) -> tuple[Port, ...]:
@@ -277,7 +290,7 @@ def _index_outputs(operation: Operation) -> tuple[Port, ...]:
     return operation.outputs if operation.args.get("only_index") else operation.outputs[1:]
 
 
-def _compile(segment: Segment, backward: Backward | None) -> Executable:
+def compiled(segment: Segment, backward: Backward | None) -> Executable:
     """A script that builds the same graph again gets the same executable."""
     key = (fingerprint([segment, backward]), *USER_RULES.items())
     if key not in _executables:

@@ -1,10 +1,11 @@
-"""Compile a Segment, with or without its backward pass, into a function of NumPy arrays."""
+"""Compile a Segment, with or without its backward pass, into a function of arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import jax
@@ -13,13 +14,15 @@ import numpy as np
 
 from nnabla_core.engine.cluster import ALONE
 from nnabla_core.engine.program import Node, Shape
-from nnabla_core.engine.segment import Backward, Flow, Packing, Segment
+from nnabla_core.engine.segment import Backward, Flow, Packing, Segment, aligned_zeros
 from nnabla_core.engine.xla.chains import Chain, chained
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
+from nnabla_core.engine.xla.precision import HALF_PRECISIONS, head_outputs, precision_on_device
 from nnabla_core.engine.xla.rules import refusal
-from nnabla_core.engine.xla.target import compiler_options, stored, tracing_for
+from nnabla_core.engine.xla.sums import added
+from nnabla_core.engine.xla.target import compiler_options, on_cpu, stored, tracing_for
 from nnabla_core.engine.xla.value import Order, Value
 from nnabla_core.errors import GraphError
 
@@ -36,7 +39,7 @@ def why_not_compiled(node: Node, input_shapes: Sequence[Shape]) -> str | None:
         return reason
 
     def run(*arrays: jax.Array) -> None:
-        _run(node, [Value.plain(array) for array in arrays])
+        _run(node, [Value.plain(array) for array in arrays], "float32")
 
     try:
         with tracing_for(_devices()):
@@ -47,7 +50,7 @@ def why_not_compiled(node: Node, input_shapes: Sequence[Shape]) -> str | None:
 
 
 class Executable:
-    """A compiled segment. It takes packed inputs and gradients, and gives a list of arrays."""
+    """A compiled segment. It takes its inputs and packed gradients, and gives a list of arrays."""
 
     def __init__(self, segment: Segment, backward: Backward | None) -> None:
         self._segment = segment
@@ -55,24 +58,27 @@ class Executable:
         self._inputs = Packing(segment.inputs.values())
         self._given = Packing([] if backward is None else backward.given.values())
         self._results = Packing([])
-        arguments = [
-            [_float_array(shape) for shape in packing.block_shapes]
-            for packing in (self._inputs, self._given)
-        ]
-        with tracing_for(_devices()):
-            lowered = jax.jit(self._traced).lower(*arguments)
-        options = compiler_options(_devices().platform, backward is not None)
-        self._compiled = lowered.compile(options)
+        self._running: Any = ()
+        inputs = segment.inputs.values() if segment.is_resident else self._inputs.block_shapes
+        shapes = [list(map(_float_array, each)) for each in (inputs, self._given.block_shapes)]
+        self._compiled = compile_function(self._traced, shapes, training=backward is not None)
 
-    def __call__(
-        self, inputs: Sequence[np.ndarray], given: Sequence[np.ndarray] = ()
-    ) -> list[np.ndarray]:
+    def __call__(self, inputs: Sequence[Any], given: Sequence[np.ndarray] = ()) -> list[Any]:
         """The segment's outputs, and then the gradients that are wanted."""
-        blocks = self._compiled(list(inputs), list(given))
-        return self._results.unpack([np.asarray(block) for block in blocks])
+        if not self._segment.is_resident:
+            blocks = self._compiled(list(inputs), list(given))
+            return self._results.unpack([np.asarray(block) for block in blocks])
+        for result in self._running:  # the host stays one call ahead of the device, and no more
+            result.block_until_ready()
+        results = self._compiled(list(inputs), list(given))
+        self._running = results[:1]
+        return list(results)
 
     def _traced(self, inputs: list[jax.Array], given: list[jax.Array]) -> list[jax.Array]:
-        values = _numbered(self._segment.inputs, self._inputs.unpack(inputs))
+        is_packed = not self._segment.is_resident
+        values = _numbered(
+            self._segment.inputs, self._inputs.unpack(inputs) if is_packed else inputs
+        )
         segment, backward = _with_chains(self._segment, self._backward)
         pull_backs = _forward(segment, backward, values)
         results = [values[number].array for number in segment.outputs]
@@ -80,8 +86,38 @@ class Executable:
             gradients = _numbered(backward.given, self._given.unpack(given))
             _backward(backward, pull_backs, gradients)
             results += [gradients[number].array for number in backward.wanted]
+        results = [result.astype(jnp.float32) for result in results]
         self._results = Packing(result.shape for result in results)
-        return self._results.pack([result.astype(jnp.float32) for result in results], jnp)
+        return self._results.pack(results, jnp) if is_packed else results
+
+
+def compile_function(
+    function: Callable[..., Any], arguments: Sequence[Any], training: bool, donated: Any = ()
+) -> Callable[..., Any]:
+    """The function, compiled for the device, for float32 arrays with the shapes of these."""
+    shapes = jax.tree.map(lambda array: _float_array(array.shape), list(arguments))
+    with tracing_for(_devices()):
+        lowered = jax.jit(function, donate_argnums=donated).lower(*shapes)
+    return lowered.compile(compiler_options(_devices().platform, training))
+
+
+def to_device(array: np.ndarray) -> Any:
+    """A copy of the array that XLA reads where it lies."""
+    copy = aligned_zeros(array.shape)
+    copy[...] = array
+    return copy if _devices().platform == "cpu" else _devices().put(copy)
+
+
+def to_host(value: Any) -> np.ndarray:
+    """The contents of an array on the device, to be read only."""
+    return np.asarray(value)
+
+
+def gpu_name(number: str) -> str | None:
+    """What the device is, if it is a GPU. Until XLA has started, `number` chooses among several."""
+    if number not in ("", "0") and not _devices.cache_info().currsize:
+        jax.config.update("jax_cuda_visible_devices", number)
+    return None if _devices().platform == "cpu" else str(_devices().first.device_kind)
 
 
 @cache
@@ -91,7 +127,7 @@ def _devices() -> Devices:
 
 
 def _float_array(shape: Shape) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, jnp.float32)
+    return jax.ShapeDtypeStruct(shape, jnp.float32, sharding=_devices().everywhere)
 
 
 def _numbered(numbers: Iterable[int], arrays: Sequence[jax.Array]) -> dict[int, Value]:
@@ -133,14 +169,21 @@ def _forward(
 ) -> dict[int, PullBack]:
     """Add every result to `values`. Returns the pull-back of each node that needs one."""
     pull_backs = {}
+    usual = precision_on_device(segment.precision)
+    nodes: Any = SimpleNamespace(nodes=segment.nodes, constants={})
+    heads = head_outputs(nodes) if usual in HALF_PRECISIONS else set()
     for position, node in enumerate(segment.nodes):
         inputs = [values[number] for number in node.inputs]
+        precision = usual
+        if heads.intersection(node.outputs):
+            inputs = [value.cast(jnp.float32) for value in inputs]
+            precision = "float32"
         if backward is not None and position in backward.flows:
             targets = backward.flows[position].inputs
             varied = [index for index, target in enumerate(targets) if target is not None]
-            results, pull_backs[position] = _differentiate(node, inputs, varied)
+            results, pull_backs[position] = _differentiate(node, inputs, varied, precision)
         else:
-            results = _run(node, inputs)
+            results = _run(node, inputs, precision)
         values.update(zip((*node.outputs, *node.overwritten()), results))
     return pull_backs
 
@@ -161,11 +204,12 @@ def _backward(
 
 def _added(total: Value, share: Value, is_passed_on: bool) -> Value:
     """XLA would compute a recurrent state's gradient anew, from the last step on, at each step."""
-    data = total.data + share.stored_as(total.order)
+    more = share.stored_as(total.order)
+    data = added(total.data, more) if total.rank == 4 and on_cpu() else total.data + more
     return total.holding(stored(data) if is_passed_on and data.size <= _CHEAP_TO_STORE else data)
 
 
-def _run(node: Node, inputs: Sequence[Value]) -> list[Value]:
+def _run(node: Node, inputs: Sequence[Value], precision: str) -> list[Value]:
     """The node's outputs, and then the new contents of the inputs that it overwrites."""
 
     def no_key() -> jax.Array:
@@ -175,12 +219,12 @@ def _run(node: Node, inputs: Sequence[Value]) -> list[Value]:
     count = len(inputs)
     outputs = tuple(range(count, count + len(node.outputs)))
     node = replace(node, inputs=tuple(range(count)), stopped=(False,) * count, outputs=outputs)
-    results = run_node(node, dict(enumerate(inputs)), no_key, "float32")
+    results = run_node(node, dict(enumerate(inputs)), no_key, precision)
     return [results[number] for number in (*node.outputs, *node.overwritten())]
 
 
 def _differentiate(
-    node: Node, inputs: Sequence[Value], varied: Sequence[int]
+    node: Node, inputs: Sequence[Value], varied: Sequence[int], precision: str
 ) -> tuple[list[Value], PullBack]:
     """The results of `_run`, and the pull-back to the inputs at the positions `varied`."""
     output_count = len(node.outputs)
@@ -190,7 +234,7 @@ def _differentiate(
         arguments = list(inputs)
         for index, array in zip(varied, arrays):
             arguments[index] = inputs[index].holding(array)
-        results = _run(node, arguments)
+        results = _run(node, arguments, precision)
         orders.extend(result.order for result in results)
         data = [result.data for result in results]
         return data[:output_count], data[output_count:]
@@ -200,7 +244,9 @@ def _differentiate(
 
     def pull_back(gradients: Sequence[Value | None]) -> list[Value]:
         arrays = [
-            jnp.zeros_like(output) if gradient is None else gradient.stored_as(order)
+            jnp.zeros_like(output)
+            if gradient is None
+            else gradient.cast(output.dtype).stored_as(order)
             for output, order, gradient in zip(outputs, orders, gradients)
         ]
         return [inputs[index].holding(share) for index, share in zip(varied, vjp(arrays))]

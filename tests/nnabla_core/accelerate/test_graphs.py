@@ -49,6 +49,12 @@ def random_functions(x):
     return F.random_flip(h, axes=(1,)) * F.randint(1, 4, x.shape)
 
 
+def random_moves(x):
+    image = F.reshape(PF.affine(x, 12), (6, 1, 3, 4))
+    shifted = F.random_shift(F.random_flip(image, axes=(2, 3)), (1, 1), "reflect")
+    return F.random_crop(shifted, (1, 2, 3)) * noise(6, 1, 2, 3)
+
+
 def gradient_penalty(x):
     x.need_grad = True
     score = PF.affine(F.dropout(F.tanh(PF.affine(x, 3, name="a")), 0.3), 1, name="b")
@@ -68,6 +74,7 @@ def split_and_indices(x):
         unlinked_before_and_after,
         written_into_a_parameter,
         random_functions,
+        random_moves,
         gradient_penalty,
         split_and_indices,
     ],
@@ -104,7 +111,7 @@ def deformed_input(x):
 @pytest.mark.parametrize(
     ("build", "warning"),
     [
-        (python_function, "between compiled parts: no rule for Cube."),
+        (python_function, "between compiled parts: no rule for Cube (at " + __file__),
         (lambda x: NamedLikeNnablas()(network(x)), "the PythonFunction Tanh"),
         (overwritten_before_backward, "Assign overwrites what the gradient of Mul2 needs"),
         (item_assignment, "ScatterNd"),

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from nnabla_core import GraphError, accelerate
+from nnabla_core.engine.variables import GraphWatch
 from tests.nnabla_core.accelerate.scripts import (
     Cube,
     classifier,
     noise,
+    train,
 )
 from tests.support import assert_close
 
@@ -59,15 +61,42 @@ def test_a_variable_that_only_another_graph_reads_unlinked_is_kept():
     assert_close(after.d[:, 0], np.tanh(x.d))
 
 
-def test_a_variable_that_is_only_walked_to_is_nan_at_first_and_then_kept():
+@pytest.mark.parametrize("plain_before", [False, True])
+def test_a_variable_that_is_only_walked_to_has_the_value_of_the_last_pass(plain_before):
     x = noise(2)
     y = F.exp(F.tanh(x))
     fast = accelerate(y)
-    fast.forward()
-    assert np.isnan(y.parent.inputs[0].d).all()
-    with pytest.warns(UserWarning, match="output of Tanh was read"):
+    for _ in range(3):
+        if plain_before:
+            y.forward()
+        x.d = given = np.random.randn(2)
         fast.forward()
+        x.d = 7
+        assert_close(y.parent.inputs[0].d, np.tanh(given))
+        assert (x.d == 7).all()
+    y.forward()
     assert_close(y.parent.inputs[0].d, np.tanh(x.d))
+
+
+def test_a_gradient_that_is_only_walked_to_is_nan_at_first_and_then_kept():
+    y = F.sum(F.tanh(noise(2, need_grad=True)))
+    fast = accelerate(y)
+    fast.forward()
+    fast.backward()
+    with pytest.warns(UserWarning, match="gradient of the output of Tanh"):
+        assert np.isnan(y.parent.inputs[0].g).all()
+    fast.forward()
+    fast.backward()
+    assert (y.parent.inputs[0].g == 1).all()
+
+
+def test_a_steady_step_does_not_look_at_the_inner_variables(monkeypatch):
+    _, _, pred, loss = classifier()
+    pred, loss = accelerate([pred, loss])
+    list(train(loss, 3))
+    monkeypatch.setattr(GraphWatch, "was_rewired", None)
+    monkeypatch.setattr(GraphWatch, "flags_changed", None)
+    assert np.isfinite(list(train(loss, 2))).all()
 
 
 def test_running_the_network_again_for_another_output_is_reported():
@@ -84,14 +113,15 @@ def test_a_change_between_forward_and_backward_is_reported():
     y = accelerate(F.sum(x**2))
     y.forward()
     x.d = first + 1
-    with pytest.warns(UserWarning, match="between forward and backward"):
+    with pytest.warns(UserWarning, match="between forward and backward") as caught:
         y.backward(2)
+    assert caught[0].filename == __file__
     assert_close(x.g, 4 * first)
 
 
 def test_an_unlinked_twin_that_needs_a_gradient_is_reported():
     h = PF.affine(noise(2, 3), 2)
-    with pytest.warns(UserWarning, match="Affine and an unlinked variable"):
+    with pytest.warns(UserWarning, match=r"Affine \(built at .*test_misuse.py:\d+\) and an unl"):
         accelerate(F.sum(h * h.get_unlinked_variable()))
 
 

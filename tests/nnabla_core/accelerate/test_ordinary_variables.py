@@ -10,6 +10,7 @@ from nnabla.utils.save import save
 
 from nnabla_core import GraphError, accelerate, grad
 from nnabla_core.engine.acceleration import stages
+from nnabla_core.engine.variables import data_of
 from tests.nnabla_core.accelerate.scripts import check, classifier, network, noise, train
 from tests.support import assert_close
 
@@ -95,7 +96,8 @@ def test_walking_or_accelerating_the_graph_again_compiles_nothing(monkeypatch):
     list(train(loss, 2))
     assert not stages._executables
     again.forward()
-    assert np.isnan(walked_to(plain, "Tanh").d).all()  # neither took the other for the script
+    hidden = data_of(walked_to(plain, "Tanh"))
+    assert np.isnan(hidden.data).all()  # neither took the other for the script
 
 
 def test_arrays_may_be_replaced_and_results_unlinked():

@@ -1,0 +1,381 @@
+"""Scripts with no edit, as `nnabla-lab run` runs them, against the same on plain nnabla."""
+
+import re
+import threading
+import warnings
+
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import nnabla.solvers as S
+import numpy as np
+import pytest
+from nnabla.ext_utils import get_extension_context
+from nnabla.utils.save import save
+
+from nnabla_core import accelerate, xla_rule
+from nnabla_core.engine.acceleration import payoff, stages
+from nnabla_core.engine.acceleration.automatic import accelerating
+from nnabla_core.engine.user_rules import USER_RULES
+from nnabla_core.engine.xla import script_solvers, segments
+from nnabla_lab.main import main
+from tests.nnabla_core.accelerate.scripts import (
+    Cube,
+    classifier,
+    feed,
+    network,
+    noise,
+    observed,
+    solver_for,
+    train,
+)
+from tests.support import assert_close
+
+
+@pytest.fixture
+def compare(capsys):
+    """Runs a script both ways, compares all that it yields, and gives what was printed."""
+
+    def both(script, check=False):
+        expected = observed(lambda _: script(), None)
+        with warnings.catch_warnings(), accelerating(check):
+            warnings.simplefilter("error", UserWarning)
+            actual = observed(lambda _: script(), None)
+        assert len(actual) == len(expected)
+        for index, (ours, theirs) in enumerate(zip(actual, expected)):
+            assert ours.dtype == theirs.dtype and np.isfinite(theirs).all(), index
+            assert_close(ours.astype(float), theirs.astype(float), 1e-4, f"value {index}")
+        return capsys.readouterr().err
+
+    return both
+
+
+def states_of(solver):
+    for _, state in sorted(solver.get_states().items()):
+        yield state.t
+        yield from (variable.d for _, variable in sorted(state.pstate.items()))
+
+
+@pytest.mark.parametrize("name", [*script_solvers.RULES, "Lion"])
+def test_solvers_and_their_states_are_nnablas(name, compare, tmp_path):
+    def script():
+        x, label = nn.Variable((6, 4)), nn.Variable((6, 1))
+        loss = F.mean(F.softmax_cross_entropy(PF.affine(x, 3), label))
+        PF.affine(x, 2, name="unreached")
+        solver = solver_for(nn.get_parameters(), name)
+        for step in range(8):
+            solver.zero_grad()
+            for _ in range(2):
+                feed(x, label)
+                loss.forward(clear_no_need_grad=True)
+                loss.backward(8, clear_buffer=True)
+            yield solver.check_inf_or_nan_grad()
+            solver.scale_grad(1 / 16)
+            if step % 2:
+                solver.weight_decay(0.3)
+            solver.clip_grad_by_norm(0.5)
+            solver.set_learning_rate(solver.learning_rate() * 0.9)
+            solver.update()
+            yield loss.d
+            if step == 3:
+                solver.save_states(str(tmp_path / "states.h5"))
+            if step == 5:
+                solver.load_states(str(tmp_path / "states.h5"))
+        yield from states_of(solver)
+
+    printed = compare(script)
+    assert "compiled (3 functions, 15 of 16 passes)" in printed
+    assert ("no rule for the solver Lion" in printed) == (name == "Lion")
+
+
+def test_a_steady_step_moves_only_its_inputs_and_what_is_read(monkeypatch):
+    moved = []
+    for name in ("to_device", "to_host"):
+        usual = getattr(segments, name)
+        note = lambda a, name=name, usual=usual: moved.append((name, a.shape)) or usual(a)  # noqa: E731
+        monkeypatch.setattr(segments, name, note)
+    with accelerating():
+        x, label, _pred, loss = classifier()
+        solver = solver_for(nn.get_parameters(), "Adam")
+        for _ in range(4):
+            moved.clear()
+            feed(x, label)
+            solver.zero_grad()
+            loss.forward()
+            loss.backward()
+            solver.weight_decay(1e-3)
+            solver.clip_grad_by_norm(1)
+            solver.update()
+            float(loss.d)
+        assert moved == [("to_device", x.shape), ("to_device", label.shape), ("to_host", ())]
+
+
+def test_every_way_to_reach_a_weight_sees_the_newest(compare, tmp_path):
+    def script():
+        loss = classifier()[-1]
+        w = nn.get_parameters()["out/affine/W"]
+        flat = F.reshape(w, (15,))
+        solver = solver_for(nn.get_parameters())
+        file = str(tmp_path / "w.h5")
+
+        def steps():
+            for _ in range(2):
+                solver.zero_grad()
+                loss.forward()
+                loss.backward()
+                solver.update()
+
+        def eagerly():
+            with nn.auto_forward():
+                return (w * 2).d
+
+        def once():
+            total = F.sum(w)
+            total.forward()
+            return total.d
+
+        def in_a_thread():
+            seen = []
+            thread = threading.Thread(target=lambda: seen.append(once()))
+            thread.start()
+            thread.join()
+            return seen
+
+        for reach in (
+            lambda: w.d,
+            lambda: w.g,
+            lambda: flat.d,
+            lambda: flat.d.__imul__(0.5),
+            lambda: (noise(5, 3).data * w).data,
+            lambda: w.data.copy_from(w.data * 0.5).data,
+            lambda: nn.save_parameters(file) or 0,
+            lambda: (nn.load_parameters(file), w.d)[1],
+            eagerly,
+            once,
+            in_a_thread,
+        ):
+            steps()
+            yield reach()
+        for hold in (lambda: w.d[1:], lambda: w.g, lambda: w.data, lambda: w.data.view((15,))):
+            held = hold()
+            steps()
+            values = held if isinstance(held, np.ndarray) else held.data
+            if held is not values or held.shape != w.shape:  # zero_grad detaches a view of `.g`
+                yield values
+            values *= 0.5
+            del held, values
+        w.data = noise(5, 3).data
+        steps()
+        yield loss.d
+
+    compare(script)
+
+
+@pytest.mark.parametrize("together", ["sink", "new sink", "forward_all", "apart"])
+def test_outputs_that_share_a_network(together, compare):
+    def script():
+        x, label, pred, loss = classifier()
+        error = F.mean(F.top_n_error(pred, label))
+        both = F.sink(loss, error)
+        solver = solver_for(nn.get_parameters())
+        for _ in range(4):
+            feed(x, label)
+            solver.zero_grad()
+            if together == "forward_all":
+                nn.forward_all([loss, error])
+            elif together == "apart":
+                loss.forward()
+                error.forward()
+            else:
+                (both if together == "sink" else F.sink(loss, error)).forward()
+            loss.backward()
+            solver.update()
+            yield from (loss.d, error.d, pred.d, pred.g, loss.g)
+
+    printed = compare(script)
+    assert printed.count("3 of 4 passes") == 1 + (together == "apart")
+    assert "nnabla ran" not in printed
+
+
+def test_a_gan_with_draws_and_a_frozen_generator(compare):
+    def script():
+        fake = F.dropout(PF.affine(F.randn(shape=(6, 2)), 4, name="generator"), 0.25)
+        score = F.mean(network(F.random_flip(fake)) ** 2)
+        critic = F.mean(network(noise(6, 4)) ** 3) - F.mean(network(fake) ** 2)
+        solver = solver_for(nn.get_parameters())
+        for _ in range(3):
+            for loss in (critic, score):
+                fake.need_grad = loss is score
+                solver.zero_grad()
+                loss.forward(clear_no_need_grad=True)
+                loss.backward()
+                solver.update()
+                yield loss.d
+
+    assert "compiled (2 graphs, 26 functions, 4 of 6 passes)" in compare(script)
+
+
+def test_draws_do_not_cut_a_graph(monkeypatch):
+    calls = []
+    run = segments.Executable.__call__
+    monkeypatch.setattr(segments.Executable, "__call__", lambda *a: calls.append(1) or run(*a))
+    h = F.dropout(PF.affine(noise(6, 4), 4), 0.5) + F.randn(shape=(6, 4))
+    list(train(accelerate(F.mean(F.random_crop(F.random_flip(h), (3,)) ** 2)), 2))
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize(
+    ("twist", "reason"),
+    [
+        ("changed", "changes between its forward and backward pass"),
+        ("built on", "from a variable that it did not compute"),
+        ("drawn again", "draws its random numbers again"),
+    ],
+)
+def test_a_backward_pass_that_xla_cannot_follow_is_nnablas(twist, reason, compare):
+    def script():
+        x = noise(6, 4)
+        h = F.dropout(F.tanh(PF.affine(x, 4, name="first")), 0.25)
+        loss = F.mean(network(h) ** 2)
+        solver = solver_for(nn.get_parameters())
+        for _ in range(5):
+            solver.zero_grad()
+            loss.forward()
+            if twist == "changed":
+                x.d = np.random.randn(6, 4)
+            if twist == "drawn again":
+                h.forward()
+            (loss * 2 if twist == "built on" else loss).backward()
+            solver.update()
+            yield loss.d
+
+    printed = compare(script)
+    assert reason in printed and "then left to nnabla" in printed
+
+
+def test_a_graph_that_is_built_anew_compiles_once_and_is_freed(compare, monkeypatch):
+    monkeypatch.setattr(stages, "_executables", {})
+
+    def script():
+        solver = S.Sgd(0.1)
+        for _ in range(6):
+            loss = classifier()[-1]
+            solver.set_parameters(nn.get_parameters(), reset=False, retain_state=True)
+            solver.zero_grad()
+            loss.forward()
+            loss.backward()
+            solver.update()
+            yield loss.d
+
+    assert "5 of 6 passes" in compare(script)
+    assert len(stages._executables) == 1
+
+
+def test_saving_the_network_changes_no_program(compare, monkeypatch, tmp_path):
+    monkeypatch.setattr(stages, "_executables", {})
+
+    def script():
+        x, label, _, loss = classifier()
+        names = {"x": x, "label": label}
+        described = {"name": "n", "batch_size": 6, "outputs": {"loss": loss}, "names": names}
+        for _ in range(2):
+            yield from train(loss, 2)
+            save(str(tmp_path / "n.nnp"), {"networks": [described]})
+
+    compare(script)
+    assert len(stages._executables) == 1
+
+
+def test_state_that_is_carried_in_a_shared_array(compare):
+    def script(persistent=True):
+        start = nn.Variable((6, 4))
+        h = start
+        for _ in range(2):
+            h = F.tanh(PF.affine(h, 4) + noise(6, 4))
+        start.data = h.apply(persistent=persistent).data
+        start.data.zero()
+        yield from train(F.mean(h**2), 4)
+
+    assert "Tanh overwrites what the gradient of Affine needs (at " in compare(script)
+
+
+def test_the_check_says_that_nnabla_frees_carried_state(capsys):
+    start = nn.Variable((6, 4))
+    h = F.tanh(start + PF.affine(noise(6, 4), 4))
+    start.data = h.data
+    start.data.zero()
+    list(train(accelerate(F.mean(h**2), check=True), 1))
+    assert re.search("output of Tanh .* its next step reads garbage", capsys.readouterr().err)
+
+
+def test_the_check_changes_no_result_and_finds_only_rounding(compare):
+    def script():
+        h = Cube()(F.dropout(PF.affine(noise(6, 4), 4, name="first"), 0.25))
+        yield from train(F.mean(network(h) ** 2), 5)
+
+    printed = compare(script, check=True)
+    assert "step 3: gradients differ" in printed and "step 4" not in printed
+    assert float(re.search(r"by at most (\S+): within rounding", printed)[1]) < 1e-4
+    assert re.search(r"no rule for Cube \(at .*test_whole_scripts.py:\d+", printed)
+
+
+@pytest.mark.parametrize("wrong", ["values", "gradients"])
+def test_the_check_names_the_first_function_that_is_wrong(wrong, monkeypatch):
+    import jax
+
+    def rule(x):
+        return 1.1 * x**3 - (wrong == "gradients") * jax.lax.stop_gradient(0.1 * x**3)
+
+    monkeypatch.setitem(USER_RULES, "Cube", None)
+    xla_rule(Cube)(rule)
+    loss = F.mean(PF.affine(F.sin(Cube()(PF.affine(noise(6, 4), 4, name="first"))), 2) ** 2)
+    with pytest.warns(UserWarning, match=f"{wrong} of XLA and nnabla first part at Cube") as caught:
+        list(train(accelerate(loss, check=True), 2))
+    assert len(caught) == 1
+
+
+def test_the_cudnn_context_gives_xlas_device_and_half_is_mixed(capsys, monkeypatch):
+    monkeypatch.setattr(stages, "_executables", {})
+    with accelerating():
+        context = get_extension_context("cudnn", device_id="0", type_config="half")
+        assert context.backend[0] == "cudnn:half"
+        with nn.context_scope(get_extension_context("cudnn", type_config="half")):
+            losses = [float(loss) for loss in train(classifier()[-1])]
+    assert losses[2] < losses[1] < losses[0]
+    assert capsys.readouterr().err.count("on the CPU, since it finds no GPU") == 1
+    assert [each._segment.precision for each in stages._executables.values()] == ["mixed"]
+
+
+SCRIPT = """import sys
+import nnabla as nn, nnabla.functions as F, nnabla.parametric_functions as PF
+large = PF.affine(nn.Variable((64, 256)), 256)
+small = F.tanh(nn.Variable((2,)))
+F.tanh(large).forward()
+for _ in range(3):
+    large.forward()
+    small.forward()
+with nn.auto_forward():
+    F.tanh(small)
+print(__name__, sys.argv[1:])
+sys.exit(3)
+"""
+
+
+def test_the_command_reports_by_the_scripts_lines(tmp_path, monkeypatch, capsys):
+    monkeypatch.undo()
+    assert payoff.CROSSING > 0
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("nnabla_lab.script._log_as_nnabla_does", lambda: None)
+    (tmp_path / "train.py").write_text(SCRIPT)
+    with pytest.raises(SystemExit) as ending:
+        main(["run", "train.py", "--check", "-h", "--", "x"])
+    out, err = capsys.readouterr()
+    assert ending.value.code == 3 and out == "__main__ ['--check', '-h', '--', 'x']\n"
+    assert err.splitlines()[1:] == [
+        "  train.py:5: on nnabla: it ran once (2 functions, 1 pass)",
+        "  train.py:7: compiled (1 function, 2 of 3 passes)",
+        "  train.py:8: on nnabla: it is so small that nnabla is faster (1 function, 3 passes)",
+        "  train.py:10: on nnabla: auto-forward mode leaves no graph to compile",
+    ]
+    assert main(["run", "absent.py"]) == 2
+    assert "There is no script absent.py" in capsys.readouterr().err
