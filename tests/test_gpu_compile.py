@@ -7,14 +7,21 @@ import shlex
 from dataclasses import replace
 
 import jax
+import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import nnabla.solvers as S
 import numpy as np
 import pytest
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from nnabla.ext_utils import get_extension_context
 
 from nnabla_core import run_command
+from nnabla_core.engine.acceleration import stages
+from nnabla_core.engine.acceleration.automatic import accelerating
 from nnabla_core.engine.native import NativeBackend
-from nnabla_core.engine.xla import backend, traces
+from nnabla_core.engine.xla import backend, script_solvers, segments, traces
 from nnabla_core.engine.xla.devices import Devices
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.trainers import TRAINERS, commands_of
@@ -163,3 +170,40 @@ def test_a_large_preset_fits(preset, precision, captured, compile_for_h100, monk
     with capsys.disabled():
         print(f"\n{preset} in {precision}: {state / 2**30:.2f} GiB + {scratch / 2**30:.2f} GiB")
     assert state + scratch < 0.9 * MEMORY
+
+
+@pytest.mark.parametrize("type_config", ["float", "half"])
+def test_a_plain_scripts_step_and_solver_compile(type_config, monkeypatch):
+    programs = []
+    usual = segments.compile_function
+    note = lambda *given, **named: programs.append((given, named)) or usual(*given, **named)  # noqa: E731
+    monkeypatch.setattr(segments, "compile_function", note)
+    monkeypatch.setattr(stages, "_executables", {})
+    monkeypatch.setattr(script_solvers, "_programs", {})
+    with accelerating(), nn.context_scope(get_extension_context("cudnn", type_config=type_config)):
+        h = nn.Variable.from_numpy_array(np.random.randn(4, 3, 8, 8))
+        for name in "abc":
+            with nn.parameter_scope(name):
+                inner = F.relu(PF.batch_normalization(PF.convolution(h, 8, (3, 3), (1, 1))))
+            h = F.dropout(F.random_flip(inner), 0.1) + (h if name != "a" else 0)
+        label = nn.Variable.from_numpy_array(np.zeros((4, 1)))
+        loss = F.mean(F.softmax_cross_entropy(PF.affine(F.max_pooling(h, (2, 2)), 10), label))
+        solver = S.Adam()
+        solver.set_parameters(nn.get_parameters())
+        for _ in range(2):
+            solver.zero_grad()
+            loss.forward()
+            loss.backward()
+            assert not solver.check_inf_or_nan_grad()
+            solver.weight_decay(1e-4)
+            solver.clip_grad_by_norm(1)
+            solver.update()
+
+    assert len(programs) == 5
+    gpus = AbsentGpus("cuda", backend.Cluster())
+    monkeypatch.setattr(segments, "_devices", lambda: gpus)
+    executables = [usual(*given, **named) for given, named in programs]
+    for executable in executables:
+        places = jax.tree.leaves(executable.output_shardings)
+        assert {device.platform for place in places for device in place.device_set} == {"gpu"}
+    assert ("bf16" in executables[0].as_text()) == (type_config == "half")

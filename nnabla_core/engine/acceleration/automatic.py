@@ -11,8 +11,9 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, Callable
 
 import nnabla as nn
@@ -65,13 +66,10 @@ def accelerating(check: bool = False) -> Iterator[None]:
             others.append(
                 f"{script.eager_line}: on nnabla: auto-forward mode leaves no graph to compile"
             )
-        if script.is_in_charge() and (script.kinds or others or _ended_well()):
+        has_failed = sys.exc_info()[0] is not None
+        if script.is_in_charge() and (script.kinds or others or not has_failed):
             complain("\n".join(summary(script.kinds.values(), others)))
         script.close()
-
-
-def _ended_well() -> bool:
-    return sys.exc_info()[0] is None
 
 
 class _Script:
@@ -203,6 +201,16 @@ class _Script:
         while len(self._awaiting) > _KINDS_KEPT // 10:
             del self._awaiting[next(iter(self._awaiting))]
 
+    def _expect(self, starts: Mapping[nn.Variable, Any]) -> None:
+        """Note how a backward pass begins, if it follows a forward pass on nnabla."""
+        expected: dict[Kind, dict[int, float]] = {}
+        for start, gradient in starts.items():
+            if hash(start) in self._awaiting and isinstance(gradient, Real):
+                kind, index = self._awaiting.pop(hash(start))
+                expected.setdefault(kind, {})[index] = float(gradient)
+        for kind, gradients in expected.items():
+            kind.expected = gradients
+
     def _record(self, roots: Sequence[nn.Variable], kind: Kind) -> Passes:
         passes = Passes(AcceleratedGraph(roots, together=True), kind.check)
         passes.expected = kind.expected
@@ -262,12 +270,7 @@ class _Script:
     ) -> str | None:
         """Run a backward pass on XLA, or return why nnabla must."""
         starts = _first_gradients(variable, grad)
-        for start, gradient in starts.items():
-            kind, index = self._awaiting.pop(hash(start), (None, 0))
-            if kind is not None and np.isscalar(gradient):
-                kind.expected = (
-                    {**kind.expected, index: gradient} if len(starts) > 1 else {index: gradient}
-                )
+        self._expect(starts)
         covering = [p for p, _ in self._compiled.values() if walk.functions <= p.current.functions]
         if not covering or not starts:
             return "a backward pass runs through it from a variable that it did not compute"

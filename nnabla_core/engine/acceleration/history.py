@@ -8,6 +8,7 @@ Functions are named by their addresses.
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 from weakref import WeakSet
@@ -43,6 +44,7 @@ _births: dict[int, int] = {}
 """By its hash, when each computed variable was made. A later one may get the same hash."""
 _walks: dict[object, Walk] = {}
 _passes: WeakSet[CompiledPass] = WeakSet()
+_lock = threading.RLock()  # a script's data loaders may run graphs in threads of their own
 
 
 class Walk:
@@ -83,10 +85,11 @@ class CompiledPass:
         """The pass goes on to run these functions."""
         self.functions = self.functions | functions if self.functions else functions
         self.is_revealed = False
-        for other in _passes:
-            if other is not self:
-                other.note_later(functions)
-        _passes.add(self)
+        with _lock:
+            for other in _passes:
+                if other is not self:
+                    other.note_later(functions)
+            _passes.add(self)
 
     def note_later(self, functions: frozenset[int]) -> None:
         """Another pass has run these functions."""
@@ -96,7 +99,8 @@ class CompiledPass:
 
     def rerun(self) -> frozenset[int]:
         """The functions of this pass that another has run since."""
-        return frozenset().union(*(self.functions & functions for functions in self._later))
+        with _lock:
+            return frozenset().union(*(self.functions & functions for functions in self._later))
 
     def reveal(self) -> None:
         """Have nnabla compute what XLA did not write out. What later passes wrote stays."""
@@ -118,7 +122,8 @@ class CompiledPass:
 
 def compiled_passes() -> list[CompiledPass]:
     """The latest passes of the accelerated graphs, oldest first."""
-    return sorted(_passes, key=lambda each: each.time)
+    with _lock:
+        return sorted(_passes, key=lambda each: each.time)
 
 
 def outputs_of(variables: Iterable[nn.Variable]) -> list[nn.Variable]:
@@ -146,8 +151,9 @@ def walk_of(variables: Sequence[nn.Variable]) -> Walk:
             walk = Walk(roots)
         _walks[walk.key] = walk
     _walks[key] = walk  # as the newest
-    while len(_walks) > _WALKS_KEPT:
-        _walks.pop(next(iter(_walks)), None)
+    if len(_walks) > _WALKS_KEPT:
+        for old in list(_walks)[: _WALKS_KEPT // 4]:
+            _walks.pop(old, None)
     return walk
 
 
@@ -159,8 +165,9 @@ def forget_walks() -> None:
 def before_plain_forward(walk: Walk) -> None:
     """nnabla is about to run these functions."""
     residence.release_all(walk.data)
-    for compiled in _passes:
-        compiled.note_later(walk.functions)
+    with _lock:
+        for compiled in _passes:
+            compiled.note_later(walk.functions)
 
 
 def before_plain_backward(walk: Walk) -> list[CompiledPass]:
@@ -185,11 +192,24 @@ def _key(variables: Sequence[nn.Variable]) -> object:
     )  # twins have no rank
 
 
-def _note_births(usual: Callable[..., Any], *arguments: Any) -> Any:
-    result = usual(*arguments)
+def _connect(
+    usual: Callable[..., Any], function: Any, inputs: Any, count: int, given: Any, execute: bool
+) -> Any:
+    """Add a function to a graph. In auto-forward mode that runs it."""
+    for variable in inputs if execute else ():
+        _make_readable(variable)
+    result = usual(function, inputs, count, given, execute)
     for variable in result if isinstance(result, tuple) else [result]:
         _births[hash(variable)] = next(_clock)
     return result
+
+
+def _execute(usual: Callable[..., Any], function: Any, inputs: Any, *rest: Any) -> Any:
+    """Run a function on NdArrays, among which there may be Variables."""
+    for each in inputs:
+        if isinstance(each, nn.Variable):
+            _make_readable(each)
+    return usual(function, inputs, *rest)
 
 
 def _forward(usual: Callable[..., None], variable: nn.Variable, *rest: Any, **named: Any) -> None:
@@ -219,11 +239,21 @@ def _hiding(variable: nn.Variable) -> CompiledPass | None:
     return None
 
 
+def _make_readable(variable: nn.Variable) -> None:
+    compiled = _hiding(variable) if hash(variable) in UNKEPT else None
+    if compiled is not None and not compiled.has_written(compiled.graph.ask_for(variable)):
+        compiled.reveal()
+
+
 def _read_data(variable: nn.Variable, _: nn.NdArray) -> None:
     if hash(variable) in UNKEPT and not reader().startswith(_NEVER_READ):
-        compiled = _hiding(variable)
-        if compiled is not None and not compiled.has_written(compiled.graph.ask_for(variable)):
-            compiled.reveal()
+        _make_readable(variable)
+
+
+def _unlink(usual: Callable[..., Any], variable: nn.Variable, *rest: Any, **named: Any) -> Any:
+    if hash(variable) in UNKEPT and not reader().startswith(_NEVER_READ):
+        _make_readable(variable)
+    return usual(variable, *rest, **named)
 
 
 def _read_gradient(variable: nn.Variable, gradient: nn.NdArray) -> None:
@@ -240,7 +270,10 @@ def _read_gradient(variable: nn.Variable, gradient: nn.NdArray) -> None:
             )
 
 
-PERMANENT.around(Function, "_cg_call", _note_births)
+PERMANENT.around(Function, "_cg_call", _connect)
+PERMANENT.around(Function, "_imperative_call", _execute)
+PERMANENT.around(nn.Variable, "get_unlinked_variable", _unlink)
+PERMANENT.around(nn.Variable, "reshape", _unlink)
 PERMANENT.around(nn.Variable, "forward", _forward)
 PERMANENT.around(nn.Variable, "backward", _backward)
 PERMANENT.around(nn, "forward_all", _forward_all)

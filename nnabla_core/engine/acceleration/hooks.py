@@ -76,7 +76,7 @@ def _assign(owner: Any, name: str, value: Any) -> None:
 
 
 def reader() -> str:
-    """For a `notice` to call: the name of the module whose code reads the property."""
+    """For a wrapper to call: the name of the module whose code has called it."""
     frame = sys._getframe(2)
     while frame.f_back is not None and frame.f_globals is globals():
         frame = frame.f_back

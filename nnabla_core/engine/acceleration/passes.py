@@ -18,6 +18,8 @@ from nnabla_core.graph.functions import warn_user
 
 
 class _Plan(NamedTuple):
+    """The stages that compute some roots, and the addresses of their functions."""
+
     stages: list[Stage]
     functions: frozenset[int]
 
@@ -55,7 +57,7 @@ class Passes:
 
     def stages(self, roots: Sequence[int]) -> list[Stage]:
         """What `forward` would run for these roots."""
-        key = (self._asked, *roots)
+        key = (self._asked, tuple(roots))
         if key not in self._plans:
             self._plans[key] = self._plan(roots)
         return self._plans[key].stages
@@ -69,7 +71,7 @@ class Passes:
     def forward(self, roots: Sequence[int]) -> None:
         """Compute some roots, without repeating what this pass has computed."""
         stages = self.stages(roots)
-        self.current.add(self._plans[(self._asked, *roots)].functions)
+        self.current.add(self._plans[self._asked, tuple(roots)].functions)
         for stage in stages:
             stage.forward()
             self.current.stages.append(stage)

@@ -62,7 +62,15 @@ def test_a_variable_that_only_another_graph_reads_unlinked_is_kept():
 
 
 @pytest.mark.parametrize("plain_before", [False, True])
-def test_a_variable_that_is_only_walked_to_has_the_value_of_the_last_pass(plain_before):
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda h: h.d,
+        lambda h: h.get_unlinked_variable().d,
+        lambda h: F.add2(nn.NdArray.from_numpy_array(np.zeros(2)), h).data,
+    ],
+)
+def test_a_variable_that_is_only_walked_to_has_the_value_of_the_last_pass(plain_before, read):
     x = noise(2)
     y = F.exp(F.tanh(x))
     fast = accelerate(y)
@@ -72,7 +80,7 @@ def test_a_variable_that_is_only_walked_to_has_the_value_of_the_last_pass(plain_
         x.d = given = np.random.randn(2)
         fast.forward()
         x.d = 7
-        assert_close(y.parent.inputs[0].d, np.tanh(given))
+        assert_close(read(y.parent.inputs[0]), np.tanh(given))
         assert (x.d == 7).all()
     y.forward()
     assert_close(y.parent.inputs[0].d, np.tanh(x.d))
