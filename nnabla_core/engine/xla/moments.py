@@ -1,4 +1,4 @@
-"""The two halves of a normalisation, with gradients that pass over the large array few times."""
+"""The parts of normalisations, with gradients that pass over the large array few times."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ import jax.numpy as jnp
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.sums import expand, sum_of
+from nnabla_core.engine.xla.target import cpu_kernels, on_each_device
+
+_SHORTEST_ROW = 16
+_FEWEST_NUMBERS = 4096
 
 
 def moments(x: jax.Array, axes: Collection[int]) -> tuple[jax.Array, jax.Array]:
@@ -56,6 +60,27 @@ def _scaled_backward(saved: Any, dy: jax.Array) -> tuple[jax.Array, ...]:
     return dy * _like(scale, x), sum_of(jnp.multiply, dy, x, scale.shape), _total(dy, shift.shape)
 
 
+def has_row_kernel(x: jax.Array) -> bool:
+    """Whether `along_rows` can take x, and is worth a call."""
+    is_large = x.ndim > 1 and x.shape[-1] >= _SHORTEST_ROW and x.size >= _FEWEST_NUMBERS
+    return is_large and x.dtype == jnp.float32 and cpu_kernels() is not None
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def along_rows(x: jax.Array, eps: float | None) -> jax.Array:
+    """Along the last axis: the layer norm with this eps, or with None the softmax."""
+    return _rows_forward(x, eps)[0]
+
+
+def _rows_forward(x: jax.Array, eps: float | None) -> Any:
+    results = on_each_device(partial(cpu_kernels().rows.normalise, eps), x)
+    return results[0], results
+
+
+def _rows_backward(eps: float | None, results: Any, dy: jax.Array) -> tuple[jax.Array]:
+    return (on_each_device(partial(cpu_kernels().rows.differentiate, eps), *results, dy),)
+
+
 def _total(x: jax.Array, shape: Shape) -> jax.Array:
     return sum_of(lambda x, _: x, x, x, shape)
 
@@ -64,5 +89,6 @@ def _like(small: jax.Array, x: jax.Array) -> jax.Array:
     return expand(small.astype(x.dtype), x.shape)
 
 
+along_rows.defvjp(_rows_forward, _rows_backward)
 _moments.defvjp(_moments_forward, _moments_backward)
 scaled_and_shifted.defvjp(_scaled_forward, _scaled_backward)

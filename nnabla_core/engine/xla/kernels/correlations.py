@@ -30,6 +30,7 @@ from nnabla_core.engine.xla.kernels.tiles import (
 from nnabla_core.engine.xla.kernels.vectors import Pointer, as_words, clear, copy
 from nnabla_core.engine.xla.kernels.winograd import FILTER_SIDE, transform
 
+_SUMS = 64 * 64  # for each position; 36 of these fill half of the cache
 _TASKS = 8  # a fixed number, so that the order of the sums does not follow the number of cores
 
 
@@ -151,7 +152,9 @@ def filter_gradient(layer: Layer, x: jax.Array, dy: jax.Array) -> jax.Array:
         rows = taps * min(channels, inputs)
     else:  # each tile is rounded anew for each task, which pays only for many channels
         as_integers = layer.takes_integers(inputs // 2, outputs, tiles)
-        channels = even_part(inputs, 128 if as_integers else 64, LANES)
+        channels = even_part(
+            inputs, padded((2 if as_integers else 1) * _SUMS // panel - LANES + 1), LANES
+        )
         rows = channels
 
     parts = ceil_div(inputs, channels) * ceil_div(outputs, panel)

@@ -13,7 +13,14 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from nnabla_core.engine.xla.kernels.cpu import FEATURES, LANES, LINE, REGISTERS, ceil_div
+from nnabla_core.engine.xla.kernels.cpu import (
+    FEATURES,
+    HAS_INTEGER_PRODUCTS,
+    LANES,
+    LINE,
+    REGISTERS,
+    ceil_div,
+)
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.vectors import (
     FLOATS,
@@ -197,7 +204,7 @@ def product(
     steps = depth * (blocks + ceil_div(rows - tall, SHORTEST))
     sizes = (rows, vectors, tall, steps, ahead, wishes, wish_count)
     operands = (c, c_row, a, a_row, a_step, b, b_row, depth, add)
-    if as_integers:
+    if HAS_INTEGER_PRODUCTS and as_integers:
         _integers(*(sizes + operands + (row_scales,)))
     else:
         _floats(*(sizes + operands))

@@ -98,20 +98,20 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
     emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
+def _mask(builder: Any, count: Any) -> Any:
     lanes = emit_splat(builder, builder.trunc(count, INT32))
     return builder.icmp_signed("<", INTEGERS(list(range(LANES))), lanes)
 
 
 def _masked_load(builder: Any, pointer: Any, count: Any) -> Any:
     name = f"llvm.masked.load.v{LANES}f32.p0"
-    mask = _first_lanes(builder, count)
+    mask = _mask(builder, count)
     return emit_call(builder, name, FLOATS, pointer, INT32(4), mask, FLOATS(None))
 
 
 def _masked_store(builder: Any, pointer: Any, x: Any, count: Any) -> None:
     name = f"llvm.masked.store.v{LANES}f32.p0"
-    emit_call(builder, name, ir.VoidType(), x, pointer, INT32(4), _first_lanes(builder, count))
+    emit_call(builder, name, ir.VoidType(), x, pointer, INT32(4), _mask(builder, count))
 
 
 splat = instruction(VECTOR, types.float32)(emit_splat)
@@ -154,15 +154,32 @@ def sqrt(builder: Any, x: Any) -> Any:
     return emit_call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS, x)
 
 
-@instruction(types.float32, VECTOR)
-def total(builder: Any, x: Any) -> Any:
-    """The sum of the lanes, by halves."""
+@instruction(VECTOR, VECTOR, types.int64, VECTOR)
+def first_lanes(builder: Any, x: Any, count: Any, rest: Any) -> Any:
+    """The first `count` lanes of x, and the others of `rest`."""
+    return builder.select(_mask(builder, count), x, rest)
+
+
+def _folded(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """All the lanes combined, by halves."""
     half = LANES // 2
     while half:
         swapped = INTEGERS([lane ^ half for lane in range(LANES)])
-        x = builder.fadd(x, builder.shuffle_vector(x, x, swapped))
+        x = combine(x, builder.shuffle_vector(x, x, swapped))
         half //= 2
     return builder.extract_element(x, INT32(0))
+
+
+@instruction(types.float32, VECTOR)
+def total(builder: Any, x: Any) -> Any:
+    """The sum of the lanes."""
+    return _folded(builder, x, builder.fadd)
+
+
+@instruction(types.float32, VECTOR)
+def largest(builder: Any, x: Any) -> Any:
+    """The largest of the lanes."""
+    return _folded(builder, x, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @instruction(VECTOR, VECTOR)
@@ -176,16 +193,20 @@ _ROUNDER = 1.5 * 2**23 + 127  # adding this rounds to a whole number, with the e
 
 
 @inline
-def sigmoid(x: Vector) -> Vector:
-    """1 / (1 + e^-x), to a few units in the last place."""
-    x = where_positive(x - 87.0, splat(87.0), x)
-    x = where_positive(-87.0 - x, splat(-87.0), x)
-    rounded = _ROUNDER - x * 1.4426950408889634
+def exp(x: Vector) -> Vector:
+    """e^x to a few units in the last place, for x up to 87. Below -87 it is 0."""
+    rounded = _ROUNDER + x * 1.4426950408889634
     n = rounded - _ROUNDER
-    # -x = n ln 2 + r. ln 2 comes in two parts, so that the first product is exact.
-    r = n * 2.1219444005e-4 - (x + n * 0.693359375)
+    # x = n ln 2 + r. ln 2 comes in two parts, so that the first product is exact.
+    r = n * 2.1219444005e-4 + (x - n * 0.693359375)
     series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    return 1 / (1 + series * _power_of_two(rounded))
+    return where_positive(-87.0 - x, splat(0), series * _power_of_two(rounded))
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    """1 / (1 + e^-x)."""
+    return 1 / (1 + exp(where_positive(-87.0 - x, splat(87.0), 0 - x)))
 
 
 @instruction(types.void, POINTER, types.int64, POINTER, types.int64)

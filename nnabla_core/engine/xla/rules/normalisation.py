@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from nnabla_core.engine.xla.moments import moments, scaled_and_shifted
+from nnabla_core.engine.xla.moments import along_rows, has_row_kernel, moments, scaled_and_shifted
 from nnabla_core.engine.xla.rules.reductions import p_norm
 from nnabla_core.engine.xla.rules.table import Call, pointwise, rule
 from nnabla_core.engine.xla.value import Value
@@ -77,7 +77,12 @@ def layer_norm(
     """Normalise each example, or with `channel_axis` each of its channels."""
     call.require("number of outputs", len(call.shapes), 1)
     kept = batch_axis if channel_axis is None else [*batch_axis, channel_axis]
-    return _normalised(x, *moments(x.data, _other_positions(x, kept)), learned, **args)
+    positions = _other_positions(x, kept)
+    if positions != [x.rank - 1] or not has_row_kernel(x.data):
+        return _normalised(x, *moments(x.data, positions), learned, **args)
+    y = x.holding(along_rows(x.data, args["eps"]))
+    y = y if args["no_scale"] else pointwise(jnp.multiply, [y, learned[-1]])
+    return y if args["no_bias"] else pointwise(jnp.add, [y, learned[0]])
 
 
 @rule("GroupNormalization")

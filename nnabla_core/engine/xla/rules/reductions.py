@@ -8,6 +8,7 @@ from typing import Callable
 import jax
 import jax.numpy as jnp
 
+from nnabla_core.engine.xla.moments import along_rows, has_row_kernel
 from nnabla_core.engine.xla.rules.table import RULES, Call, Rule, rule
 from nnabla_core.engine.xla.sums import mean_over, sum_over
 from nnabla_core.engine.xla.value import Value
@@ -85,5 +86,7 @@ def cumulative(call: Call, x: Value, axis: int, exclusive: bool, reverse: bool) 
 @rule("Softmax", "LogSoftmax")
 def softmax(call: Call, x: Value, axis: int) -> Value:
     """The softmax along an axis, or its logarithm, in float32."""
+    if call.function == "Softmax" and x.position(axis) == x.rank - 1 and has_row_kernel(x.data):
+        return x.holding(along_rows(x.data, None))
     function = jax.nn.softmax if call.function == "Softmax" else jax.nn.log_softmax
     return x.holding(function(x.data.astype(jnp.float32), x.position(axis)))
