@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core import Checkpoint, Engine, Step, UserError
+from nnabla_core import Checkpoint, Engine, Step
 from nnabla_core.run import transfer_weights
 from rl_agents.algorithms import ALGORITHMS
 from rl_agents.algorithms.base import Learner, Networks
@@ -33,13 +33,6 @@ class Agent:
         self.encoder = self.networks.encoder
         algorithm = ALGORITHMS.build(config.algorithm, self.networks)
         self.actor = algorithm.actor
-        if self.actor.is_discrete != spaces.actions.is_discrete:
-            kind = "continuous" if self.actor.is_discrete else "Discrete"
-            remedy = "sac" if self.actor.is_discrete else "sac_discrete"
-            raise UserError(
-                f"The environment's actions are {kind}, which algorithm={config.algorithm.name} "
-                f"does not take. Choose one that does, such as algorithm={remedy}."
-            )
 
         learner = Learner(self.networks, config.train, progress)
         steps = [*learner.first_steps, *algorithm.steps(learner)]
@@ -49,7 +42,7 @@ class Agent:
         copies = config.env.count
         # Under hindsight, the normaliser also sees each observation with its achieved goal.
         seen = self.encoder.inputs(copies if config.her.strategy == "none" else 2 * copies)
-        outputs = {"action": self.actor.explore(self.encoder(seen))}
+        outputs = {"action": self.actor.explore(self.encoder.features(seen))}
         explore = Step("explore", seen, outputs, assigns=self.encoder.observe(seen))
         self._explore = engine.compile(explore)
         self.policy = Policy(engine, self.actor, self.encoder, spaces, config)

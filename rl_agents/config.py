@@ -49,6 +49,8 @@ class EnvConfig(Config):
     """Classes of gymnasium.wrappers or module:Class, innermost first; or {Class: {key: value}}."""
     frames: Annotated[int, Field(ge=1, le=64)] = 1
     """Observe a stack of this many of the latest observations. The buffer holds each once."""
+    mask: Optional[str] = None
+    """The key of info that says which options of the choices are allowed, such as action_mask."""
     count: Annotated[int, Field(ge=1, le=4096)] = 1
     """Copies of the environment. An iteration is one step in each."""
     processes: Free[bool] = False
@@ -161,7 +163,7 @@ class AgentConfig(Experiment):
     kind: ClassVar[str] = "agent"
 
     algorithm: VariantConfig = ALGORITHMS.field("sac")
-    """The algorithm. sac_discrete is for Discrete actions, and td3_bc for learning offline."""
+    """The algorithm. sac_discrete and sac_mixed are for choices, td3_bc for learning offline."""
     auto: Free[bool] = False
     """Suit a new run's algorithm, encoder, hindsight, buffer and updates to the environment."""
     run: RunConfig = RunConfig(steps=12_000, log_every=200, eval_every=2000, checkpoint_every=4000)

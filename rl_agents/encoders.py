@@ -17,6 +17,7 @@ from nnabla_core import Scope, UserError, constant
 from nnabla_core.config import Registry, Tunable, Variant, VariantConfig
 from nnabla_core.graph import joined
 from rl_agents.environments.observations import Observation, Part
+from rl_agents.environments.spaces import MASK
 from rl_agents.networks import Widths, dense
 from rl_agents.units import EngineState, Normaliser
 
@@ -41,8 +42,9 @@ class Encoder(Variant):
         """`statistics` is where the normaliser keeps its state, unless model.normalise is false."""
         super().__init__(config)
         self.scope = scope
-        self.parts = parts
-        self.vector_parts = [part for part in parts if self.is_vector(part)]
+        self._inputs = parts
+        self.parts = [part for part in parts if part.name != MASK]
+        self.vector_parts = [part for part in self.parts if self.is_vector(part)]
         self.vector_size = sum(math.prod(part.network_shape) for part in self.vector_parts)
         self.normaliser = None
         if statistics is not None and self.vector_parts:
@@ -53,6 +55,11 @@ class Encoder(Variant):
     @abstractmethod
     def __call__(self, observation: Mapping[str, nn.Variable]) -> nn.Variable:
         """Each part by name, as (batch, *network_shape) in its own units -> (batch, features)."""
+
+    def features(self, observation: Mapping[str, nn.Variable]) -> nn.Variable:
+        """What the actor and the critics take: the encoded parts, and last any mask as it is."""
+        encoded = self({part.name: observation[part.name] for part in self.parts})
+        return joined([encoded, observation[MASK]]) if MASK in observation else encoded
 
     def is_vector(self, part: Part) -> bool:
         """Whether `vector` includes this part. By default it includes all."""
@@ -84,12 +91,12 @@ class Encoder(Variant):
 
     def arrays(self, observation: Observation) -> Observation:
         """An observation or a batch as the graph takes it: choices one-hot, less any origins."""
-        arrays = {part.name: part.for_network(observation[part.name]) for part in self.parts}
+        arrays = {part.name: part.for_network(observation[part.name]) for part in self._inputs}
         return {**arrays, **{name: arrays[name] - x for name, x in self.origins.items()}}
 
     def inputs(self, batch_size: int) -> dict[str, nn.Variable]:
         """A new variable for each part, by name."""
-        return {part.name: nn.Variable((batch_size, *part.network_shape)) for part in self.parts}
+        return {part.name: nn.Variable((batch_size, *part.network_shape)) for part in self._inputs}
 
     def exported(self, positions: np.ndarray) -> tuple[dict[str, nn.Variable], nn.Variable]:
         """The inputs of an .nnp file, by name, and the features made of them.

@@ -12,8 +12,9 @@ from nnabla_core import Engine, UserError, constant, save_nnp
 from nnabla_core.graph import joined
 from nnabla_core.io import save_onnx
 from rl_agents.encoders import Encoder
+from rl_agents.environments.actions import NestedActions
 from rl_agents.environments.observations import Observation, Part
-from rl_agents.environments.spaces import LARGEST_FLOAT32, Spaces
+from rl_agents.environments.spaces import LARGEST_FLOAT32, MASK, Spaces
 from rl_agents.networks import Actor
 
 NO_CHOICE = -(2**31)
@@ -29,9 +30,15 @@ class Exporter:
         self._actor = actor
         self._encoder = encoder
         self._spaces = spaces
+        self._has_extras = spaces.parts != spaces.sensors
 
     def write_nnp(self, path: Path) -> str:
         """The encoder chooses the inputs, and the action's rows are flat."""
+        actions = self._spaces.actions
+        if isinstance(actions, NestedActions) or actions.kind == "mixed" or self._has_extras:
+            raise UserError(
+                "An .nnp file gives one Box or Discrete, with no mask. Export an .onnx file."
+            )
         if self._encoder.origins:
             raise UserError(
                 f"{', '.join(self._encoder.origins)} lies too far from zero for the float32 inputs "
@@ -40,9 +47,10 @@ class Exporter:
         spans = self._spaces.spans()
         positions = np.concatenate([spans[part.name] for part in self._spaces.parts])
         inputs, features = self._encoder.exported(positions)
-        action = self._spaces.actions.in_graph(self._actor(features))
+        action = actions.in_graph(self._actor(features))
         save_nnp(path, "policy", inputs, {"action": action}, self._engine)
-        return _described({name: x.shape[1:] for name, x in inputs.items()}, action.shape[1:])
+        shapes = {name: x.shape[1:] for name, x in inputs.items()}
+        return _described(shapes, {"action": action.shape[1:]})
 
     def write_onnx(self, path: Path, flat: bool) -> str:
         """Each part of the observation is an input, unless `flat`. Actions have their own shape.
@@ -50,6 +58,8 @@ class Exporter:
         A row that `act` would refuse gives NaN, or NO_CHOICE for an integer.
         """
         spaces = self._spaces
+        if flat and self._has_extras:
+            raise UserError("A flattened observation holds no mask. Leave flat=true out.")
         random = np.random.default_rng(0)
         rows = [
             {part.name: _example(part, random) for part in spaces.parts}
@@ -68,16 +78,27 @@ class Exporter:
                 parts = self._unflattened(inputs["observation"])
             else:
                 parts = {part.name: _for_network(part, inputs[part.name]) for part in spaces.parts}
-            scores = self._actor(self._encoder(parts))
-            faults = _not_finite(scores) + sum(_faults(p, parts[p.name]) for p in spaces.parts)
-            action = spaces.actions.in_graph(scores)
-            sign = NO_CHOICE if spaces.actions.is_discrete else np.nan
-            action = _unless(faults, action, F.broadcast(constant([[sign]]), action.shape))
-            return {"action": F.reshape(action, (action.shape[0], *spaces.actions.shape))}
+            scores = self._actor(self._encoder.features(parts))
+            faults = _not_finite(scores) + sum(_faults(p, parts[p.name]) for p in spaces.sensors)
+            if MASK in parts:
+                faults += _wrong_sums(parts[MASK], spaces.actions.choices, most=spaces.action_size)
+            return self._actions(scores, faults)
 
-        integers = ["action"] if spaces.actions.is_discrete else []
+        leaves = spaces.actions.leaves
+        integers = [leaf.name for leaf in leaves if leaf.actions.choices]
         save_onnx(path, "policy", build, examples, self._engine, spaces.layouts, integers, origins)
-        return _described({name: x.shape[1:] for name, x in examples.items()}, spaces.actions.shape)
+        outputs = {leaf.name: leaf.actions.shape for leaf in leaves}
+        return _described({name: x.shape[1:] for name, x in examples.items()}, outputs)
+
+    def _actions(self, scores: nn.Variable, faults: nn.Variable) -> dict[str, nn.Variable]:
+        """An output for each leaf of the action space, with a sign in the rows that have faults."""
+        outputs = {}
+        for name, _, actions, span in self._spaces.actions.leaves:
+            action = actions.in_graph(scores[:, span])
+            sign = constant([[NO_CHOICE if actions.choices else np.nan]])
+            action = _unless(faults, action, F.broadcast(sign, action.shape))
+            outputs[name] = F.reshape(action, (action.shape[0], *actions.shape))
+        return outputs
 
     def _flattened(self, origins: Observation) -> np.ndarray:
         flat = np.zeros(self._spaces.observation_size)
@@ -98,6 +119,8 @@ class Exporter:
 def _example(part: Part, random: np.random.Generator) -> np.ndarray:
     if part.choices:
         return np.reshape([random.choice(allowed) for allowed in part.choices], part.shape)
+    if part.name == MASK:
+        return np.ones(part.shape, bool)
     if part.dtype.kind == "f":
         return np.asarray(random.standard_normal(part.shape), np.float32)
     limit = 256 if part.dtype == np.uint8 else 2
@@ -133,10 +156,10 @@ def _faults(part: Part, x: nn.Variable) -> nn.Variable:
     """(batch, *network_shape) -> (batch,), which is 0 for finite numbers and one-hot choices."""
     if not part.choices:
         return _not_finite(x)
-    return _wrong_sums(x, list(map(len, part.choices)), most=1)
+    return _wrong_sums(x, tuple(map(len, part.choices)), most=1)
 
 
-def _wrong_sums(x: nn.Variable, sizes: list[int], most: int) -> nn.Variable:
+def _wrong_sums(x: nn.Variable, sizes: tuple[int, ...], most: int) -> nn.Variable:
     """(batch,), which is 0 where x holds only 0 and 1, with from 1 to `most` ones in each group."""
     groups = np.repeat(np.eye(len(sizes)), sizes, axis=0)
     ones = F.equal_scalar(x, 1)
@@ -149,9 +172,12 @@ def _unless(faults: nn.Variable, usual: nn.Variable, otherwise: nn.Variable) -> 
     return F.where(F.equal_scalar(faults, 0), usual, otherwise)
 
 
-def _described(inputs: dict[str, tuple[int, ...]], action: tuple[int, ...]) -> str:
-    def batch_of(name: str, shape: tuple[int, ...]) -> str:
-        return f"{name} ({', '.join(['batch', *map(str, shape)])})"
-
-    takes = " and ".join(batch_of(name, shape) for name, shape in inputs.items())
-    return f"from {takes} to {batch_of('action', action)}"
+def _described(*ends: dict[str, tuple[int, ...]]) -> str:
+    """The inputs and the outputs, from the shapes of their rows."""
+    takes, gives = (
+        " and ".join(
+            f"{name} ({', '.join(['batch', *map(str, row)])})" for name, row in end.items()
+        )
+        for end in ends
+    )
+    return f"from {takes} to {gives}"

@@ -16,7 +16,7 @@ from rl_agents.algorithms.base import Networks
 from rl_agents.config import AgentConfig
 from rl_agents.encoders import Encoder
 from rl_agents.environments.observations import Observation
-from rl_agents.environments.spaces import Spaces, is_finite
+from rl_agents.environments.spaces import MASK, Spaces, is_finite
 from rl_agents.exporting import Exporter
 from rl_agents.networks import Actor
 
@@ -40,20 +40,29 @@ class Policy(Trained):
         self._act = Inference(
             engine,
             "act",
-            lambda **observation: {"action": actor(encoder(observation))},
+            lambda **observation: {"action": actor(encoder.features(observation))},
             inputs={part.name: part.network_shape for part in spaces.parts},
             batch_size=1,
         )
 
-    def act(self, observation: Any) -> np.ndarray:
+    def act(self, observation: Any, mask: Any = None) -> Any:
         """The action for one observation, as the environment gives and takes them.
 
-        An array of several observations from a Box gives an array of actions.
+        An array of several observations from a Box gives an array of actions. A policy that was
+        trained with env.mask needs that entry of info as `mask`.
         """
         is_batch = self.spaces.is_batch(observation)
         rows = [self.spaces.split(one) for one in (observation if is_batch else [observation])]
         if not all(is_finite(*row.values()) for row in rows):
             raise UserError(f"The observation {observation!r:.120} holds NaN or infinity.")
+        if self.spaces.mask is not None:
+            masks = mask if is_batch and mask is not None else [mask]
+            if len(masks) != len(rows):
+                raise UserError(f"{len(rows)} observations need as many masks, not {len(masks)}.")
+            for row, one in zip(rows, masks):
+                row[MASK] = self.spaces.read_mask(one)
+        elif mask is not None:
+            raise UserError("This policy takes no mask, because it was trained without env.mask.")
         flat_actions = [self.flat_action(row) for row in rows]
         actions = np.reshape(flat_actions, (-1, self.spaces.action_size))
         return self.spaces.to_environment(actions if is_batch else actions[0])

@@ -16,8 +16,10 @@ from nnabla.initializer import UniformInitializer
 from nnabla.parameter import get_parameter_or_create
 from pydantic import Field
 
-from nnabla_core import Scope
+from nnabla_core import Scope, detach
 from nnabla_core.graph import joined
+from rl_agents.environments.actions import spans_of
+from rl_agents.environments.spaces import RULED_OUT, Spaces
 
 Widths = Annotated[
     tuple[Annotated[int, Field(ge=1, le=16_384)], ...], Field(min_length=1, max_length=64)
@@ -82,8 +84,8 @@ class Actor:
 
     is_stochastic: ClassVar[bool] = False
     """Whether `explore` draws its own noise. If so, none is added by default."""
-    is_discrete: ClassVar[bool] = False
-    """Whether the actor scores the choices of a Discrete space. Actions are then one-hot."""
+    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
+    """The action spaces that the actor serves: continuous, Discrete or mixed."""
 
     def __init__(
         self, scope: Scope, feature_size: int, widths: Sequence[int], action_size: int
@@ -112,8 +114,20 @@ class ActionSample(NamedTuple):
     log_std: nn.Variable
 
 
+def squashed_sample(mean: nn.Variable, log_std: nn.Variable) -> ActionSample:
+    """Draw tanh of a Gaussian (Haarnoja et al. 2018, appendix C)."""
+    noise = F.randn(shape=mean.shape)
+    u = mean + F.exp(log_std) * noise
+    log_gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+    # log(1 - tanh(u)²), in a form that stays finite where tanh saturates.
+    magnitude = F.abs(u)
+    log_slope = 2 * (math.log(2) - magnitude - F.log(1 + F.exp(-2 * magnitude)))
+    log_prob = F.sum(log_gaussian - log_slope, axis=1, keepdims=True)
+    return ActionSample(F.tanh(u), log_prob, mean, log_std)
+
+
 class GaussianActor(Actor):
-    """A stochastic policy: tanh of a Gaussian (Haarnoja et al. 2018, appendix C)."""
+    """A stochastic policy: tanh of a Gaussian."""
 
     is_stochastic = True
 
@@ -124,15 +138,7 @@ class GaussianActor(Actor):
 
     def sample(self, features: nn.Variable) -> ActionSample:
         """Draw (action, log_prob, mean, log_std). Gradients pass through the draw."""
-        mean, log_std = self._gaussian(features)
-        noise = F.randn(shape=mean.shape)
-        u = mean + F.exp(log_std) * noise
-        log_gaussian = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
-        # log(1 - tanh(u)²), in a form that stays finite where tanh saturates.
-        magnitude = F.abs(u)
-        log_slope = 2 * (math.log(2) - magnitude - F.log(1 + F.exp(-2 * magnitude)))
-        log_prob = F.sum(log_gaussian - log_slope, axis=1, keepdims=True)
-        return ActionSample(F.tanh(u), log_prob, mean, log_std)
+        return squashed_sample(*self._gaussian(features))
 
     def explore(self, features: nn.Variable) -> nn.Variable:
         """A drawn action."""
@@ -147,21 +153,96 @@ class GaussianActor(Actor):
 
 
 class CategoricalActor(Actor):
-    """A policy over discrete actions. The action with the highest score is taken."""
+    """A policy over one choice. The option with the highest score is taken, as a one-hot action.
+
+    Under a mask, which ends the features, the options that are ruled out have no probability.
+    """
 
     is_stochastic = True
-    is_discrete = True
+    action_kinds: ClassVar[tuple[str, ...]] = ("Discrete",)
+
+    def __init__(
+        self, scope: Scope, feature_size: int, widths: Sequence[int], spaces: Spaces
+    ) -> None:
+        self.continuous = spaces.actions.continuous
+        self.spans = spans_of(spaces.actions.choices)
+        """Where each choice lies among the options."""
+        self.is_masked = spaces.mask is not None
+        super().__init__(scope, feature_size, widths, spaces.action_size)
 
     def __call__(self, features: nn.Variable) -> nn.Variable:
         """The logits, so that the likeliest action is taken."""
         with self.scope:
-            return perceptron(features, self.widths, self.action_size)
+            return self._masked(perceptron(features, self.widths, self.action_size), features)
 
     def log_probabilities(self, features: nn.Variable) -> nn.Variable:
         """log π of each action."""
         return F.log_softmax(self(features), axis=1)
 
     def explore(self, features: nn.Variable) -> nn.Variable:
-        """Logits plus Gumbel noise, whose highest is a draw from π."""
-        logits = self(features)
-        return logits - F.log(-F.log(F.rand(1e-10, 1, logits.shape)))
+        """Scores whose highest is a draw from π."""
+        return _with_gumbel_noise(self(features))
+
+    def most_entropy(self, features: nn.Variable) -> nn.Variable | float:
+        """The mean entropy of choosing evenly among the allowed options."""
+        if not self.is_masked:
+            return sum(math.log(span.stop - span.start) for span in self.spans)
+        mask = detach(self._mask(features))
+        return sum(F.mean(F.log(F.sum(mask[:, span], axis=1))) for span in self.spans)
+
+    def _mask(self, features: nn.Variable) -> nn.Variable:
+        return features[:, features.shape[1] - self.spans[-1].stop :]
+
+    def _masked(self, logits: nn.Variable, features: nn.Variable) -> nn.Variable:
+        return logits + RULED_OUT * (1 - self._mask(features)) if self.is_masked else logits
+
+
+class MixedSample(NamedTuple):
+    """A drawn action whose choices are one-hot, and the policy's probabilities."""
+
+    action: nn.Variable
+    log_prob: nn.Variable | float
+    """(batch, 1), the log density of the continuous entries; 0 without any."""
+    option_log_probs: nn.Variable
+    """(batch, options), log π of each option within its choice."""
+
+
+class MixedActor(CategoricalActor):
+    """A policy of independent parts: tanh of a Gaussian, and a categorical for each choice."""
+
+    action_kinds = ("Discrete", "mixed")
+
+    def __call__(self, features: nn.Variable) -> nn.Variable:
+        """tanh of the mean, then the logits."""
+        gaussian, logits = self._heads(features)
+        return joined([F.tanh(gaussian[0]), logits]) if gaussian else logits
+
+    def sample(self, features: nn.Variable) -> MixedSample:
+        """Draw an action. Gradients pass through its continuous entries."""
+        gaussian, logits = self._heads(features)
+        log_probs = joined([F.log_softmax(logits[:, span], axis=1) for span in self.spans])
+        scores = _with_gumbel_noise(detach(log_probs))
+        groups = [scores[:, span] for span in self.spans]
+        one_hots = [F.equal_scalar(x - F.max(x, axis=1, keepdims=True), 0) for x in groups]
+        if not gaussian:
+            return MixedSample(joined(one_hots), 0.0, log_probs)
+        drawn = squashed_sample(*gaussian)
+        return MixedSample(joined([drawn.action, *one_hots]), drawn.log_prob, log_probs)
+
+    def explore(self, features: nn.Variable) -> nn.Variable:
+        """A drawn action."""
+        return self.sample(features).action
+
+    def _heads(self, features: nn.Variable) -> tuple[list[nn.Variable], nn.Variable]:
+        """([mean, log_std], or nothing without continuous entries; the logits)"""
+        size = self.action_size
+        with self.scope:
+            x = perceptron(features, self.widths, size + self.continuous)
+        logits = self._masked(x[:, self.continuous : size], features)
+        if not self.continuous:
+            return [], logits
+        return [x[:, : self.continuous], clip(x[:, size:], *LOG_STD_RANGE)], logits
+
+
+def _with_gumbel_noise(logits: nn.Variable) -> nn.Variable:
+    return logits - F.log(-F.log(F.rand(1e-10, 1, logits.shape)))

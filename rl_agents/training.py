@@ -18,7 +18,7 @@ from rl_agents.config import AgentConfig
 from rl_agents.controllers import Controller
 from rl_agents.environments.making import EnvMaker, GivenEnv
 from rl_agents.environments.pool import Environments
-from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.spaces import MASK, Spaces
 from rl_agents.episodes import transitions
 from rl_agents.evaluation import TrainingEvaluator
 from rl_agents.experience.collector import Collector
@@ -212,15 +212,15 @@ class AgentTask(Task):
         self.noise.restart(self.collector.prepare())
         # All that the host can do comes before `explore`, which waits for the previous update.
         batches = self._batches(random) if learns_now else {}
-        seen = self.replay.as_replayed(self.collector.observations())
-        proposed = self.agent.explore(iteration, seen)
+        observations = self.collector.observations()
+        proposed = self.agent.explore(iteration, self.replay.as_replayed(observations))
         losses = self._update(iteration, batches) if learns_now else {}
 
         if iteration < self.config.train.random_steps and self.config.run.init_from is None:
             actions = random.uniform(-1, 1, (self.config.env.count, self.spaces.action_size))
         else:
             actions = np.asarray(proposed)[: self.config.env.count] + self.noise.draw(random)
-        metrics = self._act(self.spaces.actions.legal(actions))
+        metrics = self._act(self.spaces.legal(actions, observations.get(MASK)))
 
         if is_due and not learns_now:
             self._postponed.append(iteration)

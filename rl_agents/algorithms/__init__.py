@@ -4,6 +4,7 @@ from nnabla_core.config import Registry
 from rl_agents.algorithms.base import Algorithm
 from rl_agents.algorithms.ddpg import Ddpg
 from rl_agents.algorithms.sac import Sac, SacDiscrete, SacV
+from rl_agents.algorithms.sac_mixed import SacMixed
 from rl_agents.algorithms.td3 import Td3, Td3Bc
 from rl_agents.algorithms.tqc import Tqc
 from rl_agents.algorithms.xqc import Xqc
@@ -19,6 +20,7 @@ ALGORITHMS: Registry[Algorithm] = Registry(
         "tqc": Tqc,
         "xqc": Xqc,
         "sac_discrete": SacDiscrete,
+        "sac_mixed": SacMixed,
         "td3_bc": Td3Bc,
     },
 )

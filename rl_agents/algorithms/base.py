@@ -12,16 +12,19 @@ import nnabla as nn
 import nnabla.functions as F
 from pydantic import Field
 
-from nnabla_core import Config, Engine, Scope, Step, detach, move_toward
+from nnabla_core import Config, Engine, Scope, Step, UserError, detach, move_toward
 from nnabla_core.config import BatchSize, Fraction, Positive, Tunable, Variant, VariantConfig
 from nnabla_core.optimizers import OPTIMIZERS, Solver
 from rl_agents.encoders import ENCODERS
 from rl_agents.environments.spaces import Spaces
-from rl_agents.networks import Actor, Critics, Widths
+from rl_agents.networks import Actor, CategoricalActor, Critics, Widths
 from rl_agents.units import RewardUnit
 
 _A = TypeVar("_A", bound=Actor)
 _N = TypeVar("_N")
+
+USUAL_ALGORITHMS = {"continuous": "sac", "Discrete": "sac_discrete", "mixed": "sac_mixed"}
+"""An algorithm for each kind of actions."""
 
 _LONGEST_HORIZON = 1000
 
@@ -66,6 +69,7 @@ class Networks:
 
     def __init__(self, engine: Engine, spaces: Spaces, config: ModelConfig) -> None:
         self._engine = engine
+        self.spaces = spaces
         self.action_size = spaces.action_size
         self.widths = config.widths
         self.critic_widths = config.critic_widths or config.widths
@@ -81,7 +85,7 @@ class Networks:
             spaces.parts,
             statistics if config.normalise else None,
         )
-        self.feature_size: int = self.encoder(self.encoder.inputs(1)).shape[1]
+        self.feature_size: int = self.encoder.features(self.encoder.inputs(1)).shape[1]
 
     def scope(self, name: str) -> Scope:
         """A new scope that checkpoints hold, for a network or other state of your own."""
@@ -89,7 +93,14 @@ class Networks:
 
     def actor(self, actor_type: type[_A], name: str = "actor") -> _A:
         """A new actor of this class."""
-        return actor_type(self.scope(name), self.feature_size, self.widths, self.action_size)
+        kind = self.spaces.actions.kind
+        if kind not in actor_type.action_kinds:
+            raise UserError(
+                f"The environment's actions are {kind}, which this algorithm does not take. Choose "
+                f"one that does, such as algorithm={USUAL_ALGORITHMS[kind]}."
+            )
+        actions: Any = self.spaces if issubclass(actor_type, CategoricalActor) else self.action_size
+        return actor_type(self.scope(name), self.feature_size, self.widths, actions)
 
     def critics(self, name: str, count: int, of_action: bool = True, outputs: int = 1) -> Critics:
         """`count` new networks Q(s, a), or V(s) if not `of_action`."""
@@ -225,10 +236,10 @@ class Learner:
             self._reward_unit = unit()
             reward = reward / unit()
         return Batch(
-            s=encoder(observation),
+            s=encoder.features(observation),
             a=inputs["action"],
             r=reward,
-            next_s=encoder(next_observation),
+            next_s=encoder.features(next_observation),
             discount=inputs["discount"],
             inputs=inputs,
         )

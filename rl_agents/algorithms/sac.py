@@ -96,7 +96,7 @@ class Temperature:
     ) -> Step:
         """Raise α while the remembered entropy is below the target, and lower it otherwise."""
         loss = F.mean(self._log_alpha * (self._entropy - target_entropy))
-        outputs = {"temperature_loss": loss, "temperature": F.mean(self())}
+        outputs = {f"{self.scope.name}_loss": loss, self.scope.name: F.mean(self())}
         # Always Adam: weight decay or orthogonalised updates make no sense for one number.
         solver = Adam(self.scope, learning_rate)
         return Step(self.scope.name, {}, outputs, loss, solver, every=every)
@@ -133,14 +133,18 @@ class SacDiscrete(Algorithm):
         next_v, _ = self.soft_value(target_critics, b.next_s, alpha())
         estimates = [F.sum(q * b.a, axis=1, keepdims=True) for q in critics(b.s)]
         v, entropy = self.soft_value(critics, b.s, alpha())
+        target_entropy = self.config.entropy_share * self.actor.most_entropy(b.s)
+        remembered = entropy
+        if self.actor.is_masked:  # the target then depends on the batch
+            remembered = entropy - target_entropy
+            target_entropy = 0.0
         steps = [
             learner.regression(critics.scope, estimates, y=b.r + b.discount * next_v),
             learner.actor_step(
-                self.actor.scope, -F.mean(v), {"entropy": entropy}, [alpha.remember(entropy)]
+                self.actor.scope, -F.mean(v), {"entropy": entropy}, [alpha.remember(remembered)]
             ),
         ]
         if self.config.learn_temperature:
-            target_entropy = self.config.entropy_share * math.log(choices)
             steps.append(alpha.step(target_entropy, learner.actor_learning_rate))
         return [*steps, learner.move_targets()]
 

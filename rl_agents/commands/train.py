@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,11 +22,13 @@ from nnabla_core.run import (
     with_choices,
     with_inherited,
 )
+from rl_agents.algorithms.base import USUAL_ALGORITHMS
 from rl_agents.config import AgentConfig
 from rl_agents.encoders import is_image
-from rl_agents.environments.instance import Instance
+from rl_agents.environments.instance import USUAL_MASK, LocalInstance
 from rl_agents.environments.making import GivenEnv
 from rl_agents.environments.observations import Part
+from rl_agents.environments.pool import Environments
 from rl_agents.experience.hindsight import has_goals
 from rl_agents.hooks import Hook, HookCaller
 from rl_agents.model import Policy, load
@@ -42,9 +44,15 @@ def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | Non
     if source := source_run(config):
         config = with_inherited(config, _network_keys(source.settings(AgentConfig)))
     caller = HookCaller(hook)
-    with closing(open_environments(config, env)) as environments:
+    with ExitStack() as opened:
+        environments = open_environments(config, env)
+        opened.callback(environments.close)
         if config.auto:
-            config = with_choices(config, partial(_choose, environments.copies[0]))
+            config = with_choices(config, partial(_choose, environments))
+        if config.env.mask != environments.maker.config.mask:  # auto has found one
+            opened.close()
+            environments = open_environments(config, env)
+            opened.callback(environments.close)
         random_steps = config.train.random_steps
         is_too_short = config.run.minutes is None and config.run.steps <= random_steps
         if is_too_short and not config.demonstrations.offline:
@@ -65,12 +73,17 @@ def _network_keys(source: AgentConfig) -> dict[str, Any]:
     }
 
 
-def _choose(env: Instance, choices: Choices[AgentConfig]) -> None:
+def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
     """What the key `auto` makes of an environment."""
     config = choices.config
+    env = environments.copies[0]
     parts = env.spaces.parts
-    if env.spaces.actions.is_discrete:
-        choices.choose({"algorithm": "sac_discrete"}, "the actions are Discrete")
+    kind = env.spaces.actions.kind
+    if kind != "continuous":
+        choices.choose({"algorithm": USUAL_ALGORITHMS[kind]}, f"the actions are {kind}")
+        _, info = (environments.evaluation or env).call(LocalInstance.latest)
+        if USUAL_MASK in info and config.demonstrations.path is None:
+            choices.choose({"env.mask": USUAL_MASK}, "info has that key")
     elif config.demonstrations.offline:
         choices.choose({"algorithm": "td3_bc"}, "it learns from demonstrations alone")
     if any(map(_is_surely_an_image, parts)) and config.run.init_from is None:

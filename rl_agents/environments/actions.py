@@ -1,8 +1,14 @@
-"""Between an environment's own actions and the flat vectors of the networks."""
+"""Between an environment's own actions and the flat vectors of the networks.
+
+A flat action has its `continuous` entries first, and then a score for each option of each choice.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple, Union
 
 import nnabla as nn
 import nnabla.functions as F
@@ -10,15 +16,26 @@ import numpy as np
 from gymnasium import spaces
 
 from nnabla_core import UserError, constant
+from nnabla_core.graph import joined
 from rl_agents.environments.observations import Layout
 
 _LARGEST_BOUND = 1e30  # some environments write "no bound" as the largest float
 
 
+class Leaf(NamedTuple):
+    """One Box or set of choices in an action space, and where it lies in a flat action."""
+
+    name: str
+    path: tuple[Any, ...]
+    actions: BoxActions | DiscreteActions
+    span: slice
+
+
 class BoxActions:
     """Continuous actions. A network gives each dimension in [-1, 1]."""
 
-    is_discrete = False
+    kind = "continuous"
+    choices: tuple[int, ...] = ()
 
     def __init__(self, layout: Layout) -> None:
         self.low = np.array(layout["low"])
@@ -29,6 +46,7 @@ class BoxActions:
         self.continuous = self.size
         self.shape = tuple(layout["shape"])
         self.dtype = np.dtype(layout["dtype"])
+        self.leaves = [Leaf("action", (), self, slice(0, self.size))]
 
     def __str__(self) -> str:
         return f"{self.low.tolist()!s:.120} to {self.high.tolist()!s:.120}, of shape {self.shape}"
@@ -71,32 +89,42 @@ class BoxActions:
 
 
 class DiscreteActions:
-    """A choice among several actions. A network scores each, and the highest is taken."""
+    """One choice, or an array of them. A network scores each option, and the highest is taken."""
 
-    is_discrete = True
     continuous = 0
-    shape = ()
 
     def __init__(self, layout: Layout) -> None:
-        self.size: int = layout["choices"]
-        self.start: int = layout["start"]
+        self.choices: tuple[int, ...] = tuple(np.ravel(layout["choices"]).tolist())
+        """How many options each choice has."""
+        self.shape = np.shape(layout["choices"])
+        self.kind = "mixed" if self.shape else "Discrete"
+        self.size = sum(self.choices)
+        self.starts = np.ravel(layout["start"])
         self.dtype = np.dtype(layout["dtype"])
+        self.leaves = [Leaf("action", (), self, slice(0, self.size))]
+        self._spans = spans_of(self.choices)
 
     def __str__(self) -> str:
-        return f"the choices {self.start} to {self.start + self.size - 1}"
+        ranges = (f"{start} to {start + n - 1}" for start, n in zip(self.starts, self.choices))
+        return f"the choices {', '.join(ranges):.240}"
 
     def matches(self, other: object) -> bool:
         """Whether a network's scores mean the same actions in both spaces."""
-        return isinstance(other, DiscreteActions) and str(self) == str(other)
+        if not isinstance(other, DiscreteActions) or other.shape != self.shape:
+            return False
+        return other.choices == self.choices and np.array_equal(other.starts, self.starts)
 
     def to_environment(self, action: np.ndarray) -> np.ndarray:
         """(..., size) scores -> the chosen integers."""
-        return (self.start + action.argmax(axis=-1)).astype(self.dtype)
+        best = np.stack([action[..., span].argmax(axis=-1) for span in self._spans], axis=-1)
+        chosen = (self.starts + best).astype(self.dtype)
+        return chosen.reshape((*action.shape[:-1], *self.shape))[()]
 
     def from_environment(self, actions: np.ndarray) -> np.ndarray:
-        """(rows,) integers -> (rows, size), one-hot."""
-        one_hot = actions[:, None] == self.start + np.arange(self.size)
-        if not one_hot.any(axis=1).all():
+        """(rows, *shape) integers -> (rows, size), one-hot."""
+        offsets = actions.reshape(len(actions), -1) - self.starts
+        one_hot = np.hstack([offsets[:, [i]] == range(n) for i, n in enumerate(self.choices)])
+        if one_hot.sum() != offsets.size:
             raise ValueError(f"some actions are not among {self}.")
         return one_hot.astype(np.float32)
 
@@ -109,28 +137,114 @@ class DiscreteActions:
         return self.from_environment(self.to_environment(actions))
 
     def in_graph(self, action: nn.Variable) -> nn.Variable:
-        """`to_environment` as a graph, which gives (batch, 1)."""
-        return F.max(action, axis=1, keepdims=True, only_index=True) + self.start
+        """`to_environment` as a graph, whose rows stay flat."""
+        if not self.shape:  # a slice would fix the batch size of an .nnp file
+            return F.max(action, axis=1, keepdims=True, only_index=True) + int(self.starts[0])
+        best = [F.max(action[:, span], 1, keepdims=True, only_index=True) for span in self._spans]
+        return joined(best) + constant([self.starts])
 
 
-def actions_of(layout: Layout) -> BoxActions | DiscreteActions:
+class NestedActions:
+    """A Dict or Tuple of actions. Their order in a flat action follows from their names."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        found = sorted(_leaves(layout), key=lambda leaf: (not leaf[1].continuous, repr(leaf[0])))
+        spans = spans_of(tuple(actions.size for _, actions in found))
+        self.leaves = [
+            Leaf("/".join(map(str, ["action", *path])), path, actions, span)
+            for (path, actions), span in zip(found, spans)
+        ]
+        self.continuous = sum(actions.continuous for _, actions in found)
+        self.choices = tuple(n for _, actions in found for n in actions.choices)
+        self.size = self.continuous + sum(self.choices)
+        self.kind = "mixed" if self.choices else "continuous"
+
+    def __str__(self) -> str:
+        return "; ".join(f"{leaf.name}: {leaf.actions}" for leaf in self.leaves)
+
+    def to_environment(self, action: np.ndarray) -> Any:
+        """(..., size) -> a dict or tuple of arrays, each with those leading axes."""
+        values = {x.path: x.actions.to_environment(action[..., x.span]) for x in self.leaves}
+        return _nested(self._layout, values)
+
+    def read(self, action: Any) -> np.ndarray:
+        """One action of a controller -> (size,)"""
+        return np.hstack([x.actions.read(reduce(getitem, x.path, action)) for x in self.leaves])
+
+    def legal(self, actions: np.ndarray) -> np.ndarray:
+        """Flat actions (rows, size) as they are taken and stored."""
+        return np.hstack([leaf.actions.legal(actions[:, leaf.span]) for leaf in self.leaves])
+
+
+Actions = Union[BoxActions, DiscreteActions, NestedActions]
+
+
+def spans_of(sizes: tuple[int, ...]) -> list[slice]:
+    """Where pieces of these sizes lie, once they are joined."""
+    edges = np.cumsum([0, *sizes]).tolist()
+    return list(map(slice, edges, edges[1:]))
+
+
+def read_mask(actions: Actions, given: Any) -> np.ndarray:
+    """Which options are allowed, as flat booleans. A Dict or Tuple has a mask for each member."""
+    pieces = []
+    for leaf in actions.leaves:
+        if leaf.actions.choices:
+            own = given
+            for key in leaf.path:
+                own = (
+                    own.get(key) if isinstance(own, Mapping) else None if own is None else own[key]
+                )
+            flat = np.ones(leaf.actions.size) if own is None else np.concatenate(own, axis=None)
+            if flat.shape != (leaf.actions.size,) or not ((flat == 0) | (flat == 1)).all():
+                raise ValueError(
+                    f"{leaf.name} needs 0 or 1 for each of {leaf.actions.size} options"
+                )
+            pieces.append(flat == 1)
+    return np.concatenate(pieces)
+
+
+def actions_of(layout: Layout) -> Actions:
     """The conversions for the action space that a layout describes."""
-    return DiscreteActions(layout) if "choices" in layout else BoxActions(layout)
+    return NestedActions(layout) if "parts" in layout else next(_leaves(layout))[1]
+
+
+def _leaves(
+    layout: Layout, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], BoxActions | DiscreteActions]]:
+    if "parts" not in layout:
+        yield path, DiscreteActions(layout) if "choices" in layout else BoxActions(layout)
+    for key, inner in layout.get("parts", ()):
+        yield from _leaves(inner, (*path, key))
+
+
+def _nested(layout: Layout, values: Mapping[Any, Any], path: tuple[Any, ...] = ()) -> Any:
+    if "parts" not in layout:
+        return values[path]
+    members = {key: _nested(inner, values, (*path, key)) for key, inner in layout["parts"]}
+    return tuple(members.values()) if layout["is_tuple"] else members
 
 
 def action_layout(space: spaces.Space) -> Layout:
     """An action space as plain JSON."""
-    if isinstance(space, spaces.Discrete):
-        return {"choices": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        raise UserError(
-            f"its actions are {space}, and these agents need one Box or Discrete. Join the parts "
-            "with gymnasium.wrappers.TransformAction."
-        )
+    if isinstance(space, (spaces.Dict, spaces.Tuple)) and len(space):
+        members = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        parts = [[key, action_layout(inner)] for key, inner in members]
+        return {"parts": parts, "is_tuple": isinstance(space, spaces.Tuple)}
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.MultiDiscrete(np.full(space.shape, 2), space.dtype.type)
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return {
+            "choices": counts.tolist(),
+            "start": space.start.tolist(),
+            "dtype": str(space.dtype),
+        }
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
         raise UserError(
-            f"its actions, {space}, are not continuous, nor one Discrete. Make them a Box of "
-            "floats or a Discrete, with gymnasium.wrappers.TransformAction."
+            f"its actions, {space}, are not continuous, nor choices. Make them a Box of floats, a "
+            "Discrete or a MultiDiscrete, with gymnasium.wrappers.TransformAction."
         )
     low = space.low.astype(np.float64).ravel()
     high = space.high.astype(np.float64).ravel()

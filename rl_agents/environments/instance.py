@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
 import traceback
@@ -15,8 +16,11 @@ import numpy as np
 from nnabla_core import UserError
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.observations import Observation
-from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.spaces import MASK, Spaces
 from rl_agents.environments.wrappers import FrameStack, RewardNormalisers, check_holds_no_state
+
+USUAL_MASK = "action_mask"
+"""The key of info under which Gymnasium's own environments give a mask."""
 
 _SCALARS = (int, float, np.integer, np.floating, np.bool_)
 _MOST_INFO_ENTRIES = 1024  # of an array that is kept for each step
@@ -88,7 +92,10 @@ class LocalInstance(Instance):
         self._latest: tuple[Any, dict[str, Any]] = (None, {})
         self.reward_normalisers = RewardNormalisers(self.env)
         try:
-            own = Spaces.of(self.env.observation_space, self.env.action_space, maker.config.frames)
+            config = maker.config
+            own = Spaces.of(
+                self.env.observation_space, self.env.action_space, config.frames, config.mask
+            )
             self._spaces = (
                 own if maker.trained is None else own.read_as(maker.trained, maker.may_differ)
             )
@@ -114,19 +121,17 @@ class LocalInstance(Instance):
         with self._generators:
             self._generators.seed(seed)
             observation, info = self.env.reset(seed=seed)
-        self._latest = (observation, info)
         self.reward_normalisers.take_own_reward(0.0)  # a wrapper's reset may take steps
-        return self._spaces.split(observation)
+        return self._observe(observation, info)
 
     def step(self, action: np.ndarray, keep_info: bool = False) -> Outcome:
         """Take one step."""
         action = self._spaces.to_environment(action)
         with self._generators:
             observation, reward, terminated, truncated, info = self.env.step(action)
-        self._latest = (observation, info)
         reward = float(np.asarray(reward).item())
         return Outcome(
-            self._spaces.split(observation),
+            self._observe(observation, info, ended=terminated or truncated),
             reward,
             bool(terminated),
             bool(truncated),
@@ -135,6 +140,16 @@ class LocalInstance(Instance):
             info=plain_data(info) if keep_info else {},
             wrapper_state=self.wrapper_state(),
         )
+
+    def try_step(self, level: float) -> Outcome:
+        """Take a step with this value in each entry of the flat action, within any mask."""
+        spaces = self._spaces
+        given = self._latest[1].get(spaces.mask or USUAL_MASK) if spaces.actions.choices else None
+        masks = None
+        with contextlib.suppress(UserError):  # without env.mask, that key may hold anything
+            masks = spaces.read_mask(given)[None]
+        action = np.full((1, spaces.action_size), level, np.float32)
+        return self.step(spaces.legal(action, masks)[0])
 
     def latest(self) -> tuple[Any, dict[str, Any]]:
         """The newest observation and info as the environment gave them, without env.frames."""
@@ -158,7 +173,7 @@ class LocalInstance(Instance):
         """Try a reset and a step, where an environment written for the old Gym would fail."""
         try:
             self.reset(seed=0)
-            self.step(np.zeros(self._spaces.action_size, np.float32))
+            self.try_step(0)
         except (TypeError, ValueError, AssertionError) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise UserError(
@@ -174,6 +189,14 @@ class LocalInstance(Instance):
     def render(self) -> Any:
         """The present frame."""
         return self.env.render()
+
+    def _observe(self, observation: Any, info: dict[str, Any], ended: bool = False) -> Observation:
+        self._latest = (observation, info)
+        spaces = self._spaces
+        seen = spaces.split(observation)
+        if spaces.mask is not None:
+            seen[MASK] = spaces.read_mask(info.get(spaces.mask), may_be_empty=ended)
+        return seen
 
 
 class GlobalGenerators:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
-
 from nnabla_core import UserError
 from nnabla_core.data import derived_seed
 from nnabla_core.io import say
@@ -114,15 +112,15 @@ def _share_a_simulator(watched: Instance, other: Instance) -> bool:
 
     This cannot be told for an environment that does not repeat under a seed.
     """
-    push = np.full(watched.spaces.action_size, 0.5, np.float32)  # zero might leave a system at rest
+    push = partial(watched.call, LocalInstance.try_step, 0.5)  # zero might leave a system at rest
 
     def second_step(disturbed: bool) -> bytes:
         watched.reset(seed=0)
-        if watched.step(push).ended:
+        if push().ended:
             watched.reset(seed=0)
         if disturbed:
             other.reset(seed=1)
-        return b"".join(array.tobytes() for array in watched.step(push).observation.values())
+        return b"".join(array.tobytes() for array in push().observation.values())
 
     alone = second_step(disturbed=False)
     return second_step(disturbed=True) != alone and second_step(disturbed=False) == alone

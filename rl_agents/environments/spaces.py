@@ -10,33 +10,56 @@ import gymnasium as gym
 import numpy as np
 
 from nnabla_core import UserError
-from rl_agents.environments.actions import action_layout, actions_of
+from rl_agents.environments.actions import Actions, action_layout, actions_of, read_mask, spans_of
 from rl_agents.environments.observations import Layout, Observation, Part, layout_of, parts_of
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+MASK = "mask"
+"""The name of the part that says which options of the choices are allowed."""
+RULED_OUT = -1e9
+"""Added to the score of an option that a mask rules out."""
 
 
 class Spaces:
     """Converts observations to named arrays, and the networks' actions to the environment's."""
 
     def __init__(
-        self, observation: Layout, action: Layout, frames: int = 1, order: Sequence[str] = ()
+        self,
+        observation: Layout,
+        action: Layout,
+        frames: int = 1,
+        order: Sequence[str] = (),
+        mask: str | None = None,
     ) -> None:
-        """`order` names the parts as the networks take them. By default it is Gymnasium's."""
+        """`order` names the sensors as the networks take them. By default it is Gymnasium's.
+
+        `mask` is the key of info that holds the allowed options.
+        """
         self.layouts = {"observation": observation, "action": action}
         self.frames = frames
-        self._by_name = {part.name: part for part in parts_of(observation, frames)}
-        self.parts = [self._by_name[name] for name in order or self._by_name]
-        self.observation_size = sum(math.prod(part.network_shape) for part in self.parts)
+        self.mask = mask
         self.actions = actions_of(action)
         self.action_size = self.actions.size
+        self._by_name = {part.name: part for part in parts_of(observation, frames)}
+        self.sensors = [self._by_name[name] for name in order or self._by_name]
+        """The parts of the environment's own observation."""
+        if mask is not None:
+            self._by_name[MASK] = Part(MASK, (), (sum(self.actions.choices),), np.dtype(bool))
+        names = dict.fromkeys([*(part.name for part in self.sensors), *self._by_name])
+        self.parts = [self._by_name[name] for name in names]
+        """All that the networks are given."""
+        self.observation_size = sum(math.prod(part.network_shape) for part in self.parts)
 
     @classmethod
-    def of(cls, observation: gym.Space, action: gym.Space, frames: int = 1) -> Spaces:
+    def of(
+        cls, observation: gym.Space, action: gym.Space, frames: int = 1, mask: str | None = None
+    ) -> Spaces:
         """From Gymnasium's spaces."""
-        made = cls(layout_of(observation), action_layout(action), frames)
-        if not made.observation_size:
+        made = cls(layout_of(observation), action_layout(action), frames, mask=mask)
+        if not made.sensors:
             raise UserError(f"its observations, {observation}, are empty. Give them one number.")
+        if mask is not None and not made.actions.choices:
+            raise UserError(f"env.mask={mask} needs choices, but its actions are {action}.")
         return made
 
     @classmethod
@@ -46,43 +69,64 @@ class Spaces:
 
     def facts(self) -> dict[str, Any]:
         """What a checkpoint records of these spaces."""
-        order = [part.name for part in self.parts]
-        return {"env.id": {**self.layouts, "frames": self.frames, "order": order}}
+        order = [part.name for part in self.sensors]
+        extras = {} if self.mask is None else {"mask": self.mask}
+        return {"env.id": {**self.layouts, "frames": self.frames, "order": order, **extras}}
 
     def read_as(self, trained: Spaces, may_differ: bool = False) -> Spaces:
         """These spaces as a trained policy takes them: each part by name, in the policy's order.
 
-        With `may_differ`, parts may be missing or new. The new ones come last.
+        With `may_differ`, sensors and actions may be missing or new. New sensors come last.
         """
-        if not self.actions.matches(trained.actions):
+        if not _actions_fit(self.actions, trained.actions, may_differ):
             raise UserError(
                 f"its actions are {self.actions}, but the policy was trained with "
                 f"{trained.actions}. Give it the same spaces, if need be with a wrapper."
             )
-        paths = [{part.path for part in spaces.parts} for spaces in (self, trained)]
-        shared = [part for part in trained.parts if part.path in paths[0]]
+        paths = [{part.path for part in spaces.sensors} for spaces in (self, trained)]
+        shared = [part for part in trained.sensors if part.path in paths[0]]
         has_parts = shared if may_differ else paths[0] == paths[1]
         if not has_parts or not all(_fits(self._by_name[part.name], part) for part in shared):
             remedy = "Give it the same spaces, if need be with a wrapper."
             if may_differ:
                 remedy = "A sensor can be added or dropped only as a key of a Dict."
             raise UserError(
-                f"it observes {_listed(self.parts)}, but the policy was trained on "
-                f"{_listed(trained.parts)}. {remedy}"
+                f"it observes {_listed(self.sensors)}, but the policy was trained on "
+                f"{_listed(trained.sensors)}. {remedy}"
             )
         layout = _in_order_of(self.layouts["observation"], trained.layouts["observation"])
-        order = list(dict.fromkeys(part.name for part in [*shared, *self.parts]))
-        return Spaces(layout, self.layouts["action"], self.frames, order)
+        order = list(dict.fromkeys(part.name for part in [*shared, *self.sensors]))
+        return Spaces(layout, self.layouts["action"], self.frames, order, self.mask)
 
     def split(self, observation: Any) -> Observation:
         """An environment's observation as checked arrays, each in its own shape and dtype."""
         try:
-            return {part.name: part.read(observation) for part in self.parts}
+            return {part.name: part.read(observation) for part in self.sensors}
         except (ValueError, TypeError, LookupError) as error:
             raise UserError(
                 f"The observation {observation!r:.120} does not fit the observation space "
                 f"({type(error).__name__}: {error})."
             ) from error
+
+    def read_mask(self, given: Any, may_be_empty: bool = False) -> np.ndarray:
+        """A checked mask. After an episode's last step it `may_be_empty`, or be None."""
+        try:
+            if given is None and not may_be_empty:
+                raise ValueError("it is missing")
+            mask = read_mask(self.actions, given)
+            if not (may_be_empty or all(mask[s].any() for s in spans_of(self.actions.choices))):
+                raise ValueError("it leaves a choice without any option")
+        except (ValueError, TypeError, LookupError) as error:
+            raise UserError(
+                f"Cannot use the mask {given!r:.120} (env.mask={self.mask}): {error}."
+            ) from error
+        return mask
+
+    def legal(self, actions: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
+        """Flat actions (rows, size) as they are taken and stored: within bounds and masks."""
+        if masks is not None:
+            actions = actions + np.pad(RULED_OUT * ~masks, [(0, 0), (self.actions.continuous, 0)])
+        return self.actions.legal(actions)
 
     def join(self, observation: Observation) -> np.ndarray:
         """The parts of one observation in float32, as `gymnasium.spaces.flatten` joins them."""
@@ -104,7 +148,7 @@ class Spaces:
         sample = observation[:1] if isinstance(observation, list) else observation  # may be ragged
         return np.ndim(sample) == len(layout["shape"]) + 1
 
-    def to_environment(self, action: np.ndarray) -> np.ndarray:
+    def to_environment(self, action: np.ndarray) -> Any:
         """(..., action_size) -> actions as the environment takes them."""
         return self.actions.to_environment(action)
 
@@ -112,6 +156,13 @@ class Spaces:
 def is_finite(*values: np.ndarray | float) -> bool:
     """Whether none of the values holds NaN, or a number that float32 would make infinite."""
     return all(np.abs(value).max() <= LARGEST_FLOAT32 for value in values)
+
+
+def _actions_fit(given: Actions, trained: Actions, may_differ: bool) -> bool:
+    ours, theirs = ({leaf.path: leaf.actions for leaf in x.leaves} for x in (given, trained))
+    shared = ours.keys() & theirs.keys()
+    has_leaves = bool(shared) if may_differ else ours.keys() == theirs.keys()
+    return has_leaves and all(ours[path].matches(theirs[path]) for path in shared)
 
 
 def _fits(given: Part, trained: Part) -> bool:

@@ -112,7 +112,7 @@ class ReplayBuffer:
         """What was seen before the steps in these rows: the given parts, or all."""
         history = self._history(rows)
         return {
-            part.name: self.columns[part.name].take(history, 0).reshape(rows.shape + part.shape)
+            part.name: self._frames(part, history).reshape(rows.shape + part.shape)
             for part in parts or self.spaces.parts
         }
 
@@ -125,7 +125,7 @@ class ReplayBuffer:
         last = [self._last_frames[row] for row in rows[is_last].tolist()]
         found = {}
         for part in parts or self.spaces.parts:
-            frames = self.columns[part.name].take(history, 0)
+            frames = self._frames(part, history)
             if last:
                 frames[is_last, -1] = [frame[part.name] for frame in last]
             found[part.name] = frames.reshape(rows.shape + part.shape)
@@ -192,9 +192,14 @@ class ReplayBuffer:
         if self.frames == 1:
             return observation
         return {
-            name: stack.reshape(self.frames, *self.columns[name].shape[1:])[-1, ...].copy()
-            for name, stack in observation.items()
+            part.name: observation[part.name]
+            .reshape(part.frames, *part.frame_shape)[-1, ...]
+            .copy()
+            for part in self.spaces.parts
         }
+
+    def _frames(self, part: Part, history: np.ndarray) -> np.ndarray:
+        return self.columns[part.name].take(history[..., -part.frames :], 0)
 
     def _history(self, rows: np.ndarray) -> np.ndarray:
         """(..., frames): the rows of each stack, oldest first. An episode's first row repeats."""

@@ -63,7 +63,7 @@ def _read_minari(folder: Path) -> Arrays:
     pieces: dict[str, list[np.ndarray]] = {}
     for episode in episodes:
         steps = {
-            "actions": episode.actions,
+            **dict(_leaves("actions", episode.actions)),
             "rewards": episode.rewards,
             "terminations": episode.terminations,
             "truncations": episode.truncations,
@@ -87,9 +87,11 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuffer:
+    if spaces.mask is not None:
+        raise ValueError("it holds no masks. Use demonstrations.controller, or leave env.mask out.")
     rewards = _column(arrays, "rewards", ())
     count = len(rewards)
-    actions = _column(arrays, "actions", spaces.actions.shape, count)
+    actions = _actions(arrays, spaces, count)
     terminated = _column(arrays, _name_in(arrays, "terminations"), (), count).astype(bool)
     ends = terminated.copy()
     has_truncations = _name_in(arrays, "truncations") in arrays
@@ -127,7 +129,7 @@ def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuf
         {
             **{name: array[rows] for name, array in before.items()},
             **{f"last_{name}": array[rows[ends[rows]]] for name, array in after.items()},
-            "action": spaces.actions.from_environment(actions[rows]),
+            "action": actions[rows],
             "reward": rewards[rows],
             "terminated": terminated[rows],
             "successor": np.where(ends[rows], NO_ROW, np.arange(1, len(rows) + 1)),
@@ -138,6 +140,16 @@ def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuf
     if for_hindsight:
         buffer.infos = _infos(arrays, rows, count)
     return buffer
+
+
+def _actions(arrays: Arrays, spaces: Spaces, count: int) -> np.ndarray:
+    pieces = []
+    for leaf in spaces.actions.leaves:
+        name = "/".join(["actions", *map(str, leaf.path)])
+        pieces.append(
+            leaf.actions.from_environment(_column(arrays, name, leaf.actions.shape, count))
+        )
+    return np.hstack(pieces)
 
 
 def _name_in(arrays: Arrays, name: str) -> str:

@@ -167,4 +167,5 @@ def xqc_losses(old, new, s, a, r, s2, discount, draws):
     }
 
 
-LOSSES = {name: globals()[f"{name}_losses"] for name in ALGORITHMS.built_in}
+NAMES = [name for name in ALGORITHMS.built_in if name != "sac_mixed"]  # see test_choices.py
+LOSSES = {name: globals()[f"{name}_losses"] for name in NAMES}

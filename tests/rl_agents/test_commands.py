@@ -74,7 +74,7 @@ def test_evaluate_and_export_write_their_files(tiny, tmp_path):
         (f"{SHAPED} env.kwargs.action=integer", "not continuous"),
         (f"{SHAPED} env.kwargs.action=unbounded", "unbounded.*finite low and high"),
         (f"{SHAPED} env.kwargs.action=huge", "unbounded"),
-        (f"{SHAPED} env.kwargs.action=dict", "TransformAction"),
+        (f"{SHAPED} env.kwargs.action=dict", "mixed.*algorithm=sac_mixed"),
         (f"{SHAPED} env.kwargs.observation=text", "Text.*TransformObservation"),
         ("env.id=Pendulm-v1", "Did you mean: `Pendulum`.*module:Id"),
         (f"env.id={toy_id('OldGym')}", "first reset or step.*terminated, truncated"),

@@ -34,7 +34,7 @@ ACTIONS = {
     "integer": lambda: spaces.Box(0, 5, (2,), np.int64),
     "unbounded": lambda: spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])),
     "huge": lambda: spaces.Box(0, np.finfo(np.float32).max, (1,)),
-    "dict": lambda: spaces.Dict(a=spaces.Box(-1, 1)),
+    "dict": lambda: spaces.Dict(a=spaces.Box(-1, 1), b=spaces.MultiBinary(2)),
 }
 
 
@@ -179,7 +179,7 @@ def settings(*overrides, env="Clock", **kwargs):
 
 def kwargs_for(algorithm):
     """What makes Clock suit this algorithm."""
-    return {"choices": 3} if algorithm == "sac_discrete" else {}
+    return {"choices": 3} if algorithm in ("sac_discrete", "sac_mixed") else {}
 
 
 @contextmanager
