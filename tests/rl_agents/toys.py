@@ -50,8 +50,10 @@ class Shaped(gym.Env):
         return self.observation_space.sample(), {}
 
     def step(self, action):
-        assert action in self.action_space and action.dtype == self.action_space.dtype
-        return self.observation_space.sample(), -float(np.sum(action)), False, False, {}
+        assert action in self.action_space
+        assert getattr(action, "dtype", None) == self.action_space.dtype
+        reward = 0.0 if isinstance(action, dict) else -float(np.sum(action))
+        return self.observation_space.sample(), reward, False, False, {}
 
 
 class Clock(gym.Env):
