@@ -17,6 +17,8 @@ from nnabla_core.run import write_comparison
 from nnabla_lab.describe import doctor, info, presets
 from nnabla_lab.packages import PACKAGES
 from nnabla_lab.script import check_script, run
+from nnabla_lab.score import SUMMARY as SCORE_SUMMARY
+from nnabla_lab.score import score
 from nnabla_lab.sweep import sweep
 
 
@@ -25,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in PACKAGES:
         return run_commands(f"nnabla-lab {name}", PACKAGES[name].commands, rest)
+    if name == "score":
+        return score(rest)
     try:
         arguments = vars(_parser().parse_args([name, *rest]))
     except SystemExit as ending:  # argparse has printed the help, or a mistake
@@ -47,6 +51,7 @@ def compare(runs: Sequence[str]) -> None:
     """Write one page of several runs' curves, and of the keys in which they differ.
 
     Runs that differ only in their seed are drawn as one curve, with their spread.
+    For the results of evaluate, score or a sweep of them, it draws the scores against each key.
     out=x.html names the page, which is compare.html by default.
     """
     out = "compare.html"
@@ -74,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, package in PACKAGES.items():
         commands.add_parser(name, help=package.summary)  # only listed here: `main` hands it on
+    commands.add_parser("score", help=SCORE_SUMMARY)
 
     def add(name: str, tool: Callable[..., None]) -> argparse.ArgumentParser:
         text = str(inspect.getdoc(tool))
@@ -89,13 +95,16 @@ def _parser() -> argparse.ArgumentParser:
     add("presets", presets)
     add("info", info).add_argument("run", metavar="RUN", help="a run's folder, or a checkpoint")
     add("compare", compare).add_argument(
-        "runs", metavar="RUN", nargs="+", help="a run's folder, or a folder with runs inside"
+        "runs",
+        metavar="RUN",
+        nargs="+",
+        help="a run's folder, a JSON file of scores, or a folder of either",
     )
     sweeping = add("sweep", sweep)
     sweeping.add_argument("package", choices=PACKAGES)
-    sweeping.add_argument("command", help="a training command of the package, such as train")
+    sweeping.add_argument("command", help="a training command, evaluate or sample")
     sweeping.add_argument(
-        "arguments", metavar="key=a,b", nargs="*", default=[], help="after an optional CONFIG"
+        "arguments", metavar="key=a,b", nargs="*", default=[], help="after CONFIG, or the models"
     )
     running = add("run", run)
     running.add_argument(

@@ -1,9 +1,10 @@
-"""`nnabla-lab sweep`: one training command over a grid of settings."""
+"""`nnabla-lab sweep`: one command over a grid of settings."""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
+import json
 import math
 import os
 import re
@@ -18,6 +19,7 @@ from nnabla_core import Command, Experiment, RunError, UserError, run_command
 from nnabla_core.config.load import Request
 from nnabla_core.config.merge import build
 from nnabla_core.errors import Interrupted
+from nnabla_core.io.files import write_text
 from nnabla_core.io.outputs import check_output
 from nnabla_core.io.progress import say
 from nnabla_core.run import write_comparison
@@ -27,6 +29,8 @@ from nnabla_lab.sweep_folder import Note, Place, SweepFolder
 MOST_RUNS = 1000
 """So that a sweep always fits a job array: Slurm's MaxArraySize is 1001 by default."""
 _USUAL_FOLDER = Path("runs/sweep")
+_RESULTS_FOLDER = "runs/sweep-results"
+_RESULT_SUFFIXES = {"evaluate": ".json", "sample": ".png"}
 _LONGEST_NAME = 80
 _SIGNAL_STATUS = 128  # a command that a signal stopped exits with this plus the signal's number
 
@@ -60,8 +64,16 @@ def sweep(package: str, command: str, arguments: Sequence[str]) -> None:
     Each run gets a sub-folder of run.dir, by default runs/sweep, where compare.html is written at
     the end. The same command resumes the sweep, and more values add runs to it, up to 1,000.
     With slurm=true nothing is trained: the runs are printed as a job array, for sbatch.
+
+    evaluate and sample take one model or more. Their results and compare.html go to the folder
+    `out`, by default runs/sweep-results:
+
+        nnabla-lab sweep diffusion evaluate runs/mine steps=5,10,20 guidance=1,2
     """
-    trainer = _training_command(package, command)
+    trainer = _swept_command(package, command)
+    if command in _RESULT_SUFFIXES:
+        _sweep_models(trainer, _RESULT_SUFFIXES[command], arguments)
+        return
     has_source = bool(arguments) and ("=" not in arguments[0] or os.path.exists(arguments[0]))
     source = arguments[0] if has_source else None
     settings = _settings(arguments[1:] if has_source else arguments)
@@ -82,12 +94,51 @@ def sweep(package: str, command: str, arguments: Sequence[str]) -> None:
         _train_all(trainer, trials, places)
 
 
-def _training_command(package: str, name: str) -> Command:
+def _swept_command(package: str, name: str) -> Command:
     commands = PACKAGES[package].commands
-    trainers = [known for known, c in commands.items() if issubclass(c.settings, Experiment)]
-    if name not in trainers:
-        raise UserError(f"A sweep of {package} runs {' or '.join(trainers)}, not '{name}'.")
+    known = [
+        known
+        for known, command in commands.items()
+        if issubclass(command.settings, Experiment)
+        or (known in _RESULT_SUFFIXES and "out" in command.settings.model_fields)
+    ]
+    if name not in known:
+        raise UserError(f"A sweep of {package} runs {' or '.join(known)}, not '{name}'.")
     return commands[name]
+
+
+def _sweep_models(command: Command, suffix: str, arguments: Sequence[str]) -> None:
+    """Run evaluate or sample for each model and combination, and compare the results."""
+    models = list(itertools.takewhile(lambda a: "=" not in a or os.path.exists(a), arguments))
+    if not models:
+        raise UserError(f"{command.target} is missing. Name it before the keys.")
+    settings = _settings(arguments[len(models) :])
+    folder = Path(settings.pop("out", _RESULTS_FOLDER)).expanduser()
+    if folder.suffix.lower() in (".json", ".png", ".jpg", ".npz", ".html"):
+        raise UserError(f"out={folder} must name a folder, for all the sweep's results.")
+    check_output(folder, is_file=False)
+    trials = []
+    for trial in _trials(folder, None, settings, len(models)):
+        overrides = [f"{key}={text}" for key, text in trial.settings.items()]
+        Request(command.settings, None, overrides).config()  # a mistake should not wait for hours
+        trials += [(trial, model, overrides) for model in models]
+
+    results = []
+    for number, (trial, model, overrides) in enumerate(trials, 1):
+        say(f"\nResult {number} of {len(trials)}: {shlex.join([model, *overrides])}")
+        # Only the same command replaces a result.
+        whole = hashlib.sha256(ascii([os.path.realpath(model), sorted(overrides)]).encode())
+        name = "result" if trial.folder == folder else trial.folder.name
+        out = folder / f"{name}-{whole.hexdigest()[:8]}{suffix}"
+        if _succeeds(command, [model, *overrides, f"out={out}"]):
+            if suffix == ".png":  # a picture does not say how it was drawn
+                out = out.with_name(f"{out.name}.json")
+                write_text(out, json.dumps({"picture": out.stem, "model": model, **trial.settings}))
+            results.append(out)
+    if results:
+        write_comparison(results, folder / "compare.html")
+    if len(results) < len(trials):
+        raise RunError(f"{len(trials) - len(results)} of {len(trials)} results failed.")
 
 
 def _settings(arguments: Sequence[str]) -> dict[str, str]:
@@ -112,13 +163,15 @@ def _sweep_folder(trainer: Command, source: str | None, settings: dict[str, str]
     return request.folder if is_given else _USUAL_FOLDER
 
 
-def _trials(folder: Path, source: str | None, settings: dict[str, str]) -> list[Trial]:
+def _trials(
+    folder: Path, source: str | None, settings: dict[str, str], models: int = 1
+) -> list[Trial]:
     """Every combination of the values, each in the sub-folder that is named after it."""
     values = {key: _alternatives(key, text) for key, text in settings.items()}
     varied = [key for key in values if len(values[key]) > 1]
-    if not varied:
+    if not varied and models == 1:
         raise UserError("No key has several values. Separate them by commas, as in run.seed=0,1,2.")
-    count = math.prod(map(len, values.values()))
+    count = models * math.prod(map(len, values.values()))
     if count > MOST_RUNS:
         sizes = " x ".join(f"{len(values[key]):,} of {key}" for key in varied)
         raise UserError(
@@ -185,7 +238,7 @@ def _train_all(trainer: Command, trials: list[Trial], places: list[Place]) -> No
         for number, (trial, place) in enumerate(zip(trials, places), 1):
             heading = f"Run {number} of {len(trials)}: {trial.folder.name}"
             say(f"{heading} is finished." if place.note.is_finished else f"\n{heading}")
-            if place.note.is_finished or _train(trainer, trial):
+            if place.note.is_finished or _succeeds(trainer, trial.arguments):
                 place.write_note(is_finished=True)
                 finished.append(place.run_folder)
             else:
@@ -200,10 +253,10 @@ def _train_all(trainer: Command, trials: list[Trial], places: list[Place]) -> No
         raise RunError(f"These runs failed: {', '.join(failed)}.")
 
 
-def _train(trainer: Command, trial: Trial) -> bool:
-    """Whether the run finished. A signal stops the whole sweep."""
+def _succeeds(command: Command, arguments: list[str]) -> bool:
+    """Whether the command finished. A signal stops the whole sweep."""
     try:
-        status = run_command("nnabla-lab sweep", trainer, trial.arguments)
+        status = run_command("nnabla-lab sweep", command, arguments)
     except Exception:  # noqa: BLE001  (the user's own code failed, and the other runs may not)
         traceback.print_exc()
         return False

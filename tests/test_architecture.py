@@ -13,7 +13,7 @@ from tests.support import ROOT, python
 
 PACKAGES = ["nnabla_core", *METHODS, "nnabla_lab"]
 SOURCE = [*PACKAGES, "examples", "benchmarks", "scripts"]
-READS_PICKLES = "nnabla_gan/formats/restricted_pickle.py"
+READS_PICKLES = "nnabla_core/io/restricted_pickle.py"
 
 
 @cache

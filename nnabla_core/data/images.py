@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Callable
 
@@ -200,6 +200,18 @@ def read_picture(
         return decode(item.content, config, Scale(config, lambda: all_values([item]))).pixels
     except DECODING_ERRORS as error:
         raise UserError(f"Cannot read image={path}: {str(error).rstrip('.')}.") from error
+
+
+def first_size(data: DataConfig) -> tuple[int, int]:
+    """(height, width) of the first readable picture at data.path, as it is stored."""
+    assert data.path is not None
+    with open_listing(data.path, Reading(data)) as listing:
+        for item in listing.items():
+            with suppress(*DECODING_ERRORS):  # opening the set reports it
+                scale = Scale(data, partial(all_values, [item]))
+                width, height = decode(item.content, data, scale).stored_size
+                return height, width
+    return data.height, data.width
 
 
 def load_images(data: DataConfig) -> ImageSet:

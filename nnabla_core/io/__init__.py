@@ -32,17 +32,26 @@ if find_spec("nnabla") is not None:  # a saved program runs with only JAX and Nu
         to_unit_range,
     )
     from nnabla_core.io.progress import progress, say, waiting, warn
+    from nnabla_core.io.restricted_pickle import (
+        MALFORMED,
+        TensorFlowNetwork,
+        TorchModule,
+        read_pickle,
+    )
     from nnabla_core.io.samples import check_samples, save_samples, seed_names
     from nnabla_core.io.video import check_video
     from nnabla_core.io.yaml_text import dump_yaml, parse_yaml
 
 __all__ = [
+    "MALFORMED",
     "CacheInfo",
     "ImageFormat",
     "ImageList",
     "ModelName",
     "ModelUnavailable",
     "Picture",
+    "TensorFlowNetwork",
+    "TorchModule",
     "atomically",
     "cache_limit",
     "check_output",
@@ -63,6 +72,7 @@ __all__ = [
     "pinned",
     "progress",
     "read_json",
+    "read_pickle",
     "read_safetensors",
     "rendered",
     "save_arrays",

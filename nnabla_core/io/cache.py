@@ -17,6 +17,7 @@ _CACHES = {
     "images": "decoded images",
     "xla": "compiled programs",
     "traces": "traced programs",
+    "features": "features of real images",
     "arrays": "images that were passed from Python",
 }
 _DEFAULT_LIMIT_GB = 20
@@ -105,6 +106,7 @@ def trim_caches() -> None:
     entries = {name: sorted(_entries(name), key=lambda e: e.last_used) for name in _CACHES}
     excess = sum(entry.size for cache in entries.values() for entry in cache) - cache_limit()
     remakable = [*entries["images"][:-1], *entries["xla"], *entries["traces"]]
+    remakable += entries["features"]
     # Arrays go last: only their owner can make them again.
     for entry in [*sorted(remakable, key=lambda e: e.last_used), *entries["arrays"][:-1]]:
         if excess > 0:

@@ -73,6 +73,11 @@ def is_run(folder: Path) -> bool:
     return has_logs or any(folder.glob("checkpoints/step-[0-9]*.h5"))
 
 
+def holds_run(path: Path) -> bool:
+    """Whether the path is a run's folder or a checkpoint file."""
+    return is_run(path) or _is_checkpoint(path)
+
+
 def check_output(out: Path, is_file: bool = True, key: str = "out") -> None:
     """Refuse an output that is an input, a checkpoint or a file of a run, or is not writable.
 

@@ -3,7 +3,14 @@
 from nnabla_core.scores.evaluator import ImageEvalConfig, ImageEvaluator
 from nnabla_core.scores.networks.moments import moment_loss, running_distance
 from nnabla_core.scores.networks.network import RESIZE_FILTER, FeatureNetwork, perceptual_distance
-from nnabla_core.scores.scorer import ScoreConfig, Scorer, TrainingScores, as_stored, publish
+from nnabla_core.scores.scorer import (
+    ScoreConfig,
+    Scorer,
+    TrainingScores,
+    as_stored,
+    model_record,
+    publish,
+)
 from nnabla_core.scores.swd import patch_descriptors, sliced_wasserstein
 
 __all__ = [
@@ -15,6 +22,7 @@ __all__ = [
     "Scorer",
     "TrainingScores",
     "as_stored",
+    "model_record",
     "moment_loss",
     "patch_descriptors",
     "perceptual_distance",

@@ -20,6 +20,7 @@ from nnabla_core.scores import (
     ScoreConfig,
     Scorer,
     as_stored,
+    model_record,
     perceptual_distance,
     publish,
 )
@@ -54,7 +55,8 @@ def evaluate(run: str, config: EvaluateConfig) -> None:
     scorer = Scorer(
         images, config.features, config.feature_size, config.count, config.seed, model.engine
     )
-    record: dict[str, Any] = {"step": checkpoint.step, "psi": config.psi, "ema": config.ema}
+    record: dict[str, Any] = model_record(run, checkpoint.step)
+    record.update(psi=config.psi, ema=config.ema)
     if config.paths:
         record["perceptual_path_length"] = _path_length_record(model, config)
     else:

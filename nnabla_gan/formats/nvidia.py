@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from nnabla_core import UserError
-from nnabla_gan.formats import nvidia_pytorch, nvidia_tensorflow
-from nnabla_gan.formats.restricted_pickle import (
+from nnabla_core.io import (
     MALFORMED,
     TensorFlowNetwork,
     TorchModule,
     read_pickle,
 )
+from nnabla_gan.formats import nvidia_pytorch, nvidia_tensorflow
 from nnabla_gan.formats.weights import Arrays, Imported, require
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_gan.formats.restricted_pickle import TorchModule
+from nnabla_core.io import TorchModule
 from nnabla_gan.formats.weights import (
     WHOLE_BATCH,
     Arrays,

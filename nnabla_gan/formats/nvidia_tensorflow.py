@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_gan.formats.restricted_pickle import TensorFlowNetwork
+from nnabla_core.io import TensorFlowNetwork
 from nnabla_gan.formats.weights import (
     WHOLE_BATCH,
     Arrays,

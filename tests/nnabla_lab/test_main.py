@@ -14,7 +14,7 @@ from nnabla_lab.packages import PACKAGES
 
 SWEEP = ["sweep", "agents", "train", "sac/tiny"]
 TINY = ["run.engine=nnabla", "run.steps=4", "run.log_every=2", "eval.episodes=1"]
-TOOLS = ["presets", "info", "compare", "sweep", "doctor", "clear-cache"]
+TOOLS = ["presets", "info", "score", "compare", "sweep", "doctor", "clear-cache"]
 FORTY = ",".join(map(str, range(1, 41)))
 GRID = ["run.seed=0,1", "model.widths=[4],[4, 4]"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from nnabla_core.run import charts
 from nnabla_core.run.checkpoint import newest_whole
 from nnabla_core.run.history import metrics_of, read_records
 from nnabla_core.run.pages import data_url, render
+from nnabla_core.run.pages.evaluations import evaluations_page
+from nnabla_core.run.pages.report import sample_files, side_by_side
 from nnabla_core.run.results import readable
 
 _MOST_POINTS = 500
@@ -51,7 +53,8 @@ def write_comparison(
 ) -> Path:
     """Write one self-contained page that compares runs, and return its path.
 
-    Each of `runs` is a run's folder, or a folder with runs somewhere inside.
+    Each of `runs` is a run's folder, or a folder with runs somewhere inside. In their place,
+    give the JSON files of evaluate, score and their sweeps, or folders of those.
     """
     path = Path(out).expanduser()
     if path.suffix.lower() != ".html":
@@ -59,6 +62,13 @@ def write_comparison(
     check_output(path)
     given = [runs] if isinstance(runs, (str, os.PathLike)) else runs
     folders = dict.fromkeys(folder for name in given for folder in _find(Path(name).expanduser()))
+    files = [found for found in folders if found.is_file()]
+    if files:
+        if len(files) < len(folders):
+            raise UserError(f"Compare either runs, or results such as {files[0]}, not both.")
+        write_text(path, evaluations_page(files))
+        say(f"Wrote {path}: {_counted(len(files), 'result')}.")
+        return path
     found = [_read(folder) for folder in folders]
     if not any(run.curves for run in found):
         raise UserError("There are no metrics to compare. Give runs that have logged a step.")
@@ -94,10 +104,11 @@ def interquartile_mean(values: Sequence[float]) -> tuple[float, float, float]:
 
 
 def _find(folder: Path) -> list[Path]:
-    if is_run(folder):
+    """The runs at a path, or if there are none, its JSON files."""
+    if is_run(folder) or (folder.suffix.lower() == ".json" and folder.is_file()):
         return [folder.resolve()]
     found = sorted(path.parent.resolve() for path in folder.rglob("metrics.jsonl"))
-    found = [path for path in found if is_run(path)]
+    found = [path for path in found if is_run(path)] or sorted(folder.resolve().glob("*.json"))
     if not found:
         raise UserError(f"{folder} is no run's folder, and has none inside.")
     return found
@@ -157,6 +168,7 @@ def _page(groups: Sequence[_Group], counts: str) -> str:
         legend_columns=[*legend_keys, "Seeds", "Steps", "Folders"],
         legend=zip(colours, legend),
         chart=data_url(_chart(groups, metrics, colours)),
+        pictures=side_by_side(_latest_samples(groups)),
         most_panels=charts.MOST_PANELS,
         headings=[f"Group {number}" for number in range(1, len(groups) + 1)],
         latest=[[metric, *(_latest(group, metric) for group in groups)] for metric in metrics],
@@ -167,6 +179,16 @@ def _page(groups: Sequence[_Group], counts: str) -> str:
         ],
         settings=[[key, *(_setting(group, key) for group in groups)] for key in keys],
     )
+
+
+def _latest_samples(groups: Sequence[_Group]) -> Iterator[tuple[Path, str]]:
+    """The last picture of samples from each group's first run, with a caption."""
+    for number, group in enumerate(groups, 1):
+        folder = group[0].folder
+        latest = {name: (path, step) for path, name, step in sample_files(folder)}
+        if "generated" in latest:
+            path, step = latest["generated"]
+            yield path, f"Group {number}: {folder.name}, step {step:,}"
 
 
 def _chart(groups: Sequence[_Group], metrics: list[str], colours: list[str]) -> bytes:

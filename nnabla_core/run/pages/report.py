@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +72,11 @@ def sample_files(folder: Path) -> Iterator[tuple[Path, str, int]]:
         match = re.fullmatch(r"([^.].*)-(\d{8})\.(png|gif)", path.name)
         if match:
             yield path, match[1], int(match[2])
+
+
+def side_by_side(pictures: Iterable[tuple[Path, str]]) -> list[_Figure]:
+    """Picture files with their captions, for the macro `gallery`."""
+    return [_figure(path, caption, _LARGE_SIDE // 2) for path, caption in pictures if _is_own(path)]
 
 
 def _is_own(path: Path) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from nnabla_core.errors import UserError
 from nnabla_core.io.hub import read_safetensors
 from nnabla_core.io.outputs import note_input
+from nnabla_core.io.restricted_pickle import read_state_dict
 from nnabla_core.scores.networks.weights import Weights
 
 SIZE = 299
@@ -23,14 +24,10 @@ _CLASSES = 1008  # torchvision's Inception, which gives other scores, has 1000
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """The tensors of the standard weights, from a safetensors file."""
-    if path.suffix.lower() in (".pth", ".pt"):
-        raise UserError(
-            f"{path} is a pickle, which could run code. Convert it once where PyTorch is "
-            "installed: safetensors.torch.save_file(torch.load(FILE), 'inception.safetensors')"
-        )
+    """The tensors of the standard weights, from the published .pth file or from safetensors."""
     note_input(path, "the feature network")
-    tensors = read_safetensors(path)
+    is_pytorchs = path.suffix.lower() in (".pth", ".pt")
+    tensors = read_state_dict(path) if is_pytorchs else read_safetensors(path)
     if "Mixed_7c.branch1x1.conv.weight" not in tensors:
         raise UserError(f"{path} holds no Inception. Give any other feature network as a folder.")
     if len(tensors.get("fc.bias", ())) != _CLASSES:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Callable
@@ -60,6 +62,14 @@ class FeatureNetwork:
             self._check()
             tensors = read_safetensors(model_file(files, "model.safetensors"))
         self.weights = Weights(model, tensors, scope)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the weights, the settings and the size, and not with where they are."""
+        digest = hashlib.sha256(f"{self.config} {self.size}".encode())
+        for name in sorted(self.weights.tensors):
+            digest.update(self.weights[name].tobytes())
+        return digest.hexdigest()
 
     def embedding(self, image: nn.Variable) -> nn.Variable:
         """One vector for each image."""

@@ -39,6 +39,8 @@ def write_inception(folder, layers, classes=1008):
             tensors[f"{name}.bn.{part}"] = random.uniform(0.8, 1.4, shape[0])
         for part in ("bias", "running_mean"):
             tensors[f"{name}.bn.{part}"] = random.normal(0, 0.1, shape[0])
+    width = 2048 * tensors["Mixed_7c.branch1x1.conv.weight"].shape[0] // 320
+    tensors["fc.weight"] = random.normal(0, 10, (classes, width))
     path = folder / "inception.safetensors"
     save_file({name: np.float32(tensor) for name, tensor in tensors.items()}, path)
     return path
@@ -48,3 +50,8 @@ def two_sets():
     """Two sets of uint8 images (N, 3, 20, 27), one of them darker."""
     pixels = np.random.default_rng(2).integers(256, size=(14, 3, 20, 27), dtype=np.uint8)
     return pixels[:8], pixels[8:] // 2
+
+
+def features_and_classifier():
+    random = np.random.default_rng(3)
+    return random.normal(size=(57, 8)), random.normal(size=(1008, 8))

@@ -37,3 +37,10 @@ def test_a_dropped_mode_costs_recall_and_a_false_one_precision():
 
 def test_diversity_is_the_mean_pairwise_distance():
     assert distances.diversity(X) == pytest.approx(pdist(X).mean())
+
+
+def test_the_size_of_the_blocks_changes_no_score(monkeypatch):
+    x, y = np.random.default_rng(1).normal(size=(2, 45, 5))
+    whole = distances.compare(x, y[:37] + 0.5)
+    monkeypatch.setattr(distances, "_ROWS", 4)
+    assert distances.compare(x, y[:37] + 0.5) == pytest.approx(whole)

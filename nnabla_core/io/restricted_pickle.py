@@ -1,6 +1,6 @@
-"""Read the data in NVIDIA's .pkl files, without running anything that they name or embed.
+"""Read NVIDIA's .pkl files and PyTorch's .pth files, without running anything that they name.
 
-A pickle can call whatever it names. Here each name that NVIDIA's files use leads to a function or
+A pickle can call whatever it names. Here each name that these files use leads to a function or
 class of this file that only stores data, and any other name ends the reading.
 """
 
@@ -9,14 +9,17 @@ from __future__ import annotations
 import io
 import math
 import pickle
+import zipfile
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from nnabla_core import UserError
+from nnabla_core.errors import UserError
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 """What data of an unexpected structure raises."""
@@ -145,13 +148,78 @@ class _Unpickler(pickle.Unpickler):
         return header
 
 
+class _StateUnpickler(_Unpickler):
+    """For a file of torch.save, whose tensors' values follow. Each storage starts empty."""
+
+    def __init__(self, file: IO[bytes], most_bytes: int) -> None:
+        super().__init__(file)
+        self.storages: dict[str, np.ndarray] = {}
+        self._bytes_left = most_bytes
+
+    def persistent_load(self, header: Any) -> np.ndarray:
+        """The storage that a header names."""
+        _, type_code, key, _device, count, *_ = header
+        if key not in self.storages:
+            dtype = _Dtype(type_code).dtype
+            self._bytes_left -= int(count) * dtype.itemsize
+            if self._bytes_left < 0:
+                raise ValueError("its tensors are larger than the file")
+            self.storages[key] = np.empty(count, dtype)
+        return self.storages[key]
+
+
 def read_pickle(path: Path) -> Any:
     """The contents of one of NVIDIA's files. A PyTorch tensor becomes a NumPy array."""
     remedy = "Give a .pkl file that NVIDIA's StyleGAN2 or StyleGAN2-ADA code wrote."
+    with _opened(path, remedy) as file:
+        return _Unpickler(file).load()
+
+
+def read_state_dict(path: Path) -> dict[str, np.ndarray]:
+    """The tensors, by name, that torch.save wrote: as a zip, or as before PyTorch 1.6."""
+    with _opened(path, "Give a state dict that torch.save wrote.") as file:
+        read = _zipped_state if file.read(2) == b"PK" else _unzipped_state
+        file.seek(0)
+        state = read(file, path.stat().st_size)
+        if not all(isinstance(tensor, np.ndarray) for tensor in state.values()):
+            raise UserError("it holds more than tensors")
+        return dict(state)
+
+
+def _zipped_state(file: IO[bytes], size: int) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        folder = archive.namelist()[0].partition("/")[0]
+        unpickler = _StateUnpickler(archive.open(f"{folder}/data.pkl"), size)
+        state = unpickler.load()
+        for key, storage in unpickler.storages.items():
+            _fill(storage, archive.open(f"{folder}/data/{key}"))
+    return state
+
+
+def _unzipped_state(file: IO[bytes], size: int) -> Any:
+    _magic, _version, _platform = (_Unpickler(file).load() for _ in range(3))
+    unpickler = _StateUnpickler(file, size)
+    state = unpickler.load()
+    keys = _Unpickler(file).load()
+    if set(keys) != unpickler.storages.keys():
+        raise ValueError("its tensors and their data do not match")
+    for key in keys:
+        file.read(8)  # the storage's count, which its header gave too
+        _fill(unpickler.storages[key], file)
+    return state
+
+
+def _fill(storage: np.ndarray, file: IO[bytes]) -> None:
+    storage[:] = np.frombuffer(file.read(storage.nbytes), storage.dtype, storage.size)
+
+
+@contextmanager
+def _opened(path: Path, remedy: str) -> Iterator[IO[bytes]]:
+    """The file, with one message for anything that goes wrong as it is read."""
     with path.open("rb") as file:
         try:
-            return _Unpickler(file).load()
+            yield file
         except UserError as error:
             raise UserError(f"Cannot import {path}: {error}. {remedy}") from None
-        except (pickle.UnpicklingError, EOFError, *MALFORMED) as error:
+        except (pickle.UnpicklingError, zipfile.BadZipFile, EOFError, *MALFORMED) as error:
             raise UserError(f"{path} is damaged or is no pickle ({error}). {remedy}") from error
