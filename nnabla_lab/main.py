@@ -16,9 +16,9 @@ from nnabla_core.io.outputs import recording_inputs
 from nnabla_core.run import write_comparison
 from nnabla_lab.describe import doctor, info, presets
 from nnabla_lab.packages import PACKAGES
-from nnabla_lab.script import check_script, run
 from nnabla_lab.score import SUMMARY as SCORE_SUMMARY
 from nnabla_lab.score import score
+from nnabla_lab.script import check_script, run
 from nnabla_lab.sweep import sweep
 
 

@@ -79,7 +79,8 @@ def inception_score(features: np.ndarray, classifier: np.ndarray) -> tuple[float
     splits = min(_SPLITS, len(order) // 2)
     scores = []
     for split in np.split(order, np.arange(1, splits) * len(order) // splits):
-        total = entropy = 0
+        total = np.zeros(len(classifier))
+        entropy = 0.0
         for rows in np.split(split, range(_ROWS, len(split), _ROWS)):
             p = softmax(features[rows].astype(np.float64) @ classifier.T, axis=1)
             total += p.sum(0)
