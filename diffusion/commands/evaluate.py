@@ -12,7 +12,7 @@ from diffusion.sampling.options import SampleOptions, arguments_of
 from nnabla_core import DataConfig, UserError, open_checkpoint
 from nnabla_core.data import open_data
 from nnabla_core.io import check_output
-from nnabla_core.scores import ScoreConfig, Scorer, as_stored, publish
+from nnabla_core.scores import ScoreConfig, Scorer, as_stored, model_record, publish
 
 
 class EvaluateConfig(ScoreConfig, ModelConfig, SampleOptions):
@@ -24,6 +24,7 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
     model = config.load(source)
     if len(model.shape) == 1:
         raise UserError("evaluate scores images. A point model's swd is in its metrics.jsonl.")
+    step = None if is_pretrained(source) else open_checkpoint(source, header_only=True).step
     sampler = model.plan(config).sampler.config
     images = open_data(config.data.applied_to(_training_data(source, model, config)))
     scorer = Scorer(
@@ -50,7 +51,7 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
         "sampler": sampler.name,
         "evaluations": first.evaluations,
     }
-    publish({**record, "sampling": sampling}, config.out)
+    publish({**record, **model_record(source, step), "sampling": sampling}, config.out)
 
 
 def _training_data(source: str, model: Diffusion, config: EvaluateConfig) -> DataConfig:
