@@ -26,7 +26,7 @@ def swept(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     compared = []
     trainer = Command(choose_and_train, Settings, "")
-    monkeypatch.setattr(sweep, "_training_command", lambda *_: trainer)
+    monkeypatch.setattr(sweep, "_swept_command", lambda *_: trainer)
     monkeypatch.setattr(sweep, "write_comparison", lambda runs, _: compared.extend(runs))
 
     def run(words):
