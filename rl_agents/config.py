@@ -53,6 +53,8 @@ class EnvConfig(Config):
     """The key of info that says which options of the choices are allowed, such as action_mask."""
     count: Annotated[int, Field(ge=1, le=4096)] = 1
     """Copies of the environment. An iteration is one step in each."""
+    vectorised: bool = False
+    """Make the copies as one VectorEnv, by the vector entry point of env.id."""
     processes: Free[bool] = False
     """Give each copy a process of its own: for a slow environment, or one with global state."""
     real_time: Free[bool] = False

@@ -16,6 +16,7 @@ from nnabla_core.run import Plan, begun_run, source_run, under
 from rl_agents.agent import Agent
 from rl_agents.config import AgentConfig
 from rl_agents.controllers import Controller
+from rl_agents.environments.instance import LocalInstance
 from rl_agents.environments.making import EnvMaker, GivenEnv
 from rl_agents.environments.pool import Environments
 from rl_agents.environments.spaces import MASK, Spaces
@@ -24,6 +25,7 @@ from rl_agents.evaluation import TrainingEvaluator
 from rl_agents.experience.collector import Collector
 from rl_agents.experience.replay import Replay
 from rl_agents.experience.statistics import RecentEpisodes
+from rl_agents.experience.vector_collector import VectorCollector
 from rl_agents.hooks import HookCaller
 from rl_agents.noise import NOISES
 
@@ -37,6 +39,27 @@ def open_environments(config: AgentConfig, given: GivenEnv | None = None) -> Env
     trained = None if weights is None else Spaces.from_facts(weights.facts)
     maker = EnvMaker(config.env, given, trained, may_differ=begun is None)
     return Environments(maker, config.run.seed, config.eval.instance, begun is not None)
+
+
+def _collector(
+    config: AgentConfig, environments: Environments, replay: Replay
+) -> Collector | VectorCollector:
+    run = config.run
+    first = environments.copies[0]
+    if environments.vector is None:
+        return Collector(
+            environments.copies,
+            replay.buffer,
+            run.seed,
+            patience=run.max_skipped,
+            may_replay=not config.env.real_time,
+            keeps_info=replay.hindsight is not None,
+        )
+    assert isinstance(first, LocalInstance)
+    limit = config.env.time_limit
+    return VectorCollector(
+        first, environments.vector, replay.buffer, run.seed, run.max_skipped, limit
+    )
 
 
 class AgentTask(Task):
@@ -60,14 +83,7 @@ class AgentTask(Task):
         self.plan = Plan(config.run)
         self._progress = 0.0
         self.replay = Replay(config, environments)
-        self.collector = Collector(
-            environments.copies,
-            self.replay.buffer,
-            config.run.seed,
-            patience=config.run.max_skipped,
-            may_replay=not config.env.real_time,
-            keeps_info=self.replay.hindsight is not None,
-        )
+        self.collector = _collector(config, environments, self.replay)
         self.recent = RecentEpisodes(config.watch.episodes, config.watch.info)
         self.agent = Agent(engine, self.spaces, config, lambda: self._progress)
         usual_noise = "none" if self.agent.actor.is_stochastic else "gaussian"
@@ -231,10 +247,9 @@ class AgentTask(Task):
         ended_copies, episodes = self.collector.step(actions)
         self._has_stored = True
         self.noise.restart(ended_copies)
-        metrics = self.collector.metrics()
-        for episode in episodes:
-            self.recent.add(episode)
+        metrics = self.collector.counts.metrics()
         if episodes:
+            self.recent.add(*episodes)
             metrics["return/training"] = fmean(episode.total_reward for episode in episodes)
             if self.environments.evaluation is None and self.recent.is_full:
                 self._note_return(self.recent.metrics["return/rolling"])

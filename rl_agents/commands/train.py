@@ -35,6 +35,8 @@ from rl_agents.model import Policy, load
 from rl_agents.training import AgentTask, open_environments
 
 _MOST_BUFFER_BYTES = 2 * 10**9  # each checkpoint holds the buffer too
+_MANY_COPIES = 64
+_MOST_UPDATES = 8  # for each step of a VectorEnv. More would leave too few steps for whole episodes
 
 
 def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | None = None) -> Path:
@@ -47,6 +49,8 @@ def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | Non
     with ExitStack() as opened:
         environments = open_environments(config, env)
         opened.callback(environments.close)
+        if environments.vector is not None:
+            config = config.changed({"env.count": environments.vector.count})
         if config.auto:
             config = with_choices(config, partial(_choose, environments))
         if config.env.mask != environments.maker.config.mask:  # auto has found one
@@ -94,7 +98,17 @@ def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
     if config.train.buffer_size * row_bytes > _MOST_BUFFER_BYTES:
         size = _MOST_BUFFER_BYTES // row_bytes
         choices.choose({"train.buffer_size": size}, f"an observation takes {row_bytes:,} bytes")
-    if config.env.count > 1:
+    if environments.vector is not None:
+        count = config.env.count
+        keys = {
+            "train.batch_size": config.train.batch_size * (2 if count >= _MANY_COPIES else 1),
+            "train.updates": config.train.updates * min(count, _MOST_UPDATES),
+            "train.random_steps": min(
+                config.train.random_steps, max(config.train.random_steps // count, 100)
+            ),
+        }
+        choices.choose(keys, f"a VectorEnv of {count} copies has more steps than updates can use")
+    elif config.env.count > 1:
         updates = config.env.count * config.train.updates
         choices.choose({"train.updates": updates}, "one for each copy of the environment")
 
@@ -115,8 +129,8 @@ def train(
 ) -> Policy:
     """Train an agent or resume, from a preset or file and a dict of keys, and return its `Policy`.
 
-    `env` is a Gymnasium environment, or a function that makes one, in place of env.id. `hook` is
-    called with a `Progress` after each iteration.
+    `env` is a Gymnasium Env or VectorEnv, or a function that makes one, in place of env.id. `hook`
+    is called with a `Progress` after each iteration.
     """
     command = replace(TRAIN, action=partial(train_run, env=env, hook=hook))
     return train_model(command, config, overrides, load)

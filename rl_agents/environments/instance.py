@@ -83,12 +83,15 @@ class Instance(ABC):
 class LocalInstance(Instance):
     """An environment in this process."""
 
-    def __init__(self, maker: EnvMaker, seed: int, **more_kwargs: Any) -> None:
-        """`seed` is for the global generators, while the environment is being made."""
+    def __init__(self, maker: EnvMaker, seed: int, copies: int = 1, **more_kwargs: Any) -> None:
+        """`seed` is for the global generators, while the environment is being made.
+
+        `copies` is for a vector entry point. This instance is then the first of them.
+        """
         self._maker = maker
-        self._generators = GlobalGenerators(seed)
-        with self._generators:
-            self.env = maker.make(**more_kwargs)
+        self.generators = GlobalGenerators(seed)
+        with self.generators:
+            self.env = maker.make(copies, **more_kwargs)
         self._latest: tuple[Any, dict[str, Any]] = (None, {})
         self.reward_normalisers = RewardNormalisers(self.env)
         try:
@@ -118,8 +121,8 @@ class LocalInstance(Instance):
 
     def reset(self, seed: int) -> Observation:
         """Begin an episode."""
-        with self._generators:
-            self._generators.seed(seed)
+        with self.generators:
+            self.generators.seed(seed)
             observation, info = self.env.reset(seed=seed)
         self.reward_normalisers.take_own_reward(0.0)  # a wrapper's reset may take steps
         return self._observe(observation, info)
@@ -127,7 +130,7 @@ class LocalInstance(Instance):
     def step(self, action: np.ndarray, keep_info: bool = False) -> Outcome:
         """Take one step."""
         action = self._spaces.to_environment(action)
-        with self._generators:
+        with self.generators:
             observation, reward, terminated, truncated, info = self.env.step(action)
         reward = float(np.asarray(reward).item())
         return Outcome(

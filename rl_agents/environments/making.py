@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes.util
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, Union
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import VectorEnv
 
 from nnabla_core import UserError
 from nnabla_core.config import trusted_module
@@ -17,9 +19,10 @@ from rl_agents.config import EnvConfig
 from rl_agents.environments import synthetic  # noqa: F401  (so that its runs need no trust=)
 from rl_agents.environments.arguments import unpacked
 from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.vector import OneCopy
 from rl_agents.environments.wrappers import chain_of, find_wrappers, with_time_limit, wrapped
 
-GivenEnv = Union[gym.Env, Callable[..., gym.Env]]
+GivenEnv = Union[gym.Env, VectorEnv, Callable[..., Union[gym.Env, VectorEnv]]]
 
 _MISTAKES = (gym.error.Error, ImportError, TypeError, ValueError, AssertionError)
 
@@ -46,10 +49,11 @@ class EnvMaker:
         self.may_differ = may_differ
         self.config = config
         self.name = f"env.id={config.id}" if given is None else "the environment that was given"
-        self.has_one_instance = isinstance(given, gym.Env)
+        self.has_one_instance = isinstance(given, (gym.Env, VectorEnv))
         self._given_chain = chain_of(given) if isinstance(given, gym.Env) else []
         self._wrappers = find_wrappers(config, has_policy=trained is not None)
         self._create: Callable[..., gym.Env]
+        self._takes_count = False
         if given is not None:
             self._create = partial(_created, _factory(given, config), config.time_limit)
             return
@@ -59,18 +63,29 @@ class EnvMaker:
                 "env.id, or call train(env=...) again."
             )
         try:
-            self._create = _creator(config.id, config.time_limit)
+            self._create, self._takes_count = _creator(config.id, config)
         except _MISTAKES as error:
             raise self._refusal(error) from error
 
-    def make(self, **more_kwargs: Any) -> gym.Env:
-        """A new instance, inside its wrappers."""
+    def make(self, copies: int = 1, **more_kwargs: Any) -> gym.Env:
+        """A new instance, inside its wrappers. A vector entry point makes it with `copies`."""
         kwargs = unpacked(self.config.kwargs)
+        if self._takes_count:
+            kwargs["num_envs"] = copies
         try:
             env = self._create(**{**kwargs, **more_kwargs})
         except _MISTAKES as error:
             raise self._refusal(error) from error
         try:
+            config = self.config
+            is_special = (
+                config.wrappers or config.frames > 1 or config.processes or config.real_time
+            )
+            if is_special and isinstance(env.unwrapped, OneCopy):
+                raise UserError(
+                    "env.wrappers, env.frames, env.processes and env.real_time cannot apply to a "
+                    "VectorEnv. Leave them out, or wrap its copies where they are made."
+                )
             if env.render_mode == "rgb_array":
                 _draw_without_display(env)
             return wrapped(env, self._wrappers, self.config.frames)
@@ -89,8 +104,12 @@ class EnvMaker:
         return UserError(f"Cannot make {self.name}. {_explain(error, self.config)}")
 
 
-def _creator(env_id: str, time_limit: int | None) -> Callable[..., gym.Env]:
-    """What makes the environment from its keyword arguments. A registered id comes first."""
+def _creator(env_id: str, config: EnvConfig) -> tuple[Callable[..., gym.Env], bool]:
+    """(what makes the environment from keyword arguments; whether num_envs is among them)
+
+    A registered id comes before a class.
+    """
+    time_limit = config.time_limit
     module_name, colon, name = env_id.rpartition(":")
     module = None
     if colon:
@@ -104,20 +123,28 @@ def _creator(env_id: str, time_limit: int | None) -> Callable[..., gym.Env]:
         version = find_highest_version(namespace, bare_name)
     full_id = get_env_id(namespace, bare_name, version)
     if module is None or full_id in gym.registry or not hasattr(module, name):
-        return partial(gym.make, gym.spec(full_id), max_episode_steps=time_limit)
+        spec = gym.spec(full_id)
+        if spec.entry_point is not None and not config.vectorised:
+            return partial(gym.make, spec, max_episode_steps=time_limit), False
+        if time_limit and spec.max_episode_steps:
+            spec = replace(spec, max_episode_steps=time_limit)
+        create = partial(gym.make_vec, spec, vectorization_mode="vector_entry_point")
+        return partial(_created, create, time_limit), True
 
     env_type = getattr(module, name)
     # A checkpoint supplies this name and the arguments, so it must not reach just any function.
-    if not (isinstance(env_type, type) and issubclass(env_type, gym.Env)):
+    if not (isinstance(env_type, type) and issubclass(env_type, (gym.Env, VectorEnv))):
         raise gym.error.Error(
             f"{name} is no subclass of gymnasium.Env. Make it one, or register it"
         )
-    return partial(_created, env_type, time_limit)
+    if config.vectorised and not issubclass(env_type, VectorEnv):
+        raise gym.error.Error(f"env.vectorised needs a VectorEnv, which {name} is not")
+    return partial(_created, env_type, time_limit), issubclass(env_type, VectorEnv)
 
 
-def _factory(given: GivenEnv, config: EnvConfig) -> Callable[..., gym.Env]:
-    if isinstance(given, gym.Env):
-        if config.count > 1 or config.processes or config.kwargs:
+def _factory(given: GivenEnv, config: EnvConfig) -> Callable[..., Any]:
+    if isinstance(given, (gym.Env, VectorEnv)):
+        if (config.count > 1 and isinstance(given, gym.Env)) or config.processes or config.kwargs:
             raise UserError(
                 "env.count, env.processes and env.kwargs cannot apply to one environment object. "
                 "Give env= a function that makes one."
@@ -131,8 +158,10 @@ def _factory(given: GivenEnv, config: EnvConfig) -> Callable[..., gym.Env]:
     return given
 
 
-def _created(create: Callable[..., gym.Env], time_limit: int | None, /, **kwargs: Any) -> gym.Env:
+def _created(create: Callable[..., Any], time_limit: int | None, /, **kwargs: Any) -> gym.Env:
     env = create(**kwargs)
+    if isinstance(env, VectorEnv):
+        env = OneCopy(env)
     if not isinstance(env, gym.Env):
         raise gym.error.Error(f"It gave {env!r:.80}, which is no gymnasium.Env")
     return env if time_limit is None else with_time_limit(env, time_limit)

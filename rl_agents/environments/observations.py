@@ -47,20 +47,23 @@ class Part:
         """The shape of one frame."""
         return self.shape if self.frames == 1 else self.shape[1:]
 
-    def read(self, observation: Any) -> np.ndarray:
-        """A checked copy of this part of an environment's observation."""
+    def read(self, observation: Any, rows: int | None = None) -> np.ndarray:
+        """A checked copy of this part of an environment's observation, or of so many `rows`."""
         for key in self.path:
             observation = observation[key]
         given = np.asarray(observation)
-        if given.shape != self.shape:
+        shape = self.shape if rows is None else (rows, *self.shape)
+        if given.shape != shape:
             # Only axes of length 1 may differ: a transposed matrix would be misread.
-            fits = given.squeeze().shape == tuple(n for n in self.shape if n != 1)
+            fits = given.squeeze().shape == tuple(n for n in shape if n != 1)
             if not (fits or self.choices):
-                raise ValueError(f"shape {given.shape} where {self.shape} is needed")
-            given = given.reshape(self.shape)
-        for allowed, value in zip(self.choices, given.flat):
-            if value.item() not in allowed:
-                raise ValueError(f"{value} is not among {allowed[0]} to {allowed[-1]}")
+                raise ValueError(f"shape {given.shape} where {shape} is needed")
+            given = given.reshape(shape)
+        if self.choices:
+            for allowed, values in zip(self.choices, given.reshape(rows or 1, -1).T.tolist()):
+                for value in set(values):
+                    if value not in allowed:
+                        raise ValueError(f"{value} is not among {allowed[0]} to {allowed[-1]}")
         return self.typed(given)
 
     def typed(self, given: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from nnabla_core.data import derived_seed
 from nnabla_core.io import say
 from rl_agents.environments.instance import Instance, LocalInstance
 from rl_agents.environments.making import EnvMaker
+from rl_agents.environments.vector import Copies, OneCopy
 from rl_agents.environments.worker import WorkerInstance
 
 
@@ -20,6 +21,8 @@ class Environments:
         """`eval_instance` is the setting eval.instance. A run that `has_begun` keeps its spaces."""
         self.maker = maker
         self.seed = seed
+        self.vector: Copies | None = None
+        """All the copies, if the environment is a VectorEnv. `copies` then has only its first."""
         self._opened = ExitStack()
         try:
             self.copies = self._open_copies()
@@ -46,13 +49,22 @@ class Environments:
         copies: list[Instance] = []
         try:
             for index in range(config.count):
-                make = partial(LocalInstance, self.maker, derived_seed(self.seed, "copy", index))
+                seed = derived_seed(self.seed, "copy", index)
+                make = partial(LocalInstance, self.maker, seed, config.count)
                 copies.append(WorkerInstance(make) if config.processes else make())
                 self._opened.callback(copies[-1].close)
+                first = copies[0]
+                if isinstance(first, LocalInstance) and isinstance(first.env.unwrapped, OneCopy):
+                    self.vector = first.env.unwrapped.copies
+                    break
         except Exception as error:
             if not copies:
                 raise
             raise self._too_many_copies(f"a second one cannot be made ({error})") from error
+        if self.vector is not None and config.count not in (1, self.vector.count):
+            raise UserError(
+                f"env.count is {config.count}, but the VectorEnv has {self.vector.count} copies."
+            )
         # Workers start together, and this waits for each.
         if any(copy.spaces.layouts != copies[0].spaces.layouts for copy in copies):
             raise self._too_many_copies("its instances have different spaces")

@@ -98,10 +98,10 @@ class Spaces:
         order = list(dict.fromkeys(part.name for part in [*shared, *self.sensors]))
         return Spaces(layout, self.layouts["action"], self.frames, order, self.mask)
 
-    def split(self, observation: Any) -> Observation:
-        """An environment's observation as checked arrays, each in its own shape and dtype."""
+    def split(self, observation: Any, rows: int | None = None) -> Observation:
+        """An environment's observation, or a VectorEnv's `rows` of them, as checked arrays."""
         try:
-            return {part.name: part.read(observation) for part in self.sensors}
+            return {part.name: part.read(observation, rows) for part in self.sensors}
         except (ValueError, TypeError, LookupError) as error:
             raise UserError(
                 f"The observation {observation!r:.120} does not fit the observation space "
@@ -121,6 +121,14 @@ class Spaces:
                 f"Cannot use the mask {given!r:.120} (env.mask={self.mask}): {error}."
             ) from error
         return mask
+
+    def are_flat_masks(self, given: Any, acting: np.ndarray) -> bool:
+        """Whether a VectorEnv's masks are one array, which is usable in the rows `acting`."""
+        shape = (len(acting), sum(self.actions.choices))
+        if self.actions.leaves[0].path or getattr(given, "shape", None) != shape:
+            return False
+        has_options = (given[acting, s].any(axis=1).all() for s in spans_of(self.actions.choices))
+        return ((given == 0) | (given == 1)).all() and all(has_options)
 
     def legal(self, actions: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
         """Flat actions (rows, size) as they are taken and stored: within bounds and masks."""

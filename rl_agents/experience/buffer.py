@@ -59,6 +59,9 @@ class ReplayBuffer:
         """The info of each row that was given any."""
         self._latest = np.full(streams, NO_ROW)
         self._last_frames: dict[int, Observation] = {}
+        # The next frames of the latest `add_rows` stay one batch, with each row's place in it.
+        self._batch: Observation = {}
+        self._places: dict[int, int] = {}
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -100,8 +103,43 @@ class ReplayBuffer:
         self._latest[stream] = row
         self.added += 1
 
+    def add_rows(
+        self,
+        streams: np.ndarray,
+        observations: Observation,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_observations: Observation,
+        terminated: np.ndarray,
+    ) -> None:
+        """`add` for several streams at once. They include every stream with an open episode."""
+        columns = self.columns
+        positions = self.added + np.arange(len(streams))
+        rows = positions % self.capacity
+        orphans = columns["successor"][rows[positions >= self.capacity]]
+        self.predecessors[orphans[orphans != NO_ROW]] = NO_ROW
+        self._batch = self._newest_frame(next_observations, rows.shape)
+        self._places = dict(zip(rows.tolist(), range(len(rows))))
+        for name, array in self._newest_frame(observations, rows.shape).items():
+            self._widen_for(name, array)
+            self._widen_for(name, self._batch[name])
+            columns[name][rows] = array
+        columns["action"][rows] = actions
+        columns["reward"][rows] = rewards
+        columns["terminated"][rows] = terminated
+        columns["successor"][rows] = NO_ROW
+
+        previous = self._latest[streams]
+        self.predecessors[rows] = previous
+        columns["successor"][previous[previous != NO_ROW]] = rows[previous != NO_ROW]
+        self._latest[streams] = rows
+        self.added += len(rows)
+
     def end_episode(self, stream: int) -> None:
         """No return will reach past the stream's latest row. That does not make it terminal."""
+        row = int(self._latest[stream])
+        if row in self._places:
+            self._last_frames[row] = self._last_frame(row)
         self._latest[stream] = NO_ROW
 
     def rows_since(self, added: int) -> np.ndarray:
@@ -122,7 +160,7 @@ class ReplayBuffer:
         is_last = successors == NO_ROW
         newest = np.where(is_last, rows, successors)
         history = np.concatenate([self._history(rows)[..., 1:], newest[..., None]], axis=-1)
-        last = [self._last_frames[row] for row in rows[is_last].tolist()]
+        last = [self._last_frame(row) for row in rows[is_last].tolist()]
         found = {}
         for part in parts or self.spaces.parts:
             frames = self._frames(part, history)
@@ -157,7 +195,7 @@ class ReplayBuffer:
     def save(self) -> dict[str, np.ndarray]:
         """The filled rows, as views. `last_...` has an entry for each row without a successor."""
         saved = {name: column[: len(self)] for name, column in self.columns.items()}
-        last = [self._last_frames[row] for row in self._rows_without_successor().tolist()]
+        last = [self._last_frame(row) for row in self._rows_without_successor().tolist()]
         for part in self.spaces.parts:
             column = self.columns[part.name]
             frames = np.array([frame[part.name] for frame in last], column.dtype)
@@ -188,15 +226,19 @@ class ReplayBuffer:
         for index, row in enumerate(self._rows_without_successor().tolist()):
             self._last_frames[row] = {name: last[name][index] for name in names}
 
-    def _newest_frame(self, observation: Observation) -> Observation:
+    def _last_frame(self, row: int) -> Observation:
+        if row not in self._places:
+            return self._last_frames[row]
+        return {name: frames[self._places[row], ...].copy() for name, frames in self._batch.items()}
+
+    def _newest_frame(self, observation: Observation, rows: tuple[int, ...] = ()) -> Observation:
         if self.frames == 1:
             return observation
-        return {
-            part.name: observation[part.name]
-            .reshape(part.frames, *part.frame_shape)[-1, ...]
-            .copy()
-            for part in self.spaces.parts
-        }
+        newest = {}
+        for part in self.spaces.parts:
+            stacks = observation[part.name].reshape(*rows, part.frames, *part.frame_shape)
+            newest[part.name] = np.asarray(stacks.take(-1, axis=len(rows)))
+        return newest
 
     def _frames(self, part: Part, history: np.ndarray) -> np.ndarray:
         return self.columns[part.name].take(history[..., -part.frames :], 0)

@@ -33,6 +33,56 @@ class OpenEpisode:
     """In that case, the flat observation that playing the actions again must lead to."""
 
 
+class Counts(Counter):
+    """A collector's counts of steps, episodes and trouble, and the warnings of that trouble."""
+
+    def __init__(self, patience: int) -> None:
+        """The run ends once `patience` episodes in a row have been lost to a NaN."""
+        super().__init__(steps=0, episodes=0, faults=0, faults_in_a_row=0, cuts=0)
+        self._patience = patience
+        self._last_fault = ""
+
+    def note_fault(self, what_and_where: str) -> None:
+        """Count an episode that was lost to a NaN."""
+        self.update(faults=1, faults_in_a_row=1)
+        self._last_fault = f"The environment had a NaN or infinite {what_and_where}."
+        if self["faults"] <= _MOST_WARNINGS:
+            is_last = self["faults"] == _MOST_WARNINGS
+            more = " Further ones are only counted, as skipped/environment." if is_last else ""
+            warn(f"{self._last_fault} It was not stored, and a new episode begins.{more}")
+
+    def note_cuts(self, count: int, why: str) -> None:
+        """Count episodes that a resume could not bring back."""
+        self["cuts"] += count
+        warn(
+            f"The environment {why}, so it cannot go on exactly where it was: {count} open "
+            f"episode(s) cut at step {self['steps']}, and not marked terminal."
+        )
+
+    def check_patience(self) -> None:
+        """End the run if too many episodes in a row have been lost."""
+        if self["faults_in_a_row"] >= self._patience:
+            self["faults_in_a_row"] = 0  # a resume, after the mending, starts afresh
+            raise RunError(
+                f"{self._last_fault} {self._patience} episodes in a row have ended so. Mend the "
+                "environment, or raise run.max_skipped."
+            )
+
+    def metrics(self) -> dict[str, float]:
+        """The counts of trouble, once there has been any."""
+        names = {"skipped/environment": "faults", "cut_on_resume": "cuts"}
+        return {name: float(self[n]) for name, n in names.items() if self[n]}
+
+    def save(self) -> dict[str, np.ndarray]:
+        """Each count as an array."""
+        return {f"counts/{name}": np.array(count) for name, count in self.items()}
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        """Take back what `save` gave."""
+        for name in self:
+            self[name] = int(saved[f"counts/{name}"])
+
+
 class Collector:
     """Plays one episode at a time in each copy of the environment.
 
@@ -52,13 +102,11 @@ class Collector:
         self.copies = copies
         self.buffer = buffer
         self.seed = seed
-        self.patience = patience
         self.may_replay = may_replay
         self.keeps_info = keeps_info
-        self.counts = Counter(steps=0, episodes=0, faults=0, faults_in_a_row=0, cuts=0)
+        self.counts = Counts(patience)
         self.episodes = [self._new_episode() for _ in copies]
         self._wrapper_states = [copy.call(LocalInstance.wrapper_state) for copy in copies]
-        self._last_fault = ""
 
     def prepare(self) -> list[int]:
         """Bring each copy to its episode, by a reset and by playing its actions again.
@@ -73,14 +121,10 @@ class Collector:
         for copy in cut:
             self._replace_episode(copy)
         if cut:
-            self.counts["cuts"] += len(cut)
             why = "is not deterministic given its seed" if self.may_replay else "runs in real time"
-            warn(
-                f"The environment {why}, so it cannot go on exactly where it was: {len(cut)} open "
-                f"episode(s) cut at step {self.counts['steps']}, and not marked terminal."
-            )
+            self.counts.note_cuts(len(cut), why)
         while self._waiting():
-            self._check_patience()
+            self.counts.check_patience()
             self._reset(self._waiting())
         return cut
 
@@ -122,14 +166,9 @@ class Collector:
         episode.expected = self._flat_observation(episode)
         episode.observation = None
 
-    def metrics(self) -> dict[str, float]:
-        """Counts of trouble, once there has been any."""
-        names = {"skipped/environment": "faults", "cut_on_resume": "cuts"}
-        return {name: float(self.counts[n]) for name, n in names.items() if self.counts[n]}
-
     def save(self) -> dict[str, np.ndarray]:
         """The counters, the open episodes and the state of the wrappers."""
-        saved = {f"counts/{name}": np.array(count) for name, count in self.counts.items()}
+        saved = self.counts.save()
         for copy, episode in enumerate(self.episodes):
             saved[f"actions/{copy}"] = np.array(episode.actions, np.float32)
         saved["seeds"] = np.array([episode.seed for episode in self.episodes], np.int64)
@@ -141,7 +180,7 @@ class Collector:
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         """Take back what `save` gave. The environments are not touched until `prepare`."""
         saved = {name: np.array(array) for name, array in saved.items()}
-        self.counts = Counter({name: int(saved[f"counts/{name}"]) for name in self.counts})
+        self.counts.restore(saved)
         self._wrapper_states = saved["wrappers"].tolist()
         for copy in range(len(self.copies)):
             episode = OpenEpisode(int(saved["seeds"][copy]), list(saved[f"actions/{copy}"]))
@@ -231,22 +270,9 @@ class Collector:
         return True
 
     def _report(self, fault: str, copy: int) -> None:
-        self.counts.update(faults=1, faults_in_a_row=1)
         episode = self.episodes[copy]
         where = f" in copy {copy}" if len(self.copies) > 1 else ""
-        self._last_fault = (
-            f"The environment had a NaN or infinite {fault} at step {self.counts['steps']}{where} "
-            f"(episode seed {episode.seed}, after {len(episode.actions)} good steps)."
+        self.counts.note_fault(
+            f"{fault} at step {self.counts['steps']}{where} (episode seed {episode.seed}, after "
+            f"{len(episode.actions)} good steps)"
         )
-        if self.counts["faults"] <= _MOST_WARNINGS:
-            is_last = self.counts["faults"] == _MOST_WARNINGS
-            more = " Further ones are only counted, as skipped/environment." if is_last else ""
-            warn(f"{self._last_fault} It was not stored, and a new episode begins.{more}")
-
-    def _check_patience(self) -> None:
-        if self.counts["faults_in_a_row"] >= self.patience:
-            self.counts["faults_in_a_row"] = 0  # a resume, after the mending, starts afresh
-            raise RunError(
-                f"{self._last_fault} {self.patience} episodes in a row have ended so. Mend the "
-                "environment, or raise run.max_skipped."
-            )

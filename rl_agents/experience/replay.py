@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nnabla_core import UserError
 from nnabla_core.run import under
 from rl_agents.config import AgentConfig
 from rl_agents.environments.observations import Observation
@@ -26,6 +27,10 @@ class Replay:
         self._config = config.train
         spaces = environments.spaces
         uses_hindsight = config.her.strategy != "none"
+        if uses_hindsight and environments.vector is not None:
+            raise UserError(
+                "her.strategy cannot use a VectorEnv. Give one environment and env.count."
+            )
         size = config.train.batch_size
         self.buffer = ReplayBuffer(config.train.buffer_size, spaces, config.env.count)
         self.demonstrations = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -47,6 +47,46 @@ class EpisodeSummary:
         return next(given, math.nan)
 
 
+class EpisodeSummaries:
+    """The running totals of an episode in each copy of a VectorEnv, as arrays."""
+
+    def __init__(self, count: int) -> None:
+        self.returns = np.zeros(count)
+        self.lengths = np.zeros(count, np.int64)
+        self._info: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((3, count)))
+        """For each key: the sums, the counts and the last values."""
+
+    def add(self, copies: np.ndarray, rewards: np.ndarray, info: Mapping[str, np.ndarray]) -> None:
+        """Count one step of the copies that are marked."""
+        self.returns += np.where(copies, rewards, 0)
+        self.lengths += copies
+        for key, values in info.items():
+            is_given = copies & np.isfinite(values)
+            sums, counts, last = self._info[key]
+            sums += np.where(is_given, values, 0)
+            counts += is_given
+            last[is_given] = values[is_given]
+
+    def take(self, copies: np.ndarray) -> list[EpisodeSummary]:
+        """The episodes of the copies that are marked, whose totals then start again."""
+        episodes = []
+        for copy in np.flatnonzero(copies):
+            episode = EpisodeSummary()
+            episode.total_reward = float(self.returns[copy])
+            episode.length = int(self.lengths[copy])
+            for key, totals in self._info.items():
+                total, count, last = totals[:, copy].tolist()
+                if count:
+                    episode.final_info[key] = last
+                    episode._info_sums[key] = total
+                    episode._info_counts[key] = count
+            episodes.append(episode)
+        if episodes:
+            for totals in (self.returns, self.lengths, *self._info.values()):
+                totals[..., copies] = 0
+        return episodes
+
+
 def success_rate(successes: Collection[float]) -> float | None:
     """The share of successes, or None if no episode reports any. A silent episode has failed."""
     reported = [success for success in successes if not math.isnan(success)]
@@ -66,14 +106,15 @@ class RecentEpisodes:
         """For each key, (mean over an episode, final value)."""
         self._has_checked_keys = False
 
-    def add(self, episode: EpisodeSummary) -> None:
-        """Count an episode that has ended."""
-        self._results.append((episode.total_reward, episode.length, episode.success))
-        for key, final in episode.final_info.items():
-            if self._is_recorded(key):
-                values = self._info.setdefault(key, deque(maxlen=self._results.maxlen))
-                values.append((episode.mean_info(key), final))
-        self._check_keys(episode)
+    def add(self, *episodes: EpisodeSummary) -> None:
+        """Count episodes that have ended."""
+        for episode in episodes:
+            self._results.append((episode.total_reward, episode.length, episode.success))
+            for key, final in episode.final_info.items():
+                if self._is_recorded(key):
+                    values = self._info.setdefault(key, deque(maxlen=self._results.maxlen))
+                    values.append((episode.mean_info(key), final))
+            self._check_keys(episode)
         self._update_metrics()
 
     def status(self) -> str:
