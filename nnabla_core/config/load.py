@@ -23,7 +23,6 @@ _INSTALLED = Path(__file__).resolve().parent / "presets"
 PRESETS = _INSTALLED if _INSTALLED.is_dir() else _INSTALLED.parents[2] / "configs"
 
 _IN_EVERY_RUN = {"engine", "device", "seed", "keep_checkpoints", "max_skipped", "init_from"}
-"""A file whose `run` section has all these keys was written by a run, wherever it lies now."""
 
 Overrides = Union[Sequence[str], Mapping[str, Any]]
 """Arguments of the form key=value, or a mapping with dotted keys or nested ones."""
@@ -186,6 +185,12 @@ def find_config(name: str, folder: Path = Path()) -> Path | None:
     return next((path for path in candidates if os.path.isfile(path)), None)
 
 
+def was_written_by_a_run(content: Any) -> bool:
+    """Whether a YAML file's content is a run's config.yaml, which gives every key of `run`."""
+    run = content.get("run") if isinstance(content, dict) else None
+    return isinstance(run, dict) and run.keys() >= _IN_EVERY_RUN
+
+
 def _existing_config(name: str, folder: Path = Path(), place: str = "") -> Path:
     path = find_config(name, folder)
     if path is None:
@@ -217,8 +222,7 @@ def _file_layers(
         raise UserError(f"{path} extends itself, directly or through another file.")
     note_input(path, "a config file")
     values = _keys_in(read_yaml(path), path)
-    run = values.get("run")
-    if _is_in_a_run(path) or (isinstance(run, dict) and run.keys() >= _IN_EVERY_RUN):
+    if _is_in_a_run(path) or was_written_by_a_run(values):
         return [stored_layer(model, path)]
 
     base = values.pop("extends", None)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import filelock
 
-from nnabla_core.config import Experiment, differences
+from nnabla_core.config import Experiment, differences, read_yaml
+from nnabla_core.config.load import was_written_by_a_run
 from nnabla_core.errors import UserError
 from nnabla_core.io.files import PARTIAL
 from nnabla_core.io.outputs import check_writable, is_run
@@ -104,7 +105,10 @@ def check_links(folder: Path) -> None:
 
 def _is_a_runs_config(path: Path) -> bool:
     """Whether this project wrote a config.yaml. Other tools use the same file names."""
-    return b"\n  keep_checkpoints: " in path.read_bytes()
+    try:
+        return was_written_by_a_run(read_yaml(path))
+    except UserError:  # another tool's YAML may have tags that ours never has
+        return False
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

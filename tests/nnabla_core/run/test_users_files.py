@@ -32,6 +32,18 @@ def contents(folder):
 
 
 @pytest.mark.parametrize(
+    "config", ["run:\n  keep_checkpoints: 5\n", "model: !Net\n  keep_checkpoints: 5\n"]
+)
+def test_a_config_that_shares_a_key_with_a_runs_is_not_overwritten(tmp_path, config):
+    write(tmp_path, "metrics.jsonl")
+    (tmp_path / "config.yaml").write_text(config)
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="is no run's folder"):
+        train(tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
     "names",
     [
         "report.html",
