@@ -77,8 +77,8 @@ class Adam(Solver):
     eps: float = 1e-8
 
     def __post_init__(self) -> None:
-        keys = {"beta1": self.beta1, "beta2": self.beta2, "eps": self.eps}
-        self._set(optimizer=AdamOptimizer.Config(name="adam", **keys))
+        adam = AdamOptimizer.Config(name="adam", beta1=self.beta1, beta2=self.beta2, eps=self.eps)
+        self._set(optimizer=adam)
 
 
 @dataclass(frozen=True, init=False)
