@@ -49,6 +49,8 @@ class EnvConfig(Config):
     """Classes of gymnasium.wrappers or module:Class, innermost first; or {Class: {key: value}}."""
     frames: Annotated[int, Field(ge=1, le=64)] = 1
     """Observe a stack of this many of the latest observations. The buffer holds each once."""
+    history: Annotated[int, Field(ge=1, le=64)] = 1
+    """Act on this many of the latest observations and actions, which the policy itself keeps."""
     mask: Optional[str] = None
     """The key of info that says which options of the choices are allowed, such as action_mask."""
     count: Annotated[int, Field(ge=1, le=4096)] = 1
@@ -179,6 +181,11 @@ class AgentConfig(Experiment):
     watch: Free[WatchConfig] = WatchConfig()
     eval: EvalConfig = EvalConfig()
 
+    @property
+    def has_single_steps(self) -> bool:
+        """Whether a transition spans one step and one observation, as hindsight needs."""
+        return max(self.train.n_step, self.env.frames, self.env.history) == 1
+
     @model_validator(mode="after")
     def _check_combinations(self) -> AgentConfig:
         if self.train.buffer_size < 2 * self.env.count:
@@ -190,6 +197,8 @@ class AgentConfig(Experiment):
             raise ValueError(f"with env.processes, env.count must be at most {_MOST_PROCESSES}")
         if self.env.real_time and (self.env.count > 1 or self.eval.instance == "separate"):
             raise ValueError("env.real_time has one instance: set env.count=1 eval.instance=auto")
-        if self.her.strategy != "none" and (self.train.n_step > 1 or self.env.frames > 1):
-            raise ValueError("her.strategy needs train.n_step=1 and env.frames=1")
+        if self.env.frames > 1 and self.env.history > 1:
+            raise ValueError("env.history holds frames already: leave env.frames out")
+        if self.her.strategy != "none" and not self.has_single_steps:
+            raise ValueError("her.strategy needs train.n_step=1, env.frames=1 and env.history=1")
         return self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import nnabla as nn
@@ -12,9 +13,9 @@ from nnabla_core import Engine, UserError, constant, save_nnp
 from nnabla_core.graph import joined
 from nnabla_core.io import save_onnx
 from rl_agents.encoders import Encoder
-from rl_agents.environments.actions import NestedActions
+from rl_agents.environments.actions import NestedActions, spans_of
 from rl_agents.environments.observations import Observation, Part
-from rl_agents.environments.spaces import LARGEST_FLOAT32, MASK, Spaces
+from rl_agents.environments.spaces import LARGEST_FLOAT32, MASK, PREVIOUS_ACTION, Spaces
 from rl_agents.networks import Actor
 
 NO_CHOICE = -(2**31)
@@ -37,7 +38,7 @@ class Exporter:
         actions = self._spaces.actions
         if isinstance(actions, NestedActions) or actions.kind == "mixed" or self._has_extras:
             raise UserError(
-                "An .nnp file gives one Box or Discrete, with no mask. Export an .onnx file."
+                "An .nnp file gives one Box or Discrete, with no mask or history. Export an .onnx."
             )
         if self._encoder.origins:
             raise UserError(
@@ -59,35 +60,51 @@ class Exporter:
         """
         spaces = self._spaces
         if flat and self._has_extras:
-            raise UserError("A flattened observation holds no mask. Leave flat=true out.")
+            raise UserError(
+                "A flattened observation holds no mask or history. Leave flat=true out."
+            )
         random = np.random.default_rng(0)
+        given = [*spaces.sensors, *(part for part in spaces.parts if part.name == MASK)]
         rows = [
-            {part.name: _example(part, random) for part in spaces.parts}
-            for _ in range(_EXAMPLE_COUNT)
+            {part.name: _example(part, random) for part in given} for _ in range(_EXAMPLE_COUNT)
         ]
         origins = self._encoder.origins
+        history = None
         if flat:
             examples = {"observation": np.array([spaces.join(row) for row in rows])}
             origins = {"observation": self._flattened(origins)} if origins else {}
         else:
-            examples = {part.name: _as_input(part, rows) for part in spaces.parts}
+            examples = {part.name: _as_input(part, rows) for part in given}
+        if spaces.history > 1:
+            history = _History(spaces, origins)
+            origins = {name: origin[-1] for name, origin in origins.items()}
+            examples["memory"] = random.integers(2, size=(len(rows), history.size)).astype("f4")
         examples.update({name: examples[name] + origin for name, origin in origins.items()})
 
         def build(**inputs: nn.Variable) -> dict[str, nn.Variable]:
             if flat:
                 parts = self._unflattened(inputs["observation"])
             else:
-                parts = {part.name: _for_network(part, inputs[part.name]) for part in spaces.parts}
-            scores = self._actor(self._encoder.features(parts))
-            faults = _not_finite(scores) + sum(_faults(p, parts[p.name]) for p in spaces.sensors)
+                parts = {part.name: _for_network(part, inputs[part.name]) for part in given}
+            faults = sum(_faults(part, parts[part.name]) for part in spaces.sensors)
             if MASK in parts:
                 faults += _wrong_sums(parts[MASK], spaces.actions.choices, most=spaces.action_size)
-            return self._actions(scores, faults)
+            if history is None:
+                scores = self._actor(self._encoder.features(parts))
+                return self._actions(scores, faults + _not_finite(scores))
+            memory = inputs["memory"]
+            stacks = history.stacks(parts, memory)
+            scores = self._actor(self._encoder.features({**parts, **history.for_network(stacks)}))
+            faults += _not_finite(scores) + _not_finite(memory)
+            following = _unless(faults, history.memory(stacks, scores), memory)
+            return {**self._actions(scores, faults), "next_memory": following}
 
         leaves = spaces.actions.leaves
         integers = [leaf.name for leaf in leaves if leaf.actions.choices]
         save_onnx(path, "policy", build, examples, self._engine, spaces.layouts, integers, origins)
         outputs = {leaf.name: leaf.actions.shape for leaf in leaves}
+        if history is not None:
+            outputs["next_memory"] = (history.size,)
         return _described({name: x.shape[1:] for name, x in examples.items()}, outputs)
 
     def _actions(self, scores: nn.Variable, faults: nn.Variable) -> dict[str, nn.Variable]:
@@ -114,6 +131,54 @@ class Exporter:
             columns = flat[:, spans[part.name].start : spans[part.name].stop]
             parts[part.name] = F.reshape(columns, (flat.shape[0], *part.network_shape))
         return parts
+
+
+class _History:
+    """`Spaces.with_history` as a graph, whose state passes through the caller as `memory`.
+
+    A row of that is 1 once an episode has begun, then each sensor's older frames, then the actions.
+    """
+
+    def __init__(self, spaces: Spaces, origins: Observation) -> None:
+        self._spaces = spaces
+        self._origins = origins
+        self._frame_sizes = {part.name: math.prod(part.network_shape) for part in spaces.sensors}
+        older = [(spaces.history - 1) * size for size in self._frame_sizes.values()]
+        self._spans = spans_of((1, *older, spaces.history * spaces.action_size))
+        self.size = self._spans[-1].stop
+
+    def stacks(self, parts: dict[str, nn.Variable], memory: nn.Variable) -> dict[str, nn.Variable]:
+        """The history of each part as (batch, size), which ends with the newest of the `parts`."""
+        has_begun, *pasts, actions = (memory[:, span] for span in self._spans)
+        stacks = {PREVIOUS_ACTION: has_begun * actions}
+        for name, past in zip(self._frame_sizes, pasts):
+            newest = F.reshape(parts[name], (memory.shape[0], -1))
+            first = joined([newest] * (self._spaces.history - 1))
+            stacks[name] = joined([has_begun * past + (1 - has_begun) * first, newest])
+        return stacks
+
+    def for_network(self, stacks: dict[str, nn.Variable]) -> dict[str, nn.Variable]:
+        """The stacks in their shapes. Each frame has lost the newest's origin, not its own."""
+        parts = {}
+        for part in (part for part in self._spaces.parts if part.name in stacks):
+            parts[part.name] = F.reshape(stacks[part.name], (-1, *part.network_shape))
+        for name, origin in self._origins.items():
+            parts[name] = parts[name] + constant([origin[-1] - origin])
+        return parts
+
+    def memory(self, stacks: dict[str, nn.Variable], scores: nn.Variable) -> nn.Variable:
+        """The memory for the next step, after the action of these scores."""
+        actions = self._spaces.actions
+        pieces = [F.constant(1, (scores.shape[0], 1))]
+        pieces += [stacks[name][:, size:] for name, size in self._frame_sizes.items()]
+        pieces.append(stacks[PREVIOUS_ACTION][:, actions.size :])
+        continuous, *choices = spans_of((actions.continuous, *actions.choices))
+        if actions.continuous:
+            pieces.append(scores[:, continuous])
+        for span, count in zip(choices, actions.choices):
+            best = F.max(scores[:, span], axis=1, keepdims=True, only_index=True)
+            pieces.append(F.equal_scalar(best - constant([range(count)]), 0))
+        return joined(pieces)
 
 
 def _example(part: Part, random: np.random.Generator) -> np.ndarray:

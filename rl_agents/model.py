@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from rl_agents.networks import Actor
 
 
 class Policy(Trained):
-    """A trained agent, as `load` returns it. Acting is deterministic, and changes nothing."""
+    """A trained agent, as `load` returns it. Acting is deterministic."""
 
     def __init__(
         self,
@@ -37,6 +38,7 @@ class Policy(Trained):
         self.config = config
         self._actor = actor
         self._encoder = encoder
+        self._memory = threading.local()
         self._act = Inference(
             engine,
             "act",
@@ -49,7 +51,8 @@ class Policy(Trained):
         """The action for one observation, as the environment gives and takes them.
 
         An array of several observations from a Box gives an array of actions. A policy that was
-        trained with env.mask needs that entry of info as `mask`.
+        trained with env.mask needs that entry of info as `mask`. One with env.history
+        remembers, for each thread and row, what it has seen and done since `reset`.
         """
         is_batch = self.spaces.is_batch(observation)
         rows = [self.spaces.split(one) for one in (observation if is_batch else [observation])]
@@ -63,9 +66,21 @@ class Policy(Trained):
                 row[MASK] = self.spaces.read_mask(one)
         elif mask is not None:
             raise UserError("This policy takes no mask, because it was trained without env.mask.")
-        flat_actions = [self.flat_action(row) for row in rows]
-        actions = np.reshape(flat_actions, (-1, self.spaces.action_size))
-        return self.spaces.to_environment(actions if is_batch else actions[0])
+        spaces = self.spaces
+        pasts = getattr(self._memory, "pasts", None) or [(None, None)] * len(rows)
+        if len(pasts) != len(rows):
+            raise UserError(
+                f"The policy remembers {len(pasts)} episode(s). Call reset() for {len(rows)}."
+            )
+        rows = [spaces.with_history(row, *past) for row, past in zip(rows, pasts)]
+        actions = np.reshape([self.flat_action(row) for row in rows], (-1, spaces.action_size))
+        if spaces.history > 1 and rows:
+            self._memory.pasts = list(zip(rows, spaces.legal(actions)))
+        return spaces.to_environment(actions if is_batch else actions[0])
+
+    def reset(self) -> None:
+        """Forget this thread's history. Call it before each episode, if env.history is set."""
+        self._memory.pasts = None
 
     def flat_action(self, observation: Observation) -> np.ndarray:
         """The parts of one observation -> a flat action in [-1, 1], or the score of each choice."""

@@ -11,7 +11,7 @@ from nnabla_core import Engine, UserError
 from nnabla_core.run import NamedAxis
 from rl_agents.algorithms.base import Networks
 from rl_agents.environments.observations import Part
-from rl_agents.environments.spaces import Spaces
+from rl_agents.environments.spaces import MASK, PREVIOUS_ACTION, Spaces
 
 # For each weight that reads features: (the axis, the value at which a new entry has no effect).
 _FIRST_LAYERS = {"*/hidden0/*W": (-2, 0.0), "*/matrix0": (-2, 0.0), "*/norm0/*": (-1, None)}
@@ -22,13 +22,18 @@ _DIFFERS = "run.init_from has other observations or actions"
 def named_axes(old: Spaces, new: Spaces, networks: Networks, engine: Engine) -> list[NamedAxis]:
     """The axes by which `transfer_weights` takes weights from the old spaces to the new."""
     actions = [_action_names(old), _action_names(new)]
-    if _names(old.parts) == _names(new.parts) and actions[0] == actions[1]:
+    if _names(old, old.parts) == _names(new, new.parts) and actions[0] == actions[1]:
         return []
     encoder = networks.encoder
-    images = [[p for p in x.sensors if not encoder.is_vector(p)] for x in (old, new)]
+    images = [
+        [p for p in x.parts if p.name != MASK and not encoder.is_vector(p)] for x in (old, new)
+    ]
     if not encoder.ends_with_vector or images[0] != images[1]:
         raise UserError(f"{_DIFFERS}, which this encoder cannot follow. Keep them as they were.")
-    vectors = [_names([p for p in x.sensors if encoder.is_vector(p)]) for x in (old, new)]
+    vectors = [
+        _names(x, [p for p in x.parts if p.name != MASK and encoder.is_vector(p)])
+        for x in (old, new)
+    ]
     masks = [
         [f"mask of {name}" for name in names[x.actions.continuous :] if x.mask is not None]
         for names, x in zip(actions, (old, new))
@@ -54,9 +59,15 @@ def named_axes(old: Spaces, new: Spaces, networks: Networks, engine: Engine) -> 
     return axes
 
 
-def _names(parts: Sequence[Part]) -> list[str]:
+def _names(spaces: Spaces, parts: Sequence[Part]) -> list[str]:
     """The name of the part that each entry of the joined parts belongs to."""
-    return [part.name for part in parts for _ in range(math.prod(part.network_shape))]
+    names = []
+    for part in parts:
+        if part.name == PREVIOUS_ACTION:
+            names += [f"previous {name}" for name in _action_names(spaces)] * part.frames
+        else:
+            names += [part.name] * math.prod(part.network_shape)
+    return names
 
 
 def _action_names(spaces: Spaces) -> list[str]:

@@ -70,6 +70,7 @@ def _network_keys(source: AgentConfig) -> dict[str, Any]:
     """The keys that decide what the weights of a run mean."""
     return {
         "env.frames": source.env.frames,
+        "env.history": source.env.history,
         "model.widths": source.model.widths,
         "model.critic_widths": source.model.critic_widths,
         "model.normalise": source.model.normalise,
@@ -92,7 +93,7 @@ def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
         choices.choose({"algorithm": "td3_bc"}, "it learns from demonstrations alone")
     if any(map(_is_surely_an_image, parts)) and config.run.init_from is None:
         choices.choose({"model.encoder": "pixels"}, "the observation has an image")
-    if has_goals(env) and config.train.n_step == 1 and config.env.frames == 1:
+    if has_goals(env) and config.has_single_steps:
         choices.choose({"her.strategy": "future"}, "the environment has goals")
     row_bytes = sum(math.prod(part.frame_shape) * part.dtype.itemsize for part in parts)
     if config.train.buffer_size * row_bytes > _MOST_BUFFER_BYTES:

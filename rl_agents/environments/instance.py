@@ -93,11 +93,16 @@ class LocalInstance(Instance):
         with self.generators:
             self.env = maker.make(copies, **more_kwargs)
         self._latest: tuple[Any, dict[str, Any]] = (None, {})
+        self._seen: Observation = {}
         self.reward_normalisers = RewardNormalisers(self.env)
         try:
             config = maker.config
             own = Spaces.of(
-                self.env.observation_space, self.env.action_space, config.frames, config.mask
+                self.env.observation_space,
+                self.env.action_space,
+                config.frames,
+                config.mask,
+                config.history,
             )
             self._spaces = (
                 own if maker.trained is None else own.read_as(maker.trained, maker.may_differ)
@@ -125,16 +130,22 @@ class LocalInstance(Instance):
             self.generators.seed(seed)
             observation, info = self.env.reset(seed=seed)
         self.reward_normalisers.take_own_reward(0.0)  # a wrapper's reset may take steps
-        return self._observe(observation, info)
+        self._seen = self._spaces.with_history(self._observe(observation, info))
+        return self._seen
 
     def step(self, action: np.ndarray, keep_info: bool = False) -> Outcome:
         """Take one step."""
-        action = self._spaces.to_environment(action)
+        spaces = self._spaces
+        own_action = spaces.to_environment(action)
         with self.generators:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            observation, reward, terminated, truncated, info = self.env.step(own_action)
         reward = float(np.asarray(reward).item())
+        seen = self._observe(observation, info, ended=terminated or truncated)
+        if spaces.history > 1:
+            seen = spaces.with_history(seen, self._seen, spaces.legal(action[None])[0])
+        self._seen = seen
         return Outcome(
-            self._observe(observation, info, ended=terminated or truncated),
+            seen,
             reward,
             bool(terminated),
             bool(truncated),

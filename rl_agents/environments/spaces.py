@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -16,6 +17,8 @@ from rl_agents.environments.observations import Layout, Observation, Part, layou
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 MASK = "mask"
 """The name of the part that says which options of the choices are allowed."""
+PREVIOUS_ACTION = "previous_action"
+"""The name of the part that holds the flat action before each observation of a history."""
 RULED_OUT = -1e9
 """Added to the score of an option that a mask rules out."""
 
@@ -30,19 +33,30 @@ class Spaces:
         frames: int = 1,
         order: Sequence[str] = (),
         mask: str | None = None,
+        history: int = 1,
     ) -> None:
         """`order` names the sensors as the networks take them. By default it is Gymnasium's.
 
-        `mask` is the key of info that holds the allowed options.
+        `mask` is the key of info that holds the allowed options. With a `history` above 1, the
+        networks take so many observations, each with the action before it.
         """
         self.layouts = {"observation": observation, "action": action}
         self.frames = frames
         self.mask = mask
+        self.history = history
         self.actions = actions_of(action)
         self.action_size = self.actions.size
         self._by_name = {part.name: part for part in parts_of(observation, frames)}
         self.sensors = [self._by_name[name] for name in order or self._by_name]
         """The parts of the environment's own observation."""
+        if history > 1:
+            action_part = Part(PREVIOUS_ACTION, (), (self.action_size,), np.dtype(np.float32))
+            for part in [*self.sensors, action_part]:
+                stack = (history, *part.shape)
+                choices = part.choices * history
+                self._by_name[part.name] = replace(
+                    part, shape=stack, choices=choices, frames=history
+                )
         if mask is not None:
             self._by_name[MASK] = Part(MASK, (), (sum(self.actions.choices),), np.dtype(bool))
         names = dict.fromkeys([*(part.name for part in self.sensors), *self._by_name])
@@ -52,10 +66,15 @@ class Spaces:
 
     @classmethod
     def of(
-        cls, observation: gym.Space, action: gym.Space, frames: int = 1, mask: str | None = None
+        cls,
+        observation: gym.Space,
+        action: gym.Space,
+        frames: int = 1,
+        mask: str | None = None,
+        history: int = 1,
     ) -> Spaces:
         """From Gymnasium's spaces."""
-        made = cls(layout_of(observation), action_layout(action), frames, mask=mask)
+        made = cls(layout_of(observation), action_layout(action), frames, (), mask, history)
         if not made.sensors:
             raise UserError(f"its observations, {observation}, are empty. Give them one number.")
         if mask is not None and not made.actions.choices:
@@ -70,7 +89,9 @@ class Spaces:
     def facts(self) -> dict[str, Any]:
         """What a checkpoint records of these spaces."""
         order = [part.name for part in self.sensors]
-        extras = {} if self.mask is None else {"mask": self.mask}
+        extras: dict[str, Any] = {} if self.mask is None else {"mask": self.mask}
+        if self.history > 1:
+            extras["history"] = self.history
         return {"env.id": {**self.layouts, "frames": self.frames, "order": order, **extras}}
 
     def read_as(self, trained: Spaces, may_differ: bool = False) -> Spaces:
@@ -85,8 +106,9 @@ class Spaces:
             )
         paths = [{part.path for part in spaces.sensors} for spaces in (self, trained)]
         shared = [part for part in trained.sensors if part.path in paths[0]]
+        own = {part.name: part for part in self.sensors}
         has_parts = shared if may_differ else paths[0] == paths[1]
-        if not has_parts or not all(_fits(self._by_name[part.name], part) for part in shared):
+        if not has_parts or not all(_fits(own[part.name], part) for part in shared):
             remedy = "Give it the same spaces, if need be with a wrapper."
             if may_differ:
                 remedy = "A sensor can be added or dropped only as a key of a Dict."
@@ -96,7 +118,7 @@ class Spaces:
             )
         layout = _in_order_of(self.layouts["observation"], trained.layouts["observation"])
         order = list(dict.fromkeys(part.name for part in [*shared, *self.sensors]))
-        return Spaces(layout, self.layouts["action"], self.frames, order, self.mask)
+        return Spaces(layout, self.layouts["action"], self.frames, order, self.mask, self.history)
 
     def split(self, observation: Any, rows: int | None = None) -> Observation:
         """An environment's observation, or a VectorEnv's `rows` of them, as checked arrays."""
@@ -107,6 +129,32 @@ class Spaces:
                 f"The observation {observation!r:.120} does not fit the observation space "
                 f"({type(error).__name__}: {error})."
             ) from error
+
+    def with_history(
+        self,
+        seen: Observation,
+        past: Observation | None = None,
+        action: np.ndarray | None = None,
+        rows: tuple[int, ...] = (),
+    ) -> Observation:
+        """What the networks take, once `action` has led from `past` to the sensors' `seen`.
+
+        Without them an episode begins: its first observation fills the history, after actions of 0.
+        `rows` are the leading axes of all three.
+        """
+        if self.history == 1:
+            return seen
+        taken = np.zeros((*rows, self.action_size)) if action is None else action
+        parts = {**seen, PREVIOUS_ACTION: taken.astype(np.float32)}
+        axis = len(rows)
+        for name in parts.keys() - {MASK}:
+            newest = np.expand_dims(parts[name], axis)
+            if past is None:
+                parts[name] = newest.repeat(self.history, axis)
+            else:
+                older = past[name].take(range(1, self.history), axis)
+                parts[name] = np.concatenate([older, newest], axis)
+        return parts
 
     def read_mask(self, given: Any, may_be_empty: bool = False) -> np.ndarray:
         """A checked mask. After an episode's last step it `may_be_empty`, or be None."""

@@ -42,7 +42,7 @@ class ReplayBuffer:
     def __init__(self, capacity: int, spaces: Spaces, streams: int = 1) -> None:
         self.capacity = capacity
         self.spaces = spaces
-        self.frames = spaces.frames
+        self.frames = max(part.frames for part in spaces.parts)
         self.added = 0
         self.columns = _allocate(
             capacity,

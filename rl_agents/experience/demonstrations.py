@@ -14,7 +14,7 @@ from nnabla_core import UserError
 from nnabla_core.io import note_input
 from rl_agents.environments.instance import plain_data
 from rl_agents.environments.observations import Part
-from rl_agents.environments.spaces import Spaces, is_finite
+from rl_agents.environments.spaces import PREVIOUS_ACTION, Spaces, is_finite
 from rl_agents.experience.buffer import NO_ROW, ReplayBuffer
 
 Arrays = Mapping[str, np.ndarray]
@@ -99,10 +99,12 @@ def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuf
         ends |= _column(arrays, _name_in(arrays, "truncations"), (), count).astype(bool)
     ends[-1] = True
 
-    before = {p.name: _observations(arrays, "observations", p, count) for p in spaces.parts}
+    before = {p.name: _observations(arrays, "observations", p, count) for p in spaces.sensors}
     rows = np.arange(count)
     if any(name.startswith("next_observations") for name in arrays):
-        after = {p.name: _observations(arrays, "next_observations", p, count) for p in spaces.parts}
+        after = {
+            p.name: _observations(arrays, "next_observations", p, count) for p in spaces.sensors
+        }
         for name in after:  # where one step does not lead to the next, an episode has ended too
             differs = after[name][:-1] != before[name][1:]
             ends[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
@@ -124,6 +126,9 @@ def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuf
         if not len(rows):
             raise ValueError("each episode has one step, and no next observation.")
 
+    if spaces.history > 1:
+        before[PREVIOUS_ACTION] = np.roll(actions * ~ends[:, None], 1, axis=0).astype(np.float32)
+        after[PREVIOUS_ACTION] = actions.astype(np.float32)
     buffer = ReplayBuffer(len(rows), spaces)
     buffer.restore(
         {

@@ -148,7 +148,7 @@ class VectorCollector:
             self._generators.seed(seed)
             view = self._copies.reset(seed)
         everyone = np.ones(self._copies.count, bool)
-        self._seen = self._read(view, everyone)
+        self._seen = self._spaces.with_history(self._read(view, everyone), rows=everyone.shape)
         self._is_live = _are_finite(*self._seen.values())
         self._has_ended = ~self._is_live
         self._summaries.take(everyone)
@@ -157,7 +157,8 @@ class VectorCollector:
         with self._generators:
             step = self._copies.step(self._spaces.to_environment(actions))
         before = self._seen
-        after = self._read(step.view, self._is_live & ~step.ended)
+        seen = self._read(step.view, self._is_live & ~step.ended)
+        after = self._spaces.with_history(seen, before, actions, step.ended.shape)
         stored = self._is_live & _are_finite(step.reward, actions, *after.values())
         broken = self._is_live & ~stored
         self._summaries.add(stored, step.reward, numbers_of(step.view.info, self._copies.count))
@@ -175,7 +176,7 @@ class VectorCollector:
         with self._generators:
             fresh, view = self._copies.restart(~self._is_live)
         if fresh.any():
-            first = self._read(view, fresh)
+            first = self._spaces.with_history(self._read(view, fresh), rows=fresh.shape)
             self._seen = {
                 name: np.where(fresh, first[name].T, x.T).T for name, x in self._seen.items()
             }
