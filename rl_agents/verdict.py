@@ -43,7 +43,12 @@ class Limit(NamedTuple):
         if not any(series):
             known = ", ".join(dict.fromkeys(name for row in episodes[0].trace for name in row))
             raise UserError(f"The limit {self.text} names no number of a step: {known:.600}.")
-        keeps = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+        keeps: dict[str, np.ufunc] = {
+            "<": np.less,
+            "<=": np.less_equal,
+            ">": np.greater,
+            ">=": np.greater_equal,
+        }
         broken = [int((~keeps[self.relation](values, self.bound)).sum()) for values in series]
         values = np.concatenate(series)
         worst = values.max() if "<" in self.relation else values.min()
