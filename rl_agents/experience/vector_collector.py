@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class VectorCollector:
         while not self._is_in_place:
             self.counts.check_patience()
             self._reset()
-            self._is_in_place = self._is_live.any()
+            self._is_in_place = bool(self._is_live.any())
             if not self._is_in_place:
                 self._report(~self._is_live)
                 self._end_all()
@@ -187,7 +187,7 @@ class VectorCollector:
         spaces = self._spaces
         seen = spaces.split(view.observation, self._copies.count)
         if spaces.mask is not None:
-            given = view.info.get(spaces.mask)
+            given: Any = view.info.get(spaces.mask)
             if spaces.are_flat_masks(given, acting):
                 seen[MASK] = np.equal(given, 1)
             else:
