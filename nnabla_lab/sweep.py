@@ -23,6 +23,7 @@ from nnabla_core.io.files import write_text
 from nnabla_core.io.outputs import check_output
 from nnabla_core.io.progress import say
 from nnabla_core.run import write_comparison
+from nnabla_core.scores import ScoreConfig
 from nnabla_lab.packages import PACKAGES
 from nnabla_lab.sweep_folder import Note, Place, SweepFolder
 
@@ -65,8 +66,8 @@ def sweep(package: str, command: str, arguments: Sequence[str]) -> None:
     the end. The same command resumes the sweep, and more values add runs to it, up to 1,000.
     With slurm=true nothing is trained: the runs are printed as a job array, for sbatch.
 
-    evaluate and sample take one model or more. Their results and compare.html go to the folder
-    `out`, by default runs/sweep-results:
+    An image model's evaluate and sample take one model or more. Their results and compare.html
+    go to the folder `out`, by default runs/sweep-results:
 
         nnabla-lab sweep diffusion evaluate runs/mine steps=5,10,20 guidance=1,2
     """
@@ -99,8 +100,7 @@ def _swept_command(package: str, name: str) -> Command:
     known = [
         known
         for known, command in commands.items()
-        if issubclass(command.settings, Experiment)
-        or (known in _RESULT_SUFFIXES and "out" in command.settings.model_fields)
+        if issubclass(command.settings, (Experiment, ScoreConfig)) or known == "sample"
     ]
     if name not in known:
         raise UserError(f"A sweep of {package} runs {' or '.join(known)}, not '{name}'.")
