@@ -5,6 +5,7 @@
 
 import shlex
 from dataclasses import replace
+from functools import cache
 
 import jax
 import nnabla as nn
@@ -178,6 +179,7 @@ def test_a_plain_scripts_step_and_solver_compile(type_config, monkeypatch):
     usual = segments.compile_function
     note = lambda *given, **named: programs.append((given, named)) or usual(*given, **named)  # noqa: E731
     monkeypatch.setattr(segments, "compile_function", note)
+    monkeypatch.setattr(segments, "_devices", cache(lambda: Devices("cpu", backend.Cluster())))
     monkeypatch.setattr(stages, "_executables", {})
     monkeypatch.setattr(script_solvers, "_programs", {})
     with accelerating(), nn.context_scope(get_extension_context("cudnn", type_config=type_config)):
@@ -202,8 +204,12 @@ def test_a_plain_scripts_step_and_solver_compile(type_config, monkeypatch):
     assert len(programs) == 5
     gpus = AbsentGpus("cuda", backend.Cluster())
     monkeypatch.setattr(segments, "_devices", lambda: gpus)
+    texts = []
+    finish = jax.stages.Lowered.compile
+    read = lambda lowered, options: texts.append(lowered.as_text()) or finish(lowered, options)  # noqa: E731
+    monkeypatch.setattr(jax.stages.Lowered, "compile", read)
     executables = [usual(*given, **named) for given, named in programs]
     for executable in executables:
         places = jax.tree.leaves(executable.output_shardings)
         assert {device.platform for place in places for device in place.device_set} == {"gpu"}
-    assert ("bf16" in executables[0].as_text()) == (type_config == "half")
+    assert ("bf16" in texts[0]) == (type_config == "half")

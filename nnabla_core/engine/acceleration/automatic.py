@@ -279,13 +279,15 @@ class _Script:
         if communicator_callbacks or function_pre_hook or function_post_hook:
             return "the script watches its backward pass through hooks"
         rerun = passes.current.rerun() & walk.functions
-        if rerun == walk.functions or rerun & graph.draws:
-            return "another pass draws its random numbers again before the backward pass"
+        if rerun == walk.functions:
+            return "another pass has computed the same variables since"
+        if rerun & graph.unrepeatable:
+            return "another pass repeats its draws or its assigns before the backward pass"
         graph.follow_flags()
         if not any(start.need_grad for start in starts):
             return "a backward pass begins at a variable that needs no gradient"
         given = {graph.computed[hash(v)]: _as_array(v, g) for v, g in starts.items() if v.need_grad}
-        if passes.is_stale(passes.current, list(given)):
+        if passes.is_stale(passes.current, list(given), was_rerun=bool(rerun)):
             return "a parameter or an input changes between its forward and backward pass"
         own_gradient = grad_of(variable)
         if grad is not None and variable in starts:  # nnabla leaves the variable's own as it was

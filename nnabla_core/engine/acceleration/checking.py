@@ -24,9 +24,12 @@ from nnabla_core.io.progress import complain
 STEPS = 3
 # For values, and for gradients, which jump where rounding moves a number across a ReLU's kink.
 _ROUNDING = {"float32": (1e-3, 1e-2), "mixed": (5e-2, 2e-1)}
-# An array that should be zero, as the gradient of a bias before a norm, is all rounding. So its
-# numbers count as no smaller than this share of the typical number in the largest array.
+# An array that should be zero is all rounding. So its numbers count as no smaller than this share
+# of the typical number in the largest array.
 _FLOORS = (1e-5, 1e-3)
+# The gradient of a bias before a norm is a long sum that cancels. A vector that is mostly error,
+# but below this share of the largest array, is taken for one, and is measured against that array.
+_CANCELLED = 1e-2
 
 Arrays = Mapping[Port, np.ndarray]
 
@@ -170,12 +173,15 @@ def _gradient_differences(
 
 def _differences(ours: Arrays, theirs: Arrays, floor: float) -> dict[Port, float]:
     sizes = {port: _typical(array[np.isfinite(array)]) for port, array in theirs.items()}
-    least = max(floor * max(sizes.values()), 1e-30)
+    largest = max(*sizes.values(), 1e-30)
     differences = {}
     for port, array in theirs.items():
         unequal = (ours[port] != array) & ~(np.isnan(ours[port]) & np.isnan(array))
         error = _typical(np.subtract(ours[port], array, where=unequal, out=np.zeros_like(array)))
-        differences[port] = np.inf if np.isnan(error) else error / max(sizes[port], least)
+        is_vector = array.size in array.shape
+        has_cancelled = is_vector and sizes[port] / 2 < error < _CANCELLED * largest
+        size = largest if has_cancelled else max(sizes[port], floor * largest)
+        differences[port] = np.inf if np.isnan(error) else error / size
     return differences
 
 

@@ -74,7 +74,12 @@ class AcceleratedGraph:
         self.native = left_to_nnabla(self.operations, self._passes())
         """The operations that stay on nnabla, each with a reason if the user should hear of it."""
         self.computed = {p.identity: p for each in recording.operations for p in each.outputs}
-        self.draws = {hash(each.function) for each in self.operations if each.is_random}
+        self.unrepeatable = {
+            hash(each.function)
+            for each in self.operations
+            if each.is_random or (each.overwritten and "BatchNorm" not in each.name)
+        }
+        """The addresses of the functions that would give other results if they ran again."""
         is_half = any(_HALF in each.function.context.backend for each in recording.operations)
         self.precision = "mixed" if is_half else "float32"
 
@@ -121,10 +126,10 @@ class AcceleratedGraph:
         ]
         if carriers:
             yield (
-                f"The output of {' and '.join(dict.fromkeys(carriers))} shares its array with an "
-                "input, and so carries state to the next step. With clear_buffer or "
-                "clear_no_need_grad, nnabla frees that array and its next step reads garbage, "
-                "whereas XLA carries the state. Set `persistent = True` on the output."
+                f"An input shares its array with the output of {', '.join(dict.fromkeys(carriers))}"
+                ", which carries state to the next step. With clear_buffer or clear_no_need_grad, "
+                "nnabla frees that array and its next step reads garbage, whereas XLA carries the "
+                "state. Set `persistent = True` on each such output."
             )
 
     def follow_changes(self) -> bool:
@@ -176,7 +181,11 @@ class AcceleratedGraph:
 
     def _visible(self) -> list[Port]:
         """The computed variables that are roots, persistent, or in use elsewhere."""
-        used = (self.recording.memory_in_use_elsewhere() | self._asked_for) - self._leaves
+        if residence.may_be_read_unlinked({hash(data_of(variable)) for variable in self._inner}):
+            held = self.recording.memory_in_use_elsewhere()  # it searches all of Python's objects
+        else:
+            held = self.recording.memory_held()
+        used = (held | self._asked_for) - self._leaves
         arrays = residence.exposed()
         return [
             port

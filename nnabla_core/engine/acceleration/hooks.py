@@ -75,10 +75,13 @@ def _assign(owner: Any, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
+_WRAPPING = (__name__, "nnabla_core.engine.acceleration.residence")
+
+
 def reader() -> str:
     """For a wrapper to call: the name of the module whose code has called it."""
     frame = sys._getframe(2)
-    while frame.f_back is not None and frame.f_globals is globals():
+    while frame.f_back is not None and frame.f_globals.get("__name__") in _WRAPPING:
         frame = frame.f_back
     return str(frame.f_globals.get("__name__"))
 

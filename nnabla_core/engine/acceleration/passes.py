@@ -110,12 +110,18 @@ class Passes:
             stage.backward(backward_pass)
         compiled.has_run_backward = True
 
-    def is_stale(self, compiled: CompiledPass, start: Sequence[Port]) -> bool:
-        """Whether anything that nnabla's backward pass would read has changed since `forward`."""
-        key = (self.graph.recording.watch.flags, *start)
+    def is_stale(
+        self, compiled: CompiledPass, start: Sequence[Port], was_rerun: bool = False
+    ) -> bool:
+        """Whether anything that nnabla's backward pass would read has changed since `forward`.
+
+        If another pass has run a part of the graph again, then any input could have reached it.
+        """
+        key = (self.graph.recording.watch.flags, was_rerun, *start)
         if key not in self._read_by_backward:
             flows = reached_by_gradient(self.graph.operations, [port.gradient for port in start])
-            read = {port.memory for operation, _ in flows for port in operation.inputs}
+            operations = self.graph.operations if was_rerun else [each for each, _ in flows]
+            read = {port.memory for operation in operations for port in operation.inputs}
             self._read_by_backward[key] = read - self.graph.state
         read = self._read_by_backward[key]
         return any(s.is_stale(read) for s in compiled.stages if isinstance(s, CompiledStage))

@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 import nnabla as nn
 import numpy as np
 from nnabla.function import Function
+from nnabla.utils import dlpack
 
 from nnabla_core.engine.acceleration.hooks import NAMES_ARRAYS, Hooks, reader
 from nnabla_core.engine.variables import data_of, grad_of, view_array, write_array
@@ -33,6 +34,8 @@ _bases: dict[int, int] = {}
 """For each array that views another's memory, as a reshape does, that other array."""
 _pinned: set[int] = set()
 """The arrays that were shared in a way that cannot be followed. They stay on the host."""
+_twinned: set[int] = set()
+"""The arrays of the variables of which the script has made unlinked twins."""
 _lent: list[tuple[int, Any]] = []
 """The NdArrays and NumPy views that the script was given, and may still hold."""
 _sweep_at = 0
@@ -148,6 +151,11 @@ def exposed() -> set[int]:
         return set(with_bases(key for key, _ in _lent))
 
 
+def may_be_read_unlinked(keys: Set[int]) -> bool:
+    """Whether another graph could have a leaf with one of these arrays."""
+    return not (is_on and _twinned.isdisjoint(keys) and _pinned.isdisjoint(keys))
+
+
 def start(hooks: Hooks) -> None:
     """Watch every way in which a script can reach an array."""
     global is_on
@@ -159,6 +167,9 @@ def start(hooks: Hooks) -> None:
     hooks.around(nn.NdArray, "get_data", _get_data)
     for name in ("view", "narrow", "data_ptr"):
         hooks.around(nn.NdArray, name, _share)
+    for name in ("to_dlpack", "from_dlpack"):
+        hooks.around(dlpack, name, _share)
+    hooks.around(nn.Variable, "get_unlinked_variable", _unlink)
     hooks.around(nn.Variable, "reshape", _reshape)
     hooks.around(Function, "_cg_call", _connect)
     hooks.around(Function, "_imperative_call", _execute)
@@ -171,7 +182,7 @@ def stop() -> None:
     global is_on
     is_on = False
     release_all()
-    for table in (_bases, _pinned, _lent):
+    for table in (_bases, _pinned, _twinned, _lent):
         table.clear()
 
 
@@ -212,12 +223,19 @@ def _swap(array_of: Callable[..., nn.NdArray], variable: nn.Variable, array: nn.
     _pin(array)
 
 
-def _share(usual: Callable[..., Any], array: nn.NdArray, *rest: Any, **keywords: Any) -> Any:
-    _pin(array)
-    shared = usual(array, *rest, **keywords)
-    if isinstance(shared, nn.NdArray):
-        _pin(shared)
-    return shared
+def _share(usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """A call that lets something else use an array's memory."""
+    result = usual(*arguments, **keywords)
+    for each in (*arguments, *keywords.values(), result):
+        if isinstance(each, nn.NdArray):
+            _pin(each)
+    return result
+
+
+def _unlink(usual: Callable[..., Any], variable: nn.Variable, *rest: Any, **named: Any) -> Any:
+    if reader() != "nnabla_core.engine.recorder":  # whose twins are gone at once
+        _twinned.update(with_bases([hash(data_of(variable))]))
+    return usual(variable, *rest, **named)
 
 
 def _reshape(
@@ -245,6 +263,7 @@ def _connect(
             _pin(data_of(variable))
         else:
             _pinned.discard(key)
+            _twinned.discard(key)
             _bases.pop(key, None)
     for array in given:
         if array is not None:

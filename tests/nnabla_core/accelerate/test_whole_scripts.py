@@ -215,6 +215,19 @@ def test_a_gan_with_draws_and_a_frozen_generator(compare):
     assert "compiled (2 graphs, 26 functions, 4 of 6 passes)" in compare(script)
 
 
+def test_a_variable_that_only_another_graph_reads_unlinked(compare):
+    def script():
+        loss = F.mean(F.tanh(network(noise(6, 4))))
+        other = F.sum(loss.parent.inputs[0].parent.inputs[0].get_unlinked_variable())
+        for _ in range(3):
+            nn.get_parameters()["out/affine/W"].d *= 0.5
+            loss.forward()
+            other.forward()
+            yield other.d
+
+    compare(script)
+
+
 def test_draws_do_not_cut_a_graph(monkeypatch):
     calls = []
     run = segments.Executable.__call__
@@ -229,20 +242,24 @@ def test_draws_do_not_cut_a_graph(monkeypatch):
     [
         ("changed", "changes between its forward and backward pass"),
         ("built on", "from a variable that it did not compute"),
-        ("drawn again", "draws its random numbers again"),
+        ("drawn again", "repeats its draws"),
+        ("computed again", "changes between its forward and backward pass"),
     ],
 )
 def test_a_backward_pass_that_xla_cannot_follow_is_nnablas(twist, reason, compare):
     def script():
         x = noise(6, 4)
-        h = F.dropout(F.tanh(PF.affine(x, 4, name="first")), 0.25)
+        before = F.tanh(PF.affine(x * 2 if twist == "computed again" else x, 4, name="first"))
+        h = F.dropout(before, 0.25)
         loss = F.mean(network(h) ** 2)
         solver = solver_for(nn.get_parameters())
         for _ in range(5):
             solver.zero_grad()
             loss.forward()
-            if twist == "changed":
+            if twist in ("changed", "computed again"):
                 x.d = np.random.randn(6, 4)
+            if twist == "computed again":
+                before.forward()
             if twist == "drawn again":
                 h.forward()
             (loss * 2 if twist == "built on" else loss).backward()
@@ -287,12 +304,12 @@ def test_saving_the_network_changes_no_program(compare, monkeypatch, tmp_path):
 
 
 def test_state_that_is_carried_in_a_shared_array(compare):
-    def script(persistent=True):
+    def script():
         start = nn.Variable((6, 4))
         h = start
         for _ in range(2):
             h = F.tanh(PF.affine(h, 4) + noise(6, 4))
-        start.data = h.apply(persistent=persistent).data
+        start.data = h.apply(persistent=True).data
         start.data.zero()
         yield from train(F.mean(h**2), 4)
 
@@ -317,6 +334,13 @@ def test_the_check_changes_no_result_and_finds_only_rounding(compare):
     assert "step 3: gradients differ" in printed and "step 4" not in printed
     assert float(re.search(r"by at most (\S+): within rounding", printed)[1]) < 1e-4
     assert re.search(r"no rule for Cube \(at .*test_whole_scripts.py:\d+", printed)
+
+
+def test_the_check_does_not_take_a_bias_before_a_norm_for_a_fault(capsys):
+    h = F.relu(PF.batch_normalization(PF.convolution(noise(32, 2, 32, 32), 2, (1, 1))))
+    list(train(accelerate(F.mean(h * noise(*h.shape) + h), check=True), 2))
+    differences = re.findall(r"by at most (\S+),", capsys.readouterr().err)
+    assert len(differences) == 4 and max(map(float, differences)) < 1e-2
 
 
 @pytest.mark.parametrize("wrong", ["values", "gradients"])
