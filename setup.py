@@ -48,6 +48,7 @@ setup(
         "safetensors>=0.4",
         "tensorboardX>=2.6",
         "tifffile>=2024.8",
+        "tokenizers>=0.19",
         "tqdm>=4.66",
     ],
     extras_require={

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from diffusion.config import DiffusionConfig
 from nnabla_core.run import Choices
 
@@ -24,6 +26,16 @@ _ON_PIXELS = {
     "train.warm_up": 1000,
     "train.ema_ramp": 0.05,
 }
+_FOR_PARTNERS = {
+    "latent": "none",
+    "model": "transformer",
+    "train.batch_size": 32,
+    "train.learning_rate": 0.004,
+    "eval.samples": 64,
+    "eval.sampler": "ode",
+    "eval.steps": 16,
+}
+_MOST_PATCHES = 256
 
 
 def choose_settings(choices: Choices[DiffusionConfig]) -> None:
@@ -33,12 +45,19 @@ def choose_settings(choices: Choices[DiffusionConfig]) -> None:
     count = pictures.count
     if pictures.is_transparent:
         choices.choose({"data.channels": 4}, "most pictures are transparent")
-    if count < _FEW_PICTURES:
+    # A caption or a number may tell left from right.
+    if count < _FEW_PICTURES and set(config.conditions) <= {"paired"}:
         choices.choose({"train.mirror": True}, f"{count:,} pictures are few")
 
     has_own_design = any(config.was_given(key) for key in ("latent", "model", "process"))
     if work >= _WORK_FOR_PIXELS and not has_own_design and height % 4 == width % 4 == 0:
         choices.choose(_ON_PIXELS, f"{choices.budget} can train a U-Net on the pixels")
+        return
+
+    if config.data.paired and not has_own_design:
+        patch = 4 if height * width <= 16 * _MOST_PATCHES else 8
+        design = {**_FOR_PARTNERS, "model.patch": math.gcd(patch, height, width)}
+        choices.choose(design, "a few codes would lose what a partner says of each pixel")
         return
 
     codes, decoder_width, decoder_batch, network_width = choices.row(_RECIPES, work)

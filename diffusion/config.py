@@ -13,7 +13,8 @@ from diffusion.networks.network import NetworkConfig
 from diffusion.processes import PROCESSES
 from diffusion.samplers import SAMPLERS
 from diffusion.sampling.options import StepCount
-from nnabla_core import DataConfig, Experiment, RunConfig
+from nnabla_core import Experiment, RunConfig
+from nnabla_core.conditions import CONDITIONS, ConditionedData
 from nnabla_core.config import (
     MOST_SAMPLES,
     BatchConfig,
@@ -31,7 +32,7 @@ from nnabla_core.run import EmaConfig
 from nnabla_core.scores import ImageEvalConfig
 
 
-class ExamplesConfig(DataConfig):
+class ExamplesConfig(ConditionedData):
     """The `data` section: images, or points."""
 
     # A run's facts hold the fingerprint of the points, so their file may move.
@@ -94,6 +95,8 @@ class DiffusionConfig(Experiment):
     """In a new run, choose the keys that are not given from the pictures, device and time."""
     run: RunConfig = RunConfig(steps=2000, eval_every=1000, checkpoint_every=500)
     data: ExamplesConfig = ExamplesConfig()
+    conditions: dict[str, Any] = CONDITIONS.fields()
+    """The keys of data.attributes, data.captions and data.paired, and conditions of your own."""
     model: Any = NETWORKS.field("unet")
     """The network."""
     process: Any = PROCESSES.field("ddpm")
@@ -126,6 +129,8 @@ class DiffusionConfig(Experiment):
             for_images += [f"model.{key}" for key in self.model.image_keys()]
             if self.model.pretrained is not None:
                 for_images.append("model.pretrained")
+            if self.conditions:
+                for_images.append("conditions")
             if self.auto:
                 for_images.append("auto")
             if self.train.mirror:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ import numpy as np
 from diffusion.config import ExamplesConfig
 from diffusion.sampling.inputs import read_array
 from nnabla_core import ImageSet, UserError
-from nnabla_core.data import open_data, random_stream
+from nnabla_core.conditions import Condition, shown_examples
+from nnabla_core.data import Rows, open_data, random_stream
 from nnabla_core.io import say, to_unit_range
 
 _POINTS = 100_000
+_LEAST_TO_HOLD_OUT = 100
 GAUSSIAN_CENTRES = 2 * np.stack([f(np.arange(8) * np.pi / 4) for f in (np.cos, np.sin)], axis=1)
 GAUSSIAN_SPREAD = 0.15
 
@@ -29,6 +32,8 @@ class Examples:
     labels: np.ndarray | None
     classes: tuple[str, ...]
     fingerprint: str
+    conditions: Mapping[Condition, Any] = field(default_factory=dict)
+    """The rows of each condition beside the classes."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -46,6 +51,20 @@ class Examples:
     def are_images(self) -> bool:
         """Whether these are images, not points."""
         return len(self.shape) == 3
+
+    def with_conditions(self, conditions: Sequence[Condition], config: Any) -> Examples:
+        """The examples with each condition's rows. A missing one is refused."""
+        images: Any = self.values
+        return replace(self, conditions={one: one.opened(images, config) for one in conditions})
+
+    def trained(self) -> np.ndarray:
+        """The indices to train on. Those whose conditions the report shows are held out."""
+        is_holding_out = self.conditions and len(self) >= _LEAST_TO_HOLD_OUT
+        return np.delete(np.arange(len(self)), shown_examples(len(self)) if is_holding_out else [])
+
+    def conditions_of(self, chosen: np.ndarray) -> dict[str, Rows]:
+        """The arguments that sample with these examples' conditions, beside their classes."""
+        return {one.key: Rows(chosen, rows.__getitem__) for one, rows in self.conditions.items()}
 
 
 def open_examples(data: ExamplesConfig) -> Examples:

@@ -14,8 +14,9 @@ from diffusion.autoencoders.autoencoder import Codec
 from diffusion.networks.network import Network
 from diffusion.processes.process import Estimate, NoiseLevel, Process
 from nnabla_core import aligned
+from nnabla_core.conditions import Condition
 
-_CONDITIONS = ("label", "degraded")
+_NOT_FOR_THE_NETWORK = ("known", "redo", "other_labels", "other_weights", "other_kept")
 
 
 class Denoiser:
@@ -42,7 +43,9 @@ class Denoiser:
         self._network = network
         self._process = process
         self._inputs = inputs
-        self._conditions = {name: inputs[name] for name in _CONDITIONS if name in inputs}
+        self._conditions = {
+            name: x for name, x in inputs.items() if name not in _NOT_FOR_THE_NETWORK
+        }
         self._clip = clip
         self._codec = codec
 
@@ -75,7 +78,7 @@ class Denoiser:
         )
 
     def _blended(self, x: nn.Variable, level: NoiseLevel) -> Estimate:
-        """Denoise a copy of the batch under each label, and move toward the others' estimates."""
+        """Denoise a copy of the batch under other conditions too, and move toward those."""
         batch = x.shape[0]
         other_labels = self._inputs["other_labels"]
         weights = self._inputs["other_weights"]
@@ -87,6 +90,10 @@ class Denoiser:
         conditions = {name: copied(value) for name, value in self._conditions.items()}
         labels = [self._conditions["label"], *(other_labels[:, k] for k in others)]
         conditions["label"] = F.concatenate(*labels, axis=0)
+        kept = [self._inputs["other_kept"][:, k] for k in others]
+        for name, own_flag in self._conditions.items():
+            if name.startswith("has_"):
+                conditions[name] = F.concatenate(own_flag, *(own_flag * k for k in kept), axis=0)
         whole = self._process.denoise(partial(self._network, **conditions), copied(x), level)
 
         def own(value: Any) -> Any:
@@ -108,22 +115,24 @@ class Denoiser:
         )
 
 
-def condition_inputs(process: Process, batch: int) -> dict[str, nn.Variable]:
+def condition_inputs(
+    process: Process, batch: int, conditions: Sequence[Condition]
+) -> dict[str, nn.Variable]:
     """Input Variables for what the network sees beside x and t, named as its arguments are."""
-    conditions = {"label": nn.Variable((batch,))}
+    shapes = {name: shape for one in conditions for name, shape in one.input_shapes().items()}
     if process.restoration is not None:
-        conditions["degraded"] = nn.Variable((batch, *process.shape))
-    return conditions
+        shapes["degraded"] = process.shape
+    return {name: nn.Variable((batch, *shape)) for name, shape in shapes.items()}
 
 
-def blend_inputs(count: int, others: Sequence[tuple[Any, Any]]) -> dict[str, np.ndarray]:
-    """Inputs that move the estimate toward that of each other (label, weight).
+def blend_inputs(count: int, others: Sequence[tuple[Any, Any, bool]]) -> dict[str, np.ndarray]:
+    """Inputs that move the estimate toward that of each other (label, weight, keeps the rest).
 
     A label or weight is one value or `count`. Classifier-free guidance (Ho and Salimans 2022)
-    of strength g is the label "any" with the weight 1 - g.
+    of strength g is the label "any" without the other conditions, with the weight 1 - g.
     """
-    if not others:
-        return {}
-    labels = [np.broadcast_to(label, count) for label, _ in others]
-    weights = [np.broadcast_to(weight, count) for _, weight in others]
-    return {"other_labels": np.stack(labels, axis=1), "other_weights": np.stack(weights, axis=1)}
+    names = ("other_labels", "other_weights", "other_kept")
+    return {
+        name: np.stack([np.broadcast_to(value, count) for value in values], axis=1, dtype="f4")
+        for name, values in zip(names, zip(*others))
+    }

@@ -15,9 +15,10 @@ from diffusion.data import Examples
 from diffusion.loading import LATEST
 from diffusion.model import Diffusion
 from diffusion.recipe import Recipe
-from diffusion.sampling.drawing import scatter
 from diffusion.sampling.options import SampleOptions, make_plan
+from diffusion.sampling.plots import scatter, sheet
 from nnabla_core import Engine, Evaluation, ImageSet, UserError, batch_indices
+from nnabla_core.conditions import shown_examples
 from nnabla_core.data import random_stream
 from nnabla_core.io import Picture, grid, to_pixels, warn
 from nnabla_core.scores import ImageEvaluator, sliced_wasserstein
@@ -105,6 +106,8 @@ class Evaluator:
             return real, fake, {"generated": scatter(fake, real)}
         fake = fake.clip(-1, 1)
         pictures = {"generated": self._picture(real, fake, labels)}
+        if self.examples.conditions:
+            pictures["conditions"] = self._condition_sheet()
         if codec is not None:  # no sample can be sharper than these
             rebuilt = codec.decode(codec.encode(real))
             pictures["reconstructed"] = self._picture(real, rebuilt, labels)
@@ -122,8 +125,22 @@ class Evaluator:
     def _generate(self, chosen: np.ndarray, labels: Any) -> Iterator[np.ndarray]:
         """A sample for each of these real examples, which a restoring model restores."""
         images = None if self.model.process.restoration is None else self.examples[chosen]
-        for trace in self.model.traces(len(chosen), labels=labels, images=images, **self.options):
+        options = {**self.options, **self.examples.conditions_of(chosen)}
+        for trace in self.model.traces(len(chosen), labels=labels, images=images, **options):
             yield trace.samples
+
+    def _condition_sheet(self) -> Picture:
+        """A line for each held-out example: its conditions, two samples and its real picture."""
+        shown = shown_examples(len(self.examples))
+        twice = np.tile(shown, 2)
+        labels = self._labels(twice)
+        samples = np.split(np.concatenate(list(self._generate(twice, labels))), 2)
+        columns: dict[str, Any] = {} if labels is None else {"class": labels[: len(shown)].tolist()}
+        for condition, rows in self.examples.conditions.items():
+            columns[condition.name] = list(map(condition.shown, rows[shown], shown))
+        for name, images in zip(("sample", "another", "real"), (*samples, self.examples[shown])):
+            columns[name] = np.moveaxis(to_pixels(images), -1, 1)
+        return sheet(columns)
 
     def _picture(self, real: np.ndarray, fake: np.ndarray, labels: np.ndarray | None) -> Picture:
         """Samples sorted by class, or triples of a degraded image, its restoration and itself."""
@@ -142,9 +159,11 @@ class Evaluator:
         chosen = self._chosen(self.config.likelihood)
         x = self.examples[chosen]
         labels = self._labels(chosen)
+        given: dict[str, Any] = self.examples.conditions_of(chosen)
         if not self.examples.are_images:
             return {"nll": -self.model.log_likelihood(x, labels).mean()}
         # Pixels are discrete: spread each over its bin.
         x = x + random_stream(0, "dequantise").uniform(-0.5, 0.5, x.shape) * _PIXEL_STEP
-        nats = -self.model.log_likelihood(x, labels).mean() / x[0].size - math.log(_PIXEL_STEP)
+        nats = -self.model.log_likelihood(x, labels, **given).mean() / x[0].size
+        nats -= math.log(_PIXEL_STEP)
         return {"bits_per_dimension": nats / math.log(2)}

@@ -68,6 +68,10 @@ def with_source_settings(config: DiffusionConfig, source: Checkpoint) -> Diffusi
     """
     recipe = stored_recipe(source)
     design = _design(recipe)
+    for one in recipe.conditions:
+        if one.name in config.conditions:
+            keys = one.config.model_dump(exclude={"name", "dropout", "own_dropout"})
+            config = with_inherited(config, {f"conditions.{one.name}.{k}": keys[k] for k in keys})
     if config.auto:
         conditional = config.model.conditional if config.was_given("model.conditional") else None
         return with_inherited(config, design).changed({"model.conditional": conditional})
@@ -101,7 +105,35 @@ def _transfer(
         for name, axis in _label_axes(recipe if new else replace(recipe, classes=source.labels)):
             patterns = [f"{LATEST}/{name}", f"{AVERAGE}/{name}"]
             axes.append(NamedAxis("classes", patterns, axis, old, new, fill=0.0))
-    transfer_weights(engine, weights, axes)
+    added: list[str] = []
+    ours, theirs = ([one.name for one in each.conditions] for each in (recipe, source))
+    if ours and not theirs:
+        weights, added = _with_room_for_conditions(recipe, weights)
+    elif ours != theirs:
+        raise UserError(
+            f"The model to start from has the conditions {theirs}, and this run has {ours}. "
+            "Give it the same ones."
+        )
+    transfer_weights(engine, weights, axes, optional=added)
+
+
+def _with_room_for_conditions(
+    recipe: Recipe, weights: Mapping[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """(the weights, with zeros for the inputs that conditions append; the names of new weights).
+
+    So the network begins by computing just what it did without the conditions.
+    """
+    recipes = (replace(recipe, conditions=()), recipe)
+    plain, grown = (one.make_network(Scope("probe")).scope.variables() for one in recipes)
+    widened = dict(weights)
+    for scope in (LATEST, AVERAGE):
+        for name in plain:
+            growth = np.subtract(grown[name].shape, plain[name].shape)
+            weight = weights.get(f"{scope}/{name}")
+            if growth.any() and weight is not None:
+                widened[f"{scope}/{name}"] = np.pad(weight, [(0, extra) for extra in growth])
+    return widened, [f"*/{name}" for name in grown if name not in plain]
 
 
 def _label_axes(recipe: Recipe) -> list[tuple[str, int]]:

@@ -12,6 +12,7 @@ from diffusion.model import Diffusion
 from diffusion.pretrained.files import pinned_source, pretrained_recipe, pretrained_weights
 from diffusion.recipe import Recipe
 from nnabla_core import Checkpoint, Engine, UserError, open_checkpoint
+from nnabla_core.conditions import make_conditions
 from nnabla_core.config import guessed
 from nnabla_core.io import dump_yaml, is_hub_name, parse_yaml
 
@@ -64,7 +65,9 @@ def stored_recipe(checkpoint: Checkpoint) -> Recipe:
     # Only these keys are read, because the rest may be those of a user's own subclass.
     stored = guessed(parse_yaml(checkpoint.config, "The checkpoint's config"))
     keys = {key: stored[key] for key in ("model", "process", "latent")}
+    keys["conditions"] = stored.get("conditions", {})
     keys["data.points"] = stored["data"]["points"]
     config = replace(checkpoint, config=dump_yaml(keys)).settings(DiffusionConfig)
     facts = checkpoint.facts["model"]
-    return Recipe.of(config, facts["shape"], facts["classes"], facts["null_class"])
+    conditions = make_conditions(config.conditions, checkpoint)
+    return Recipe.of(config, facts["shape"], facts["classes"], facts["null_class"], conditions)

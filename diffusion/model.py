@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Optional
 
@@ -21,6 +22,8 @@ from diffusion.sampling.inputs import (
     checked_rows,
     checked_times,
     degraded_images,
+    given_inputs,
+    given_rows,
 )
 from diffusion.sampling.likelihood import log_density, velocity_and_divergence
 from diffusion.sampling.loop import Job, SampleLoop, Trace
@@ -81,7 +84,8 @@ class Diffusion(Trained):
         pixels = math.prod(self.shape[1:])
         is_image = len(self.shape) > 1
         self._batch_size = max(_PIXELS_IN_A_BATCH // pixels, 1) if is_image else _POINTS_IN_A_BATCH
-        conditions = {name: v.shape[1:] for name, v in condition_inputs(self.process, 1).items()}
+        variables = condition_inputs(self.process, 1, recipe.all_conditions)
+        conditions = {name: variable.shape[1:] for name, variable in variables.items()}
         inputs = {"x": self.process.shape, "t": (), **conditions}
         inference = partial(Inference, engine, batch_size=self._batch_size, shrink=True)
         self._predict = inference("predict", self._prediction, inputs)
@@ -90,7 +94,9 @@ class Diffusion(Trained):
         self._loop = SampleLoop(engine, network, self.process, self.codec)
         self._lock = threading.Lock()
 
-    def predict(self, x: Any, t: Any, labels: Any = None, images: Any = None) -> np.ndarray:
+    def predict(
+        self, x: Any, t: Any, labels: Any = None, images: Any = None, **conditions: Any
+    ) -> np.ndarray:
         """The network's output at one time, or at N.
 
         For am and sam that is the drift ∇s. For edm it is the denoised x, and t is sigma.
@@ -98,10 +104,19 @@ class Diffusion(Trained):
         x = checked_array("x", x, self.process.shape)
         times = checked_times(t, len(x), self.process)
         degraded = degraded_images(images, self.process)
-        conditions = {name: rows[np.arange(len(x))] for name, rows in degraded.items()}
-        label = self._labels(len(x), labels)
+        inputs = {name: rows[np.arange(len(x))] for name, rows in degraded.items()}
+        inputs.update(self.inputs(len(x), labels, **conditions))
         with self._lock:
-            return self._predict(x=x, t=times, label=label, **conditions)["output"]
+            return self._predict(x=x, t=times, **inputs)["output"]
+
+    def inputs(self, count: int, labels: Any = None, **conditions: Any) -> dict[str, np.ndarray]:
+        """The network's inputs for these labels and conditions, with `count` rows each."""
+        given = given_rows(self.recipe.conditions, conditions)
+        if conditions:
+            raise UserError(f"This model has no condition '{next(iter(conditions))}'.")
+        rows = given_inputs(self.recipe.conditions, given, count)
+        inputs = {name: values[np.arange(count)] for name, values in rows.items()}
+        return {"label": self._labels(count, labels), **inputs}
 
     def sample(self, count: int | None = None, **options: Any) -> Any:
         """Draw `count` samples, or one for each seed, row of noise or image. See `traces`.
@@ -130,6 +145,7 @@ class Diffusion(Trained):
         `labels` is one class or `count` of them. `noise` replaces the standard normal noise at the
         start. `images`, an array or an ImageSet, are redone by `strength`, and only where `mask`,
         (H, W) or (N, H, W), is 1. A restoring model restores them instead.
+        `attributes`, `prompt` and `paired` are conditions: one, or several that take turns.
         """
         job, settings = self._job(labels, noise, images, count=count, every=every, **options)
         return self._loop.traces(job, settings.batch_size or self._batch_size, settings.every)
@@ -151,7 +167,7 @@ class Diffusion(Trained):
         return self._loop.traces(job, settings.batch_size or self._batch_size)
 
     def log_likelihood(
-        self, x: Any, labels: Any = None, steps: int = 200, seed: int = 0
+        self, x: Any, labels: Any = None, steps: int = 200, seed: int = 0, **conditions: Any
     ) -> np.ndarray:
         """The log-density (N,) of x, in nats.
 
@@ -169,15 +185,19 @@ class Diffusion(Trained):
         if not len(x):
             return np.empty(0)
         times = self.process.schedule(steps).times[::-1]
+        slopes = partial(self._slopes, **self.inputs(len(x), labels, **conditions))
         with self._lock:
-            return log_density(self._slopes, x, self._labels(len(x), labels), times, seed)
+            return log_density(slopes, x, times, seed)
 
     def plan(self, settings: SampleOptions | Mapping[str, Any]) -> SamplingPlan:
         """The sampler and the noise levels that these keys come to, with this model's defaults."""
         if isinstance(settings, Mapping):
             settings = from_arguments(SampleOptions, "plan", settings)
-        if settings.guidance != 1 and not self.recipe.null_class:
-            raise UserError("guidance needs a model trained with labels and label dropout.")
+        can_guide = self.recipe.null_class or any(c.may_be_hidden for c in self.recipe.conditions)
+        if settings.guidance != 1 and not can_guide:
+            raise UserError(
+                "guidance needs a model trained with labels and label dropout, or with a condition."
+            )
         return make_plan(settings, self.process, self.recipe.clip)
 
     def _prediction(
@@ -195,6 +215,7 @@ class Diffusion(Trained):
     ) -> tuple[Job, _TraceArguments]:
         """Check the arguments of `traces`, and make the job that they describe."""
         process = self.process
+        given = given_rows(self.recipe.conditions, options)
         settings = from_arguments(_TraceArguments, "sample", options)
         is_edit = images is not None and process.restoration is None
         if not is_edit and (mask is not None or settings.strength is not None):
@@ -209,16 +230,17 @@ class Diffusion(Trained):
         known = checked_rows("images", images, self.shape) if is_edit else None
         degraded = {} if is_edit else degraded_images(images, process)
 
-        pictures = [known, mask, *degraded.values()]
+        pictures = [known, mask, *degraded.values(), *given.values()]
         count = settings.count or implied_count(settings.seeds, noise, *pictures)
         streams = _streams(settings, count)
         if noise is not None and len(noise) != count:
             raise UserError(f"noise has {len(noise)} rows, but count is {count}.")
-        # The classes of given pictures are unknown, so none is drawn for them.
-        label = self._labels(count, labels, None if is_edit else streams)
-        inputs: dict[str, Any] = {"label": label, **degraded}
+        # A class that was drawn at random could contradict a given picture or condition.
+        label = self._labels(count, labels, None if is_edit or given else streams)
+        inputs = {"label": label, **degraded, **given_inputs(self.recipe.conditions, given, count)}
         if settings.guidance != 1:
-            inputs.update(blend_inputs(count, [(len(self.classes), 1 - settings.guidance)]))
+            other = len(self.classes) if self.recipe.null_class else label
+            inputs.update(blend_inputs(count, [(other, 1 - settings.guidance, False)]))
         job = Job(self.plan(settings), streams, inputs, noise)
         if known is not None:
             job = edit(job, process, self.codec, known, mask, settings.strength)
@@ -232,17 +254,22 @@ class Diffusion(Trained):
             raise UserError(f"A {self.process.restoration.name} model does not interpolate.")
         seeds = seeds if isinstance(seeds, str) else np.ravel(seeds).tolist()
         arguments = {**options, "seeds": seeds, "frames": frames}
+        given = given_rows(self.recipe.conditions, arguments)
+        if any(len(rows) > 1 for rows in given.values()):
+            raise UserError("Interpolation takes one value of each condition, for all its frames.")
         settings = from_arguments(_WalkArguments, "interpolate", arguments)
         stops = _streams(settings, len(settings.seeds))
         if len(stops) < 2:
             raise UserError("Interpolation needs two seeds or more.")
         if len(stops) * settings.frames > MOST_SAMPLES:
             raise UserError(f"seeds times frames is over the limit of {MOST_SAMPLES:,} samples.")
-        label = self._labels(len(stops), labels, stops)
+        label = self._labels(len(stops), labels, None if given else stops)
         plan = self.plan(settings)
         shape = self.process.shape
-        job = walk(plan, stops, label, shape, settings.frames, settings.guidance, len(self.classes))
-        return job, settings
+        null_label = len(self.classes) if self.recipe.null_class else None
+        job = walk(plan, stops, label, shape, settings.frames, settings.guidance, null_label)
+        inputs = given_inputs(self.recipe.conditions, given, len(job.streams))
+        return replace(job, inputs={**job.inputs, **inputs}), settings
 
     def _whole_trace(self, job: Job, settings: SampleOptions, every: int | None) -> Trace:
         """Run a job and hold all its frames, unless they cannot fit in memory."""
@@ -285,7 +312,9 @@ def implied_count(seeds: Any, noise: Any, *pictures: Any) -> int:
 
 def _streams(settings: _TraceArguments | _WalkArguments, count: int) -> Streams:
     if not count:
-        raise UserError("count is None. Give it, or seeds, noise or images, which imply it.")
+        raise UserError(
+            "count is None. Give it, or seeds, noise, images or conditions, which imply it."
+        )
     if count > MOST_SAMPLES:
         raise UserError(f"count is {count:,}, and the limit is {MOST_SAMPLES:,} samples.")
     if settings.seeds is None:

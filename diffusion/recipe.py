@@ -16,6 +16,7 @@ from diffusion.networks.network import Network
 from diffusion.processes import PROCESSES
 from diffusion.processes.process import Process
 from nnabla_core import Engine, GraphError, Scope, UserError
+from nnabla_core.conditions import Classes, Condition
 
 ANY_CLASS = "any class"
 _NO_AUTOENCODER = NoAutoencoder.Config(name="none")
@@ -38,21 +39,35 @@ class Recipe:
     """Whether denoised images are clipped to [-1, 1] by default."""
     latent: Any = _NO_AUTOENCODER
     """The Config of an Autoencoder, in whose codes the process works."""
+    conditions: tuple[Condition, ...] = ()
+    """The conditions beside the classes."""
 
     @staticmethod
-    def of(config: Any, shape: Sequence[int], classes: Sequence[str], null_class: bool) -> Recipe:
-        """The recipe of a run's config, for examples of this shape and these classes."""
+    def of(
+        config: Any,
+        shape: Sequence[int],
+        classes: Sequence[str],
+        null_class: bool,
+        conditions: Sequence[Condition] = (),
+    ) -> Recipe:
+        """The recipe of a run's config, for examples of this shape with these conditions."""
         network = NETWORKS.resolved(config.model)
         recipe = Recipe(
             tuple(shape), network, config.process, tuple(classes), null_class, latent=config.latent
         )
         are_pixels = len(shape) == 3 and recipe.make_autoencoder().is_identity
-        return replace(recipe, clip=are_pixels and recipe.make_process().clips_images)
+        clip = are_pixels and recipe.make_process().clips_images
+        return replace(recipe, clip=clip, conditions=tuple(conditions))
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The name of each label that the network knows."""
         return (*self.classes, ANY_CLASS) if self.null_class else self.classes
+
+    @property
+    def all_conditions(self) -> tuple[Condition, ...]:
+        """The classes, which every network takes even if there are none, and then the rest."""
+        return (Classes.of(self.classes), *self.conditions)
 
     def make_process(self) -> Process:
         """The process, for examples of this shape or for their codes."""
@@ -77,9 +92,10 @@ class Recipe:
         network = NETWORKS.build(
             config, scope, process.output_channels, len(self.labels), process.time_scale
         )
+        network.conditions = self.conditions
 
         x = nn.Variable((1, *process.shape))
-        output = network(x, nn.Variable((1,)), **condition_inputs(process, 1))
+        output = network(x, nn.Variable((1,)), **condition_inputs(process, 1, self.all_conditions))
         expected = (1, network.outputs, *process.shape[1:])
         if output.shape != expected:
             raise GraphError(f"model={config.name} gives shape {output.shape}, not {expected}.")

@@ -23,10 +23,11 @@ from diffusion.fine_tuning import (
     with_source_settings,
 )
 from diffusion.loading import AVERAGE, LATEST
+from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
 from diffusion.processes import PROCESSES
-from diffusion.processes.process import Process
 from diffusion.recipe import Recipe
+from diffusion.sampling.options import TraceOptions
 from nnabla_core import (
     Checkpoint,
     Config,
@@ -35,23 +36,44 @@ from nnabla_core import (
     Prefetcher,
     Step,
     Task,
+    UserError,
     batch_indices,
     detach,
     fit,
     warm_up,
 )
+from nnabla_core.conditions import (
+    Classes,
+    Condition,
+    condition_facts,
+    make_conditions,
+    training_inputs,
+    with_conditions,
+)
 from nnabla_core.data import is_conditional, mirrored, random_stream
 from nnabla_core.io import waiting, warn
 from nnabla_core.optimizers import Solver
-from nnabla_core.run import Plan, WeightAverage, source_run, with_choices, with_given_half_life
+from nnabla_core.run import (
+    Plan,
+    WeightAverage,
+    begun_run,
+    source_run,
+    with_choices,
+    with_given_half_life,
+)
 
 _VALUES_TO_FIT = 2**24
 _LEAST_TO_FIT = 256
+_TAKEN_NAMES = {
+    *TraceOptions.model_fields,
+    *("x", "t", "data", "label", "degraded", "training", "known", "redo", "probe", "numbers"),
+    *("labels", "count", "every", "noise", "images", "mask", "frames", "output"),
+}
 
 
 def run_training(config: DiffusionConfig) -> Path:
     """Train or resume, and return the run's folder."""
-    config = with_given_half_life(config)
+    config = with_conditions(with_given_half_life(config))
     source = source_run(config)
     if config.model.pretrained is not None:
         config = with_pretrained_settings(config)
@@ -63,14 +85,20 @@ def run_training(config: DiffusionConfig) -> Path:
     changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples, source)}
     if examples.are_images:
         changes["data.channels"] = examples.shape[0]
-    return fit(config.changed(changes), partial(DiffusionTask, examples))
+    captions = config.conditions.get("captions")
+    if getattr(captions, "cross_attention", False) is None:
+        changes["conditions.captions.cross_attention"] = NETWORKS.resolved(config.model).attends()
+    config = config.changed(changes)
+    conditions = make_conditions(config.conditions, source or begun_run(config))
+    _check_conditions(conditions, config)
+    return fit(config, partial(DiffusionTask, examples.with_conditions(conditions, config)))
 
 
 def training_steps(
-    network: Network, process: Process, codec: Codec | None, config: TrainConfig, plan: Plan
+    recipe: Recipe, network: Network, codec: Codec | None, config: TrainConfig, plan: Plan
 ) -> list[Step]:
     """The steps that update the network, and any autoencoder, on one batch."""
-
+    process = recipe.make_process()
     solver = partial(
         Solver,
         learning_rate=learning_rate(config, plan),
@@ -82,7 +110,7 @@ def training_steps(
     shape = process.shape if codec is None else codec.autoencoder.shape
     data = nn.Variable((config.part_size, *shape))
     clean = data if codec is None else detach(codec.encoder(data))
-    conditions = condition_inputs(process, config.part_size)
+    conditions = condition_inputs(process, config.part_size, recipe.all_conditions)
     losses = process.losses(partial(network, **conditions, training=True), clean, conditions)
     inputs = {"data": data, **conditions}
     steps = [step("train", inputs, losses, losses["loss"], solver(network.scope))]
@@ -108,7 +136,9 @@ class DiffusionTask(Task):
         engine.detach_variables()
         classes = examples.classes if config.model.conditional else ()
         null_class = bool(classes) and config.train.label_dropout > 0
-        self.recipe = Recipe.of(config, examples.shape, classes, null_class)
+        self.recipe = Recipe.of(
+            config, examples.shape, classes, null_class, list(examples.conditions)
+        )
         self.process = self.recipe.make_process()
         self.evaluator = Evaluator(examples, self.recipe, config.eval, engine)
 
@@ -118,8 +148,11 @@ class DiffusionTask(Task):
         self.average = WeightAverage(engine, network.scope, AVERAGE, train, train.batch_size)
         self.codec = self.recipe.make_codec(engine)
         self.plan = Plan(config.run)
-        steps = training_steps(network, self.process, self.codec, train, self.plan)
+        steps = training_steps(self.recipe, network, self.codec, train, self.plan)
         self.step = engine.compile(*steps, self.average.step)
+        self.trained = examples.trained()
+        labels = Classes.of(classes, train.label_dropout)
+        self.conditions = {labels: labels.read(examples, config), **examples.conditions}
         self.batches = Prefetcher(self.batch)
 
     def advance(self, iteration: int) -> dict[str, Any]:
@@ -130,15 +163,12 @@ class DiffusionTask(Task):
         """The data of an iteration, and its conditions."""
         train = self.config.train
         seed = self.config.run.seed
-        chosen = batch_indices(len(self.examples), train.batch_size, seed, iteration)
+        chosen = self.trained[batch_indices(len(self.trained), train.batch_size, seed, iteration)]
         random = random_stream(seed, "batch", iteration)
-        data = mirrored(self.examples[chosen], 0.5 if train.mirror else 0.0, random)
-
-        batch = {"data": data, "label": np.zeros(len(chosen))}
-        if self.recipe.classes and self.examples.labels is not None:
-            is_dropped = random.random(len(chosen)) < train.label_dropout
-            null_label = len(self.recipe.classes)
-            batch["label"] = np.where(is_dropped, null_label, self.examples.labels[chosen])
+        is_mirrored = random.random(len(chosen)) < (0.5 if train.mirror else 0.0)
+        data = self.examples[chosen]
+        data[is_mirrored] = data[is_mirrored][..., ::-1]
+        batch = {"data": data, **training_inputs(self.conditions, chosen, is_mirrored, random)}
         if self.process.restoration is not None:
             batch["degraded"] = self.process.restoration.degrade(data)
         return batch
@@ -167,6 +197,7 @@ class DiffusionTask(Task):
         recipe = self.recipe
         return {
             "data.path" if self.examples.are_images else "data.points": self.examples.fingerprint,
+            **condition_facts(recipe.conditions),
             "train.label_dropout > 0": recipe.null_class,
             "model": {
                 "shape": recipe.shape,
@@ -199,6 +230,18 @@ class DiffusionTask(Task):
             _warn_if_set("eval", config.eval, {"grid": "the run trains on points"})
         if config.eval.features is None:
             _warn_if_set("eval", config.eval, {"feature_size": "eval.features is not set"})
+
+
+def _check_conditions(conditions: list[Condition], config: DiffusionConfig) -> None:
+    for condition in conditions:
+        name = condition.name
+        if name in _TAKEN_NAMES or name.startswith(("has_", "other_")):
+            raise UserError(
+                f"conditions.{name}: sampling has another use for that name. Rename it."
+            )
+        wants_tokens = getattr(condition.config, "cross_attention", False)
+        if wants_tokens and not NETWORKS.resolved(config.model).attends():
+            raise UserError(f"conditions.{name}.cross_attention needs a network with attention.")
 
 
 def _warn_if_set(name: str, section: Config, reasons: dict[str, str]) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from nnabla_core import Config
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
-SUB_MODULES = ("config", "graph", "optimizers", "data", "run", "scores", "io")
+SUB_MODULES = ("config", "graph", "optimizers", "data", "conditions", "run", "scores", "io")
 CORE_MODULES = ("nnabla_core", *(f"nnabla_core.{name}" for name in SUB_MODULES))
 METHODS = ("nnabla_gan", "rl_agents", "diffusion", "enas")
 INTRODUCTION = """\

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from itertools import chain
+from typing import Any
 
-from diffusion.commands.sample import ModelConfig
+from diffusion.commands.sample import LoadConfig
 from diffusion.config import DiffusionConfig
+from diffusion.data import Examples
 from diffusion.loading import is_pretrained
 from diffusion.model import Diffusion
 from diffusion.sampling.options import SampleOptions, arguments_of
@@ -15,7 +17,7 @@ from nnabla_core.io import check_output
 from nnabla_core.scores import ScoreConfig, Scorer, as_stored, model_record, publish
 
 
-class EvaluateConfig(ScoreConfig, ModelConfig, SampleOptions):
+class EvaluateConfig(ScoreConfig, LoadConfig, SampleOptions):
     """The keys of the evaluate command."""
 
 
@@ -34,12 +36,19 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
         check_output(config.out)
 
     options = arguments_of(config, SampleOptions)
+    given: dict[str, Any] = {}
+    if model.recipe.conditions:  # each sample gets those of the real image that it is compared with
+        trained = open_checkpoint(source, header_only=True).settings(DiffusionConfig)
+        examples = Examples(images, images.labels, images.classes, images.fingerprint)
+        examples = examples.with_conditions(model.recipe.conditions, trained)
+        given = examples.conditions_of(scorer.compared)
     restores = model.process.restoration is not None
     traces = model.traces(
         scorer.count,
         labels=scorer.labels(model.classes),
         images=images.subset(scorer.compared) if restores else None,
         **options,
+        **given,
     )
     first = next(traces)
     record = scorer.record(as_stored(trace.samples) for trace in chain([first], traces))

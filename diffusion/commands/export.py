@@ -13,7 +13,9 @@ import numpy as np
 from diffusion.loading import load
 from diffusion.model import Diffusion
 from diffusion.pretrained.pipeline import obstacle, save_pipeline, with_fixed_label
-from nnabla_core import Config, UserError, save_nnp
+from diffusion.sampling.options import PlanOptions, SampleOptions
+from diffusion.sampling.unrolled import whole_sampler
+from nnabla_core import UserError, constant, save_nnp
 from nnabla_core.config import FullPath
 from nnabla_core.data import class_positions
 from nnabla_core.io import check_output, save_onnx, say
@@ -21,12 +23,14 @@ from nnabla_core.io import check_output, save_onnx, say
 _OTHER_FORMATS = (".h5", ".npz", ".safetensors", ".pt", ".pth", ".bin", ".pkl")
 
 
-class ExportConfig(Config):
+class ExportConfig(PlanOptions):
     """The keys of the export command."""
 
     out: FullPath = Path("pipeline")
     """x.onnx or x.nnp holds the denoiser, and x-decoder.onnx or .nnp any autoencoder's decoder.
     Anything else is a folder for diffusers."""
+    whole: bool = False
+    """Write the whole sampler to x.onnx, from noise and conditions to the picture."""
     ema: bool = True
     """Use the averaged weights, not the latest."""
     label: Optional[str] = None
@@ -49,7 +53,12 @@ def export(source: str, config: ExportConfig) -> None:
             f"{model.process.export_obstacle}."
         )
     label = _fixed_label(model, config)
-    if suffix in (".onnx", ".nnp"):
+    sampling = [key for key in PlanOptions.model_fields if config.was_given(key)]
+    if sampling and not config.whole:
+        raise UserError(f"{sampling[0]} is for the whole sampler. Add whole=true.")
+    if config.whole:
+        _export_sampler(model, label, config)
+    elif suffix in (".onnx", ".nnp"):
         _export_graphs(model, label, config.out)
     else:
         _export_pipeline(model, label, config.out)
@@ -70,6 +79,10 @@ def _example_inputs(model: Diffusion, label: int | None) -> dict[str, np.ndarray
         inputs["label"] = np.arange(rows) % len(model.recipe.labels)
     if model.process.restoration is not None:  # a user's own process may restore without a gradient
         inputs["degraded"] = model.process.restoration.degrade(inputs["x"].clip(-1, 1))
+    for condition in model.recipe.conditions:
+        values = condition.example(random, rows)
+        values = values if condition.origin is None else values + condition.origin
+        inputs.update(condition.inputs(values, np.arange(rows) != 1))
     return inputs
 
 
@@ -92,6 +105,24 @@ def _fixed_label(model: Diffusion, config: ExportConfig) -> int | None:
     if not model.recipe.null_class:
         raise UserError("conditional=false needs a model trained with label dropout. Give a label.")
     return len(model.classes)
+
+
+def _export_sampler(model: Diffusion, label: int | None, config: ExportConfig) -> None:
+    if config.out.suffix.lower() != ".onnx":
+        raise UserError(f"whole=true writes ONNX, so out={config.out} must end in .onnx.")
+    plan = model.plan(
+        SampleOptions(**{key: getattr(config, key) for key in PlanOptions.model_fields})
+    )
+    examples = _example_inputs(model, label)
+    examples = {"noise": examples.pop("x"), **examples}
+    del examples["t"]
+
+    def build(noise: nn.Variable, **inputs: nn.Variable) -> dict[str, nn.Variable]:
+        inputs.setdefault("label", F.constant(label or 0, noise.shape[:1]))
+        sample = whole_sampler(model, plan, config.guidance, noise, inputs)
+        return {"image" if sample.ndim == 4 else "point": sample}
+
+    _save_graph(model, "sampler", build, examples, config.out)
 
 
 def _export_graphs(model: Diffusion, label: int | None, out: Path) -> None:
@@ -117,12 +148,18 @@ def _save_graph(
     out: Path,
 ) -> None:
     inputs = {key: nn.Variable(rows[:1].shape) for key, rows in examples.items()}
-    outputs = build(**inputs)
+    origins = {
+        c.name: c.origin
+        for c in model.recipe.conditions
+        if c.name in inputs and c.origin is not None
+    }
+    outputs = build(**inputs | {key: inputs[key] - constant([at]) for key, at in origins.items()})
     if out.suffix.lower() == ".nnp":
         save_nnp(out, name, inputs, outputs, model.engine)
     else:
         notes = {"process": model.process.config.model_dump(mode="json"), "classes": model.classes}
-        save_onnx(out, name, build, examples, model.engine, notes)
+        notes.update({one.name: one.facts for one in model.recipe.conditions})
+        save_onnx(out, name, build, examples, model.engine, notes, origins=origins)
     taken = ", ".join(inputs)
     say(f"Wrote {out}. Its network '{name}' takes {taken} and gives {', '.join(outputs)}.")
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Optional
+from typing import Any, Literal, Optional
 
 import numpy as np
 
 from diffusion.loading import load
 from diffusion.model import Diffusion, implied_count
-from diffusion.sampling.drawing import film, film_size, scatter, strip, strip_size
-from diffusion.sampling.inputs import Rows, read_array
+from diffusion.sampling.inputs import given_rows, read_array
 from diffusion.sampling.loop import Trace
 from diffusion.sampling.options import SampleOptions, TraceOptions, arguments_of
-from nnabla_core import ImageSet, RunError, UserError, open_images
+from diffusion.sampling.plots import film, film_size, scatter, strip, strip_size
+from nnabla_core import Config, ImageSet, RunError, UserError, open_images
 from nnabla_core.config import (
     Count,
     EngineConfig,
@@ -25,7 +25,7 @@ from nnabla_core.config import (
     SampleCount,
     Seeds,
 )
-from nnabla_core.data import open_paired
+from nnabla_core.data import Rows, open_paired
 from nnabla_core.io import (
     check_output,
     check_picture,
@@ -51,7 +51,7 @@ _FILMS = (".gif", ".mp4")
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-class ModelConfig(EngineConfig):
+class LoadConfig(EngineConfig):
     """The keys that say how a command loads its model."""
 
     ema: bool = True
@@ -66,7 +66,29 @@ class ModelConfig(EngineConfig):
         return model
 
 
-class SampleConfig(ModelConfig, TraceOptions):
+class GivenConditions(Config):
+    """The keys that give a model its conditions. One that is left out is left open."""
+
+    attributes: Optional[str] = None
+    """A number for each attribute, in the data's units: 3,0.5 or size=3,x=0.5."""
+    prompt: Optional[str] = None
+    """A text, for a model trained with captions."""
+    paired: Optional[FullPath] = None
+    """A partner, such as a sketch: a picture, or a folder of them that take turns."""
+    given: tuple[str, ...] = ()
+    """For conditions of your own, each as NAME=VALUE, in a list: ["mine=1,2"]."""
+
+    def rows_for(self, model: Diffusion) -> dict[str, Any]:
+        """The conditions as arguments of `Diffusion.sample`."""
+        values = {"attributes": self.attributes, "prompt": self.prompt, "paired": self.paired}
+        values.update(entry.partition("=")[::2] for entry in self.given)
+        rows = given_rows(model.recipe.conditions, values)
+        if values:
+            raise UserError(f"given: this model has no condition '{next(iter(values))}'.")
+        return {condition.key: one for condition, one in rows.items()}
+
+
+class SampleConfig(LoadConfig, TraceOptions, GivenConditions):
     """The keys of the sample command."""
 
     count: Optional[SampleCount] = None
@@ -91,7 +113,7 @@ class SampleConfig(ModelConfig, TraceOptions):
     """Moves of the sampler between frames of the trajectory. By default about ten frames."""
 
 
-class InterpolateConfig(ModelConfig, SampleOptions):
+class InterpolateConfig(LoadConfig, SampleOptions, GivenConditions):
     """The keys of the interpolate command."""
 
     seeds: Optional[Seeds] = None
@@ -114,7 +136,11 @@ def sample(source: str, config: SampleConfig) -> None:
     mask = None if config.mask is None else _open_masks(config.mask, images)
     are_points = len(model.shape) == 1
     usual_count = _USUAL_POINTS if are_points else _USUAL_IMAGES
-    count = config.count or implied_count(config.seeds, noise, images, mask) or usual_count
+    given = config.rows_for(model)
+    several = [rows for rows in given.values() if len(rows) > 1]
+    count = (
+        config.count or implied_count(config.seeds, noise, images, mask, *several) or usual_count
+    )
     names = seed_names(config.seeds)
     if are_points:
         _check_points_out(config.out)
@@ -122,7 +148,7 @@ def sample(source: str, config: SampleConfig) -> None:
         check_samples(config.out, count, model.shape, names=names)
 
     options = arguments_of(config, TraceOptions)
-    options.update(labels=config.label, noise=noise, images=images, mask=mask)
+    options.update(labels=config.label, noise=noise, images=images, mask=mask, **given)
     every = _frame_interval(config, model, count)
     if every or are_points:  # these are written whole
         traces = iter([model.trace(count, every, **options)])
@@ -146,6 +172,7 @@ def interpolate(source: str, config: InterpolateConfig) -> None:
     if len(model.shape) == 1:
         raise UserError("interpolate makes a film of images, and this model makes points.")
     options = arguments_of(config, SampleOptions)
+    options.update(config.rows_for(model))
     seed = options.pop("seed")
     if config.seeds is not None and config.was_given("seed"):
         raise UserError("seed and seeds both choose the noise. Give one.")

@@ -12,12 +12,14 @@ from pydantic import Field
 from diffusion.networks.layers import (
     TimeEmbeddingConfig,
     add_label,
-    condition,
     dense,
     layer_norm,
+    time_and_label,
     time_embedding,
+    with_vector,
 )
-from diffusion.networks.network import Network
+from diffusion.networks.network import NO_CONTEXT, Network
+from nnabla_core.conditions import Context
 from nnabla_core.config import Count, Decay, Tunable
 
 # A dense layer starts with a third of its input's variance, and swish halves small values.
@@ -39,11 +41,17 @@ class Mlp(Network):
     config: Config
 
     def forward(
-        self, x: nn.Variable, t: nn.Variable, label: nn.Variable, training: bool
+        self,
+        x: nn.Variable,
+        t: nn.Variable,
+        label: nn.Variable,
+        training: bool,
+        context: Context = NO_CONTEXT,
     ) -> nn.Variable:
         """The output, which starts at zero."""
         config = self.config
         embedding = add_label(time_embedding(t, _EMBEDDING_WIDTH, config), label, self.labels)
+        embedding = with_vector(embedding, context)
         h = F.reshape(x, (x.shape[0], x.size // x.shape[0]))
         for index, width in enumerate(config.widths):
             h = _GAIN * dense(h, width, f"hidden{index}") + dense(embedding, width, f"at{index}")
@@ -70,12 +78,17 @@ class Dense(Network):
     config: Config
 
     def forward(
-        self, x: nn.Variable, t: nn.Variable, label: nn.Variable, training: bool
+        self,
+        x: nn.Variable,
+        t: nn.Variable,
+        label: nn.Variable,
+        training: bool,
+        context: Context = NO_CONTEXT,
     ) -> nn.Variable:
         """The output, which starts at zero."""
         config = self.config
         batch = x.shape[0]
-        embedding = condition(t, label, self.labels, config)
+        embedding = with_vector(time_and_label(t, label, self.labels, config), context)
         h = dense(F.reshape(x, (batch, x.size // batch)), config.width, "first")
         for index in range(config.layers):
             with nn.parameter_scope(f"block{index}"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import nnabla as nn
 import nnabla.functions as F
@@ -12,10 +12,13 @@ import numpy as np
 from nnabla.parameter import get_parameter_or_create
 
 from diffusion.networks.network import NetworkConfig
-from nnabla_core import constant
+from nnabla_core import constant, detach
+from nnabla_core.conditions import Context
 
 _LONGEST_PERIOD = 10_000
 _CONDITION_WIDTH = 32
+_TOKEN_WIDTH = 64
+_NEVER = -1e4  # added to the attention score of padding
 
 
 class TimeEmbeddingConfig(NetworkConfig):
@@ -73,7 +76,12 @@ def add_label(embedding: nn.Variable, label: nn.Variable, labels: int) -> nn.Var
     return embedding + PF.embed(label, labels, embedding.shape[1], initial, name="label")
 
 
-def condition(
+def with_vector(embedding: nn.Variable, context: Context) -> nn.Variable:
+    """The embedding (B, D), followed by the conditions' vector if there is one."""
+    return embedding if context.vector is None else F.concatenate(embedding, context.vector, axis=1)
+
+
+def time_and_label(
     t: nn.Variable, label: nn.Variable, labels: int, config: TimeEmbeddingConfig
 ) -> nn.Variable:
     """A short learned vector for each example's time and label."""
@@ -86,17 +94,41 @@ def layer_norm(x: nn.Variable) -> nn.Variable:
     return F.layer_normalization(x, None, None, batch_axis=list(range(x.ndim - 1)))
 
 
-def self_attention(tokens: nn.Variable, head_size: int) -> nn.Variable:
-    """Multi-head self-attention over tokens (B, N, width). Its output starts at zero."""
-    batch, count, width = tokens.shape
+class Words(NamedTuple):
+    """The tokens (B, M, D) that cross-attention reads, and (B, 1, 1, M) to add to its scores."""
 
-    def heads(name: str) -> nn.Variable:
+    tokens: nn.Variable
+    bias: nn.Variable
+
+
+def words_of(context: Context) -> Words | None:
+    """The context's tokens, narrowed once for all the layers that attend to them."""
+    if context.tokens is None:
+        return None
+    batch, count, _ = context.tokens.shape
+    is_padding = F.equal_scalar(F.sum(F.abs(detach(context.tokens)), axis=2), 0)
+    bias = F.reshape(_NEVER * is_padding, (batch, 1, 1, count))
+    return Words(layer_norm(dense(context.tokens, _TOKEN_WIDTH, "words")), bias)
+
+
+def attention(tokens: nn.Variable, head_size: int, words: Words | None = None) -> nn.Variable:
+    """Multi-head attention of tokens (B, N, width) to `words`, or else to themselves.
+
+    Its output starts at zero.
+    """
+    width = tokens.shape[2]
+    read = tokens if words is None else words.tokens
+
+    def heads(x: nn.Variable, name: str) -> nn.Variable:
         """(B, heads, N, head_size)"""
-        split = F.reshape(dense(tokens, width, name), (batch, count, width // head_size, head_size))
+        split = F.reshape(dense(x, width, name), (*x.shape[:2], width // head_size, head_size))
         return F.transpose(split, (0, 2, 1, 3))
 
-    scores = F.batch_matmul(heads("query") * head_size**-0.5, heads("key"), transpose_b=True)
-    mixed = F.batch_matmul(F.softmax(scores, axis=3), heads("value"))
+    query = heads(tokens, "query") * head_size**-0.5
+    scores = F.batch_matmul(query, heads(read, "key"), transpose_b=True)
+    if words is not None:
+        scores = scores + words.bias
+    mixed = F.batch_matmul(F.softmax(scores, axis=3), heads(read, "value"))
     joined = F.reshape(F.transpose(mixed, (0, 2, 1, 3)), tokens.shape)
     return dense(joined, width, "out", zero=True)
 

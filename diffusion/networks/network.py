@@ -1,15 +1,24 @@
-"""The contract of a network: a graph from a noisy batch, its time and its labels."""
+"""The contract of a network: a graph from a noisy batch, its time and its conditions."""
 
 from __future__ import annotations
 
+import inspect
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Optional
 
 import nnabla as nn
 import nnabla.functions as F
+import nnabla.parametric_functions as PF
+import numpy as np
 
-from nnabla_core import Scope
+from nnabla_core import Scope, UserError, aligned
+from nnabla_core.conditions import Condition, Context, learned_vector
 from nnabla_core.config import Variant, VariantConfig
+
+NO_CONTEXT = Context()
+_PICTURE_WIDTH = 128
+_FOLDED_CHANNELS = 32
 
 
 class NetworkConfig(VariantConfig):
@@ -25,6 +34,10 @@ class NetworkConfig(VariantConfig):
         """The keys that are set and mean nothing for points."""
         return []
 
+    def attends(self) -> bool:
+        """Whether the network has a use for the tokens of its `context`."""
+        return False
+
     def for_points(self) -> NetworkConfig:
         """The settings to use when the data are points, not images."""
         return self
@@ -38,6 +51,8 @@ class Network(Variant):
     """A network for any process. Implement `forward`."""
 
     Config = NetworkConfig
+    conditions: Sequence[Condition] = ()
+    """The model's conditions beside its classes."""
 
     def __init__(
         self, config: Any, scope: Scope, outputs: int, labels: int = 0, time_scale: float = 1.0
@@ -56,6 +71,8 @@ class Network(Variant):
         """Build the output, shaped like x but with `self.outputs` channels.
 
         x is (B, C, H, W) or (B, D). t and label are (B,). Parameters go into the network's scope.
+        With a further argument `context`, it gets the conditions' vector and tokens there.
+        Otherwise the vector is among x's channels, as a paired picture always is.
         """
 
     def unused_keys(self) -> dict[str, str]:
@@ -69,8 +86,36 @@ class Network(Variant):
         label: nn.Variable,
         degraded: nn.Variable | None = None,
         training: bool = False,
+        **inputs: nn.Variable,
     ) -> nn.Variable:
         if degraded is not None:
             x = F.concatenate(x, degraded, axis=1)
         with self.scope:
-            return self.forward(x, t * self.time_scale, label, training)
+            context = Context.of([condition.context(inputs) for condition in self.conditions])
+            x, context = _with_channels(x, context)
+            arguments = (t * self.time_scale, label, training)
+            if "context" in inspect.signature(self.forward).parameters:
+                return self.forward(x, *arguments, context=context)  # type: ignore[call-arg]
+            if context.vector is not None:
+                planes = F.broadcast(aligned(context.vector, x), context.vector.shape + x.shape[2:])
+                x = F.concatenate(x, planes, axis=1)
+            return self.forward(x, *arguments)
+
+
+def _with_channels(x: nn.Variable, context: Context) -> tuple[nn.Variable, Context]:
+    """Move the context's channels into x, or into the vector if x is a vector itself."""
+    vector, tokens, channels = context
+    if channels is None:
+        return x, context
+    with nn.parameter_scope("channels"):
+        if x.ndim == 2:
+            parts = [Context(vector, tokens), Context(learned_vector(channels, _PICTURE_WIDTH))]
+            return x, Context.of(parts)
+        cell, left_over = np.divmod(channels.shape[2:], x.shape[2:])
+        if left_over.any():
+            raise UserError(f"A condition of {channels.shape[2:]} does not tile {x.shape[2:]}.")
+        if cell.max() > 1:  # x is an autoencoder's smaller grid
+            channels = PF.convolution(
+                channels, _FOLDED_CHANNELS, cell.tolist(), stride=cell.tolist()
+            )
+    return F.concatenate(x, channels, axis=1), Context(vector, tokens)

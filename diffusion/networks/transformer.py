@@ -9,17 +9,20 @@ from nnabla.parameter import get_parameter_or_create
 
 from diffusion.networks.layers import (
     TimeEmbeddingConfig,
-    condition,
+    attention,
     dense,
     layer_norm,
-    self_attention,
+    time_and_label,
+    with_vector,
+    words_of,
 )
-from diffusion.networks.network import Network
+from diffusion.networks.network import NO_CONTEXT, Network
+from nnabla_core.conditions import Context
 from nnabla_core.config import Count, Decay, Tunable
 
 
 class Transformer(Network):
-    """Each patch is a token. The time and the label set the gain and shift of every norm."""
+    """Each patch is a token. The time and the conditions set the gain and shift of every norm."""
 
     class Config(TimeEmbeddingConfig):
         """The sizes of the transformer."""
@@ -35,6 +38,10 @@ class Transformer(Network):
         dropout: Tunable[Decay] = 0.0
         """Dropout in each MLP, during training."""
 
+        def attends(self) -> bool:
+            """Each block has cross-attention, when there are tokens."""
+            return True
+
         def problem(self, shape: tuple[int, ...]) -> str | None:
             """A size that does not divide as it must, if there is one."""
             if len(shape) == 1:
@@ -48,16 +55,25 @@ class Transformer(Network):
     config: Config
 
     def forward(
-        self, x: nn.Variable, t: nn.Variable, label: nn.Variable, training: bool
+        self,
+        x: nn.Variable,
+        t: nn.Variable,
+        label: nn.Variable,
+        training: bool,
+        context: Context = NO_CONTEXT,
     ) -> nn.Variable:
         """(B, C, H, W) -> (B, outputs, H, W), starting at zero."""
         config = self.config
-        embedding = condition(t, label, self.labels, config)
+        embedding = with_vector(time_and_label(t, label, self.labels, config), context)
+        words = words_of(context)
         h = dense(_to_patches(x, config.patch), config.width, "first")
         h = h + get_parameter_or_create("position", (1, *h.shape[1:]), I.NormalInitializer(0.5))
         for index in range(config.layers):
             with nn.parameter_scope(f"block{index}/attention"):
-                h = h + self_attention(_modulated(h, embedding), config.head_size)
+                h = h + attention(_modulated(h, embedding), config.head_size)
+            if words is not None:
+                with nn.parameter_scope(f"block{index}/cross"):
+                    h = h + attention(layer_norm(h), config.head_size, words)
             with nn.parameter_scope(f"block{index}/mlp"):
                 inner = F.swish(dense(_modulated(h, embedding), 4 * config.width, "in"))
                 if training and config.dropout:

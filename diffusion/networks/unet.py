@@ -12,14 +12,18 @@ from pydantic import Field
 from diffusion.networks.dense import Mlp
 from diffusion.networks.layers import (
     TimeEmbeddingConfig,
+    Words,
     add_label,
+    attention,
     conv,
     dense,
-    self_attention,
     time_embedding,
+    with_vector,
+    words_of,
 )
-from diffusion.networks.network import Network, NetworkConfig
+from diffusion.networks.network import NO_CONTEXT, Network, NetworkConfig
 from nnabla_core import aligned
+from nnabla_core.conditions import Context
 from nnabla_core.config import Count, Decay, Natural, Positive, Tunable
 
 
@@ -52,6 +56,10 @@ class UNet(Network):
             """The keys that are set, and that the MLP lacks."""
             keys = self.model_dump(exclude_defaults=True)
             return [key for key in keys if key not in Mlp.Config.model_fields]
+
+        def attends(self) -> bool:
+            """Cross-attention follows each layer of self-attention."""
+            return bool(self.attention or self.middle_attention)
 
         def for_points(self) -> NetworkConfig:
             """An MLP with the same widths."""
@@ -88,13 +96,19 @@ class UNet(Network):
     config: Config
 
     def forward(
-        self, x: nn.Variable, t: nn.Variable, label: nn.Variable, training: bool
+        self,
+        x: nn.Variable,
+        t: nn.Variable,
+        label: nn.Variable,
+        training: bool,
+        context: Context = NO_CONTEXT,
     ) -> nn.Variable:
         """(B, C, H, W) -> (B, outputs, H, W), starting at zero."""
         config = self.config
         widths = config.widths
         last = len(widths) - 1
-        embedding = self._embedding(t, label)
+        embedding = with_vector(self._embedding(t, label), context)
+        words = words_of(context)
 
         def block(h: nn.Variable, place: str, index: int, width: int, attend: bool) -> nn.Variable:
             with nn.parameter_scope(f"{place}/block{index}"):
@@ -102,7 +116,11 @@ class UNet(Network):
             if not attend:
                 return h
             with nn.parameter_scope(f"{place}/attention{index}"):
-                return self._attention(h)
+                h = self._attention(h)
+            if words is None:
+                return h
+            with nn.parameter_scope(f"{place}/cross{index}"):
+                return self._attention(h, words)
 
         h = conv(x, widths[0], "first")
         skips = [h]
@@ -154,10 +172,10 @@ class UNet(Network):
             x = conv(x, width, "shortcut", kernel=1, pad=0)
         return h + x
 
-    def _attention(self, x: nn.Variable) -> nn.Variable:
+    def _attention(self, x: nn.Variable, words: Words | None = None) -> nn.Variable:
         batch, channels, height, width = x.shape
         pixels = F.reshape(self._norm(x, "norm"), (batch, channels, height * width))
-        mixed = self_attention(F.transpose(pixels, (0, 2, 1)), self.config.head_size or channels)
+        mixed = attention(F.transpose(pixels, (0, 2, 1)), self.config.head_size or channels, words)
         return x + F.reshape(F.transpose(mixed, (0, 2, 1)), x.shape)
 
     def _norm(self, x: nn.Variable, name: str) -> nn.Variable:

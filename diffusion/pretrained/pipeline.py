@@ -28,6 +28,8 @@ def obstacle(recipe: Recipe) -> str | None:
         return "it makes points, and a pipeline makes images"
     if not recipe.make_autoencoder().is_identity:
         return f"latent is {recipe.latent.name}, and diffusers has no such autoencoder"
+    if recipe.conditions:
+        return f"it has the condition {recipe.conditions[0].name}, and a UNet2DModel takes none"
     if recipe.process.variant is not Ddpm:
         return f"process is {recipe.process.name}, and DDPMPipeline samples only ddpm"
     if recipe.network.variant is not UNet:

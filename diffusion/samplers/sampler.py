@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Callable, ClassVar
 
 import nnabla as nn
 import numpy as np
 
 from diffusion.denoiser import Denoiser
 from diffusion.processes.process import NoiseLevel, Schedule
-from nnabla_core import Scope
 from nnabla_core.config import Variant
 
 
@@ -27,13 +26,13 @@ class Transition:
         end: NoiseLevel,
         coefficients: Mapping[str, nn.Variable],
         shape: tuple[int, ...],
-        memory: Scope,
+        memory: Callable[[str], nn.Variable],
     ) -> None:
         self.start = start
         self.end = end
         self.coefficients = coefficients
         self.noise_inputs: dict[str, nn.Variable] = {}
-        self.assignments: list[tuple[nn.Variable, nn.Variable]] = []
+        self.remembered: dict[str, nn.Variable] = {}
         self._shape = shape
         self._memory = memory
 
@@ -45,18 +44,18 @@ class Transition:
 
     def recall(self, name: str) -> nn.Variable:
         """What the previous move remembered under this name, or zeros in the first move."""
-        return self._memory.buffer(name, np.zeros(self._shape))
+        return self._memory(name)
 
     def remember(self, name: str, value: nn.Variable) -> None:
         """Keep a value, shaped like x, for the next move to recall."""
-        self.assignments.append((self.recall(name), value))
+        self.remembered[name] = value
 
 
 class Sampler(Variant):
     """A way to get from noise to data with a denoiser. Only `move` is required."""
 
     default_steps: ClassVar[int | None] = 20
-    """None is every level of a process in discrete time."""
+    """The steps if none are given. None visits every noise level of a discrete-time process."""
 
     @property
     def kind(self) -> str:

@@ -11,10 +11,11 @@ from diffusion.autoencoders.autoencoder import Codec
 from diffusion.denoiser import blend_inputs
 from diffusion.processes.process import Process, Schedule
 from diffusion.samplers import SAMPLERS
-from diffusion.sampling.inputs import Rows, Streams
+from diffusion.sampling.inputs import Streams
 from diffusion.sampling.loop import Job
 from diffusion.sampling.options import SamplingPlan, TraceOptions, plan_over
 from nnabla_core import UserError
+from nnabla_core.data import Rows
 
 _Options = TypeVar("_Options", bound=TraceOptions)
 
@@ -107,7 +108,7 @@ def walk(
     shape: tuple[int, ...],
     frames: int,
     guidance: float,
-    null_label: int,
+    null_label: int | None,
 ) -> Job:
     """A closed walk, whose sample i * frames is stop i. It slows down at each stop.
 
@@ -128,9 +129,9 @@ def walk(
 
     others = []
     if (labels != labels[0]).any():
-        others.append((labels[there], guidance * part))
+        others.append((labels[there], guidance * part, True))
     if guidance != 1:
-        others.append((null_label, 1 - guidance))
+        others.append((labels[here] if null_label is None else null_label, 1 - guidance, False))
     inputs = {"label": labels[here], **blend_inputs(len(here), others)}
     return Job(plan, Streams([0], len(here)), inputs, Rows(np.arange(len(here)), noise))
 

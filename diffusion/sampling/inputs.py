@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 
 from diffusion.processes.process import Process
 from nnabla_core import ImageSet, UserError
-from nnabla_core.data import random_stream
+from nnabla_core.conditions import Condition
+from nnabla_core.data import Rows, random_stream
 from nnabla_core.io import note_input, to_unit_range
 
 _DRAWN_AT_ONCE = 256  # per sample: a call for each point and step would outlast the network
+_DATA_KEYS = {"attributes": "attributes", "prompt": "captions", "paired": "paired"}
 
 
 @dataclass(frozen=True)
@@ -45,23 +47,6 @@ class Streams:
         return (np.concatenate(uniform) * classes).astype(int)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """An input with a row for each sample, made a batch at a time so that memory stays constant.
-
-    Sample i gets row i of `source`, which repeats as often as needed, through `convert`.
-    """
-
-    source: Any
-    convert: Callable[[np.ndarray], np.ndarray]
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def __getitem__(self, samples: np.ndarray) -> np.ndarray:
-        return np.asarray(self.convert(self.source[samples % len(self)]), np.float32)
-
-
 def checked_rows(name: str, value: Any, *shapes: tuple[int, ...]) -> Rows:
     """An array or an ImageSet as `Rows`, if it has rows of one of the shapes."""
     if isinstance(value, ImageSet):
@@ -70,7 +55,7 @@ def checked_rows(name: str, value: Any, *shapes: tuple[int, ...]) -> Rows:
     array = checked_array(name, value, *shapes)
     if not len(array):
         raise UserError(f"{name} is empty.")
-    return Rows(array, np.asarray)
+    return Rows(array)
 
 
 def checked_array(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
@@ -118,6 +103,32 @@ def degraded_images(images: Any, process: Process) -> dict[str, Rows]:
 
     rows = checked_rows("images", images, process.shape, restoration.small_shape)
     return {"degraded": Rows(rows, degrade)}
+
+
+def given_rows(conditions: Sequence[Condition], options: dict[str, Any]) -> dict[Condition, Rows]:
+    """Take each condition's argument out of the options, and turn those given into rows."""
+    given = {}
+    for condition in conditions:
+        value = options.pop(condition.key, None)
+        if value is not None:
+            given[condition] = value if isinstance(value, Rows) else Rows(condition.given(value))
+        elif not condition.may_be_hidden:
+            raise UserError(f"This model needs {condition.key}, for it never trained without.")
+    for key, data_key in _DATA_KEYS.items():
+        if options.pop(key, None) is not None:
+            raise UserError(f"This model takes no {key}: it was trained without data.{data_key}.")
+    return given
+
+
+def given_inputs(
+    conditions: Sequence[Condition], given: Mapping[Condition, Rows], count: int
+) -> dict[str, Any]:
+    """The network's inputs for `count` samples. Rows repeat, and the rest are hidden."""
+    inputs = {}
+    for condition in conditions:
+        rows = given.get(condition) or Rows(np.zeros((1, *condition.shape)))
+        inputs.update(condition.inputs(rows, np.full(count, condition in given)))
+    return inputs
 
 
 def read_array(key: str, path: str | os.PathLike[str]) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any, Callable
 
 import nnabla as nn
 import numpy as np
@@ -14,7 +15,6 @@ from diffusion.processes.process import Process
 from diffusion.sampling.inputs import Streams
 from nnabla_core import watch
 from nnabla_core.io import progress
-from nnabla_core.run import Inference
 
 _EXACT_UP_TO = 8
 
@@ -25,16 +25,16 @@ def velocity_and_divergence(
     x: nn.Variable,
     t: nn.Variable,
     probe: nn.Variable,
-    label: nn.Variable,
+    **conditions: nn.Variable,
 ) -> dict[str, nn.Variable]:
     """The graph of the ODE's velocity at x (B, ...), and of its divergence along `probe`."""
     x = watch(x)
-    velocity = process.velocity(partial(network, label=label), x, t)
+    velocity = process.velocity(partial(network, **conditions), x, t)
     return {"velocity": velocity, "divergence": probed_divergence(velocity, x, probe)}
 
 
 def log_density(
-    slopes: Inference, x: np.ndarray, label: np.ndarray, times: np.ndarray, seed: int
+    slopes: Callable[..., Any], x: np.ndarray, times: np.ndarray, seed: int
 ) -> np.ndarray:
     """The log-density (N,) of x in nats, by carrying it back to the noise through `times`.
 
@@ -47,7 +47,7 @@ def log_density(
         totals = {"velocity": x.astype(np.float64), "divergence": integral}
         previous = {name: np.zeros_like(total) for name, total in totals.items()}
         for t, length, lead in progress(zip(times, lengths, leads), "Likelihood", len(lengths)):
-            outputs = slopes(x=totals["velocity"], t=np.full(len(x), t), probe=probe, label=label)
+            outputs = slopes(x=totals["velocity"], t=np.full(len(x), t), probe=probe)
             for name, total in totals.items():
                 slope = outputs[name].astype(np.float64)
                 total += length * (slope + lead * (slope - previous[name]))

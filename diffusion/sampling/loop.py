@@ -16,18 +16,19 @@ import numpy as np
 from diffusion.autoencoders.autoencoder import Codec
 from diffusion.denoiser import Denoiser
 from diffusion.networks.network import Network
-from diffusion.processes.process import NoiseLevel, Process
-from diffusion.samplers.sampler import Sampler, Transition
-from diffusion.sampling.inputs import Rows, Streams
+from diffusion.processes.process import Process
+from diffusion.samplers.sampler import Sampler
+from diffusion.sampling.inputs import Streams
 from diffusion.sampling.options import SamplingPlan
 from nnabla_core import Engine, Step, assign_all
+from nnabla_core.data import Rows
 from nnabla_core.io import progress
 from nnabla_core.run import row_batches
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that decides a set of samples."""
+    """A request for samples: the sampling plan, the random streams and the denoiser's inputs."""
 
     plan: SamplingPlan
     streams: Streams
@@ -87,7 +88,7 @@ class SampleLoop:
             start = self._start(job, rows, inputs)
             draws = job.streams.normal("steps", rows, self._process.shape)
             with self._lock:
-                sampler = self._sampler(job.plan, inputs)
+                sampler = self._compiled_sampler(job.plan, inputs)
                 trace = sampler.run(job.plan, start, inputs, draws, every, ticks)
             trace = replace(trace, x=trace.x[:, :new], x0=trace.x0[:, :new])  # less the padding
             if self._codec is not None:
@@ -112,7 +113,9 @@ class SampleLoop:
         # The spread of alpha * data + sigma * noise, were the data standard normal too.
         return np.float32(math.hypot(alpha, sigma)) * noise
 
-    def _sampler(self, plan: SamplingPlan, inputs: Mapping[str, np.ndarray]) -> _CompiledSampler:
+    def _compiled_sampler(
+        self, plan: SamplingPlan, inputs: Mapping[str, np.ndarray]
+    ) -> _CompiledSampler:
         """The compiled sampler for this plan and these inputs, which is made when first needed."""
         shapes = {name: array.shape for name, array in inputs.items()}
         sampler = plan.sampler
@@ -172,10 +175,10 @@ class _CompiledSampler:
         self._engine.write({**self._blank_state, "x": x}, self._state)
         frames = []
         evaluations = 0
-        for index, row in enumerate(plan.rows()):
+        for index, numbers in enumerate(plan.move_numbers()):
             move = self._last_move if index == len(plan) - 1 else self._move
             draws = {name: next(noise) for name in move.noise_inputs}
-            outputs = move.step(row=row, **draws, **inputs)  # they stay on the device unless kept
+            outputs = move.step(numbers=numbers, **draws, **inputs)  # left on the device
             if every and index % every == 0:
                 frames.append((plan.times[index], x, outputs["x0"]))
             x = outputs["x"]
@@ -186,21 +189,19 @@ class _CompiledSampler:
 
     def _compile(self, move: Callable[..., nn.Variable], plan: SamplingPlan) -> _CompiledMove:
         x = self._x
-        row = nn.Variable(plan.rows().shape[1:])
-        numbers = [F.reshape(row[i : i + 1], (1,) * x.ndim) for i in range(row.size)]
-        transition = Transition(
-            start=NoiseLevel(*numbers[:2]),
-            end=NoiseLevel(*numbers[2:4]),
-            coefficients=dict(zip(plan.coefficients, numbers[4:])),
-            shape=x.shape,
-            memory=self._state / "memory",
+        packed = nn.Variable(plan.move_numbers().shape[1:])
+        numbers = [F.reshape(packed[i : i + 1], (1,) * x.ndim) for i in range(packed.size)]
+        memory = self._state / "memory"
+        transition = plan.transition(
+            numbers, x.shape, lambda name: memory.buffer(name, np.zeros(x.shape))
         )
         denoiser = self._make_denoiser()
         moved = move(denoiser, x, transition)
 
-        inputs = {"row": row, **transition.noise_inputs, **self._inputs}
+        inputs = {"numbers": packed, **transition.noise_inputs, **self._inputs}
         outputs = {"x": moved, "x0": denoiser.estimates[0].data if denoiser.estimates else moved}
-        assigns = assign_all([(x, moved), *transition.assignments])
+        kept = [(transition.recall(name), value) for name, value in transition.remembered.items()]
+        assigns = assign_all([(x, moved), *kept])
         step = self._engine.compile(Step("sample", inputs, outputs, assigns=[assigns]))
         return _CompiledMove(step, list(transition.noise_inputs), len(denoiser.estimates))
 

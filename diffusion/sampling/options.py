@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Optional
+from typing import Annotated, Any, Callable, Optional
 
+import nnabla as nn
 import numpy as np
 from pydantic import Field
 
-from diffusion.processes.process import Process, Schedule, Spacing
+from diffusion.processes.process import NoiseLevel, Process, Schedule, Spacing
 from diffusion.samplers import SAMPLERS
-from diffusion.samplers.sampler import Sampler
+from diffusion.samplers.sampler import Sampler, Transition
 from nnabla_core import Config, GraphError, UserError
 from nnabla_core.config import BatchSize, Fraction, Natural, NonNegative, Seed, Seeds, VariantConfig
 
@@ -19,8 +21,8 @@ StepCount = Annotated[int, Field(ge=1, le=100_000)]
 _STEPS_FOR_EVERY_LEVEL = 1000  # in continuous time
 
 
-class SampleOptions(Config):
-    """The keys of every command and method that samples."""
+class PlanOptions(Config):
+    """The keys that decide the way from a given noise to its sample."""
 
     sampler: VariantConfig = SAMPLERS.field("auto")
     """By default the process's own: dpm-solver for ddpm, heun for edm and flow, ode for am and
@@ -35,10 +37,15 @@ class SampleOptions(Config):
     """ddpm: the times to visit, falling, instead of steps and spacing."""
     clip: Optional[bool] = None
     """Clip the predicted x0 to [-1, 1]. By default, for ddpm on images."""
+    guidance: NonNegative = 1.0
+    """Classifier-free guidance: 0 ignores the conditions, 1 is plain sampling, more exaggerates."""
+
+
+class SampleOptions(PlanOptions):
+    """The keys of every command and method that samples."""
+
     seed: Seed = 0
     """Decides all noise, and the classes when no label is given."""
-    guidance: NonNegative = 1.0
-    """Classifier-free guidance: 0 ignores the label, 1 is plain sampling, more exaggerates it."""
     batch_size: Optional[BatchSize] = None
     """The most samples computed at once. It changes them only by rounding."""
 
@@ -71,12 +78,24 @@ class SamplingPlan:
         """The time at the start of each move, and at the end of the last."""
         return self.schedule.times
 
-    def rows(self) -> np.ndarray:
+    def move_numbers(self) -> np.ndarray:
         """For each move: alpha and sigma at its start and at its end, then the coefficients."""
         alpha = self.schedule.alpha
         sigma = self.schedule.sigma
         levels = [alpha[:-1], sigma[:-1], alpha[1:], sigma[1:]]
         return np.stack([*levels, *self.coefficients.values()], axis=1)
+
+    def transition(
+        self,
+        numbers: Sequence[nn.Variable],
+        shape: tuple[int, ...],
+        memory: Callable[[str], nn.Variable],
+    ) -> Transition:
+        """What one move is given, from a Variable for each of its `move_numbers`."""
+        coefficients = dict(zip(self.coefficients, numbers[4:]))
+        return Transition(
+            NoiseLevel(*numbers[:2]), NoiseLevel(*numbers[2:4]), coefficients, shape, memory
+        )
 
 
 def arguments_of(config: SampleOptions, keys: type[SampleOptions]) -> dict[str, Any]:

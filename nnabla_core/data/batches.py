@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Callable, Generic, TypeVar
 
@@ -48,6 +49,23 @@ def map_batches(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: i
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
     results = [function(padded(batch, size)) for batch in batches]
     return np.concatenate(results)[: len(rows)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An input with a row for each example, made a batch at a time so that memory stays constant.
+
+    Example i gets row i of `source`, which repeats as often as needed, through `convert`.
+    """
+
+    source: Any
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, examples: np.ndarray) -> np.ndarray:
+        return np.asarray(self.convert(self.source[examples % len(self)]), np.float32)
 
 
 class Prefetcher(Generic[_T]):

@@ -46,6 +46,10 @@ class DataConfig(Config):
     """1 is grey, 3 colour, 4 colour with transparency. By default 1 if all is grey, else 3."""
     fit: Fit = "crop"
     """How an image of another shape gets that of data.size."""
+    resample: Literal["lanczos", "nearest"] = "lanczos"
+    """How images are resized. nearest makes no new colours, for masks and pixel art."""
+    half: Optional[Literal["left", "right"]] = None
+    """Use only this half of each picture, as in pix2pix's side-by-side files."""
     skip_unreadable: Free[bool] = False
     """Leave out files that cannot be decoded, instead of stopping."""
     classes: tuple[ClassName, ...] = ()

@@ -185,6 +185,11 @@ def conformed(
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
         full_size = full_size[::-1] if orientation > 4 else full_size
+    if config.half is not None:
+        width = max(image.width // 2, 1)
+        left = 0 if config.half == "left" else image.width - width
+        image = image.crop((left, 0, left + width, image.height))
+        full_size = (max(full_size[0] // 2, 1), full_size[1])
     channels = config.channels or 3
     has_band = image.mode == "RGBX"
     lost_transparency = False
@@ -202,11 +207,11 @@ def conformed(
 
 def _fitted(image: Image.Image, config: DataConfig) -> Image.Image:
     size = (config.width, config.height)
-    lanczos = Image.Resampling.LANCZOS
+    method = Image.Resampling[config.resample.upper()]
     if config.fit == "crop":
-        return ImageOps.fit(image, size, lanczos)
+        return ImageOps.fit(image, size, method)
     if config.fit == "stretch":
-        return image.resize(size, lanczos)
+        return image.resize(size, method)
     # ImageOps.pad fails on an image so thin that a side rounds to 0.
     width, height = size
     if image.width * height > image.height * width:
@@ -215,5 +220,5 @@ def _fitted(image: Image.Image, config: DataConfig) -> Image.Image:
         width = max(1, round(image.width * height / image.height))
     canvas = Image.new(image.mode, size)
     corner = ((config.width - width) // 2, (config.height - height) // 2)
-    canvas.paste(image.resize((width, height), lanczos), corner)
+    canvas.paste(image.resize((width, height), method), corner)
     return canvas

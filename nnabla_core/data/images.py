@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, all_values, decode
 from nnabla_core.data.formats.choosing import open_listing
 from nnabla_core.data.in_memory import is_stored_copy
-from nnabla_core.data.labels import positions_named
+from nnabla_core.data.labels import column_named, positions_named
 from nnabla_core.data.listing import Item, Listing, Reading
 from nnabla_core.data.names import split_in
 from nnabla_core.data.pixel_cache import Index, cached_pixels, image_shape
@@ -81,11 +81,31 @@ class ImageSet:
 
         The text of the files beside the pictures is the column of their ending, such as txt.
         """
+        return self.table([name])[name]
+
+    def table(self, names: Sequence[str] | None = None) -> dict[str, list[Any]]:
+        """Several columns, by default all. A name may differ from a column's in case and spaces."""
+        table = {}
         with self._listing() as (listing, positions):
-            if name not in listing.columns:
-                raise UserError(f"The images have no column '{name}', but {list(listing.columns)}.")
-            values = listing.columns[name]()
-        return [values[position] for position in positions]
+            for name in listing.columns if names is None else names:
+                column = name if name in listing.columns else column_named(listing.columns, [name])
+                if column is None:
+                    found = list(listing.columns) or "none: see metadata.csv in docs/data.md"
+                    raise UserError(f"The images have no column '{name}', but {found}.")
+                values = listing.columns[column]()
+                table[name] = [values[position] for position in positions]
+        return table
+
+    def name_of(self, index: int) -> str:
+        """An image's name, for a message."""
+        return f"row {index}" if self.names is None else self.names[index]
+
+    def read_again(self, changes: Mapping[str, Any]) -> ImageSet:
+        """The same files, decoded with other keys of the data section, such as another size."""
+        if self.config is None:
+            raise UserError("Synthetic images have no files. Set data.synthetic=0.")
+        again = load_images(self.config.changed({**changes, "limit": None}))
+        return again if self._rows is None else again.subset(self._rows)
 
     def subset(self, chosen: np.ndarray) -> ImageSet:
         """These images, without copying them. Classes that are left empty are dropped."""

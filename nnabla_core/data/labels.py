@@ -13,7 +13,7 @@ from nnabla_core.data.formats.files import normalised
 from nnabla_core.data.listing import UNLABELLED, Labels, Listing, Reading
 from nnabla_core.errors import UserError
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "cls", "category")
+LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "cls", "category")
 # 007 and 3e4 are names, as they would be for a folder.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*|,[0-9]{1,2})?([eE][-+][0-9]+)?")
 _MISSING = re.compile(r"|#?n/a|nan|null|#[a-z/0]+[!?]", re.IGNORECASE)  # the last is as #DIV/0!
@@ -37,7 +37,7 @@ def label_column(columns: Iterable[str], origin: str, reading: Reading) -> str |
     columns = list(columns)
     given = reading.setting("labels")
     if given in (None, "none"):
-        return None if given else column_named(columns, _LABEL_COLUMNS)
+        return None if given else column_named(columns, LABEL_COLUMNS)
     column = given if given in columns else column_named(columns, [given])
     if column is None:
         choices = ", ".join([*columns, "none"])

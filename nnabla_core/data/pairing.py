@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Callable
+from typing import Any, Callable
 
 import numpy as np
 
-from nnabla_core.data.images import ImageSet, open_images
+from nnabla_core.data.config import DataConfig
+from nnabla_core.data.images import ImageSet, load_images
 from nnabla_core.data.names import without_mask_words, words
 from nnabla_core.errors import UserError
 
@@ -17,23 +18,31 @@ _Words = tuple[str, ...]
 
 
 def open_paired(
-    images: ImageSet, path: Path, channels: int = 1, key: str = "mask", fit: str = "crop"
+    images: ImageSet,
+    path: Path,
+    channels: int | None = 1,
+    key: str = "mask",
+    for_training: bool = False,
+    **reading: Any,
 ) -> ImageSet:
     """The partner of each of `images` among the pictures at `path`, at the same size.
 
     The partner of 1.jpg is 1.png, 1_mask.png or mask_1.png. The rows of arrays and tables have
-    no names, and pair in order. Messages call the partners `key`.
+    no names, and pair in order. Messages call the partners `key`. `reading` has more keys of a
+    data section. `for_training`, no picture may serve all, nor be both a partner and an image.
     """
     if not path.exists():
         raise UserError(f"{key}={path} does not exist.")
     _, _, height, width = images.shape
     lie_together = images.config is not None and images.config.path == path.resolve()
     kind = "masks" if lie_together else "all"
-    size = (height, width)
-    partners = open_images(path, size, channels, fit, split="all", labels="none", image_column=kind)
+    keys = {"path": path, "size": (height, width), "channels": channels, "image_column": kind}
+    partners = load_images(DataConfig(split="all", labels="none").changed({**keys, **reading}))
     names = images.names
+    if for_training and not lie_together:
+        _refuse_partners_among(images, path, key)
     partner_names = partners.names
-    if len(partners) == 1 and (len(images) == 1 or not path.is_dir()):
+    if not for_training and len(partners) == 1 and (len(images) == 1 or not path.is_dir()):
         return partners.subset(np.zeros(len(images), int))
     if names is not None and partner_names is not None:
         return partners.subset(pair_by_name(names, partner_names, f"{key}={path}"))
@@ -43,6 +52,17 @@ def open_paired(
             "Give one for each."
         )
     return partners
+
+
+def _refuse_partners_among(images: ImageSet, path: Path, key: str) -> None:
+    folder = None if images.config is None else images.config.path
+    if folder is not None and path.is_relative_to(folder):
+        inside = f"{path.relative_to(folder).as_posix()}/"
+        if any(name.startswith(inside) for name in images.names or ()):
+            raise UserError(
+                f"{key}={path} lies inside data.path, so its pictures would be trained on too. "
+                "Point data.path at the folder of the pictures alone."
+            )
 
 
 def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> np.ndarray:

@@ -64,7 +64,8 @@ def image_shape(config: DataConfig) -> tuple[int, int, int]:
 def cached_pixels(config: DataConfig) -> tuple[Index, np.ndarray]:
     """The index of the images at config.path, and a memory map of them, uint8 (N, C, H, W)."""
     assert config.path is not None
-    settings = [image_shape(config), *(getattr(config, key) for key in _READING_KEYS)]
+    settings = [image_shape(config), config.resample, config.half]
+    settings += [getattr(config, key) for key in _READING_KEYS]
     entry = cache_folder("images") / hashlib.sha256(ascii(settings).encode()).hexdigest()[:32]
     pixels_path = entry.with_suffix(".pixels")
     index_path = entry.with_suffix(".json")

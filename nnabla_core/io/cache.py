@@ -15,6 +15,7 @@ from nnabla_core.errors import UserError
 
 _CACHES = {
     "images": "decoded images",
+    "encoded": "embedded captions, and the codes of images",
     "xla": "compiled programs",
     "traces": "traced programs",
     "features": "features of real images",
@@ -105,8 +106,8 @@ def trim_caches() -> None:
     """
     entries = {name: sorted(_entries(name), key=lambda e: e.last_used) for name in _CACHES}
     excess = sum(entry.size for cache in entries.values() for entry in cache) - cache_limit()
-    remakable = [*entries["images"][:-1], *entries["xla"], *entries["traces"]]
-    remakable += entries["features"]
+    remakable = [*entries["images"][:-1], *entries["encoded"][:-1]]
+    remakable += [*entries["xla"], *entries["traces"], *entries["features"]]
     # Arrays go last: only their owner can make them again.
     for entry in [*sorted(remakable, key=lambda e: e.last_used), *entries["arrays"][:-1]]:
         if excess > 0:

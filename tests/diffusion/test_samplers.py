@@ -173,7 +173,7 @@ def test_the_network_gets_exactly_the_whole_times_of_a_discrete_schedule(schedul
 def test_the_plan_has_a_row_for_each_move():
     model = exact_model()
     plan = model.plan(COMMANDS["sample"].settings(steps=4, spacing="trailing"))
-    assert (len(plan), len(plan.rows())) == (4, 4)
+    assert (len(plan), len(plan.move_numbers())) == (4, 4)
     assert plan.times.tolist() == [999, 749, 499, 249, -1]
     assert len(model.plan({"sampler": "ancestral"})) == 1000
 

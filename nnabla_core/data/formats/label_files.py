@@ -19,7 +19,8 @@ from nnabla_core.data.listing import Columns, Reading
 from nnabla_core.errors import UserError
 from nnabla_core.io.pictures import has_picture_suffix
 
-LABEL_FILES = ("dataset.json", "metadata.csv", "metadata.jsonl", "metadata.parquet")
+_CELEBA_FILES = ("list_attr_celeba.txt", "list_attr_celeba.csv")
+LABEL_FILES = ("dataset.json", "metadata.csv", "metadata.jsonl", "metadata.parquet", *_CELEBA_FILES)
 _FILE_COLUMNS = ("file_name", "file", "path", "file_path", "image", "image_path", "image_id", "id")
 _DELIMITERS = ",;\t|"
 _REMEDY = "Correct it, or set data.labels to folders or none to pass it over."
@@ -140,7 +141,13 @@ def _rows(file: File) -> list[dict[str, Any]]:
         text = file.read().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text") from None
-    return _csv_rows(text) if suffix == ".csv" else _json_rows(text)
+    return {".csv": _csv_rows, ".jsonl": _json_rows, ".txt": _celeba_rows}[suffix](text)
+
+
+def _celeba_rows(text: str) -> list[dict[str, Any]]:
+    """A line with the count, a line of column names, and then a file name and values in each."""
+    _, header, *rows = (line.split() for line in text.strip().splitlines())
+    return [dict(zip(["file_name", *header], row)) for row in rows]
 
 
 def _csv_rows(text: str) -> list[dict[str, Any]]:

@@ -1,15 +1,23 @@
-"""Pictures of points, and of a trace."""
+"""Pictures of points, of a trace, and of samples beside their conditions."""
 
 from __future__ import annotations
 
 import math
+import textwrap
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from diffusion.sampling.loop import Trace
 from nnabla_core.io import Picture, grid, grid_size, rendered, to_pixels
 
 _SIDE = 320
+_LEAST_CELL = 64
+_TEXT_WIDTH = 200
+_LETTERS_IN_A_LINE = 36
+_LINE_HEIGHT = 16
+_GAP = 4
 
 
 def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
@@ -27,6 +35,30 @@ def scatter(points: np.ndarray, behind: np.ndarray, title: str = "") -> Picture:
     reach = 0.65 * max(*(high - low), 1e-3)
     axes.set(xlim=centre[0] + [-reach, reach], ylim=centre[1] + [-reach, reach], title=title)
     return rendered(figure)
+
+
+def sheet(columns: Mapping[str, Sequence[str | np.ndarray]]) -> Picture:
+    """A table of texts and uint8 pictures (C, H, W), whose last column holds pictures."""
+    last = list(columns.values())[-1]
+    height, width = np.shape(last[0])[1:]
+    zoom = math.ceil(_LEAST_CELL / min(height, width))
+    size = (zoom * width, zoom * height)
+    widths = [_TEXT_WIDTH if isinstance(cells[0], str) else size[0] for cells in columns.values()]
+    lefts = np.cumsum([_GAP, *(each + _GAP for each in widths)]).tolist()
+    page = Image.new("RGB", (lefts[-1], _LINE_HEIGHT + len(last) * (size[1] + _GAP)), "white")
+    pen = ImageDraw.Draw(page)
+    for left, (heading, cells) in zip(lefts, columns.items()):
+        pen.text((left, 0), heading, "grey")
+        for index, cell in enumerate(cells):
+            corner = (left, _LINE_HEIGHT + index * (size[1] + _GAP))
+            if isinstance(cell, str):
+                lines = textwrap.wrap(cell, _LETTERS_IN_A_LINE, max_lines=size[1] // _LINE_HEIGHT)
+                pen.text(corner, "\n".join(lines), "black")
+            else:
+                picture = Image.fromarray(cell[0] if len(cell) == 1 else np.moveaxis(cell, 0, -1))
+                picture = picture.convert("RGBA").resize(size, Image.Resampling.NEAREST)
+                page.paste(picture, corner, picture)
+    return np.asarray(page)
 
 
 def strip(trace: Trace) -> Picture:
