@@ -7,7 +7,8 @@ from typing import ClassVar, Literal, Optional
 
 from pydantic import model_validator
 
-from nnabla_core import Checkpoint, Config, DataConfig, Experiment, RunConfig, UserError
+from nnabla_core import Checkpoint, Config, Experiment, RunConfig, UserError
+from nnabla_core.conditions import AttributedData
 from nnabla_core.config import (
     BatchConfig,
     Count,
@@ -101,7 +102,7 @@ class GanConfig(Experiment):
     auto: Free[bool] = False
     """In a new run, choose the keys that are not given from the pictures, device and time."""
     run: RunConfig = RunConfig(steps=4000, eval_every=1000, checkpoint_every=1000)
-    data: DataConfig = DataConfig()
+    data: AttributedData = AttributedData()
     model: ModelConfig = ModelConfig()
     generator: VariantConfig = GENERATORS.field("stylegan2")
     """The generator."""
@@ -160,7 +161,7 @@ class GanConfig(Experiment):
         terms = self.active_regularisers
         return [label for label, term in terms.items() if REGULARISERS[term].needs_source]
 
-    def architecture(self, channels: int, classes: int) -> GanArchitecture:
+    def architecture(self, channels: int, classes: int, attributes: int = 0) -> GanArchitecture:
         """The shapes that these settings give, for data with so many channels and classes."""
         model = self.model
         scale = self.sizes[-1] // 4
@@ -168,6 +169,7 @@ class GanConfig(Experiment):
         return GanArchitecture(
             channels=channels,
             classes=classes,
+            attributes=attributes,
             latent_size=model.latent_size,
             generator_widths=model.generator_widths or widths,
             discriminator_widths=model.discriminator_widths or widths,

@@ -56,7 +56,7 @@ class GanBatch(NamedTuple):
     real: nn.Variable
     """(N, channels, height, width) in [-1, 1]."""
     label: nn.Variable
-    """(N,), of the real images and of the generated ones."""
+    """(N, *label_shape), of the real images and of the generated ones."""
     fakes: Fakes
     """Generated images, which cost nothing in a step that does not use them."""
 
@@ -77,7 +77,7 @@ class Gan:
     prior: Prior = field(default_factory=Prior)
 
     def generate(self, label: nn.Variable, prior: Prior | None = None) -> Fakes:
-        """A new image for each label (N,), with style mixing and random noise."""
+        """A new image for each label, with style mixing and random noise."""
         G = self.generator
         batch = label.shape[0]
         z = (prior or self.prior).draw(batch, G.architecture.latent_size)

@@ -12,12 +12,14 @@ import nnabla as nn
 import numpy as np
 
 from nnabla_core import Checkpoint, Engine, Trained, UserError, open_checkpoint
+from nnabla_core.conditions import Attributes, condition_facts
 from nnabla_core.config import MOST_SAMPLES
 from nnabla_core.data import class_positions, random_stream
 from nnabla_core.io import ImageFormat, convert_images
 from nnabla_core.run import Inference
 from nnabla_gan.config import GanConfig
 from nnabla_gan.networks import GENERATORS, GanArchitecture, Generator
+from nnabla_gan.networks.network import USUAL_LABELS
 
 NoiseMode = Literal["constant", "random", "none"]
 Noise = Union[NoiseMode, Sequence[np.ndarray]]
@@ -29,7 +31,14 @@ AVERAGE = "generator_ema"
 class StyleGan(Trained):
     """A trained generator. Each image depends on its own latent and label alone."""
 
-    def __init__(self, engine: Engine, generator: Generator, classes: Sequence[str]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        generator: Generator,
+        classes: Sequence[str],
+        attributes: Attributes | None = None,
+    ) -> None:
+        self.attributes = attributes
         self.engine = engine
         self.generator = generator
         self.classes = tuple(classes)
@@ -66,17 +75,19 @@ class StyleGan(Trained):
         noise: NoiseMode = "constant",
         seed: NoiseSeed = 0,
         output: ImageFormat = "float",
+        attributes: Any = None,
     ) -> Any:
         """Images from z (N, latent_size): float32 (N, C, H, W), about [-1, 1] and not clipped.
 
         `psi` truncates the layers below `cutoff`, or all. `labels` is the name of one class, or N
-        names; without it, a conditional model picks a class from each z's bits.
+        names; without it, a conditional model picks a class from each z's bits. `attributes` are
+        one row of numbers in the data's units, or N rows; by default a training picture's.
         `seed`, or one for each image, decides random noise. With `output`, the images are uint8
         (N, H, W, C), or a list of PIL images that a notebook shows as a grid.
         """
         empty = np.empty((0, *self.architecture.image_shape), np.float32)
-        images = np.concatenate([empty, *self.batches(z, psi, labels, cutoff, noise, seed)])
-        return convert_images(images, output)
+        batches = self.batches(z, psi, labels, cutoff, noise, seed, attributes)
+        return convert_images(np.concatenate([empty, *batches]), output)
 
     def batches(
         self,
@@ -86,18 +97,24 @@ class StyleGan(Trained):
         cutoff: int | None = None,
         noise: NoiseMode = "constant",
         seed: NoiseSeed = 0,
+        attributes: Any = None,
     ) -> Iterator[np.ndarray]:
         """The images of `generate`, a few at a time."""
-        z, label, psis = self._mapping_inputs(z, psi, labels, cutoff)
+        z, label, psis = self._mapping_inputs(z, psi, labels, cutoff, attributes)
         for first in range(0, len(z), self.batch_size):
             rows = slice(first, first + self.batch_size)
             yield self.render(self._map(z[rows], label[rows], psis), noise, seed, first)
 
     def styles(
-        self, z: Any, psi: float = 1.0, labels: Any = None, cutoff: int | None = None
+        self,
+        z: Any,
+        psi: float = 1.0,
+        labels: Any = None,
+        cutoff: int | None = None,
+        attributes: Any = None,
     ) -> np.ndarray:
         """The first half of `generate`: z -> ws (N, layers, length of w)."""
-        return self._map(*self._mapping_inputs(z, psi, labels, cutoff))
+        return self._map(*self._mapping_inputs(z, psi, labels, cutoff, attributes))
 
     def render(
         self,
@@ -125,7 +142,11 @@ class StyleGan(Trained):
 
     def facts(self) -> dict[str, Any]:
         """What a checkpoint must hold, beside the settings and the weights, for `load`."""
-        return {"model": self.architecture.model_dump(), "classes": self.classes}
+        if self.attributes is None:
+            model = self.architecture.model_dump(exclude={"attributes"})
+            return {"model": model, "classes": self.classes}
+        facts = {"model": self.architecture.model_dump(), "classes": self.classes}
+        return {**facts, **condition_facts([self.attributes])}
 
     def layers_below(self, cutoff: int | None) -> np.ndarray:
         """A mask over the style layers; with no cutoff, all of them."""
@@ -140,9 +161,9 @@ class StyleGan(Trained):
         return [maps[str(index)] for index in range(len(maps))]
 
     def _mapping_inputs(
-        self, z: Any, psi: float, labels: Any, cutoff: int | None
+        self, z: Any, psi: float, labels: Any, cutoff: int | None, attributes: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Checked z, each row's class by position, and each layer's psi."""
+        """Checked z, each row's label, and each layer's psi."""
         z = np.asarray(z, np.float32)
         if z.ndim != 2 or z.shape[1] != self.latent_size:
             raise UserError(f"z has shape {z.shape}; this model needs (N, {self.latent_size}).")
@@ -150,7 +171,33 @@ class StyleGan(Trained):
             label = np.array([zlib.crc32(row.tobytes()) % (len(self.classes) or 1) for row in z])
         else:
             label = class_positions(labels, len(z), self.classes)
+        if self.attributes is not None:
+            label = self._with_attributes(z, None if labels is None else label, attributes)
+        elif attributes is not None:
+            raise UserError("This model was trained without data.attributes, so it takes none.")
         return z, label, np.where(self.layers_below(cutoff), psi, 1.0)
+
+    def _with_attributes(self, z: np.ndarray, classes: np.ndarray | None, given: Any) -> np.ndarray:
+        """Labels (N, 1 + attributes). What is not given comes from a training picture's label."""
+        assert self.attributes is not None
+        usual = self._usual_labels
+        labels = np.empty((len(z), usual.shape[1]), np.float32)
+        for index, row in enumerate(z):
+            alike = usual if classes is None else usual[usual[:, 0] == classes[index]]
+            choices = alike if len(alike) else usual
+            labels[index] = choices[zlib.crc32(row.tobytes()) % len(choices)]
+        if classes is not None:
+            labels[:, 0] = classes
+        if given is not None:
+            rows = self.attributes.given(given)
+            if len(rows) not in (1, len(z)):
+                raise UserError(f"attributes has {len(rows)} rows; give one, or {len(z)}.")
+            labels[:, 1:] = rows / self.attributes.spread
+        return labels
+
+    @cached_property
+    def _usual_labels(self) -> np.ndarray:
+        return self.engine.read(self.generator.scope)[USUAL_LABELS]
 
     def _map(self, z: np.ndarray, label: np.ndarray, psis: np.ndarray) -> np.ndarray:
         with self.engine.lock:
@@ -180,7 +227,7 @@ class StyleGan(Trained):
         def build(z: nn.Variable, label: nn.Variable, psi: nn.Variable) -> dict[str, nn.Variable]:
             return {"ws": self.generator.styles(z, label, psi)}
 
-        rows = {"z": (self.latent_size,), "label": ()}
+        rows = {"z": (self.latent_size,), "label": self.architecture.label_shape}
         shared = {"psi": (self.generator.style_layers,)}
         return Inference(self.engine, "mapping", build, rows, self.batch_size, shared)
 
@@ -225,4 +272,10 @@ def from_checkpoint(checkpoint: Checkpoint, engine: Engine, ema: bool = True) ->
     generator = GENERATORS.build(checkpoint.settings(GanConfig).generator, architecture, scope)
     engine.write(checkpoint.weights(scope.name), scope)
     engine.detach_variables()
-    return StyleGan(engine, generator, checkpoint.facts["classes"])
+    return StyleGan(engine, generator, checkpoint.facts["classes"], stored_attributes(checkpoint))
+
+
+def stored_attributes(checkpoint: Checkpoint | None) -> Attributes | None:
+    """The attributes of a trained model, if there is one and it has any."""
+    facts = {} if checkpoint is None else checkpoint.facts.get("conditions", {})
+    return Attributes.of(facts["attributes"]) if facts else None

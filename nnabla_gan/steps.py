@@ -145,7 +145,7 @@ def _adjusted_for_lazy_terms(solver: Solver, regularisers: Mapping[str, Regulari
 
 
 def _new_batch(gan: Gan, size: int, network: Player) -> GanBatch:
-    label = nn.Variable((size,))
+    label = nn.Variable((size, *gan.generator.architecture.label_shape))
     fakes = gan.generate(label)
     if network == "discriminator":
         fakes = fakes._replace(image=detach(fakes.image))

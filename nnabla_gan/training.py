@@ -22,6 +22,7 @@ from nnabla_core import (
     batch_indices,
     fit,
 )
+from nnabla_core.conditions import Attributes
 from nnabla_core.data import is_conditional, mirrored, open_data, random_stream
 from nnabla_core.io import grid, say, to_unit_range, warn
 from nnabla_core.run import (
@@ -41,17 +42,20 @@ from nnabla_gan.automatic import choose_settings
 from nnabla_gan.config import GanConfig
 from nnabla_gan.gan import Gan
 from nnabla_gan.growth import Growing, Growth, at_level, faded, lod_steps
-from nnabla_gan.model import AVERAGE, StyleGan
+from nnabla_gan.model import AVERAGE, StyleGan, stored_attributes
 from nnabla_gan.networks import DISCRIMINATORS, GENERATORS
-from nnabla_gan.networks.network import class_axes
+from nnabla_gan.networks.network import USUAL_LABELS, class_axes
 from nnabla_gan.regularisers import REGULARISERS
 from nnabla_gan.steps import make_solvers, training_steps
+
+_MOST_SWEEPS = 40
+_SWEEP_STEPS = 8
 
 
 def run_training(config: GanConfig) -> Path:
     """Train or resume, and return the run's folder."""
     config.warn_of_unused_keys()
-    config = with_given_half_life(config)
+    config = with_given_half_life(config.changed(config.data.keys_for_conditions()))
     begun = begun_run(config)
     source = source_run(config)
     config = _with_networks(config, begun, source)
@@ -63,7 +67,24 @@ def run_training(config: GanConfig) -> Path:
     if not is_conditional(config.model.conditional, classes):
         classes = ()
     config = config.changed({"data.channels": images.channels, "model.conditional": bool(classes)})
-    return fit(config, partial(GanTask, images, classes))
+    attributes = _attributes(config, source or begun)
+    return fit(config, partial(GanTask, images, classes, attributes=attributes))
+
+
+def _attributes(config: GanConfig, trained: Checkpoint | None) -> Attributes | None:
+    """The attributes of the model, with the units of the `trained` one that it goes on from."""
+    stored = stored_attributes(trained)
+    if trained is not None and bool(config.data.attributes) != (stored is not None):
+        had = "none" if stored is None else ",".join(stored.facts["names"])
+        raise UserError(
+            f"data.attributes must give those of the model that this run goes on from: {had}."
+        )
+    if not config.data.attributes:
+        return None
+    for network in GENERATORS[config.generator], DISCRIMINATORS[config.discriminator]:
+        if not network.takes_attributes:
+            raise UserError(f"data.attributes needs {network.__name__} to have takes_attributes.")
+    return stored or Attributes.of({})
 
 
 def _with_networks(
@@ -125,7 +146,12 @@ class GanTask(Task):
     """One GAN training run: its networks, its compiled steps and its batches."""
 
     def __init__(
-        self, images: ImageSet, classes: tuple[str, ...], config: GanConfig, engine: Engine
+        self,
+        images: ImageSet,
+        classes: tuple[str, ...],
+        config: GanConfig,
+        engine: Engine,
+        attributes: Attributes | None = None,
     ) -> None:
         self.images = images
         self.config = config
@@ -135,7 +161,12 @@ class GanTask(Task):
         if classes and set(classes) == set(images.classes):
             self.labels = np.array([classes.index(name) for name in images.classes])[images.labels]
         train = config.train
-        architecture = config.architecture(images.channels, len(classes))
+        self.attribute_rows = np.empty((len(images), 0))
+        if attributes is not None:
+            self.attribute_rows = attributes.opened(images, config) / attributes.spread
+        architecture = config.architecture(
+            images.channels, len(classes), self.attribute_rows.shape[1]
+        )
         make_generator = partial(GENERATORS.build, config.generator, architecture)
 
         G = make_generator(engine.scope("generator"))
@@ -153,7 +184,7 @@ class GanTask(Task):
         gans = [self._adapted(whole, level) for level in range(self.growth.first_level + 1)]
 
         self.average = WeightAverage(engine, G.scope, AVERAGE, train, train.batch_size)
-        self.model = StyleGan(engine, make_generator(self.average.scope), classes)
+        self.model = StyleGan(engine, make_generator(self.average.scope), classes, attributes)
         if config.source_regularisers:
             source = make_generator(engine.add(G.scope.clone("source")))
             gans = [replace(gan, source=source) for gan in gans]
@@ -180,6 +211,12 @@ class GanTask(Task):
         if source is not None:
             self._take_weights(source)
             self._take_regularisers_state(source)
+        if self.model.attributes is not None:
+            for scope in self.gan.generator.scope, self.average.scope:
+                weights = self.engine.read(scope)
+                chosen = batch_indices(len(self.images), len(weights[USUAL_LABELS]), 0, 0)
+                usual = self._labels_of(chosen, random_stream(0, USUAL_LABELS))
+                self.engine.write({**weights, USUAL_LABELS: usual}, scope)
         for regulariser in self.regularisers.values():
             regulariser.start(self.gan, self.engine, self._labels_of_part)
 
@@ -233,7 +270,21 @@ class GanTask(Task):
         if model.classes:
             labels = [model.classes[i // columns % len(model.classes)] for i in range(count)]
         shown = model.generate(model.latents(count), labels=labels, output="uint8")
-        return {"generated": grid(shown, columns)}
+        pictures = {"generated": grid(shown, columns)}
+        if model.attributes is not None:
+            pictures["attributes"] = self._attribute_sweeps(model.attributes)
+        return pictures
+
+    def _attribute_sweeps(self, attributes: Attributes) -> np.ndarray:
+        """One latent, with a row for each attribute in which that alone rises over its range."""
+        facts = attributes.facts
+        count = min(len(facts["names"]), _MOST_SWEEPS)
+        values = np.tile(attributes.origin, (count, _SWEEP_STEPS, 1))
+        for row in range(count):
+            values[row, :, row] = np.linspace(facts["least"][row], facts["most"][row], _SWEEP_STEPS)
+        z = self.model.latents(1).repeat(count * _SWEEP_STEPS, axis=0)
+        shown = self.model.generate(z, attributes=np.concatenate(values), output="uint8")
+        return grid(shown, _SWEEP_STEPS)
 
     def facts(self) -> dict[str, Any]:
         """The data's fingerprint, and what `load` needs."""
@@ -263,7 +314,9 @@ class GanTask(Task):
                 axes.append(NamedAxis("classes", weights, axis, old, new))
             for name, axis in class_axes(self.plain_discriminator).items():
                 axes.append(NamedAxis("classes", f"discriminator/{name}", axis, old, new))
-        if new and not old:  # the mapping's first layer gains rows, for the label's embedding
+        if (
+            new and not old and self.model.attributes is None
+        ):  # the mapping's first layer gains rows, for the label's embedding
             z = [f"z{index}" for index in range(G.architecture.latent_size)]
             both = [*z, *(f"label{index}" for index in range(G.w_size))]
             weights = [f"{scope}/mapping/dense0/W" for scope in generators]
@@ -290,12 +343,18 @@ class GanTask(Task):
         random = random_stream(seed, "batch", iteration)
         if self.config.train.mirror:
             real = mirrored(real, 0.5, random)
-        if self.labels is None:  # any classes are the source's, and act as a part of the latent
-            label = random.integers(len(self.model.classes) or 1, size=size)
-        else:
-            label = self.labels[chosen]
+        label = self._labels_of(chosen, random)
         lod = self.growth.lod(iteration)
         return {"real": faded(to_unit_range(real), lod), "label": label, "lod": lod}
+
+    def _labels_of(self, chosen: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.labels is None:  # any classes are the source's, and act as a part of the latent
+            classes = random.integers(len(self.model.classes) or 1, size=len(chosen))
+        else:
+            classes = self.labels[chosen]
+        if self.model.attributes is None:
+            return classes
+        return np.column_stack([classes, self.attribute_rows[chosen]])
 
     def _labels_of_part(self, iteration: int) -> np.ndarray:
         return self._batch(iteration)["label"][: self.config.train.part_size]

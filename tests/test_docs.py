@@ -109,6 +109,12 @@ def home(tmp_path, monkeypatch):
         tinted = images[index].transpose(1, 2, 0) // [1, 2, 3]
         Image.fromarray(tinted.astype("uint8")).save(folder / f"{index}.png")
     shutil.copytree("pictures", "photos")
+    shutil.copytree(shutil.copytree("pictures/0", "shapes"), "outlines")
+    for name in ("shapes", "outlines"):
+        Path(name, "0.png").rename(Path(name, "001.png"))
+    rows = ["file_name,size,x,text", "001.png,3,0,left", "3.png,4,1,right", "6.png,6,1,a square"]
+    Path("shapes/metadata.csv").write_text("\n".join(rows))
+    shutil.copytree(SMALL_MODEL.with_name("bert"), "sentence-transformers/all-MiniLM-L6-v2")
     Image.open("pictures/0/0.png").convert("L").save("grey.jpg")
     shutil.copytree(ROOT / "examples", "examples")
     design = shutil.copytree(SMALL_MODEL, tmp_path / "google/ddpm-cifar10-32") / "unet/config.json"

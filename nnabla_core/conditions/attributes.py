@@ -37,6 +37,11 @@ class Attributes(Condition):
         width: Count = 32
         """Numbers in the vector that the network sees."""
 
+    @staticmethod
+    def of(facts: Mapping[str, Any]) -> Attributes:
+        """The attributes of a model that embeds them by itself, and never hides them."""
+        return Attributes(Attributes.Config(name="attributes", dropout=0), "attributes", facts)
+
     def read(self, images: ImageSet, config: Any) -> np.ndarray:
         """(N, attributes), less their means. A column of lists gives one for each entry."""
         wanted = config.data.attributes
@@ -62,11 +67,7 @@ class Attributes(Condition):
 
     def embed(self, value: nn.Variable) -> Context:
         """A learned vector."""
-        return Context(learned_vector(self.standardised(value), self.config.width))
-
-    def standardised(self, value: nn.Variable) -> nn.Variable:
-        """Rows (B, attributes), with a spread of 1."""
-        return value / constant([self.facts["spread"]])
+        return Context(learned_vector(value / constant([self.spread]), self.config.width))
 
     def given(self, value: Any) -> np.ndarray:
         """Numbers in the data's units: in order, or by name. Each is one number, or N of them."""
@@ -92,17 +93,22 @@ class Attributes(Condition):
 
     def shown(self, row: np.ndarray, example: int) -> str:
         """Each attribute, in the data's units."""
-        values = np.round((row + self.origin) / self.facts["spread"], 6) * self.facts["spread"]
+        values = np.round((row + self.origin) / self.spread, 6) * self.spread
         return ", ".join(f"{name} {value:.4g}" for name, value in zip(self.facts["names"], values))
 
     def example(self, random: np.random.Generator, count: int) -> np.ndarray:
         """Rows with the data's spread."""
-        return random.normal(0, self.facts["spread"], (count, *self.shape))
+        return random.normal(0, self.spread, (count, *self.shape))
 
     @property
     def origin(self) -> np.ndarray:
         """The means."""
         return np.array(self.facts["mean"])
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The standard deviations."""
+        return np.array(self.facts["spread"])
 
 
 def _parsed(text: str) -> Any:

@@ -17,7 +17,6 @@ from nnabla_core.io import check_output, save_onnx, say
 from nnabla_gan.config import warn_unused
 from nnabla_gan.formats import sony
 from nnabla_gan.model import StyleGan, load
-from nnabla_gan.networks import Generator
 
 
 class ExportConfig(Config):
@@ -51,29 +50,49 @@ def _write_onnx(model: StyleGan, config: ExportConfig) -> None:
     examples = {"z": model.latents(rows)}
     if model.classes:
         examples["label"] = np.arange(rows, dtype=np.int64) % len(model.classes)
-    build = partial(_sampling_graph, model.generator, config.psi)
     notes = {"classes": list(model.classes), "psi": config.psi}
-    save_onnx(config.out, "generator", build, examples, model.engine, notes)
+    origins = {}
+    if model.attributes is not None:
+        origins["attributes"] = model.attributes.origin
+        centred = model.attributes.example(np.random.default_rng(0), rows)
+        examples["attributes"] = model.attributes.origin + centred
+        notes["attributes"] = model.attributes.facts
+    build = partial(_sampling_graph, model, config.psi)
+    save_onnx(config.out, "generator", build, examples, model.engine, notes, origins=origins)
 
 
 def _write_nnp(model: StyleGan, config: ExportConfig) -> None:
     inputs = {"z": nn.Variable((config.batch_size, model.latent_size))}
     if model.classes:
         inputs["label"] = nn.Variable((config.batch_size,))
-    outputs = _sampling_graph(model.generator, config.psi, **inputs)
+    centred = {}
+    if model.attributes is not None:
+        inputs["attributes"] = nn.Variable((config.batch_size, *model.attributes.shape))
+        centred["attributes"] = inputs["attributes"] - constant([model.attributes.origin])
+    outputs = _sampling_graph(model, config.psi, **{**inputs, **centred})
     save_nnp(config.out, "generator", inputs, outputs, model.engine, variable_batch_size=False)
 
 
 def _write_h5(model: StyleGan, config: ExportConfig) -> None:
     warn_unused(config, ["psi", "batch_size"], "on an .h5 file, which holds only weights")
+    if model.attributes is not None:
+        raise UserError("Sony's layout has no place for attributes. Export an .onnx or .nnp file.")
     sony.write(config.out, model)
 
 
 def _sampling_graph(
-    G: Generator, psi: float, z: nn.Variable, label: nn.Variable | None = None
+    model: StyleGan,
+    psi: float,
+    z: nn.Variable,
+    label: nn.Variable | None = None,
+    attributes: nn.Variable | None = None,
 ) -> dict[str, nn.Variable]:
     """The whole generator, with its truncation and its constant noise."""
     if label is None:
         label = F.constant(0, z.shape[:1])
+    if model.attributes is not None:
+        standardised = attributes / constant([model.attributes.spread])
+        label = F.concatenate(F.reshape(label, (z.shape[0], 1)), standardised, axis=1)
+    G = model.generator
     ws = G.styles(z, label, constant(np.full(G.style_layers, psi)))
     return {"image": G.synthesis(ws, G.constant_noise).image}

@@ -41,6 +41,9 @@ class LatentConfig(ToolConfig):
     """Truncation: below 1 trades variety for quality, and 0 gives the average image."""
     label: Optional[str] = None
     """The name of a class. By default each latent picks its own."""
+    attributes: Optional[str] = None
+    """A number for each attribute, in the data's units: 3,0.5 or size=3,x=0.5. By default each
+    latent picks those of a training picture."""
     seeds: Optional[Seeds] = None
     """Single pictures, such as 1,5,10-20, in place of seed. Each is the first of its seed."""
 
@@ -66,7 +69,7 @@ class LatentConfig(ToolConfig):
         else:
             seeds = self.seeds
             latents = (model.latents_of(seeds[i : i + size]) for i in range(0, count, size))
-        return (model.styles(z, self.psi, self.label, cutoff) for z in latents)
+        return (model.styles(z, self.psi, self.label, cutoff, self.attributes) for z in latents)
 
 
 class ProjectedOrNewConfig(LatentConfig):
@@ -92,7 +95,7 @@ class Selection:
             return
         if config.seeds is not None:
             raise UserError("projection and seeds both choose the pictures. Give one.")
-        warn_unused(config, ["count", "psi", "label"], "beside projection")
+        warn_unused(config, ["count", "psi", "label", "attributes"], "beside projection")
         if config.noise != "random":
             warn_unused(config, ["seed"], "beside projection, unless noise=random")
         self.count = 1

@@ -63,8 +63,12 @@ def mapping_layers(x: nn.Variable, width: int, count: int) -> nn.Variable:
 
 
 def embedding(name: str, label: nn.Variable, classes: int, width: int) -> nn.Variable:
-    """A learned vector for each class, (N,) -> (N, width)."""
-    return F.embed(label, normal_parameter(f"{name}/W", (classes, width)))
+    """A learned vector for each label: (N,), or (N, 1 + attributes) -> (N, width)."""
+    vectors = normal_parameter(f"{name}/W", (max(classes, 1), width))
+    if label.ndim == 1:
+        return F.embed(label, vectors)
+    hidden = activate(dense(f"{name}/attributes0", label[:, 1:], width))
+    return F.embed(label[:, 0], vectors) + dense(f"{name}/attributes1", hidden, width)
 
 
 def projection(x: nn.Variable, embedded: nn.Variable) -> nn.Variable:

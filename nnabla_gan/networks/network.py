@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import nnabla as nn
 import nnabla.functions as F
@@ -14,6 +14,9 @@ from pydantic import Field
 from nnabla_core import Config, Scope, UserError
 from nnabla_core.config import Variant, VariantConfig
 
+USUAL_LABELS = "usual_labels"
+"""A generator's buffer of training labels, for samples that are given no attributes."""
+_USUAL_LABEL_COUNT = 1024
 _MOST_FIRST_PIXELS = 256
 
 Width = Annotated[int, Field(ge=1, le=8192)]
@@ -58,6 +61,18 @@ class GanArchitecture(Config):
     """The same for the discriminator."""
     first_shape: tuple[int, int] = (4, 4)
     """(height, width) of the smallest feature maps, such as (3, 4) for images of 48 by 64."""
+    attributes: int = 0
+    """How many numbers the model is conditioned on."""
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """One label is a class, (), or with attributes a class followed by those, standardised."""
+        return (1 + self.attributes,) if self.attributes else ()
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the model has classes or attributes."""
+        return bool(self.classes or self.attributes)
 
     @property
     def sizes(self) -> list[int]:
@@ -105,6 +120,9 @@ class Rendering(NamedTuple):
 class Generator(Variant):
     """A generator. A subclass defines `mapping` and `synthesis`, each inside `with self.scope`."""
 
+    takes_attributes: ClassVar[bool] = False
+    """Whether `mapping` takes a label of any `architecture.label_shape`."""
+
     def __init__(self, config: VariantConfig, architecture: GanArchitecture, scope: Scope) -> None:
         super().__init__(config)
         self.architecture = architecture
@@ -113,8 +131,11 @@ class Generator(Variant):
         with scope:
             maps = [nn.random.prng.randn(1, 1, *shape) for shape in self.noise_shapes]
         self.constant_noise = [scope.buffer(f"noise/{i}", values) for i, values in enumerate(maps)]
+        if architecture.attributes:  # a run fills it from its data
+            scope.buffer(USUAL_LABELS, np.zeros((_USUAL_LABEL_COUNT, *architecture.label_shape)))
         # A first graph creates the parameters, so that the scope is whole from here on.
-        w = self.mapping(nn.Variable((1, architecture.latent_size)), nn.Variable((1,)))
+        label = nn.Variable((1, *architecture.label_shape))
+        w = self.mapping(nn.Variable((1, architecture.latent_size)), label)
         self.synthesis(self.per_layer(w), self.constant_noise)
 
     @abstractmethod
@@ -169,12 +190,16 @@ class Discrimination(NamedTuple):
 class Discriminator(Variant):
     """A discriminator. A subclass defines `discriminate`, inside `with self.scope`."""
 
+    takes_attributes: ClassVar[bool] = False
+    """Whether `discriminate` takes a label of any `architecture.label_shape`."""
+
     def __init__(self, config: VariantConfig, architecture: GanArchitecture, scope: Scope) -> None:
         super().__init__(config)
         self.architecture = architecture
         self.scope = scope
         # A first graph creates the parameters, so that the scope is whole from here on.
-        self.discriminate(nn.Variable((1, *architecture.image_shape)), nn.Variable((1,)), 1)
+        label = nn.Variable((1, *architecture.label_shape))
+        self.discriminate(nn.Variable((1, *architecture.image_shape)), label, 1)
 
     @abstractmethod
     def discriminate(self, image: nn.Variable, label: nn.Variable, batches: int) -> Discrimination:

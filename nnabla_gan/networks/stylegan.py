@@ -30,6 +30,7 @@ class StyleGanGenerator(Generator, Growing):
         """Dense layers from z to w."""
 
     config: Config
+    takes_attributes = True
 
     @property
     def style_layers(self) -> int:
@@ -50,7 +51,7 @@ class StyleGanGenerator(Generator, Growing):
         """z (N, latent_size), label (N,) -> w (N, latent_size)."""
         classes = self.architecture.classes
         with self.scope / "mapping":
-            if classes:
+            if self.architecture.has_labels:
                 z = F.concatenate(z, layers.embedding("label", label, classes, self.w_size), axis=1)
             x = layers.normalise(z)
             return layers.mapping_layers(x, self.w_size, self.config.mapping_layers)
@@ -109,6 +110,7 @@ class StyleGanDiscriminator(Discriminator, Growing):
         """Examples that the discriminator compares; the batch size's nearest divisor is used."""
 
     config: Config
+    takes_attributes = True
 
     def discriminate(self, image: nn.Variable, label: nn.Variable, batches: int) -> Discrimination:
         """image (N, channels, height, width), label (N,) -> logits (N, 1), and each size's maps."""
@@ -142,7 +144,7 @@ class StyleGanDiscriminator(Discriminator, Growing):
         x = layers.activate(layers.convolution("conv", x, width, kernel=3))
         x = layers.activate(layers.dense("dense", x, width))
         logit = layers.dense("logit", x, 1)
-        if not classes:
+        if not self.architecture.has_labels:
             return logit
         return logit + layers.projection(x, layers.embedding("label", label, classes, width))
 

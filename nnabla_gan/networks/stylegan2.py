@@ -38,6 +38,7 @@ class StyleGan2Generator(Generator):
         """Normalise z and the label's embedding as one vector, as NVIDIA's first release did."""
 
     config: Config
+    takes_attributes = True
 
     @property
     def w_size(self) -> int:
@@ -57,7 +58,8 @@ class StyleGan2Generator(Generator):
     def mapping(self, z: nn.Variable, label: nn.Variable) -> nn.Variable:
         """z (N, latent_size), label (N,) -> w (N, w_size)."""
         with self.scope / "mapping":
-            x = self._with_label(z, label) if self.architecture.classes else layers.normalise(z)
+            has_labels = self.architecture.has_labels
+            x = self._with_label(z, label) if has_labels else layers.normalise(z)
             return layers.mapping_layers(x, self.w_size, self.config.mapping_layers)
 
     def synthesis(self, ws: nn.Variable, noise: Sequence[nn.Variable]) -> Rendering:
@@ -108,6 +110,7 @@ class StyleGan2Discriminator(Discriminator):
         """Condition as StyleGAN2-ADA does, with this many dense layers on the label's embedding."""
 
     config: Config
+    takes_attributes = True
 
     def discriminate(self, image: nn.Variable, label: nn.Variable, batches: int) -> Discrimination:
         """image (N, channels, height, width), label (N,) -> logits (N, 1), and each size's maps."""
@@ -151,7 +154,7 @@ class StyleGan2Discriminator(Discriminator):
         group = layers.group_size(x.shape[0] // batches, self.group_size)
         x = self._convolve("conv", layers.minibatch_stddev(x, group), width)
         x = layers.activate(layers.dense("dense", x, width))
-        if not classes:
+        if not self.architecture.has_labels:
             return layers.dense("logit", x, 1)
         if self.config.label_layers is None:
             logit = layers.dense("logit", x, 1)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import nnabla.parametric_functions as PF
@@ -12,8 +13,7 @@ from PIL import Image
 
 import diffusion
 from diffusion import Network
-from diffusion.commands import COMMANDS
-from diffusion.training import DiffusionTask
+from diffusion.training import DiffusionTask, run_training
 from nnabla_core import Engine, UserError, open_checkpoint
 from nnabla_core.conditions import Condition, Context, TextEncoder, shown_examples
 from tests.diffusion.helpers import command, randomise, tiny
@@ -79,7 +79,7 @@ def task_of(monkeypatch, folder, *keys):
         made.append(make(config, Engine("nnabla")))
 
     monkeypatch.setattr("diffusion.training.fit", fit)
-    COMMANDS["train"].function(tiny(folder / "run", *keys))
+    run_training(tiny(folder / "run", *keys))
     assert isinstance(made[0], DiffusionTask)
     return made[0]
 
@@ -258,7 +258,7 @@ def test_the_command_samples_from_a_checkpoint_alone(run, tmp_path):
 @pytest.mark.parametrize("keys", [[], ["whole=true", "steps=3", "guidance=2"]])
 def test_an_export_takes_conditions_in_the_datas_units(run, tmp_path, monkeypatch, keys):
     model = shaken(run)
-    monkeypatch.setitem(COMMANDS["export"].function.__globals__, "load", lambda *_: model)
+    monkeypatch.setattr(sys.modules["diffusion.commands.export"], "load", lambda *_: model)
     assert command("export", run, f"out={tmp_path}/x.onnx", *keys) == 0
     inputs = model.inputs(2, **FIRST)
     del inputs["label"]
@@ -300,6 +300,7 @@ def test_fine_tuning_adds_conditions_without_changing_the_model(files, design):
     added = [f"data.paired={files}/sketches", "data.attributes=weight", *TEXT]
     start = [f"run.init_from={source.folder}", "train.learning_rate=1e-12", "run.steps=1"]
     tuned = diffusion.train(tiny(files / "tuned", *keys, *added, *start))
+    source, tuned = (diffusion.load(one, "nnabla", ema=False) for one in (source, tuned))
     x = X if tuned.codec is None else tuned.codec.encode(X)
     given = {**FIRST, "attributes": 3}
     assert np.abs(source.predict(x, 5)).max() > 1e-3
