@@ -40,7 +40,7 @@ class Paired(Condition):
         """1 is grey, 3 colour, 4 colour with transparency. By default 1 if all is grey, else 3."""
         mask: Optional[bool] = None
         """Each colour is a class, and is never interpolated. By default, if there are at most 48
-        colours, and not just a dark and a light one."""
+        colours, which are small numbers or fill areas."""
         factor: Count = 4
         """With data.paired=small, how many times smaller the copy is."""
 
@@ -128,15 +128,19 @@ class Paired(Condition):
         partners = _partners(images, source, exact)
         most = _MOST_CLASSES if self.config.mask else _USUAL_CLASSES
         colours: set[int] = set()
+        with_areas: set[int] = set()
         for start in range(0, len(partners), 256):
-            colours.update(np.unique(_packed(partners[start : start + 256])).tolist())
+            packed = _packed(partners[start : start + 256])
+            colours.update(np.unique(packed).tolist())
+            with_areas.update(_colours_of_areas(packed).tolist())
             if len(colours) > most:
                 if self.config.mask:
                     raise UserError(f"data.paired has over {most} colours, so it holds no masks.")
                 return []
-        # Black and white may be thin lines, which only interpolation keeps when it shrinks them.
-        is_drawing = len(colours) <= 2 and np.ptp(_unpacked(list(colours)).mean(1)) > 127
-        if is_drawing and not self.config.mask:
+        # Lines and their soft edges have few colours too, and shrinking must interpolate those.
+        are_numbers = _unpacked(list(colours)).max() < _USUAL_CLASSES
+        are_areas = len(with_areas) > max(len(colours) / 2, 2)
+        if not (self.config.mask or are_numbers or are_areas):
             return []
         say(f"  The partners are masks of {len(colours)} classes (conditions.paired.mask).")
         return sorted(colours)
@@ -148,6 +152,13 @@ def _partners(images: ImageSet, source: Any, reading: dict[str, Any]) -> ImageSe
     return images.read_again(
         {**reading, **({"half": source} if source in ("left", "right") else {})}
     )
+
+
+def _colours_of_areas(packed: np.ndarray) -> np.ndarray:
+    """The colours that fill a square of 2 x 2 pixels somewhere."""
+    corner = packed[:, 1:, 1:]
+    others = (packed[:, :-1, 1:], packed[:, 1:, :-1], packed[:, :-1, :-1])
+    return np.unique(corner[np.all([corner == other for other in others], axis=0)])
 
 
 def _packed(pixels: np.ndarray) -> np.ndarray:

@@ -170,6 +170,17 @@ def test_halves_and_masks_are_cut_and_shrunk_without_new_values(tmp_path, monkey
         condition.given(np.full((1, 8, 8, 3), 90, np.uint8))[np.arange(1)]
 
 
+@pytest.mark.parametrize("thickness, classes", [(1, 0), (2, 4)])
+def test_lines_in_a_few_greys_are_no_mask(tmp_path, monkeypatch, thickness, classes):
+    partners = np.zeros((2, 8, 8), np.uint8)
+    partners[:, : 3 * thickness] = np.repeat([90, 255, 160], thickness)[:, None]
+    np.save(tmp_path / "x.npy", partners)
+    np.save(tmp_path / "y.npy", partners)
+    keys = [f"data.path={tmp_path}/x.npy", f"data.paired={tmp_path}/y.npy"]
+    (condition,) = task_of(monkeypatch, tmp_path, *keys).recipe.conditions
+    assert len(condition.facts["colours"]) == classes
+
+
 @pytest.mark.parametrize("copy, shape", [("grey", (1, 8, 8)), ("small", (3, 2, 2))])
 def test_colourising_and_enlarging_are_pairs(tmp_path, monkeypatch, copy, shape):
     colours = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 9]], np.uint8)
