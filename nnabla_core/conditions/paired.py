@@ -18,6 +18,7 @@ from nnabla_core.data.batches import Rows
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.images import ImageSet, load_images
 from nnabla_core.data.pairing import open_paired
+from nnabla_core.data.survey import survey
 from nnabla_core.errors import UserError
 from nnabla_core.graph.seeds import random_stream
 from nnabla_core.io.outputs import note_input
@@ -64,6 +65,8 @@ class Paired(Condition):
             reading.update(channels=3, resample="nearest")
         partners = _partners(images, source, {"channels": self.config.channels, **reading})
         reading["channels"] = partners.channels
+        if source in ("left", "right") and partners.config is not None:
+            self.facts.setdefault("halves", [source, _proportions(partners.config)])
         self.facts["enlarged"] = height // partners.shape[2]
         self.fingerprint = partners.fingerprint
         return Rows(partners, self._rows)
@@ -88,9 +91,12 @@ class Paired(Condition):
         if isinstance(value, ImageSet):
             value = np.moveaxis(value[:], 1, -1)
         everything = {"path": value, "split": "all", "labels": "none", "image_column": "all"}
-        return Rows(
-            load_images(DataConfig().changed(everything | self.facts["reading"])), self._rows
-        )
+        data = DataConfig().changed({**everything, **self.facts["reading"]})
+        if "halves" in self.facts:
+            half, proportions = self.facts["halves"]
+            if round(_proportions(data) / proportions, 1) == 2:  # side by side, as in training
+                data = data.changed({"half": half})
+        return Rows(load_images(data), self._rows)
 
     def mirrored(self, rows: np.ndarray) -> np.ndarray:
         """The partners' mirror images."""
@@ -152,6 +158,12 @@ def _partners(images: ImageSet, source: Any, reading: dict[str, Any]) -> ImageSe
     return images.read_again(
         {**reading, **({"half": source} if source in ("left", "right") else {})}
     )
+
+
+def _proportions(data: DataConfig) -> float:
+    """The pictures' usual width over their height."""
+    pictures = survey(data)
+    return pictures.width / pictures.height
 
 
 def _colours_of_areas(packed: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from diffusion.training import DiffusionTask, run_training
 from nnabla_core import Engine, UserError, open_checkpoint
 from nnabla_core.conditions import Condition, Context, TextEncoder, shown_examples
 from tests.diffusion.helpers import command, randomise, tiny
+from tests.nnabla_core.scores.seeded import write_vgg
 
 RECORDED = Path(__file__).parent / "recorded"
 COUNT = 12
@@ -166,6 +167,7 @@ def test_halves_and_masks_are_cut_and_shrunk_without_new_values(tmp_path, monkey
     ((condition, rows),) = task.examples.conditions.items()
     np.testing.assert_array_equal(rows[np.arange(4)][:, 0], classes)
     assert (task.examples.values[:] == 200).all()
+    np.testing.assert_array_equal(condition.given(tmp_path / "both")[np.arange(4)][:, 0], classes)
     with pytest.raises(UserError, match="no class of the model's"):
         condition.given(np.full((1, 8, 8, 3), 90, np.uint8))[np.arange(1)]
 
@@ -252,6 +254,19 @@ def test_the_engines_agree(run):
 def test_a_bad_condition_is_refused(run, tmp_path, capsys, key, message):
     assert command("sample", run, key, "engine=nnabla", f"out={tmp_path}/x.png") == 2
     assert message in capsys.readouterr().err
+
+
+def test_evaluate_gives_each_sample_a_real_pictures_conditions(run, tmp_path, monkeypatch):
+    write_vgg(tmp_path)
+    seen = {}
+    traces = diffusion.Diffusion.traces
+    monkeypatch.setattr(
+        diffusion.Diffusion, "traces", lambda *a, **given: seen.update(given) or traces(*a, **given)
+    )
+    keys = [f"features={tmp_path}", "feature_size=32", "count=6", "steps=1", "engine=nnabla"]
+    assert command("evaluate", run, *keys) == 0
+    index = np.rint((1 - seen["paired"][np.arange(6)][:, 0, 0, 0]) * 127.5)
+    np.testing.assert_array_equal(seen["attributes"][np.arange(6)][:, 0], index - 5.5)
 
 
 def test_the_command_samples_from_a_checkpoint_alone(run, tmp_path):
