@@ -102,7 +102,7 @@ class DiffusionConfig(Experiment):
     process: Any = PROCESSES.field("ddpm")
     """How data become noise, and what the network learns about the way back."""
     latent: Any = AUTOENCODERS.field("none")
-    """An autoencoder, trained in the same run, in whose codes the process works."""
+    """An autoencoder, in whose codes the process works."""
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
 
@@ -122,8 +122,8 @@ class DiffusionConfig(Experiment):
             return self
         if self.model.pretrained is not None and self.run.init_from is not None:
             raise ValueError("model.pretrained and run.init_from both give weights; unset one")
-        if self.model.pretrained is not None and self.latent.name != "none":
-            raise ValueError("model.pretrained works on pixels, so latent must be none")
+        if self.model.pretrained is not None and self.latent.name not in ("none", "vae"):
+            raise ValueError("model.pretrained works on pixels or its own codes: leave latent out")
         if self.data.points is not None:
             for_images = self.data.image_keys()
             for_images += [f"model.{key}" for key in self.model.image_keys()]

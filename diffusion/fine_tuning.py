@@ -9,9 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from diffusion.autoencoders.autoencoder import AUTOENCODER
 from diffusion.config import DiffusionConfig
 from diffusion.loading import AVERAGE, LATEST, stored_recipe
-from diffusion.pretrained.files import pinned_source, pretrained_recipe, pretrained_weights
+from diffusion.pretrained.files import (
+    autoencoder_weights,
+    pinned_source,
+    pretrained_autoencoder,
+    pretrained_recipe,
+    pretrained_weights,
+)
 from diffusion.recipe import Recipe
 from nnabla_core import Checkpoint, Engine, Scope, UserError
 from nnabla_core.config import flattened
@@ -44,9 +51,7 @@ def with_pretrained_settings(config: DiffusionConfig) -> DiffusionConfig:
         source = recipe.network.pretrained
         if source is None:
             return config  # `fit` refuses the new key by name
-        named = named if is_hub_name(named) else os.path.abspath(os.path.expanduser(named))
-        if named not in (source, source.partition("@")[0]):
-            warn(f"The run began from {source}, so model.pretrained={named} is not read.")
+        _mention_unread("model.pretrained", named, source)
 
     inherited = _design(recipe)
     del inherited["process.vlb_weight"]  # diffusers does not store it
@@ -75,10 +80,29 @@ def with_source_settings(config: DiffusionConfig, source: Checkpoint) -> Diffusi
     if config.auto:
         conditional = config.model.conditional if config.was_given("model.conditional") else None
         return with_inherited(config, design).changed({"model.conditional": conditional})
+    if config.latent.name == recipe.latent.name == "vae":
+        keys = [key for key in design if key.startswith("latent.") or key == "data.channels"]
+        config = config.changed({key: design[key] for key in keys})
     if config.process.name != recipe.process.name:
         return config
     keys = [key for key in design if key.startswith("process.") and not config.was_given(key)]
     return config.changed({key: design[key] for key in keys})
+
+
+def with_autoencoder_settings(config: DiffusionConfig) -> DiffusionConfig:
+    """Fill in the keys that latent.pretrained decides. A run that has begun holds them already."""
+    checkpoint = begun_run(config)
+    if checkpoint is None:
+        latent = pretrained_autoencoder(config.latent.pretrained)
+    else:
+        latent = stored_recipe(checkpoint).latent
+        if latent.name != "vae":
+            return config  # `fit` refuses the new key by name
+        _mention_unread("latent.pretrained", config.latent.pretrained, latent.pretrained)
+    keys = dict(flattened({"latent": latent.model_dump(exclude={"pretrained"})}))
+    inherited = {**keys, "data.channels": latent.image_channels}
+    config = with_inherited(config, inherited, latent.pretrained)
+    return config.changed({"latent.pretrained": latent.pretrained})
 
 
 def start_from_run(engine: Engine, recipe: Recipe, source: Checkpoint) -> None:
@@ -91,6 +115,10 @@ def start_from_pretrained(engine: Engine, recipe: Recipe) -> None:
     source = recipe.network.pretrained
     theirs = pretrained_weights(source)
     weights = {f"{scope}/{name}": theirs[name] for scope in (LATEST, AVERAGE) for name in theirs}
+    if not recipe.make_autoencoder().is_identity:
+        weights.update(
+            {f"{AUTOENCODER}/{n}": w for n, w in autoencoder_weights(recipe.latent).items()}
+        )
     _transfer(engine, recipe, pretrained_recipe(source), weights)
 
 
@@ -156,6 +184,12 @@ def _label_axes(recipe: Recipe) -> list[tuple[str, int]]:
                 f"'{name}' mixes them with other inputs. Give the labels a layer of their own."
             )
     return axes
+
+
+def _mention_unread(key: str, named: str, source: str) -> None:
+    named = named if is_hub_name(named) else os.path.abspath(os.path.expanduser(named))
+    if named not in (source, source.partition("@")[0]):
+        warn(f"The run began from {source}, so {key}={named} is not read.")
 
 
 def _class_key(name: str) -> str:

@@ -9,7 +9,12 @@ from pathlib import Path
 from diffusion.autoencoders.autoencoder import AUTOENCODER
 from diffusion.config import DiffusionConfig
 from diffusion.model import Diffusion
-from diffusion.pretrained.files import pinned_source, pretrained_recipe, pretrained_weights
+from diffusion.pretrained.files import (
+    autoencoder_weights,
+    pinned_source,
+    pretrained_recipe,
+    pretrained_weights,
+)
 from diffusion.recipe import Recipe
 from nnabla_core import Checkpoint, Engine, UserError, open_checkpoint
 from nnabla_core.conditions import make_conditions
@@ -38,15 +43,19 @@ def load(
         source = pinned_source(model)
         recipe = pretrained_recipe(source)
         weights = pretrained_weights(source)
+        codec_weights = (
+            {} if recipe.make_autoencoder().is_identity else autoencoder_weights(recipe.latent)
+        )
     else:
         checkpoint = open_checkpoint(model, DiffusionConfig.kind)
         recipe = stored_recipe(checkpoint)
         weights = checkpoint.weights(AVERAGE if ema else LATEST)
+        codec_weights = checkpoint.weights(AUTOENCODER)
     network = recipe.make_network(own_engine.scope(LATEST))
     loaded = Diffusion(own_engine, network, recipe)
     own_engine.write(weights, network.scope)
     if loaded.codec is not None:
-        loaded.codec.load(checkpoint.weights(AUTOENCODER))
+        loaded.codec.load(codec_weights)
     own_engine.detach_variables()
     return loaded
 

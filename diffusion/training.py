@@ -19,12 +19,14 @@ from diffusion.evaluation import Evaluator, Weights
 from diffusion.fine_tuning import (
     start_from_pretrained,
     start_from_run,
+    with_autoencoder_settings,
     with_pretrained_settings,
     with_source_settings,
 )
 from diffusion.loading import AVERAGE, LATEST
 from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
+from diffusion.pretrained.files import autoencoder_weights
 from diffusion.processes import PROCESSES
 from diffusion.recipe import Recipe
 from diffusion.sampling.options import TraceOptions
@@ -81,6 +83,8 @@ def run_training(config: DiffusionConfig) -> Path:
         config = with_source_settings(config, source)
     elif config.auto:
         config = with_choices(config, choose_settings)
+    if config.latent.name == "vae" and source is None and config.model.pretrained is None:
+        config = with_autoencoder_settings(config)
     examples = open_examples(config.data)
     changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples, source)}
     if examples.are_images:
@@ -107,6 +111,8 @@ def training_steps(
         optimizer=config.optimizer,
     )
     step = partial(Step, parts=config.accumulate, recompute=config.recompute)
+    if codec is not None and codec.autoencoder.is_frozen:
+        codec = None  # the batches hold codes
     shape = process.shape if codec is None else codec.autoencoder.shape
     data = nn.Variable((config.part_size, *shape))
     clean = data if codec is None else detach(codec.encoder(data))
@@ -153,10 +159,13 @@ class DiffusionTask(Task):
         self.trained = examples.trained()
         labels = Classes.of(classes, train.label_dropout)
         self.conditions = {labels: labels.read(examples, config), **examples.conditions}
+        self.codes: np.ndarray | None = None
         self.batches = Prefetcher(self.batch)
 
     def advance(self, iteration: int) -> dict[str, Any]:
         """Run the steps on this iteration's batch."""
+        if self.codes is None and self.codec is not None and self.codec.autoencoder.is_frozen:
+            self.codes = self._cached_codes(self.codec)
         return self.step(iteration, **self.batches(iteration), **self.average.inputs(iteration))
 
     def batch(self, iteration: int) -> dict[str, np.ndarray]:
@@ -166,8 +175,11 @@ class DiffusionTask(Task):
         chosen = self.trained[batch_indices(len(self.trained), train.batch_size, seed, iteration)]
         random = random_stream(seed, "batch", iteration)
         is_mirrored = random.random(len(chosen)) < (0.5 if train.mirror else 0.0)
-        data = self.examples[chosen]
-        data[is_mirrored] = data[is_mirrored][..., ::-1]
+        if self.codes is None:
+            data = self.examples[chosen]
+            data[is_mirrored] = data[is_mirrored][..., ::-1]
+        else:
+            data = np.array(self.codes[chosen, is_mirrored.astype(int)], np.float32)
         batch = {"data": data, **training_inputs(self.conditions, chosen, is_mirrored, random)}
         if self.process.restoration is not None:
             batch["degraded"] = self.process.restoration.degrade(data)
@@ -187,6 +199,8 @@ class DiffusionTask(Task):
             start_from_run(self.engine, self.recipe, source)
         elif self.config.model.pretrained is not None:
             start_from_pretrained(self.engine, self.recipe)
+        elif self.codec is not None and self.config.latent.name == "vae":
+            self.codec.load(autoencoder_weights(self.config.latent))
         elif self.codec is not None:
             with waiting("Fitting the encoder"):
                 fitted = self.codec.autoencoder.initial_values(self._some_images())
@@ -205,6 +219,13 @@ class DiffusionTask(Task):
                 "null_class": recipe.null_class,
             },
         }
+
+    def _cached_codes(self, codec: Codec) -> np.ndarray:
+        """Encoded on the evaluator's engine, so that the training engine runs only its steps."""
+        encoder: Any = self.evaluator.model.codec
+        encoder.load(self.engine.read(codec.scope))
+        codes: np.ndarray = encoder.cached_codes(self.examples.values, self.config.train.mirror)
+        return codes
 
     def _sampled_weights(self) -> Weights:
         weights = {LATEST: self.engine.read(self.average.scope)}

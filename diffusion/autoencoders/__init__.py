@@ -2,8 +2,9 @@
 
 from diffusion.autoencoders.autoencoder import Autoencoder, NoAutoencoder
 from diffusion.autoencoders.pca import Pca
+from diffusion.autoencoders.vae import Vae
 from nnabla_core.config import Registry
 
 AUTOENCODERS: Registry[Autoencoder] = Registry(
-    "autoencoder", Autoencoder, {"none": NoAutoencoder, "pca": Pca}
+    "autoencoder", Autoencoder, {"none": NoAutoencoder, "pca": Pca, "vae": Vae}
 )

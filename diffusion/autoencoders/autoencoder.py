@@ -5,21 +5,26 @@ A `Codec` gives an autoencoder its variables, and applies it to arrays.
 
 from __future__ import annotations
 
+import math
 import threading
+import zlib
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
 import nnabla as nn
 import numpy as np
 
-from nnabla_core import Engine
+from nnabla_core import Engine, ImageSet
 from nnabla_core.config import Variant
+from nnabla_core.data import cached_rows
+from nnabla_core.io import to_unit_range
 from nnabla_core.run import Inference
 
 AUTOENCODER = "autoencoder"
-_BATCH_SIZE = 50
+_MOST_IMAGES = 50
+_MOST_PIXELS = 2**19  # in a batch
 
 
 class Autoencoder(Variant):
@@ -29,6 +34,8 @@ class Autoencoder(Variant):
     """
 
     is_identity: ClassVar[bool] = False
+    is_frozen: ClassVar[bool] = False
+    """Whether it is never trained. Then the codes are computed once, and cached."""
 
     def __init__(self, config: Any, shape: tuple[int, ...]) -> None:
         """`shape` is that of one image, (C, H, W)."""
@@ -92,7 +99,10 @@ class Codec:
         self.decoder(self.encoder(nn.Variable((1, *autoencoder.shape))))  # creates the variables
         self._engine = engine
         self._lock = threading.Lock()
-        inference = partial(Inference, engine, batch_size=_BATCH_SIZE, shrink=True)
+        self.batch_size = min(
+            math.ceil(_MOST_PIXELS / math.prod(autoencoder.shape[1:])), _MOST_IMAGES
+        )
+        inference = partial(Inference, engine, batch_size=self.batch_size, shrink=True)
         images = {"x": autoencoder.shape}
         codes = {"x": autoencoder.code_shape}
         self._encode = inference("encode", lambda x: {"code": self.encoder(x)}, images)
@@ -115,13 +125,28 @@ class Codec:
 
     def load(self, weights: Mapping[str, np.ndarray]) -> None:
         """Take a run's weights, less the variables that only the loss creates."""
-        needed = self.scope.variables()
+        needed = weights if self.autoencoder.is_frozen else self.scope.variables()
         self._engine.write({name: weights[name] for name in weights if name in needed}, self.scope)
 
     def encode(self, images: np.ndarray) -> np.ndarray:
         """The codes of any number of images."""
         with self._lock:
             return self._encode(x=images)["code"]
+
+    def cached_codes(self, images: ImageSet, with_mirror_images: bool) -> np.ndarray:
+        """A memory map (N, 1 or 2, *code_shape): each image's code, and its mirror image's."""
+        directions = (1, -1) if with_mirror_images else (1,)
+
+        def codes() -> Iterator[np.ndarray]:
+            for start in range(0, len(images), self.batch_size):
+                batch = to_unit_range(images[start : start + self.batch_size])
+                yield from np.stack([self.encode(batch[..., ::way]) for way in directions], axis=1)
+
+        weights = sorted(self._engine.read(self.scope).items())
+        checksums = [zlib.crc32(weight.tobytes()) for _, weight in weights]
+        key = [images.fingerprint, self.autoencoder.config.model_dump_json(), checksums]
+        shape = (len(images), len(directions), *self.autoencoder.code_shape)
+        return cached_rows("Encoding the images", key, shape, codes())
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """The images of any number of codes."""

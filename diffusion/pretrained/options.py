@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Optional, TypeVar, Union
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
+from diffusion.autoencoders.vae import Vae
 from diffusion.networks.unet import UNet
 from diffusion.processes.ddpm import Ddpm
 from diffusion.recipe import Recipe
@@ -57,7 +59,7 @@ class _UNetOptions(BaseModel, extra="forbid"):
 
     class_name: Literal["UNet2DModel"] = Field("UNet2DModel", alias="_class_name")
     sample_size: Union[PositiveInt, tuple[PositiveInt, PositiveInt]]
-    in_channels: Literal[1, 3, 4] = 3
+    in_channels: PositiveInt = 3
     out_channels: int = 3
     block_out_channels: list[int] = [224, 448, 672, 896]
     down_block_types: list[str] = ["DownBlock2D", *["AttnDownBlock2D"] * 3]
@@ -112,8 +114,64 @@ class _SchedulerOptions(BaseModel, extra="forbid"):
     use_flow_sigmas: Literal[False] = False
 
 
-def read_recipe(unet_file: Path, scheduler_file: Path) -> Recipe:
-    """The recipe that the config files of a U-Net and its scheduler describe."""
+class _AutoencoderOptions(BaseModel, extra="forbid"):
+    """The options of an AutoencoderKL or a VQModel. None is a default that depends on the class."""
+
+    class_name: Literal["AutoencoderKL", "VQModel"] = Field(alias="_class_name")
+    in_channels: Literal[1, 3, 4] = 3
+    out_channels: int = 3
+    block_out_channels: list[PositiveInt] = Field([64], min_length=1)
+    down_block_types: list[Literal["DownEncoderBlock2D"]] = ["DownEncoderBlock2D"]
+    up_block_types: list[Literal["UpDecoderBlock2D"]] = ["UpDecoderBlock2D"]
+    layers_per_block: PositiveInt = 1
+    norm_num_groups: PositiveInt = 32
+    mid_block_add_attention: bool = True
+    latent_channels: Optional[PositiveInt] = None
+    use_quant_conv: bool = True
+    use_post_quant_conv: bool = True
+    num_vq_embeddings: PositiveInt = 256
+    vq_embed_dim: Optional[PositiveInt] = None
+    scaling_factor: float = Field(0.18215, gt=0)
+    shift_factor: Optional[float] = None
+    act_fn: Literal["silu", "swish"] = "silu"
+    norm_type: Literal["group"] = "group"
+    latents_mean: None = None
+    latents_std: None = None
+    # These do not alter what is computed.
+    sample_size: Any = None
+    force_upcast: bool = False
+    lookup_from_codebook: bool = False
+
+
+def read_autoencoder(path: Path, source: str) -> Vae.Config:
+    """The keys that an autoencoder's config file describes."""
+    options = _read(path, _AutoencoderOptions)
+    if options.out_channels != options.in_channels:
+        raise _refusal(path, "out_channels", options.out_channels, "it must equal in_channels")
+    if any(width % options.norm_num_groups for width in options.block_out_channels):
+        raise _refusal(
+            path, "norm_num_groups", options.norm_num_groups, "it must divide each width"
+        )
+    is_quantised = options.class_name == "VQModel"
+    return Vae.Config(
+        name="vae",
+        pretrained=source,
+        image_channels=options.in_channels,
+        widths=tuple(options.block_out_channels),
+        blocks=options.layers_per_block,
+        groups=options.norm_num_groups,
+        middle_attention=options.mid_block_add_attention,
+        channels=options.latent_channels or (3 if is_quantised else 4),
+        mixes=(options.use_quant_conv, options.use_post_quant_conv),
+        codebook=options.num_vq_embeddings if is_quantised else 0,
+        codebook_channels=options.vq_embed_dim,
+        scale=options.scaling_factor,
+        shift=options.shift_factor or 0.0,
+    )
+
+
+def read_recipe(unet_file: Path, scheduler_file: Path, latent: Vae.Config | None) -> Recipe:
+    """The recipe that the config files of a U-Net and its scheduler describe, on any `latent`."""
     unet = _read(unet_file, _UNetOptions)
     try:
         network = _network(unet, unet_file)
@@ -136,7 +194,14 @@ def read_recipe(unet_file: Path, scheduler_file: Path) -> Recipe:
 
     labels = unet.num_class_embeds or 0
     classes = tuple(unet.classes or map(str, range(labels)))
-    return Recipe(shape, network, process, classes, labels > len(classes), process.clip)
+    recipe = Recipe(shape, network, process, classes, labels > len(classes), process.clip)
+    channels = (1, 3, 4) if latent is None else (latent.codebook_channels or latent.channels,)
+    if unet.in_channels not in channels:
+        raise _refusal(unet_file, "in_channels", unet.in_channels, f"it must be among {channels}")
+    if latent is None:
+        return recipe
+    image_shape = (latent.image_channels, *(side * latent.cell for side in shape[1:]))
+    return replace(recipe, shape=image_shape, latent=latent)
 
 
 def _read(path: Path, options: type[_Options]) -> _Options:

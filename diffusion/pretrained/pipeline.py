@@ -27,7 +27,7 @@ def obstacle(recipe: Recipe) -> str | None:
     if len(recipe.shape) == 1:
         return "it makes points, and a pipeline makes images"
     if not recipe.make_autoencoder().is_identity:
-        return f"latent is {recipe.latent.name}, and diffusers has no such autoencoder"
+        return f"latent is {recipe.latent.name}, and a DDPMPipeline has no autoencoder"
     if recipe.conditions:
         return f"it has the condition {recipe.conditions[0].name}, and a UNet2DModel takes none"
     if recipe.process.variant is not Ddpm:

@@ -1,4 +1,4 @@
-"""Translate the names and shapes of weights between a diffusers UNet2DModel and our U-Net."""
+"""Translate the names and shapes of weights between a diffusers model and ours."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ _NAMES = [
     ("to_v", "value"),
     ("to_out.0", "out"),
 ]
-_CONVOLUTIONS = r"conv\d|shortcut|resize|first|last"
+_CONVOLUTIONS = r"conv\d|(post_)?quant_conv|shortcut|resize|first|last"
 
 
 def from_diffusers(name: str, tensor: np.ndarray) -> tuple[str, np.ndarray]:
     """A tensor of diffusers under its name in our network's scope, and in our shape."""
+    if name == "quantize.embedding.weight":
+        return "codebook", tensor
     layer, _, role = name.rpartition(".")
     if role not in ("weight", "bias"):
         return name, tensor  # the engine then refuses it by this name

@@ -130,17 +130,17 @@ def test_half_precision_variants_and_sharded_weights_load(folder, variant, shard
         diffusion.load(folder, "nnabla")
 
 
-def test_a_latent_pipeline_is_refused_by_name(folder):
+def test_a_pipeline_never_loads_without_one_of_its_parts(folder):
     index = {"_class_name": "LDMPipeline", "vqvae": ["diffusers", "VQModel"]}
     (folder / "model_index.json").write_text(json.dumps(index))
-    with pytest.raises(UserError, match=r"latent diffusion pipeline \(LDMPipeline\).*'vqvae'"):
+    with pytest.raises(UserError, match=r"has no .*vqvae/config\.json"):
         diffusion.load(folder, "nnabla")
     (folder / "model_index.json").write_text(json.dumps({"codec": ["theirs", "Codec"]}))
     with pytest.raises(UserError, match="component 'codec'"):
         diffusion.load(folder, "nnabla")
     (folder / "model_index.json").unlink()
     (folder / "vae").mkdir()
-    with pytest.raises(UserError, match=r"latent.*'vae'"):
+    with pytest.raises(UserError, match=r"has no vae/config\.json"):
         diffusion.load(folder, "nnabla")
 
 
@@ -209,7 +209,7 @@ def test_a_hub_model_comes_from_one_commit_and_its_index_is_not_taken_on_trust(
         assert {path for path in hub.requests if "/main/" in path} == {
             "/me/model/resolve/main/unet/config.json"
         }
-        with pytest.raises(UserError, match=r"latent.*'vqvae'"):
+        with pytest.raises(UserError, match=r"vqvae/config\.json: _class_name=None"):
             diffusion.load(f"me/model@{NEW}", "nnabla")
         hub.go_offline()
         assert_predicts_as_recorded(diffusion.load("me/model", "nnabla"))
