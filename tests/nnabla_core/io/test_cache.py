@@ -55,7 +55,8 @@ def test_listing_and_clearing_touch_only_entries_that_are_ours_and_idle(root):
         path.write_text("abc")
     os.utime(abandoned, (1e9, 1e9))
     sizes = {cache.name: cache.size for cache in list_caches()}
-    assert sizes == {"images": 2003, "xla": 1000, "traces": 1000, "features": 0, "arrays": 2000}
+    empty = {"encoded": 0, "features": 0}
+    assert sizes == {"images": 2003, "xla": 1000, "traces": 1000, "arrays": 2000, **empty}
     assert clear_caches("xla") == 1000
     with filelock.FileLock(root / f"images/{'2' * 32}.lock"):
         assert clear_caches() == 4003
