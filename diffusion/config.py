@@ -123,7 +123,7 @@ class DiffusionConfig(Experiment):
         if self.model.pretrained is not None and self.run.init_from is not None:
             raise ValueError("model.pretrained and run.init_from both give weights; unset one")
         if self.model.pretrained is not None and self.latent.name not in ("none", "vae"):
-            raise ValueError("model.pretrained works on pixels or its own codes: leave latent out")
+            raise ValueError("With model.pretrained, latent must be none, or its own vae")
         if self.data.points is not None:
             for_images = self.data.image_keys()
             for_images += [f"model.{key}" for key in self.model.image_keys()]
