@@ -24,7 +24,6 @@ from diffusion.fine_tuning import (
     with_source_settings,
 )
 from diffusion.loading import AVERAGE, LATEST
-from diffusion.networks import NETWORKS
 from diffusion.networks.network import Network
 from diffusion.pretrained.files import autoencoder_weights
 from diffusion.processes import PROCESSES
@@ -91,7 +90,7 @@ def run_training(config: DiffusionConfig) -> Path:
         changes["data.channels"] = examples.shape[0]
     captions = config.conditions.get("captions")
     if getattr(captions, "cross_attention", False) is None:
-        changes["conditions.captions.cross_attention"] = NETWORKS.resolved(config.model).attends()
+        changes["conditions.captions.cross_attention"] = config.model.attends()
     config = config.changed(changes)
     conditions = make_conditions(config.conditions, source or begun_run(config))
     _check_conditions(conditions, config)
@@ -261,7 +260,7 @@ def _check_conditions(conditions: list[Condition], config: DiffusionConfig) -> N
                 f"conditions.{name}: sampling has another use for that name. Rename it."
             )
         wants_tokens = getattr(condition.config, "cross_attention", False)
-        if wants_tokens and not NETWORKS.resolved(config.model).attends():
+        if wants_tokens and not config.model.attends():
             raise UserError(f"conditions.{name}.cross_attention needs a network with attention.")
 
 

@@ -15,7 +15,8 @@ from diffusion.model import Diffusion
 from diffusion.pretrained.pipeline import obstacle, save_pipeline, with_fixed_label
 from diffusion.sampling.options import PlanOptions, SampleOptions
 from diffusion.sampling.unrolled import whole_sampler
-from nnabla_core import UserError, constant, save_nnp
+from nnabla_core import UserError, save_nnp
+from nnabla_core.conditions import centred
 from nnabla_core.config import FullPath
 from nnabla_core.data import class_positions
 from nnabla_core.io import check_output, save_onnx, say
@@ -153,7 +154,7 @@ def _save_graph(
         for c in model.recipe.conditions
         if c.name in inputs and c.origin is not None
     }
-    outputs = build(**inputs | {key: inputs[key] - constant([at]) for key, at in origins.items()})
+    outputs = build(**inputs | {key: centred(inputs[key], at) for key, at in origins.items()})
     if out.suffix.lower() == ".nnp":
         save_nnp(out, name, inputs, outputs, model.engine)
     else:

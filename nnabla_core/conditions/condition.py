@@ -15,7 +15,7 @@ import numpy as np
 from nnabla_core.config import Decay, Variant, VariantConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.errors import UserError
-from nnabla_core.graph.ops import aligned, joined
+from nnabla_core.graph.ops import aligned, constant, joined
 from nnabla_core.graph.seeds import random_stream
 
 _HIDDEN_WIDTH = 128
@@ -146,9 +146,7 @@ class Condition(Variant):
         if not self.may_be_hidden:
             return Context(vector, tokens, channels)
         if channels is not None:  # a channel of ones tells a grey picture from a hidden one
-            channels = joined(
-                [channels, F.constant(1, (channels.shape[0], 1, *channels.shape[2:]))]
-            )
+            channels = joined([channels, 0 * channels[:, :1] + 1])  # as long as any batch
         is_kept = inputs[f"has_{self.name}"]
         parts = (vector, tokens, channels)
         return Context(*(None if x is None else x * aligned(is_kept, x) for x in parts))
@@ -182,6 +180,12 @@ def learned_vector(features: nn.Variable, width: int) -> nn.Variable:
     """Two dense layers: (B, D) -> (B, width)."""
     hidden = F.swish(2 * PF.affine(features, _HIDDEN_WIDTH, name="hidden"))
     return 2 * PF.affine(hidden, width, name="out")  # a new dense layer shrinks its input
+
+
+def centred(value: nn.Variable, origin: np.ndarray) -> nn.Variable:
+    """Rows less their `origin`, which is subtracted in two parts, as float32 may not hold it."""
+    rounded = origin.astype(np.float32)
+    return value - constant([rounded]) - constant([origin - rounded])
 
 
 def shown_examples(count: int) -> np.ndarray:

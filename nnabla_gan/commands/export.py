@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from nnabla_core import Config, UserError, constant, save_nnp
+from nnabla_core.conditions import centred
 from nnabla_core.config import FullPath
 from nnabla_core.io import check_output, save_onnx, say
 from nnabla_gan.config import warn_unused
@@ -54,8 +55,8 @@ def _write_onnx(model: StyleGan, config: ExportConfig) -> None:
     origins = {}
     if model.attributes is not None:
         origins["attributes"] = model.attributes.origin
-        centred = model.attributes.example(np.random.default_rng(0), rows)
-        examples["attributes"] = model.attributes.origin + centred
+        offsets = model.attributes.example(np.random.default_rng(0), rows)
+        examples["attributes"] = model.attributes.origin + offsets
         notes["attributes"] = model.attributes.facts
     build = partial(_sampling_graph, model, config.psi)
     save_onnx(config.out, "generator", build, examples, model.engine, notes, origins=origins)
@@ -65,11 +66,11 @@ def _write_nnp(model: StyleGan, config: ExportConfig) -> None:
     inputs = {"z": nn.Variable((config.batch_size, model.latent_size))}
     if model.classes:
         inputs["label"] = nn.Variable((config.batch_size,))
-    centred = {}
+    shifted = {}
     if model.attributes is not None:
         inputs["attributes"] = nn.Variable((config.batch_size, *model.attributes.shape))
-        centred["attributes"] = inputs["attributes"] - constant([model.attributes.origin])
-    outputs = _sampling_graph(model, config.psi, **{**inputs, **centred})
+        shifted["attributes"] = centred(inputs["attributes"], model.attributes.origin)
+    outputs = _sampling_graph(model, config.psi, **{**inputs, **shifted})
     save_nnp(config.out, "generator", inputs, outputs, model.engine, variable_batch_size=False)
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 import diffusion
 from diffusion import Network
 from diffusion.training import DiffusionTask, run_training
-from nnabla_core import Engine, UserError, open_checkpoint
+from nnabla_core import Engine, UserError, load_nnp, open_checkpoint
 from nnabla_core.conditions import Condition, Context, TextEncoder, shown_examples
 from tests.diffusion.helpers import command, randomise, tiny
 from tests.nnabla_core.scores.seeded import write_vgg
@@ -297,6 +297,17 @@ def test_an_export_takes_conditions_in_the_datas_units(run, tmp_path, monkeypatc
         expected = model.predict(X, 5, **FIRST)
     (result,) = onnxruntime.InferenceSession(tmp_path / "x.onnx").run(None, inputs)
     np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+def test_an_nnp_takes_conditions_at_any_batch_size(run, tmp_path):
+    assert command("export", run, f"out={tmp_path}/x.nnp") == 0
+    model = diffusion.load(run, "nnabla")
+    given = {**FIRST, "attributes": [1_700_000_000, 2]}  # which float32 holds exactly
+    inputs = {**model.inputs(2, **given), "attributes": np.array([given["attributes"]] * 2)}
+    del inputs["label"]
+    network = load_nnp(tmp_path / "x.nnp", batch_size=2, engine="nnabla")
+    output = network(x=X, t=np.full(2, 5), **inputs)["output"]
+    np.testing.assert_allclose(output, model.predict(X, 5, **given), atol=1e-5)
 
 
 def test_a_sampler_that_draws_noise_is_not_exported(run, tmp_path, capsys):
