@@ -7,10 +7,11 @@ keys. So a sweep notes in each sub-folder what it asked for.
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from nnabla_core import Checkpoint, Experiment, UserError
 from nnabla_core.config import dump_config, guessed, leaves, read_yaml
 from nnabla_core.config.load import stored_config
 from nnabla_core.io.files import write_text
+from nnabla_core.io.outputs import is_run
 from nnabla_core.io.yaml_text import dump_yaml, parse_yaml
 from nnabla_core.migrate import migrate
 from nnabla_core.run import newest_whole
@@ -25,6 +27,7 @@ from nnabla_core.run.folder import claimed
 
 NOTE_FILE = ".sweep.yaml"
 _DECIDING_RUN_KEYS = ("run.seed", "run.precision", "run.init_from")
+_DATA_KEYS = ("data.path", "demonstrations.path")
 
 
 @dataclass(frozen=True)
@@ -138,19 +141,28 @@ class SweepFolder:
         found = (_read(sub_folder, model) for sub_folder in sorted(folder.glob("*/")))
         self._unclaimed = [earlier for earlier in found if earlier is not None]
         self._claimed: set[Path] = set()
+        self._last_change = cache(_last_change)
 
     def place(self, usual: Path, wanted: Note, varied: Collection[str]) -> Place:
         """The place of a run. A new run gets the sub-folder `usual`, if that is free."""
         same = (earlier for earlier in self._unclaimed if earlier.is_same(wanted))
         further = (earlier for earlier in self._unclaimed if earlier.goes_on_as(wanted, varied))
         earlier = next(same, None)
-        is_finished = bool(earlier and earlier.header and earlier.note.is_finished)
+        is_finished = earlier is not None and self._is_finished(earlier)
         earlier = earlier or next(further, None)
         if earlier is None:
             return Place(self._new_folder(usual), wanted)
         self._unclaimed = [other for other in self._unclaimed if other is not earlier]
         given = earlier.note.given if earlier.has_note else wanted.given
         return Place(earlier.folder, replace(wanted, given=given, is_finished=is_finished))
+
+    def _is_finished(self, earlier: _Earlier) -> bool:
+        """A run whose data was touched is opened again. Its trainer refuses data that differs."""
+        if earlier.header is None or not earlier.note.is_finished:
+            return False
+        noted = (self._model.run_folder(earlier.folder) / NOTE_FILE).stat().st_mtime_ns
+        paths = filter(None, map(earlier.note.keys.get, _DATA_KEYS))
+        return all(self._last_change(Path(path)) <= noted for path in paths)
 
     def _new_folder(self, usual: Path) -> Path:
         others = (usual.with_name(f"{usual.name}_sweep-{n}") for n in itertools.count(2))
@@ -163,6 +175,15 @@ class SweepFolder:
     def _is_free(self, folder: Path) -> bool:
         is_used = folder.is_file() or any(self._model.run_folder(folder).glob("*"))
         return not is_used and folder not in self._claimed
+
+
+def _last_change(path: Path) -> int:
+    """When a file, or anything in a folder but the runs kept there, last changed or moved."""
+    paths = [path]
+    for place, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if not is_run(Path(place, name))]
+        paths += [Path(place, name) for name in (*folders, *files)]
+    return max((one.stat().st_ctime_ns for one in paths if one.exists()), default=0)
 
 
 def _read(folder: Path, model: type[Experiment]) -> _Earlier | None:

@@ -131,8 +131,9 @@ class EpisodesConfig(Config):
     """Episodes in an evaluation, played without noise."""
     seed: Seed = 0
     """Episode i is reset with this seed plus i."""
-    max_steps: Annotated[int, Field(ge=1, le=10**8)] = 10_000
-    """An evaluation episode that has not ended by this step is stopped."""
+    max_steps: Optional[Annotated[int, Field(ge=1, le=10**8)]] = None
+    """An evaluation episode that has not ended by this step is stopped. By default 10,000, or the
+    environment's time limit if that is longer."""
     baseline: Free[Code[Optional[str]]] = None
     """Your own controller, as module:function or module:Class, to play on the same seeds."""
     limits: Free[tuple[str, ...]] = ()

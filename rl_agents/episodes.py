@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, Literal
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from nnabla_core.io import progress, warn
 from rl_agents.config import EpisodesConfig
@@ -15,11 +16,13 @@ from rl_agents.controllers import Controller
 from rl_agents.environments.instance import Instance, LocalInstance, Outcome
 from rl_agents.environments.observations import Observation
 from rl_agents.environments.spaces import is_finite
+from rl_agents.environments.wrappers import chain_of
 from rl_agents.experience.statistics import EpisodeSummary, success_rate
 from rl_agents.model import Policy
 
 _MOST_TRACED_ENTRIES = 128  # of one array. A larger one is an image
 _AT_A_BOUND = 0.99
+_USUAL_MAX_STEPS = 10_000
 
 
 @dataclass
@@ -82,6 +85,17 @@ def play(
     return episode
 
 
+def step_cap(env: Instance, config: EpisodesConfig) -> int:
+    """The step at which an evaluation episode is stopped."""
+    return config.max_steps or max(_USUAL_MAX_STEPS, env.call(_time_limit))
+
+
+def _time_limit(instance: LocalInstance) -> int:
+    """The steps after which the environment truncates an episode, or 0 if it is not known to."""
+    limits = [link for link in chain_of(instance.env) if isinstance(link, TimeLimit)]
+    return min((limit._max_episode_steps for limit in limits), default=0)
+
+
 def evaluate(
     player: Policy | Controller,
     env: Instance,
@@ -94,17 +108,18 @@ def evaluate(
     With `traced`, the first episode traces all its numbers, and the others those of these names.
     """
     seeds = range(config.seed, config.seed + config.episodes)
+    max_steps = step_cap(env, config)
     episodes = []
     for seed in progress(seeds, "Evaluating", len(seeds)):
         is_traced: Callable[[str], bool] | None = traced.__contains__ if traced else None
         if traced is not None and seed == config.seed:
             is_traced = bool
-        episodes.append(play(player, env, seed, config.max_steps, is_traced=is_traced))
+        episodes.append(play(player, env, seed, max_steps, is_traced=is_traced))
     capped = [episode for episode in episodes if episode.ending == "capped"]
     if capped:
         warn(
             f"{len(capped)} of {len(episodes)} evaluation episodes had not ended, and were "
-            f"stopped at the cap of {key_prefix}max_steps={config.max_steps}."
+            f"stopped at the cap of {key_prefix}max_steps={max_steps}."
         )
     broken = [episode for episode in episodes if episode.ending == "not finite"]
     if broken:

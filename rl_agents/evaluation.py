@@ -14,7 +14,7 @@ from rl_agents.config import AgentConfig
 from rl_agents.environments.instance import Instance, LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.pool import Environments, evaluation_seed
-from rl_agents.episodes import play, scores_of
+from rl_agents.episodes import play, scores_of, step_cap
 from rl_agents.model import Policy
 from rl_agents.verdict import Judge, advice, conclusion, traces_picture, verdict_table
 
@@ -61,7 +61,8 @@ class TrainingEvaluator:
     def _pictures(self, env: Instance) -> dict[str, np.ndarray]:
         config = self._config
         environments = self._environments
-        shoot = partial(film, seed=config.seed, max_steps=config.max_steps, seconds=5, side=250)
+        max_steps = step_cap(env, config)
+        shoot = partial(film, seed=config.seed, max_steps=max_steps, seconds=5, side=250)
         try:
             check_can_draw(env)
             render_mode, _ = env.call(LocalInstance.drawing)

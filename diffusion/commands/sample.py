@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Optional
@@ -233,13 +234,15 @@ def _open_images(path: Path, model: Diffusion) -> ImageSet:
 
 
 def _open_masks(path: Path, images: ImageSet | None) -> Rows:
-    """A mask (H, W) for each image, or any number of masks for one image."""
+    """A mask (H, W) for each image. One image gets all the masks, unless one has its name."""
     if images is None:
         raise UserError("mask says where a picture is redone. Add image=FILE.")
     _note_pictures("mask", path)
     if len(images) == 1:
         _, _, height, width = images.shape
         pictures = open_images(path, (height, width), channels=4, split="all", labels="none")
+        with suppress(UserError):
+            pictures = open_paired(images, path, channels=4)
     else:
         pictures = open_paired(images, path, channels=4)
     masks = Rows(pictures, lambda batch: np.stack([_whiteness(mask) for mask in batch]))

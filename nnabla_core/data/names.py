@@ -10,19 +10,24 @@ from functools import lru_cache
 Parts = tuple[str, ...]
 """A path's folders, and last its file's name without the suffix."""
 
-_WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+# The train of trainset, and the val of valannot.
+_JOINED_SPLIT = r"(?i:train(?:ing)?|test(?:ing)?|val)(?=set|data|image|img|mask|label|annot)"
+_WORD = re.compile(rf"{_JOINED_SPLIT}|\d+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("holdout", "heldout"), "holdout"),
 }
+_NNUNET_FOLDERS = {"imagesTr": "train", "labelsTr": "train", "imagesTs": "test", "labelsTs": "test"}
 _IMAGE_WORD = re.compile(r"(image|img|photo|picture|pic|frame|input|original)s?|rgb|raw|sat")
 _FILLER_WORD = re.compile(r"data|dataset|set|split|partial|part|shard|\d+|v")
 _MASK_WORD = re.compile(
     r"(mask|label|annotation|annot|anno|ann|seg|segmentation|segmap|gt|truth|groundtruth|trimap"
-    r"|matte|depth|conditioning)s?"
+    r"|matte|depth|conditioning|semantic|pixelmap)s?"
 )
 _CLASS_OF_FACES = {"with", "without", "no", "non", "not", "wearing", "incorrect"}
+_ALSO_CLASSES = {"ann", "matte", "truth"}  # masks only beside a folder such as images/
 _MOST_SIBLINGS = 8  # among more, ski_mask beside ski and bullet_train is one class of many
 
 
@@ -33,7 +38,9 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def split_in(name: str) -> tuple[str, str]:
-    """(train, validation, test or "", and what else the name says): catsVal2 has cats."""
+    """(the split or "", and what else the name says): catsVal2 is validation, and has cats."""
+    if name in _NNUNET_FOLDERS:
+        return _NNUNET_FOLDERS[name], ""
     found = [match for match in _WORD.finditer(name) if match[0].lower() in _SPLITS]
     if not found:
         return "", "" if _says_nothing(name) else name
@@ -115,7 +122,11 @@ def _masks_in_sub_folders(paths: list[Parts]) -> list[Parts]:
         subject = _subject(folder)
         if len(subject) == 1 and subject[0].isdecimal() and subject[0] not in siblings:
             continue  # the class label_3
-        if _is_named_for(folder, siblings) or 2 * sum(map(has_picture, files)) > len(files):
+        is_paired = 2 * sum(map(has_picture, files)) > len(files)
+        is_beside_loose = bool(others) and not siblings and not subject
+        if _is_named_for(folder, siblings) or (
+            (is_paired or is_beside_loose) and folder.lower() not in _ALSO_CLASSES
+        ):
             masks += files
     return masks
 

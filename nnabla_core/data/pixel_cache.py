@@ -28,7 +28,7 @@ from nnabla_core.io.cache import cache_folder, mark_used, trim_caches
 from nnabla_core.io.files import atomically, write_text
 from nnabla_core.io.progress import progress, waiting
 
-_DECODER_VERSION = 4  # raise it when decoding changes, so that old caches are not used
+_DECODER_VERSION = 5  # raise it when decoding changes, so that old caches are not used
 _READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "classes")
 _CHECKED_BYTES = 256 * 2**20  # beyond these, a start would wait for the checksum
 _FIT_VERBS = {"crop": "cropped to their centre", "pad": "padded", "stretch": "stretched"}

@@ -37,6 +37,8 @@ class TiffPage(NamedTuple):
     file: IO[bytes]
     page: Any
     layer: int
+    frame: int = 0
+    """How many pictures further on it lies, in a stack that has only its first page."""
 
     def values(self) -> Values:
         """The page's numbers, and what its tags say of them."""
@@ -62,7 +64,13 @@ class TiffPage(NamedTuple):
     def _samples(self) -> np.ndarray:
         """(H, W, samples), whether the file has them plane by plane or pixel by pixel."""
         page = self.page
-        planes = page.asarray(squeeze=False)[:, self.layer]  # (planes, H, W, samples in each)
+        if self.frame:
+            tiff = page.parent
+            tiff.filehandle.seek(page.dataoffsets[0] + self.frame * page.nbytes)
+            stored = tiff.filehandle.read_array(tiff.byteorder + page.dtype.char, page.size)
+        else:
+            stored = page.asarray(squeeze=False)
+        planes = stored.reshape(page.shaped)[:, self.layer]  # (planes, H, W, samples in each)
         if planes.dtype.kind not in "buif" or not planes.size:
             raise ValueError(f"it holds {planes.dtype} of shape {page.shape}, and no picture")
         return np.concatenate(planes, axis=-1)
@@ -79,10 +87,24 @@ def tiff_pages(file: IO[bytes]) -> Iterator[list[TiffPage]]:
         whole = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
         if not whole or sum(page.imagedepth for page in whole) > tiff.filehandle.size:
             raise ValueError("it is a damaged TIFF file (it has no pages, or too many)")
+        frames = _frames_of_only_page(tiff) if len(pages) == 1 else 1
     with tiff:
         yield [
-            TiffPage(file, page, layer) for page in whole for layer in range(page.imagedepth or 1)
+            TiffPage(file, page, layer, frame)
+            for page in whole
+            for frame in range(frames)
+            for layer in range(page.imagedepth or 1)
         ]
+
+
+def _frames_of_only_page(tiff: Any) -> int:
+    """ImageJ writes a stack of over 4 GB as one page, which the other pictures follow."""
+    if not (tiff.is_imagej or tiff.is_shaped) or not tiff.series[0].is_truncated:
+        return 1
+    stack = tiff.series[0]
+    if stack.nbytes > tiff.filehandle.size:
+        raise ValueError("the file is cut short")
+    return int(stack.size // stack.keyframe.size)
 
 
 @contextmanager

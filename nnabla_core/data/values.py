@@ -15,7 +15,7 @@ from nnabla_core.errors import UserError
 
 _FLOAT_RANGES = [(0, 1), (-1, 1), (0, 255)]
 _INTEGER_RANGES = [(0, 2**bits - 1) for bits in (1, 8, 10, 12, 14, 16)]
-_FLOAT_SLACK = 0.01  # rounding, or a resize's overshoot
+_FLOAT_SLACK = 0.1  # rounding, or a resize's overshoot
 _AMBIGUOUS_BELOW = 8  # floats that end between 1 and this are hardly meant to run to 255
 _ICC_SPACES = {"L": "gray", "RGB": "rgb", "CMYK": "cmyk"}
 

@@ -10,11 +10,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Optional
+from typing import IO, Annotated, Any, Optional
 
 import numpy as np
+from pydantic import Field
 
-from nnabla_core.config import Config, Count, EngineConfig, FullPath, SampleCount, Seed, guessed
+from nnabla_core.config import Config, EngineConfig, FullPath, SampleCount, Seed, guessed
 from nnabla_core.data.config import ClassName, DataConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.engine.engine import Engine
@@ -34,6 +35,8 @@ from nnabla_core.scores.networks.network import USUAL_SIZE, FeatureNetwork
 
 _BATCH = 10
 _FEATURES_VERSION = 1  # raise it when a network's features change, so that old caches are not used
+
+_FeatureSize = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Scorer:
@@ -179,7 +182,7 @@ class TrainingScores(Config):
 
     features: Optional[str] = None
     """A feature network, such as facebook/dinov2-small: adds its scores, and keeps best.h5."""
-    feature_size: Count = USUAL_SIZE
+    feature_size: _FeatureSize = USUAL_SIZE
     """Images are resized to this for the feature network."""
 
 
@@ -228,7 +231,7 @@ class ScoreConfig(EngineConfig):
     """Decides the samples, and which real images are used."""
     features: str = "facebook/dinov2-small"
     """The feature network: a Hugging Face name, a folder, or for FID the Inception .pth file."""
-    feature_size: Count = USUAL_SIZE
+    feature_size: _FeatureSize = USUAL_SIZE
     """Images are resized to this for the feature network."""
     data: ScoredData = ScoredData()
     out: Optional[FullPath] = None

@@ -17,7 +17,7 @@ from rl_agents.config import EnvConfig, EpisodeCount, EpisodesConfig
 from rl_agents.environments.instance import LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.pool import evaluation_seed
-from rl_agents.episodes import Episode, scores_of
+from rl_agents.episodes import Episode, scores_of, step_cap
 from rl_agents.evaluation import FRAMES_PER_SECOND, check_can_draw, film, open_for_filming
 from rl_agents.model import load
 from rl_agents.verdict import Judge, traces_picture, verdict_table
@@ -87,7 +87,7 @@ def evaluate_run(run: str, config: EvaluateConfig) -> None:
 
     if config.gif is not None:  # only now, because the environment may allow one instance
         with open_for_filming(maker, run_seed) as env:
-            frames = film(policy, env, config.seed, config.max_steps, seconds=30, side=500)
+            frames = film(policy, env, config.seed, step_cap(env, config), seconds=30, side=500)
         save_picture(frames, config.gif, FRAMES_PER_SECOND)
         say(f"Wrote {config.gif}")
 

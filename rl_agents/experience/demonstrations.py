@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnabla_core import UserError
-from nnabla_core.io import note_input
+from nnabla_core.io import note_input, read_json
 from rl_agents.environments.instance import plain_data
 from rl_agents.environments.observations import Part
 from rl_agents.environments.spaces import PREVIOUS_ACTION, Spaces, is_finite
@@ -19,7 +19,10 @@ from rl_agents.experience.buffer import NO_ROW, ReplayBuffer
 
 Arrays = Mapping[str, np.ndarray]
 
-_D4RL_NAMES = {"terminations": "terminals", "truncations": "timeouts"}
+_OTHER_NAMES = {  # D4RL's, and those of Gymnasium's step
+    "terminations": ("terminals", "terminated"),
+    "truncations": ("timeouts", "truncated"),
+}
 
 
 def read_demonstrations(path: Path, spaces: Spaces, for_hindsight: bool) -> ReplayBuffer:
@@ -52,8 +55,14 @@ def fingerprint(buffer: ReplayBuffer) -> str:
 
 
 def _read_minari(folder: Path) -> Arrays:
-    if not (folder / "data" / "metadata.json").exists():
+    metadata = folder / "data" / "metadata.json"
+    if not metadata.exists():
         raise ValueError("it has no data/metadata.json, as a Minari data set's folder does.")
+    if not {"observation_space", "action_space"} <= read_json(metadata).keys():
+        raise ValueError(
+            "its metadata.json lacks observation_space or action_space, so Minari would import the "
+            "code that its env_spec names. If you trust that, save the data set again with Minari."
+        )
     try:
         import minari
 
@@ -101,7 +110,7 @@ def _as_buffer(arrays: Arrays, spaces: Spaces, for_hindsight: bool) -> ReplayBuf
 
     before = {p.name: _observations(arrays, "observations", p, count) for p in spaces.sensors}
     rows = np.arange(count)
-    if any(name.startswith("next_observations") for name in arrays):
+    if any(name.partition("/")[0] == "next_observations" for name in arrays):
         after = {
             p.name: _observations(arrays, "next_observations", p, count) for p in spaces.sensors
         }
@@ -158,7 +167,7 @@ def _actions(arrays: Arrays, spaces: Spaces, count: int) -> np.ndarray:
 
 
 def _name_in(arrays: Arrays, name: str) -> str:
-    return _D4RL_NAMES[name] if _D4RL_NAMES[name] in arrays else name
+    return next((other for other in _OTHER_NAMES[name] if other in arrays), name)
 
 
 def _infos(arrays: Arrays, rows: np.ndarray, count: int) -> dict[int, dict[str, Any]]:

@@ -1,5 +1,6 @@
 import re
 
+import imageio_ffmpeg
 import numpy as np
 import pytest
 from PIL import Image
@@ -185,6 +186,9 @@ def test_masks_of_any_kind_go_with_their_pictures(run, sample, tmp_path, mode, g
         grey = int(np.median(image))
         redone[grey - 100] = np.flatnonzero((image != grey).any(axis=1)).tolist()
     assert redone == {5: [5], 1: [1], 3: [3]}
+    assert sample(run, "image=images/a.png mask=masks out=x.npz") == 0
+    (alone,) = np.load("x.npz")["arr_0"][..., 0]
+    assert np.flatnonzero((alone != 105).any(axis=1)).tolist() == [5]
 
 
 def test_seeds_name_their_files_and_a_jpg_is_a_picture(run, sample, tmp_path):
@@ -204,9 +208,8 @@ def test_a_film_walks_through_the_pictures_of_its_seeds(run, sample):
     np.testing.assert_allclose(np.array(film.convert("L")), np.array(Image.open("8.png")), 0, 1)
     assert command("interpolate", run, *keys, "out=x.png") == 2
 
-    ffmpeg = pytest.importorskip("imageio_ffmpeg")
     assert command("interpolate", run, *keys, "out=x.mp4") == 0
-    assert ffmpeg.count_frames_and_secs("x.mp4")[0] == 6
+    assert imageio_ffmpeg.count_frames_and_secs("x.mp4")[0] == 6
 
 
 def test_transparent_rectangles_go_from_training_to_samples_and_exports(tmp_path, sample):

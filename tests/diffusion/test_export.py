@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from nnabla.utils.nnp_graph import NnpLoader
 from safetensors.numpy import load_file
@@ -103,7 +104,7 @@ def test_an_export_replaces_only_an_earlier_export(run, tmp_path, capsys):
 
 
 def onnx_output(path, **inputs):
-    session = pytest.importorskip("onnxruntime").InferenceSession(str(path))
+    session = onnxruntime.InferenceSession(str(path))
     assert {given.name for given in session.get_inputs()} == set(inputs)
     return session.run(None, inputs)[0]
 

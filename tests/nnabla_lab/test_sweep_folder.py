@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nnabla_core import Command, fit, open_checkpoint
@@ -117,3 +118,20 @@ def test_a_damaged_note_is_named(swept, capsys):
     (first / NOTE_FILE).write_text("given: []")
     assert main(["sweep", "gan", "train", "run.seed=0,1"]) == 2
     assert f"{first / NOTE_FILE} is damaged" in capsys.readouterr().err
+
+
+def test_runs_on_data_that_has_since_changed_are_not_passed_off(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("nnabla_core.run.pages.comparison._chart", lambda *_: b"")
+    keys = "diffusion/tiny data.path=set.npy run.engine=nnabla run.steps=1 eval.steps=1"
+    pixels = np.random.default_rng(0).integers(256, size=(4, 8, 8), dtype=np.uint8)
+
+    def status(images, seeds):
+        np.save("set.npy", images)
+        return main(["sweep", "diffusion", "train", *keys.split(), f"run.seed={seeds}"])
+
+    assert status(pixels, "0,1") == 0
+    assert status(255 - pixels, "1,2") == 1
+    assert "its data has changed" in capsys.readouterr().err
+    assert main(["compare", str(FOLDER)]) == 0
+    assert "3 runs in 2 groups" in capsys.readouterr().out

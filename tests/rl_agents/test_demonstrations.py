@@ -1,6 +1,8 @@
 """Learning from recorded episodes."""
 
+import json
 import shutil
+import sys
 
 import gymnasium as gym
 import minari
@@ -125,3 +127,24 @@ def test_a_data_set_that_minari_wrote(tmp_path, monkeypatch):
     np.testing.assert_allclose(rows["reward"], [step[1] for step in steps], 1e-6)
     assert rows["action"][:, 0].tolist() == [-1, 0.25, 0.5] * 2
     assert rows["successor"].tolist() == [1, 2, -1, 4, 5, -1]
+
+
+def test_gymnasiums_names_serve_and_a_similar_name_is_an_extra_array(tmp_path):
+    flags = {"terminated": np.arange(10) == 3, "truncated": np.arange(10) == 6}
+    steps = clock_steps(next_observations=None, terminations=None, next_observations_raw=[0])
+    np.savez(tmp_path / "steps.npz", **steps, **flags)
+    with started(settings(f"demonstrations.path={tmp_path / 'steps.npz'}")) as task:
+        rewards = task.replay.demonstrations.columns["reward"]
+    assert rewards.tolist() == [100, 101, 102, 103, 104, 105, 107, 108]
+
+
+def test_a_minari_data_set_imports_no_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "brought_along.py").write_text("")
+    (tmp_path / "data").mkdir()
+    spec = gym.envs.registration.EnvSpec("Own-v0", "brought_along:Env").to_json()
+    (tmp_path / "data/metadata.json").write_text(json.dumps({"env_spec": spec}))
+    config = settings(f"demonstrations.path={tmp_path}")
+    with pytest.raises(UserError, match="would import"), started(config):
+        pass
+    assert "brought_along" not in sys.modules

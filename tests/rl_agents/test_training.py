@@ -117,6 +117,13 @@ def test_evaluation_of_an_endless_episode_stops_at_the_cap(capsys):
     assert "cap of eval.max_steps=25" in capsys.readouterr().err
 
 
+def test_evaluation_plays_to_a_time_limit_beyond_the_usual_cap(monkeypatch):
+    monkeypatch.setattr("rl_agents.episodes._USUAL_MAX_STEPS", 20)
+    for limit, length in [(30, 30), ("null", 20)]:
+        with started(settings(f"env.time_limit={limit}")) as task:
+            assert task.evaluate(0).scores["length/evaluation"] == length
+
+
 def test_an_environment_that_cannot_be_drawn_is_mentioned_once(tmp_path, capsys):
     run(settings("eval.gif=true"), tmp_path, eval_every=10)
     assert capsys.readouterr().err.count("cannot be drawn") == 1

@@ -68,7 +68,7 @@ def picture_listing(found: list[File], others: list[File], reading: Reading) -> 
 
 
 def _page_count(file: File) -> int:
-    if file.path.suffix.lower() in (".tif", ".tiff"):
+    if file.path.suffix.lower() in (".tif", ".tiff", ""):
         # An unreadable file is reported when it is decoded.
         with suppress(*ARCHIVE_ERRORS), file.open() as opened, tiff_pages(opened) as pages:
             return len(pages)
@@ -140,7 +140,7 @@ def _one_picture_each(pictures: list[File], sidecars: list[File], reading: Readi
     are_plain = len(sizes) <= len(endings) and any(
         ending[0].isdecimal() for ending in endings if ending
     )
-    is_usual = with_several > 0 and (bool(sidecars) or 2 * with_several >= len(sizes))
+    is_usual = with_several > 0 and (bool(sidecars) or 10 * with_several >= len(sizes))
     if wanted is None and (are_plain or not is_usual):
         return pictures
     raise UserError(

@@ -13,7 +13,7 @@ from nnabla_core.errors import UserError
 
 HUB_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*\.(parquet|arrow)")
 """How Hugging Face names a shard: after its split, or `data` in a folder of that name."""
-_HELD_OUT = ("validation", "test")
+_HELD_OUT = ("validation", "test", "holdout")
 _ALSO_CLASSES = {"dev", "eval", "evaluation", "valid"}  # splits only beside another split
 
 
@@ -168,6 +168,9 @@ def _splits_of_files(stems: list[str]) -> list[str]:
     meanings = [split_in(stem) for stem in stems]
     if not any(split in _HELD_OUT for split, _ in meanings):
         return [""] * len(stems)
+    named = [split for split, _ in meanings]
+    if all(named) and "train" in named:  # then the rest of a name may be anything
+        return named
     patterns = [tuple(w for w in words(rest) if not w.isdecimal()) for _, rest in meanings]
     by_pattern = defaultdict(set)
     for pattern, (split, _) in zip(patterns, meanings):

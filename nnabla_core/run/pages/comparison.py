@@ -126,6 +126,8 @@ def _read(folder: Path) -> _Run:
     settings.pop("run.plan", None)
     if settings.get("run.minutes") is not None:  # then the clock decided the number of steps
         settings.pop("run.steps", None)
+    if header is not None and "data.path" in header.facts:  # the files at one path may change
+        settings["data (fingerprint)"] = header.facts["data.path"]
     changes = [] if header is None else header.notes.get("changes", [])
     for change in reversed(changes):  # each says what its key was before it
         later = settings.get(change["key"])

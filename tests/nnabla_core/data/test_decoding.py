@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
 from nnabla_core import UserError, open_images
@@ -132,3 +133,24 @@ def test_the_start_says_what_is_shrunk_cropped_or_put_on_white(tmp_path, capsys)
             "  1 of 4 images are not square, and are cropped to their centre (data.fit).",
             "  1 of 4 images are put on white, and lose their transparency (data.channels=4).",
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.tif", {"truncate": True, "byteorder": ">"}),
+        ("a.tif", {"truncate": True, "imagej": True}),
+        ("stack", {}),
+    ],
+)
+def test_every_picture_of_a_tiff_stack_is_read(tmp_path, name, options):
+    deep = PIXELS if "imagej" in options else PIXELS.astype("u2") * 257
+    tifffile.imwrite(tmp_path / name, deep, photometric="rgb", **options)
+    assert np.array_equal(open_images(tmp_path, 8)[:], NCHW)
+
+
+def test_floats_that_overshoot_a_little_still_run_from_0_to_1(tmp_path):
+    values = np.where(GREY == 255, 1.04, GREY / 255)
+    values[0, 1] = -0.06
+    tifffile.imwrite(tmp_path / "a.tif", values.astype("f4"))
+    assert np.array_equal(open_images(tmp_path, 8, 1)[0][0], np.rint(255 * values.clip(0, 1)))

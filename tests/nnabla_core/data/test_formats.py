@@ -87,8 +87,9 @@ def test_a_webdataset_is_read_without_its_masks(tmp_path):
         assert_samples(open_images(path, 8, image_column=column), None, [5, 4])
 
 
-def test_a_webdataset_with_two_views_needs_a_choice(tmp_path):
-    left = {f"s{n}.left.png": png(PIXELS[0]) for n in range(4)}
+@pytest.mark.parametrize("complete", [1, 4])
+def test_a_webdataset_with_two_views_needs_a_choice(tmp_path, complete):
+    left = {f"s{n}.left.png": png(PIXELS[0]) for n in range(complete)}
     path = write_tar(tmp_path / "a.tar", {**web_samples(range(6)), **left})
     with pytest.raises(UserError, match=r"left\.png, png\. Set data\.image_column"):
         open_images(path, 8)

@@ -253,6 +253,19 @@ train/good/1+ test/crack/1- ground_truth/crack/1_mask-
 1+ 2+ test/1-
 test_1/1+test_1 test_2/1+test_2
 label_0/1+label_0 label_1/1+label_1 test/1-
+trainset/a/1+a trainset/b/1+b testset/a/1-
+trainimages/1+ trainmasks/1- testimages/2-
+train/1+ trainannot/1-
+trainimg1+ testimg1-
+imagesTr/a_0000+ imagesTs/b_0000- labelsTr/a-
+cat/1+cat dog/1+dog holdout/1-
+train_cat_1+ train_owl_1+ test_dog_1-
+1+ 2+ masks/m_1_x-
+rgb/1+ semantic/1-
+ann/1+ann bob/1+bob
+glossy/1+glossy matte/1+matte
+img/1+ ann/1-
+trainers/1+trainers testers/1+testers
 """.strip().splitlines()
 
 
