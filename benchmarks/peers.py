@@ -6,7 +6,8 @@ import importlib
 import itertools
 import sys
 import tempfile
-from functools import partial, partialmethod
+from functools import partial
+from types import ModuleType
 from typing import Any, Callable
 
 import torch
@@ -39,7 +40,8 @@ def stylegan2(
         if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
             block.channels_last = variant != "eager" and block.resolution > 4
     if "bfloat16" in variant:
-        _allow_autocast()
+        _use_bfloat16([*G.modules(), *D.modules()])
+        variant = "compiled" if variant in _MODES else "channels-last"
     main = gan.loss(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
     phases = [Phase("Gmain", main), Phase("Dmain", main)]
     if lazy:  # torch.compile has no second derivatives
@@ -55,20 +57,14 @@ def stylegan2(
     return Subject(run, _size(G) + _size(D))
 
 
-def _allow_autocast() -> None:
-    """NVIDIA's blocks assert that their results are float32. Give them that, after each layer."""
-    resample: Any = importlib.import_module("torch_utils.ops.conv2d_resample")
-    convolve = resample.conv2d_resample
-    resample.conv2d_resample = lambda *args, **kwargs: convolve(*args, **kwargs).float()
+def _use_bfloat16(blocks: list[Any]) -> None:
+    """NVIDIA's own mixed precision, with bfloat16 for float16. Its assertions refuse autocast."""
     networks: Any = importlib.import_module("training.networks")
-    for layer in (networks.FullyConnectedLayer, networks.Conv2dLayer):
-        layer.forward = partialmethod(_in_float32, layer.forward)
-    upsample: Any = importlib.import_module("torch_utils.ops.upfirdn2d")
-    upsample.upsample2d = torch.autocast(DEVICE, enabled=False)(upsample.upsample2d)
-
-
-def _in_float32(layer: Any, forward: Any, *args: Any, **kwargs: Any) -> Any:
-    return forward(layer, *args, **kwargs).float()
+    networks.torch = ModuleType("torch")
+    vars(networks.torch).update(vars(torch), float16=torch.bfloat16)
+    for block in blocks:
+        if hasattr(block, "use_fp16"):
+            block.use_fp16 = block.resolution > 4
 
 
 def _choose_nvidias_kernels(variant: str) -> None:

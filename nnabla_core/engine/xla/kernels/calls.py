@@ -58,7 +58,9 @@ class Kernel:
         self.register()
         workers = max(1, min(THREADS, tasks, int(cycles // _WORTH_A_THREAD)))
         header = np.array([self._number, tasks, workers, scratch], np.int64)
-        words = np.frombuffer(header.tobytes() + np.array(plan, self._dtype).tobytes(), np.uint32)
+        record = np.zeros(1, self._dtype)  # its padding too, or no program would match a cached one
+        record[0] = plan
+        words = np.concatenate([header.view(np.uint32), record.view(np.uint32)])
         results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in outputs]
         aliases = {1 + given: made for given, made in (in_place or {}).items()}
         call = jax.ffi.ffi_call(self.name, results, input_output_aliases=aliases)
