@@ -30,7 +30,7 @@ _PERCEPTUAL_SIZE = 64
 _BAG = "8"  # its label in Fashion-MNIST's files
 
 
-class Judge:
+class BagScores:
     """Scores samples against held-out bags, and against the ten that were trained on."""
 
     def __init__(self, run: Path, test_images: Path) -> None:
@@ -101,7 +101,7 @@ def main() -> None:
         keys = {"run.init_from": options.source, "run.seed": seed, "run.dir": run}
         nnabla_gan.train(f"stylegan2/bags-{method}", keys)
 
-    judge = Judge(next(iter(runs.values())), options.test_images)
+    judge = BagScores(next(iter(runs.values())), options.test_images)
     lines = []
     grids = []
     for method in METHODS:

@@ -173,7 +173,7 @@ def muon(_: str) -> Subject:
     def run(count: int) -> None:
         for _ in range(count):
             solver.zero_grad()
-            sum(layer(x).square().mean() for layer in layers).backward()
+            torch.stack([layer(x).square().mean() for layer in layers]).sum().backward()
             solver.step()
 
     return Subject(run, _size(layers))

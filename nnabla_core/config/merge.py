@@ -117,7 +117,7 @@ def by_key(settings: Iterable[Setting]) -> dict[str, list[Setting]]:
     return groups
 
 
-class Rule(ABC):
+class MergeRule(ABC):
     """An annotation that merges its field in its own way. `variants` and `trust` define them."""
 
     @abstractmethod
@@ -304,9 +304,9 @@ def nearest_key(written: str, known: list[str]) -> str | None:
 # What a field takes
 
 
-def rule_of(field: FieldInfo) -> Rule | None:
+def rule_of(field: FieldInfo) -> MergeRule | None:
     """The rule among a field's annotations, if it has one."""
-    return next((mark for mark in field.metadata if isinstance(mark, Rule)), None)
+    return next((mark for mark in field.metadata if isinstance(mark, MergeRule)), None)
 
 
 def section_of(field: FieldInfo) -> type[BaseModel] | None:

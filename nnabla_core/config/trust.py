@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from nnabla_core.config.merge import Merge, Origin, Rule, Setting, rule_of, sections
+from nnabla_core.config.merge import Merge, MergeRule, Origin, Setting, rule_of, sections
 from nnabla_core.errors import UserError
 from nnabla_core.io.progress import warn
 
@@ -29,7 +29,7 @@ def is_users_own(setting: Setting) -> bool:
     return setting.layer.origin in (Origin.PRESET, Origin.USER) and not is_config
 
 
-class _Code(Rule):
+class _Code(MergeRule):
     """Imports the modules in a key's value, if the user wrote it."""
 
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
@@ -43,7 +43,7 @@ class _Code(Rule):
         return value
 
 
-class _Input(Rule):
+class _Input(MergeRule):
     """Keeps a value that a run stored, but does not count it as given."""
 
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:
@@ -51,7 +51,7 @@ class _Input(Rule):
         return merge.value(key, field, settings)
 
 
-class _Output(Rule):
+class _Output(MergeRule):
     """Leaves out the values that a run stored."""
 
     def merged(self, merge: Merge, key: str, field: FieldInfo, settings: list[Setting]) -> Any:

@@ -15,8 +15,8 @@ from pydantic_core import core_schema
 from nnabla_core.config.merge import (
     Layer,
     Merge,
+    MergeRule,
     Origin,
-    Rule,
     Setting,
     by_key,
     default_setting,
@@ -171,14 +171,14 @@ class Registry(Generic[V]):
         return names[0] if names else f"{variant.__module__}:{variant.__qualname__}"
 
 
-def _field(default: Any, rule: Rule) -> Any:
+def _field(default: Any, rule: MergeRule) -> Any:
     field: Any = Field(default=default, validate_default=True)
     field.metadata.append(rule)
     return field
 
 
 @dataclass(frozen=True, eq=False)
-class OneVariant(Rule):
+class OneVariant(MergeRule):
     """The rule of a field that holds a variant: how it is merged, validated and written."""
 
     registry: Registry[Any]
@@ -352,7 +352,7 @@ def _names_and_keys(settings: list[Setting]) -> Iterator[Setting]:
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledVariants(Rule):
+class LabelledVariants(MergeRule):
     """The rule of a field that holds several variants, each under a label. null removes one."""
 
     registry: Registry[Any]

@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
     def layer(self, batch: int, inputs: int, outputs: int) -> Any:
         """The same for the kernels, with these examples and channels. A line is an image."""
         ones = (1,) * (2 - len(self.kernel))
-        return cpu_kernels().convolutions.Layer(
+        return cpu_kernels().convolutions.ConvLayer(
             x=(batch, *ones, *self.inputs, inputs),
             w=(*ones, *self.kernel, inputs // self.groups, outputs),
             y=(batch, *ones, *self.outputs, outputs),

@@ -32,7 +32,7 @@ class Batched:
 Length = Union[int, Batched]
 
 
-class Leaf(NamedTuple):
+class FixedValue(NamedTuple):
     """A weight or a constant. Where its shape has a `Batched` length, `value` has length 1."""
 
     value: np.ndarray
@@ -44,7 +44,7 @@ class FreeProgram(NamedTuple):
 
     nodes: list[Node]
     inputs: dict[str, int]
-    leaves: dict[int, Leaf]
+    leaves: dict[int, FixedValue]
     outputs: dict[str, int]
 
 
@@ -66,7 +66,7 @@ def capture_free(name: str, build: Build, rows: Mapping[str, Shape], engine: Eng
         values = engine.read(scope) if used else {}
         for key, number in used.items():
             value = values[key.removeprefix(prefix)]
-            leaves[number] = Leaf(value, value.shape)
+            leaves[number] = FixedValue(value, value.shape)
     return FreeProgram(nodes, small.inputs, leaves, small.outputs)
 
 
@@ -99,7 +99,7 @@ def _merged(small: Any, large: Any, owner: object) -> Any:
     return Batched(per_row, small - per_row * _ROWS)
 
 
-def _constant(small: np.ndarray, large: np.ndarray) -> Leaf:
+def _constant(small: np.ndarray, large: np.ndarray) -> FixedValue:
     """A constant may grow with the batch if it only repeats itself."""
     shape = _merged(small.shape, large.shape, "A constant")
     value = small[tuple(slice(1 if isinstance(n, Batched) else None) for n in shape)]
@@ -108,4 +108,4 @@ def _constant(small: np.ndarray, large: np.ndarray) -> Leaf:
             raise GraphError(
                 f"A constant of shape {small.shape} has other values at each batch size."
             )
-    return Leaf(np.asarray(value), shape)
+    return FixedValue(np.asarray(value), shape)

@@ -21,7 +21,7 @@ _FOLLOWING_KEYS = ("checkpoint", "generated_data", "sampling.evaluations")  # ot
 _PROTOCOL = {"extractor", "feature_size", "real_count", "generated_count", "data"}
 
 
-class _Result(NamedTuple):
+class _Evaluation(NamedTuple):
     """One JSON file: scores, or the name of a picture beside it, and how they were made."""
 
     keys: dict[str, str]
@@ -55,16 +55,16 @@ def evaluations_page(files: Sequence[Path]) -> str:
     )
 
 
-def _read(path: Path) -> _Result:
+def _read(path: Path) -> _Evaluation:
     try:
         record = json.loads(path.read_bytes())
         if "picture" in record:
-            return _Result(_as_text(record, "picture"), {}, {}, path.with_suffix(""))
+            return _Evaluation(_as_text(record, "picture"), {}, {}, path.with_suffix(""))
         scores = {name: float(value) for name, value in record["scores"].items()}
         floor = {name: float(value) for name, value in (record["floor"] or {}).items()}
         if "perceptual_path_length" in record:
             scores["perceptual_path_length"] = float(record["perceptual_path_length"].pop("score"))
-        return _Result(_as_text(record, "scores", "floor"), scores, floor, None)
+        return _Evaluation(_as_text(record, "scores", "floor"), scores, floor, None)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is no result of evaluate, score or a sweep ({error}).") from error
 
@@ -81,31 +81,31 @@ def _in_order(text: str) -> tuple[float, str]:
     return float("inf"), text
 
 
-def _numbers(results: Sequence[_Result], key: str) -> set[float]:
+def _numbers(results: Sequence[_Evaluation], key: str) -> set[float]:
     values = (_in_order(result.keys.get(key, _NOT_SET)) for result in results)
     return {number for number, word in values if not word}
 
 
-def _differing(results: Sequence[_Result]) -> list[str]:
+def _differing(results: Sequence[_Evaluation]) -> list[str]:
     keys = dict.fromkeys(key for result in results for key in result.keys)
     differing = [key for key in keys if len({result.keys.get(key) for result in results}) > 1]
     return [key for key in differing if key not in _FOLLOWING_KEYS] or differing
 
 
-def _label(result: _Result, keys: Sequence[str]) -> str:
+def _label(result: _Evaluation, keys: Sequence[str]) -> str:
     return ", ".join(f"{key}={result.keys[key]}" for key in keys if key in result.keys)
 
 
-def _cell(result: _Result, name: str) -> str:
+def _cell(result: _Evaluation, name: str) -> str:
     if name not in result.scores:
         return _NOT_SET
     floor = f" ({readable(result.floor[name])})" if name in result.floor else ""
     return readable(result.scores[name]) + floor
 
 
-def _chart(results: Sequence[_Result], along: str, keys: list[str], names: list[str]) -> bytes:
+def _chart(results: Sequence[_Evaluation], along: str, keys: list[str], names: list[str]) -> bytes:
     """A panel for each score against one key, with a line for each setting of the other keys."""
-    lines: dict[str, list[tuple[float, _Result]]] = {}
+    lines: dict[str, list[tuple[float, _Evaluation]]] = {}
     for result in results:
         label = _label(result, [key for key in keys if key != along])
         lines.setdefault(label, []).extend((x, result) for x in _numbers([result], along))

@@ -32,7 +32,7 @@ from nnabla_core.engine.xla.kernels.filters import (
     packed,
     wish_for_piece,
 )
-from nnabla_core.engine.xla.kernels.layers import Layer
+from nnabla_core.engine.xla.kernels.layers import ConvLayer
 from nnabla_core.engine.xla.kernels.matrices import transposed
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.product import SHORTEST, panel_width, product
@@ -49,13 +49,13 @@ from nnabla_core.engine.xla.kernels.tiles import (
 from nnabla_core.engine.xla.kernels.vectors import Pointer, Words, as_words, clear, inline
 from nnabla_core.engine.xla.kernels.winograd import FILTER_SIDE, Method
 
-__all__ = ["Layer", "convolve", "data_gradient", "filter_gradient"]
+__all__ = ["ConvLayer", "convolve", "data_gradient", "filter_gradient"]
 
 _FEW_TILES = 64  # up to here, filters are transformed as they are needed and never leave the cache
 _SMALL_FILTERS = 2**15  # numbers in one tap; these, and integers, repay packing a little sooner
 
 
-class Schedule(NamedTuple):
+class TaskSplit(NamedTuple):
     """A task is a run of tiles and a run of panels. It takes its tiles a block at a time."""
 
     tiles: int
@@ -89,7 +89,7 @@ class Forward(NamedTuple):
     clears_first: bool
     """Whether some pixels of the target are in no tile."""
     finish: Finish
-    schedule: Schedule
+    schedule: TaskSplit
     scratch: Scratch
 
 
@@ -254,7 +254,7 @@ def _multiply(
 
 
 def convolve(
-    layer: Layer,
+    layer: ConvLayer,
     x: jax.Array,
     w: jax.Array,
     bias: jax.Array | None = None,
@@ -273,7 +273,7 @@ def convolve(
 
 
 def data_gradient(
-    layer: Layer, dy: jax.Array, w: jax.Array, addend: jax.Array | None = None
+    layer: ConvLayer, dy: jax.Array, w: jax.Array, addend: jax.Array | None = None
 ) -> jax.Array:
     """The gradient of x, plus any addend."""
     if layer.stride == (1, 1):  # then it is a convolution by the flipped and transposed filters
@@ -289,7 +289,7 @@ def data_gradient(
 
 
 def _run(
-    layer: Layer,
+    layer: ConvLayer,
     method: Method | None,
     source: Tiling,
     target: Tiling,
@@ -346,7 +346,9 @@ def _run(
     )[0]
 
 
-def _filters(layer: Layer, method: Method | None, w: tuple[int, ...], are_packed: bool) -> Filters:
+def _filters(
+    layer: ConvLayer, method: Method | None, w: tuple[int, ...], are_packed: bool
+) -> Filters:
     *taps, depth, columns = w
     as_integers = are_packed and layer.takes_integers(depth)
     # A chunk of one matrix fits the L1 cache. Of all 36, it must fit the L2 unless they are packed.
@@ -367,7 +369,7 @@ def _filters(layer: Layer, method: Method | None, w: tuple[int, ...], are_packed
     )
 
 
-def _schedule(target: Tiling, filters: Filters, tiles: int, floats_per_tile: int) -> Schedule:
+def _schedule(target: Tiling, filters: Filters, tiles: int, floats_per_tile: int) -> TaskSplit:
     """With no `floats_per_tile`, all the tiles are one block, and threads share the panels."""
     block = tiles
     tiles_per_task = tiles
@@ -384,4 +386,4 @@ def _schedule(target: Tiling, filters: Filters, tiles: int, floats_per_tile: int
     runs = ceil_div(tiles, tiles_per_task)
     panels_per_task = ceil_div(ceil_div(filters.columns, filters.panel), ceil_div(THREADS, runs))
     block = even_part(min(tiles_per_task, tiles), block, 2)
-    return Schedule(tiles, tiles_per_task, panels_per_task, block)
+    return TaskSplit(tiles, tiles_per_task, panels_per_task, block)

@@ -17,7 +17,7 @@ from nnabla_core.engine.xla.kernels.cpu import (
     row_step,
 )
 from nnabla_core.engine.xla.kernels.filters import matrix_at
-from nnabla_core.engine.xla.kernels.layers import Layer
+from nnabla_core.engine.xla.kernels.layers import ConvLayer
 from nnabla_core.engine.xla.kernels.product import SHORTEST, panel_width, product, round_columns
 from nnabla_core.engine.xla.kernels.tiles import (
     NO_TRANSFORM,
@@ -47,7 +47,7 @@ class Places(NamedTuple):
     spare: int
 
 
-class Backward(NamedTuple):
+class CorrelationPlan(NamedTuple):
     """The plan of `correlate_tiles`. A task is a run of tiles, some of x's channels and a panel."""
 
     x: Tiling
@@ -66,7 +66,7 @@ class Backward(NamedTuple):
 
 @Kernel
 def correlate_tiles(
-    plan: Backward, task: int, scratch: Pointer, x: Pointer, dy: Pointer, dw: Pointer
+    plan: CorrelationPlan, task: int, scratch: Pointer, x: Pointer, dy: Pointer, dw: Pointer
 ) -> None:
     """One run's share of the gradient. dw is (runs, taps, in, out in whole vectors)."""
     at = plan.places
@@ -135,7 +135,7 @@ def correlate_tiles(
             transform(plan.transform, width, target, plan.size * tap, tap, sums, down, at.sums_step)
 
 
-def filter_gradient(layer: Layer, x: jax.Array, dy: jax.Array) -> jax.Array:
+def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
     """Shares of the gradient of w, along a new first axis, with its last in whole vectors.
 
     A task has so few channels that its sums stay in the cache from its first tile to its last.
@@ -176,7 +176,7 @@ def filter_gradient(layer: Layer, x: jax.Array, dy: jax.Array) -> jax.Array:
     y_step = block * panel + LINE
     wishes = y_at + positions * y_step
     spare = wishes + wish_scratch(x_tiling, channels, block) + wish_scratch(y_tiling, panel, block)
-    plan = Backward(
+    plan = CorrelationPlan(
         x_tiling,
         y_tiling,
         layer.w[0],

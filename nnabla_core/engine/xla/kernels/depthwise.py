@@ -17,7 +17,7 @@ from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.kernels.calls import Kernel
 from nnabla_core.engine.xla.kernels.cpu import CACHE_FLOATS, LANES, LINE, ceil_div, padded
 from nnabla_core.engine.xla.kernels.filters import in_whole_vectors
-from nnabla_core.engine.xla.kernels.layers import Layer
+from nnabla_core.engine.xla.kernels.layers import ConvLayer
 from nnabla_core.engine.xla.kernels.tiles import NO_TRANSFORM, Axis, Tiling, gather
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
@@ -142,22 +142,22 @@ def correlate_bands(
                         store(sums, load(sums) + (near + far))
 
 
-def convolve(layer: Layer, x: jax.Array, w: jax.Array) -> jax.Array:
+def convolve(layer: ConvLayer, x: jax.Array, w: jax.Array) -> jax.Array:
     """y. w is (height, width, 1, channels)."""
     return _run(filter_bands, layer, False, [x, in_whole_vectors(w)], layer.y)
 
 
-def data_gradient(layer: Layer, dy: jax.Array, w: jax.Array) -> jax.Array:
+def data_gradient(layer: ConvLayer, dy: jax.Array, w: jax.Array) -> jax.Array:
     """The gradient of x."""
     return _run(filter_bands, layer, True, [dy, in_whole_vectors(w)], layer.x)
 
 
-def filter_gradient(layer: Layer, x: jax.Array, dy: jax.Array) -> jax.Array:
+def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
     """Shares of the gradient of w, along a new first axis."""
     return _run(correlate_bands, layer, False, [x, dy], None)
 
 
-def _taps_by_phase(layer: Layer, axis: int, transposed: bool) -> list[dict[int, int]]:
+def _taps_by_phase(layer: ConvLayer, axis: int, transposed: bool) -> list[dict[int, int]]:
     """For each phase of the result: from a tap to the pixel that it meets at the first output."""
     pixels = [tap * layer.dilation[axis] - layer.pad[axis] for tap in range(layer.w[axis])]
     if not transposed:
@@ -170,7 +170,7 @@ def _taps_by_phase(layer: Layer, axis: int, transposed: bool) -> list[dict[int, 
 
 
 def _run(
-    kernel: Kernel, layer: Layer, transposed: bool, arrays: list[jax.Array], shape: Shape | None
+    kernel: Kernel, layer: ConvLayer, transposed: bool, arrays: list[jax.Array], shape: Shape | None
 ) -> jax.Array:
     source, result = (layer.y, layer.x) if transposed else (layer.x, layer.y)
     channels = source[3]

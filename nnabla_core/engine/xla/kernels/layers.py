@@ -14,7 +14,7 @@ from nnabla_core.engine.xla.kernels.winograd import METHODS, Method
 _FEWEST_FOR_INTEGERS = 48  # a product with a shorter side does not repay the rounding
 
 
-class Layer(NamedTuple):
+class ConvLayer(NamedTuple):
     """x and y are (batch, height, width, channels), and w is (height, width, in, out)."""
 
     x: Shape

@@ -29,7 +29,7 @@ from nnabla_core.engine.xla.kernels.vectors import (
 _AHEAD = 1024  # floats
 
 
-class Rows(NamedTuple):
+class RowPlan(NamedTuple):
     """The plan of both kernels."""
 
     rows: int
@@ -79,7 +79,7 @@ def _normalise(y: Pointer, x: Pointer, length: int, eps: float, inverse: Pointer
 
 @Kernel
 def normalise_rows(
-    plan: Rows, task: int, scratch: Pointer, x: Pointer, y: Pointer, inverses: Pointer
+    plan: RowPlan, task: int, scratch: Pointer, x: Pointer, y: Pointer, inverses: Pointer
 ) -> None:
     """y, and for a layer norm, 1 / each row's deviation."""
     length = plan.length
@@ -92,7 +92,13 @@ def normalise_rows(
 
 @Kernel
 def differentiate_rows(
-    plan: Rows, task: int, scratch: Pointer, y: Pointer, inverses: Pointer, dy: Pointer, dx: Pointer
+    plan: RowPlan,
+    task: int,
+    scratch: Pointer,
+    y: Pointer,
+    inverses: Pointer,
+    dy: Pointer,
+    dx: Pointer,
 ) -> None:
     """A softmax has dx = y (dy - Σ y dy), and a norm (dy - mean dy - y mean(y dy)) / deviation."""
     length = plan.length
@@ -124,7 +130,7 @@ def _run(
     shape = arrays[0].shape
     *leading, length = shape
     rows = math.prod(leading)
-    plan = Rows(rows, ceil_div(rows, 4 * THREADS), length, eps is None, eps or 0.0)
+    plan = RowPlan(rows, ceil_div(rows, 4 * THREADS), length, eps is None, eps or 0.0)
     tasks = ceil_div(rows, plan.rows_per_task)
     shapes = [shape, tuple(leading)][:outputs]
     return kernel(

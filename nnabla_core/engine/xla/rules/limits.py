@@ -23,7 +23,7 @@ WITHOUT_RULE = {
 }
 
 
-class Limit(NamedTuple):
+class UnsupportedCase(NamedTuple):
     """A use of some functions that their rules cannot honour."""
 
     functions: tuple[str, ...]
@@ -37,17 +37,17 @@ def _drops_between_layers(node: Node) -> bool:
 
 
 LIMITS = [
-    Limit(
+    UnsupportedCase(
         ("RNN", "LSTM", "GRU"),
         "with dropout between layers (nnabla applies it on a GPU and ignores it on a CPU)",
         _drops_between_layers,
     ),
-    Limit(
+    UnsupportedCase(
         ("Mod2",),
         "with fmod=False (its sign depends on the inputs' type, and XLA sees only float32)",
         lambda node: not node.args["fmod"],
     ),
-    Limit(
+    UnsupportedCase(
         ("BitShift",),
         "to the left (it wraps at the width of the inputs' type, and XLA sees only float32)",
         lambda node: node.args["direction"] == "LEFT",

@@ -75,7 +75,7 @@ def check_convolution(x, w, geometry):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("size", "stride"), METHODS)
 def test_winograds_methods(size, stride, seed, monkeypatch):
-    monkeypatch.setattr(convolutions.Layer, "method", lambda _: METHODS[size, stride])
+    monkeypatch.setattr(convolutions.ConvLayer, "method", lambda _: METHODS[size, stride])
     random = np.random.default_rng([seed, size, stride])
     check_convolution(*convolution_case(random, (size, size), (stride, stride)))
 
@@ -143,7 +143,7 @@ def test_mixed_products_are_closer_than_bfloat16s(size, stride):
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_equal_numbers_do_not_overflow_and_a_nan_is_not_lost(mixed):
-    layer = convolutions.Layer(
+    layer = convolutions.ConvLayer(
         (2, 8, 8, 3000), (1, 1, 3000, 5), (2, 8, 8, 5), (0, 0), (1, 1), (1, 1), mixed
     )
     x = np.ones(layer.x, "f")
