@@ -19,6 +19,7 @@ from nnabla_core.engine.program import Program
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import Arrays, check_supported
+from nnabla_core.engine.xla.packing import PackedWeights, with_packed_weights
 from nnabla_core.engine.xla.steps import run_iterations
 from nnabla_core.engine.xla.target import CAN_REUSE_ARGUMENTS, compiler_options, tracing_for
 from nnabla_core.engine.xla.traces import traced
@@ -45,6 +46,7 @@ class XlaBackend:
         self.device = "cpu" if self._devices.platform == "cpu" else "cuda"
         self.seed = seed
         self.state: Arrays = {}
+        self._packed = PackedWeights()
         self._running: jax.Array | None = None
         self._in_use: list[Any] = []
         use_compile_cache()
@@ -84,9 +86,13 @@ class XlaBackend:
         devices = self._devices
         written = sorted({name for program in programs for name in program.written()})
         fixed = sorted({name for program in programs for name in program.state} - set(written))
+        with tracing_for(devices):
+            packed_programs, wanted = with_packed_weights(programs, self.state)
+            packed = self._packed.maker(wanted, self.state)
 
         def arguments(first: int, inputs: Any, rates: np.ndarray) -> tuple[Any, ...]:
-            states = ([self.state[name] for name in names] for names in (written, fixed))
+            changing = [self.state[name] for name in written]
+            states = (changing, [self.state[name] for name in fixed] + packed())
             clock = np.array([self.seed, first], np.uint32)
             if devices.mesh is None:
                 return (*states, inputs, rates, clock)
@@ -95,8 +101,8 @@ class XlaBackend:
 
         def function(changing: Any, constant: Any, *rest: Any) -> tuple[Any, ...]:
             changing = dict(zip(written, changing))
-            constant = dict(zip(fixed, constant))
-            state, outputs = run_iterations(programs, changing, constant, *rest)
+            constant = dict(zip([*fixed, *(each.name for each in wanted)], constant))
+            state, outputs = run_iterations(packed_programs, changing, constant, *rest)
             return [state[name] for name in written], outputs, jnp.zeros(())
 
         blank = {n: np.zeros((repeat, *s), np.float32) for n, s in input_shapes(programs).items()}

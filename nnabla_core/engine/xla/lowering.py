@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from nnabla_core.engine.program import Node, Program
 from nnabla_core.engine.xla.chains import Chain, chained, passing_on
 from nnabla_core.engine.xla.elementwise import elementwise_assigns, run_assigns, without_formulas
+from nnabla_core.engine.xla.packing import PackedLayer
 from nnabla_core.engine.xla.precision import (
     HALF_PRECISIONS,
     cast_inputs,
@@ -129,10 +130,9 @@ def run_node(
     if precision in HALF_PRECISIONS:
         inputs = cast_inputs(node, inputs, jnp.dtype(precision))
     args = {name: value for name, value in node.args.items() if name != "seed"}
-    rule = partial(run_chain, node) if isinstance(node, Chain) else find_rule(node.function)
     try:
         with jax.named_scope(node.function):
-            result = rule(call, *inputs, **args)
+            result = _rule_of(node)(call, *inputs, **args)
     except GraphError as error:
         if not node.origin:
             raise
@@ -152,6 +152,12 @@ def run_node(
     if node.function == "Assign":
         overwritten = {n: _assigned(values[n], new) for n, new in overwritten.items()}
     return {**dict(zip(node.outputs, results)), **overwritten}
+
+
+def _rule_of(node: Node) -> Callable[..., Any]:
+    if isinstance(node, Chain):
+        return partial(run_chain, node)
+    return node.run if isinstance(node, PackedLayer) else find_rule(node.function)
 
 
 def _assigned(old: Value, new: Value) -> Value:

@@ -49,7 +49,7 @@ from nnabla_core.engine.xla.kernels.tiles import (
 from nnabla_core.engine.xla.kernels.vectors import Pointer, Words, as_words, clear, inline
 from nnabla_core.engine.xla.kernels.winograd import FILTER_SIDE, Method
 
-__all__ = ["ConvLayer", "convolve", "data_gradient", "filter_gradient"]
+__all__ = ["ConvLayer", "convolve", "data_gradient", "filter_gradient", "filters_of", "pack"]
 
 _FEW_TILES = 64  # up to here, filters are transformed as they are needed and never leave the cache
 _SMALL_FILTERS = 2**15  # numbers in one tap; these, and integers, repay packing a little sooner
@@ -267,9 +267,25 @@ def convolve(
     finish = Finish(bias is not None, bias_step, residual is not None, slope, gain)
     method = layer.method()
     source, target = layer.tilings(method, written="y")
-    if method is None:
-        w = w.reshape(1, -1, w.shape[3])  # a whole window is one row
+    if not layer.is_packed:
+        w = w.reshape(_as_factor(layer))
     return _run(layer, method, source, target, finish, x, w, bias, residual)
+
+
+def pack(layer: ConvLayer, w: jax.Array) -> jax.Array:
+    """w as `convolve` takes it for a layer that `is_packed`."""
+    return packed(filters_of(layer), in_whole_vectors(w.reshape(_as_factor(layer))))
+
+
+def filters_of(layer: ConvLayer) -> Filters:
+    """How `pack` lays the filters out."""
+    *taps_and_depth, columns = _as_factor(layer)
+    return _filters(layer, layer.method(), (*taps_and_depth, padded(columns)), are_packed=True)
+
+
+def _as_factor(layer: ConvLayer) -> tuple[int, ...]:
+    """The shape of w as (*taps, depth, columns). To the direct method, a window is one row."""
+    return layer.w if layer.method() else (1, math.prod(layer.w[:3]), layer.w[3])
 
 
 def data_gradient(
@@ -299,11 +315,16 @@ def _run(
     *addends: jax.Array | None,
 ) -> jax.Array:
     """w is (*taps, depth, columns)."""
-    w = in_whole_vectors(w)
     tiles = len(x) * source.down.tiles * source.across.tiles
-    are_large = math.prod(w.shape[-2:]) > _SMALL_FILTERS and not layer.mixed
-    are_packed = tiles > (_FEW_TILES if are_large else _FEW_TILES * 3 // 4)
-    filters = _filters(layer, method, w.shape, are_packed)
+    if layer.is_packed:
+        are_packed = True
+        filters = filters_of(layer)
+    else:
+        w = in_whole_vectors(w)
+        are_large = math.prod(w.shape[-2:]) > _SMALL_FILTERS and not layer.mixed
+        are_packed = tiles > (_FEW_TILES if are_large else _FEW_TILES * 3 // 4)
+        filters = _filters(layer, method, w.shape, are_packed)
+        w = packed(filters, w) if are_packed else w
     positions = filters.taps if method is None else source.side**2
     words = ceil_div(filters.depth, 2 * LANES) * LANES + LANES  # the integers, and their scale
     step = row_step(words if filters.as_integers else filters.depth)
@@ -337,7 +358,7 @@ def _run(
     parts = ceil_div(filters.columns, schedule.panels_per_task * filters.panel)
     return convolve_tiles(
         plan,
-        [x, packed(filters, w) if are_packed else w, *addends],
+        [x, w, *addends],
         [(len(x), target.down.length, target.across.length, target.channels)],
         tasks=ceil_div(tiles, schedule.tiles_per_task) * parts,
         cycles=layer.cycles(method),

@@ -32,6 +32,14 @@ class Filters(NamedTuple):
     panel: int
     as_integers: bool
 
+    def pieces(self) -> int:
+        """How many pieces there are."""
+        return ceil_div(self.depth, self.chunk) * ceil_div(self.columns, self.panel)
+
+    def floats(self) -> int:
+        """The size of all the pieces."""
+        return self.pieces() * self.matrices * self.matrix_step
+
 
 @inline
 def matrix_at(position: int, side: int) -> int:
@@ -89,10 +97,11 @@ def pack_filters(plan: Filters, task: int, scratch: Pointer, w: Pointer, pieces:
 
 def packed(filters: Filters, w: jax.Array) -> jax.Array:
     """All the pieces."""
-    pieces = ceil_div(filters.depth, filters.chunk) * ceil_div(filters.columns, filters.panel)
-    size = pieces * filters.matrices * filters.matrix_step
+    size = filters.floats()
     scratch = filters.as_integers * filters.matrices * (filters.chunk * filters.panel + LINE)
-    return pack_filters(filters, [w], [(size,)], tasks=pieces, cycles=size, scratch=scratch)[0]
+    return pack_filters(
+        filters, [w], [(size,)], tasks=filters.pieces(), cycles=size, scratch=scratch
+    )[0]
 
 
 def in_whole_vectors(w: jax.Array) -> jax.Array:

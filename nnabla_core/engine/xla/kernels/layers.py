@@ -25,6 +25,16 @@ class ConvLayer(NamedTuple):
     dilation: Shape
     mixed: bool
     """Whether its products may be of 16-bit integers."""
+    is_packed: bool = False
+    """Whether `convolve` is given the result of `pack` in place of w."""
+
+    def tiles(self) -> int:
+        """The rows of its products."""
+        return self._tiles(self.method())
+
+    def _tiles(self, method: Method | None) -> int:
+        side = 1 if method is None else method.outputs
+        return self.x[0] * math.prod(ceil_div(length, side) for length in self.y[1:3])
 
     def takes_integers(self, *sides: int) -> bool:
         """Whether a product of matrices with these sides is done in integers."""
@@ -47,10 +57,12 @@ class ConvLayer(NamedTuple):
         if method is None:
             taps = self.w[0] * self.w[1]
             each = taps * (filters / 2 + 2 * inputs) + 4 * outputs + 30
-            return math.prod(self.y[:3]) * each + 4 * taps * filters
-        tiles = self.x[0] * math.prod(ceil_div(length, method.outputs) for length in self.y[1:3])
+            return self._tiles(None) * each + 4 * taps * filters
         each = method.inputs**2 * (0.6 * filters + 6 * inputs + 4 * outputs + 4)
-        return max(tiles, SHORTEST) * each + 120 * filters
+        # Packed filters need no transform, but are four times as much to read.
+        return (
+            max(self._tiles(method), SHORTEST) * each + (280 if self.is_packed else 120) * filters
+        )
 
     def tilings(self, method: Method | None, written: str) -> list[Tiling]:
         """Those of x and y. The array that is `written` (x, y or w) has its matrix transposed."""

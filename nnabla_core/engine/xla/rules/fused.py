@@ -12,6 +12,7 @@ from nnabla_core.engine.program import Node
 from nnabla_core.engine.xla import convolution
 from nnabla_core.engine.xla.chains import BATCH_NORMS, Chain, is_batch_norm
 from nnabla_core.engine.xla.convolution import Geometry
+from nnabla_core.engine.xla.packing import PackedLayer
 from nnabla_core.engine.xla.rules.convolutions import geometry_of
 from nnabla_core.engine.xla.rules.normalisation import move_running_statistics
 from nnabla_core.engine.xla.rules.table import Call
@@ -79,10 +80,13 @@ def _run_convolution(
     for bias in own[1:]:
         terms.add(bias.data.reshape(1, -1))
     terms.follow(chain, operands)
-    w = own[0].stored_as(filter_order(4))
-    geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **chain.head.args)
     formula = cpu_kernels().channelwise.Formula(**terms.constants)
     residual = terms.arrays.get("residual")
+    if isinstance(chain.head, PackedLayer):
+        finish = (terms.shift, residual, formula.slope, formula.gain)
+        return cpu_kernels().convolutions.convolve(chain.head.layer, x, own[0].data, *finish), None
+    w = own[0].stored_as(filter_order(4))
+    geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **chain.head.args)
     return _convolved(geometry, formula, chain.passes_on, x, w, terms.shift, residual)
 
 
