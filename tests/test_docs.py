@@ -61,6 +61,8 @@ def tiny_keys(package, name="", *arguments):
     if package not in PACKAGES:
         return ["run.engine=nnabla", "run.steps=2"] if package == "sweep" else []
     known = {key.name for key in keys_of(PACKAGES[package].commands[name].settings)}
+    if name == "export" and "whole=true" not in arguments:
+        known -= {"steps"}
     tiny = f"{TINY['every command']} {TINY[package]}".split()
     resumes = name == "train" and not any(argument.startswith("data.") for argument in arguments)
     resumes = resumes and any(Path(a.removeprefix("run.dir=")).is_dir() for a in arguments)
@@ -116,7 +118,8 @@ def home(tmp_path, monkeypatch):
     Path("shapes/metadata.csv").write_text("\n".join(rows))
     shutil.copytree(SMALL_MODEL.with_name("bert"), "sentence-transformers/all-MiniLM-L6-v2")
     Image.open("pictures/0/0.png").convert("L").save("grey.jpg")
-    shutil.copytree(ROOT / "examples", "examples")
+    for folder in ("examples", "configs"):
+        shutil.copytree(ROOT / folder, folder)
     design = shutil.copytree(SMALL_MODEL, tmp_path / "google/ddpm-cifar10-32") / "unet/config.json"
     design.write_text(json.dumps({**json.loads(design.read_text()), "sample_size": 8}))
     # After two steps a generator makes nothing that a classifier could be sure of.
