@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,9 @@ from nnabla_core.io.progress import warn
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _BLANKS = ("", "na", "n/a", "none", "null")
-_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")  # 1,200 could be either
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+)")
+_THOUSANDS_COMMA = re.compile(r"-?\d{1,3}(,\d{3}\.\d+|(,\d{3}){2,}(\.\d+)?)")
+_EITHER_COMMA = re.compile(r"-?\d{1,3},\d{3}")
 
 
 class Attributes(Condition):
@@ -48,7 +51,7 @@ class Attributes(Condition):
         table = images.table(None if wanted == ("all",) else wanted)
         columns: dict[str, np.ndarray] = {}
         for name, cells in table.items():
-            if wanted != ("all",) or any(_numbers(cell) for cell in cells):
+            if wanted != ("all",) or any(_numbers(cell, comma=".") for cell in cells):
                 columns.update(_numeric_columns(name, cells, images))
         if not columns:
             raise UserError(f"data.attributes: none of the columns, {list(table)}, holds numbers.")
@@ -120,28 +123,44 @@ def _parsed(text: str) -> Any:
 
 
 def _numeric_columns(name: str, cells: list[Any], images: ImageSet) -> dict[str, np.ndarray]:
-    rows = [_numbers(cell) for cell in cells]
+    comma = _meaning_of_commas(cells)
+    rows = [_numbers(cell, comma) for cell in cells]
     lacking = [index for index, row in enumerate(rows) if row == []]
     refuse_missing("data.attributes", f"value of '{name}'", lacking, images)
     width = len(rows[0] or ())
     for index, row in enumerate(rows):
         if row is None or len(row) != width:
             wanted = "a number" if width < 2 else f"{width} numbers"
+            problem = f"not {wanted}. Leave out units; words belong in data.labels or data.captions"
+            if _EITHER_COMMA.fullmatch(_text(cells[index])):
+                problem = "whose comma may mark decimals or thousands. Write it without a comma"
             raise UserError(
                 f"data.attributes: '{name}' of {images.name_of(index)} is {cells[index]!r:.60}, "
-                f"not {wanted}. Words belong in data.labels or data.captions."
+                f"{problem}."
             )
     columns = np.array(rows).T
     return {name: columns[0]} if width == 1 else {f"{name}{i}": x for i, x in enumerate(columns)}
 
 
-def _numbers(cell: Any) -> list[float] | None:
+def _meaning_of_commas(cells: list[Any]) -> str:
+    """What to replace a comma in a column's numbers by. It stays, if the column does not tell."""
+    texts = [_text(cell) for cell in cells if isinstance(cell, str) and "," in cell]
+    is_decimal = any(map(_DECIMAL_COMMA.fullmatch, texts))
+    is_thousands = any(map(_THOUSANDS_COMMA.fullmatch, texts))
+    if is_decimal == is_thousands:
+        return ","
+    return "." if is_decimal else ""
+
+
+def _text(entry: Any) -> str:
+    return unicodedata.normalize("NFKC", str(entry)).replace("\N{MINUS SIGN}", "-").strip().lower()
+
+
+def _numbers(cell: Any, comma: str) -> list[float] | None:
     """The numbers in a cell: none if any is missing, and None if it holds something else."""
     numbers = []
     for entry in cell if isinstance(cell, list) else [cell]:
-        text = str(entry).strip().lower()
-        if _DECIMAL_COMMA.fullmatch(text):
-            text = text.replace(",", ".")
+        text = _text(entry).replace(",", comma)
         try:
             numbers.append(math.nan if text in _BLANKS else float(_WORDS.get(text, text)))
         except ValueError:

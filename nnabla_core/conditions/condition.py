@@ -45,7 +45,7 @@ class ConditionConfig(VariantConfig):
     dropout: Decay = 0.1
     """Share of the examples from which this condition is hidden, together with the others.
     With 0 it is never hidden, so sampling needs it and guidance leaves it in place."""
-    own_dropout: Decay = 0.25
+    own_dropout: Decay = 0.4
     """Among several conditions, the share from which it is also hidden alone."""
 
 

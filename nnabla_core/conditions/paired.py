@@ -135,10 +135,15 @@ class Paired(Condition):
         most = _MOST_CLASSES if self.config.mask else _USUAL_CLASSES
         colours: set[int] = set()
         with_areas: set[int] = set()
+        edges = rarer = 0
         for start in range(0, len(partners), 256):
             packed = _packed(partners[start : start + 256])
             colours.update(np.unique(packed).tolist())
             with_areas.update(_colours_of_areas(packed).tolist())
+            edges += np.count_nonzero(np.diff(packed, axis=1)) + np.count_nonzero(np.diff(packed))
+            rarer += min(
+                np.count_nonzero(packed == value) for value in (packed.min(), packed.max())
+            )
             if len(colours) > most:
                 if self.config.mask:
                     raise UserError(f"data.paired has over {most} colours, so it holds no masks.")
@@ -146,7 +151,8 @@ class Paired(Condition):
         # Lines and their soft edges have few colours too, and shrinking must interpolate those.
         are_numbers = _unpacked(list(colours)).max() < _USUAL_CLASSES
         are_areas = len(with_areas) > max(len(colours) / 2, 2)
-        if not (self.config.mask or are_numbers or are_areas):
+        are_silhouettes = len(colours) == 2 and edges < rarer  # a line has two edges to a pixel
+        if not (self.config.mask or are_numbers or are_areas or are_silhouettes):
             return []
         say(f"  The partners are masks of {len(colours)} classes (conditions.paired.mask).")
         return sorted(colours)

@@ -102,8 +102,8 @@ def test_a_batch_keeps_each_picture_with_its_conditions(files, monkeypatch):
     tokens = batch["captions"][:, 1:].any(2).sum(1)
     np.testing.assert_array_equal(tokens, np.where(index % 2, 3, 5))
     kept = np.stack([batch[f"has_{name}"] for name in ("attributes", "captions", "paired")])
-    assert np.allclose(kept.mean(1), 0.9 * 0.75, atol=0.07)
-    assert np.mean(kept.sum(0) == 0) == pytest.approx(0.1 + 0.9 * 0.25**3, abs=0.05)
+    assert np.allclose(kept.mean(1), 0.9 * 0.6, atol=0.07)
+    assert np.mean(kept.sum(0) == 0) == pytest.approx(0.1 + 0.9 * 0.4**3, abs=0.05)
 
 
 def test_the_report_shows_conditions_that_were_held_out(tmp_path, monkeypatch, run):
@@ -123,7 +123,6 @@ def test_the_report_shows_conditions_that_were_held_out(tmp_path, monkeypatch, r
         ("photos/007.txt", r"1 of the 12 images have no caption, as 007\.png"),
         ("", r"no value of 'weight', as 007\.png"),
         ("heavy", r"'weight' of 007\.png is 'heavy'"),
-        ("7,500", r"'weight' of 007\.png is '7,500'"),
     ],
 )
 def test_what_is_missing_is_named_before_the_first_step(files, fault, message):
@@ -135,6 +134,27 @@ def test_what_is_missing_is_named_before_the_first_step(files, fault, message):
     with pytest.raises(UserError, match=message):
         diffusion.train(tiny(files / "run", *everything(files)))
     assert not (files / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "cells, numbers",
+    [
+        (["4,5", "12,125", "\N{MINUS SIGN}3"], [4.5, 12.125, -3]),
+        (["1,250.75", "12,125", "3"], [1250.75, 12125, 3]),
+        (["1,250", "12,125", "3"], None),
+    ],
+)
+def test_a_column_tells_what_its_commas_mean(tmp_path, monkeypatch, cells, numbers):
+    rows = [f"{index:03}.png;{cell}" for index, cell in enumerate(cells)]
+    table = write_set(tmp_path, count=3) / "photos/metadata.csv"
+    table.write_text("\n".join(["file_name;price", *rows]), "utf-8")
+    keys = [f"data.path={tmp_path}/photos", "data.attributes=price"]
+    if numbers is None:
+        with pytest.raises(UserError, match="'1,250', whose comma may mark"):
+            task_of(monkeypatch, tmp_path, *keys)
+    else:
+        ((condition, values),) = task_of(monkeypatch, tmp_path, *keys).examples.conditions.items()
+        np.testing.assert_allclose(values[:, 0] + condition.origin, numbers, atol=1e-3)
 
 
 def test_partners_are_never_trained_on_as_a_second_class(files):
@@ -178,6 +198,17 @@ def test_lines_in_a_few_greys_are_no_mask(tmp_path, monkeypatch, thickness, clas
     partners[:, : 3 * thickness] = np.repeat([90, 255, 160], thickness)[:, None]
     np.save(tmp_path / "x.npy", partners)
     np.save(tmp_path / "y.npy", partners)
+    keys = [f"data.path={tmp_path}/x.npy", f"data.paired={tmp_path}/y.npy"]
+    (condition,) = task_of(monkeypatch, tmp_path, *keys).recipe.conditions
+    assert len(condition.facts["colours"]) == classes
+
+
+@pytest.mark.parametrize("thickness, classes", [(1, 0), (4, 2)])
+def test_silhouettes_are_masks_and_white_lines_are_not(tmp_path, monkeypatch, thickness, classes):
+    partners = np.zeros((2, 8, 8), np.uint8)
+    partners[:, 2 : 2 + thickness] = 255
+    for name in "xy":
+        np.save(tmp_path / f"{name}.npy", partners)
     keys = [f"data.path={tmp_path}/x.npy", f"data.paired={tmp_path}/y.npy"]
     (condition,) = task_of(monkeypatch, tmp_path, *keys).recipe.conditions
     assert len(condition.facts["colours"]) == classes
