@@ -1,23 +1,28 @@
-"""The settings that the key `auto` chooses from the pictures, the device and the time."""
+"""The settings that the key `auto` chooses from the pictures, the machine and the time."""
 
 from __future__ import annotations
 
-import math
-
 from diffusion.config import DiffusionConfig
-from nnabla_core.run import Choices
+from nnabla_core.run import Choices, PictureBudget
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's
 # batch, the network's width).
 _RECIPES = {0: (48, 64, 8, 128), 2: (96, 96, 8, 256), 60: (192, 192, 32, 512)}
 # By the least number of pictures: the widest network that does not simply learn their codes.
 _WIDEST_NETWORKS = {0: 64, 800: 128, 3000: 256, 20_000: 512}
+# By the least work: (the U-Net's first widths, the batch, the learning rate).
+_CONDITIONED = {
+    0: ((16, 32, 64), 16, 0.004),
+    15: ((32, 64, 128), 16, 0.002),
+    120: ((64, 128, 128), 32, 0.001),
+}
+_SMALLEST_GRID = 8
 _FEW_PICTURES = 3000
 _WORK_FOR_PIXELS = 1500
 _FOR_TEXTURES = {"latent.moment_weight": 2, "latent.pixel_weight": 0.5, "train.batch_size": 128}
 _ON_PIXELS = {
     "latent": "none",
-    "model": "unet",
+    "model.name": "unet",
     "model.widths": [128, 256, 256],
     "process": "edm",
     "train.optimizer": "adam",
@@ -26,64 +31,82 @@ _ON_PIXELS = {
     "train.warm_up": 1000,
     "train.ema_ramp": 0.05,
 }
-_FOR_PARTNERS = {
+_FOR_CONDITIONS = {
     "latent": "none",
-    "model": "transformer",
-    "train.batch_size": 32,
-    "train.learning_rate": 0.004,
-    "eval.samples": 64,
+    "model.name": "unet",
+    "process.logit_mean": -1.2,  # conditions matter most where the noise hides the picture
+    "eval.samples": 32,  # as many as the sheet of conditions, so one sampler is compiled
     "eval.sampler": "ode",
-    "eval.steps": 16,
+    "eval.steps": 8,
 }
-_MOST_PATCHES = 256
 
 
 def choose_settings(choices: Choices[DiffusionConfig]) -> None:
     """Choose the design and the sizes that suit the pictures and the budget."""
     config = choices.config
-    pictures, height, width, work = choices.choose_for_pictures(config.data)
-    count = pictures.count
+    budget = choices.choose_for_pictures(config.data)
+    pictures, height, width, work = budget
     if pictures.is_transparent:
         choices.choose({"data.channels": 4}, "most pictures are transparent")
     # A caption or a number may tell left from right.
-    if count < _FEW_PICTURES and set(config.conditions) <= {"paired"}:
-        choices.choose({"train.mirror": True}, f"{count:,} pictures are few")
+    if pictures.count < _FEW_PICTURES and set(config.conditions) <= {"paired"}:
+        choices.choose({"train.mirror": True}, f"{pictures.count:,} pictures are few")
 
-    has_own_design = any(config.was_given(key) for key in ("latent", "model", "process"))
-    if work >= _WORK_FOR_PIXELS and not has_own_design and height % 4 == width % 4 == 0:
+    if _has_own_design(config):
+        _choose_for_codes(choices, budget)
+    elif work >= _WORK_FOR_PIXELS and height % 4 == width % 4 == 0:
         choices.choose(_ON_PIXELS, f"{choices.budget} can train a U-Net on the pixels")
-        return
+    elif config.conditions:
+        _choose_for_conditions(choices, budget)
+    else:
+        _choose_for_codes(choices, budget)
 
-    if config.data.paired and not has_own_design:
-        patch = 4 if height * width <= 16 * _MOST_PATCHES else 8
-        design = {**_FOR_PARTNERS, "model.patch": math.gcd(patch, height, width)}
-        choices.choose(design, "a few codes would lose what a partner says of each pixel")
-        return
 
+def _has_own_design(config: DiffusionConfig) -> bool:
+    """Whether the user gave a key of the autoencoder, the network or the process."""
+    model_keys = config.model.model_fields_set - {"conditional"}
+    has_own_model = any(config.was_given(f"model.{key}") for key in model_keys)
+    return has_own_model or config.was_given("latent") or config.was_given("process")
+
+
+def _choose_for_conditions(choices: Choices[DiffusionConfig], budget: PictureBudget) -> None:
+    """A small U-Net on the pixels."""
+    choices.choose(_FOR_CONDITIONS, "a U-Net on the pixels obeys conditions best")
+    first_widths, batch, rate = choices.row(_CONDITIONED, budget.work)
+    levels = 1 + _halvings(budget.height, budget.width, _SMALLEST_GRID)
+    widths = [first_widths[min(level, len(first_widths) - 1)] for level in range(levels)]
+    sizes = {"model.widths": widths, "train.batch_size": batch, "train.learning_rate": rate}
+    choices.choose(sizes, f"as large as {choices.budget} can train")
+
+
+def _choose_for_codes(choices: Choices[DiffusionConfig], budget: PictureBudget) -> None:
+    """The sizes of the principal components' decoder and of the dense network, if they are used."""
+    config = choices.config
+    pictures, height, width, work = budget
     codes, decoder_width, decoder_batch, network_width = choices.row(_RECIPES, work)
     if config.latent.name == "pca":
-        if config.latent.moment_weight and not pictures.is_flat:
+        choices.do_without_if_absent("latent.moment_weight", config.latent.perceptual)
+        if choices.so_far().latent.moment_weight and not pictures.is_flat:
             choices.choose(_FOR_TEXTURES, "in photographs, a decoder has to invent the texture")
+        levels = max(_halvings(height, width, 4), 1)
         autoencoder = {
             "latent.codes": min(codes, height * width // 4),
-            "latent.widths": _tapering(decoder_width, _doublings(height, width)),
+            # The last level, which costs most, is half as wide.
+            "latent.widths": [*[decoder_width] * (levels - 1), decoder_width // 2],
             "latent.batch_share": min(decoder_batch / choices.so_far().train.batch_size, 1),
         }
         choices.choose(autoencoder, f"as large as {choices.budget} can train")
     if config.model.name == "dense":
-        widest = choices.row(_WIDEST_NETWORKS, count)
-        reason = f"for {count:,} pictures and {choices.budget}"
+        widest = choices.row(_WIDEST_NETWORKS, pictures.count)
+        reason = f"for {pictures.count:,} pictures and {choices.budget}"
         choices.choose({"model.width": min(network_width, widest)}, reason)
 
 
-def _doublings(height: int, width: int) -> int:
-    """How often the decoder doubles a grid of at least 4 on the longer side to reach this shape."""
-    count = 1
-    while height % (2 << count) == width % (2 << count) == 0 and max(height, width) >= 8 << count:
+def _halvings(height: int, width: int, least: int) -> int:
+    """How often both sides can be halved, with at least `least` left on the longer one."""
+    count = 0
+    while height % 2 == width % 2 == 0 and max(height, width) >= 2 * least:
+        height //= 2
+        width //= 2
         count += 1
     return count
-
-
-def _tapering(widest: int, levels: int) -> list[int]:
-    """Feature maps at each level. The last, which costs most, has half as many."""
-    return [*[widest] * (levels - 1), widest // 2]

@@ -1,5 +1,7 @@
 """What the `auto` presets for pictures choose, and that their runs resume and load."""
 
+import itertools
+
 import numpy as np
 import pytest
 import yaml
@@ -9,8 +11,11 @@ import diffusion
 import nnabla_gan
 from diffusion import automatic as for_diffusion
 from nnabla_core import UserError, load_config, open_checkpoint
-from nnabla_core.run import with_choices
+from nnabla_core.io.hub import model_file
+from nnabla_core.run import automatic, with_choices
+from nnabla_core.run.automatic import cpu_speed
 from nnabla_gan import automatic as for_gan
+from tests.hub import mock_hub
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_close, assert_same_run
 
@@ -18,6 +23,12 @@ TRAINERS = {
     "diffusion/auto": (diffusion.DiffusionConfig, for_diffusion),
     "stylegan2/auto": (nnabla_gan.GanConfig, for_gan),
 }
+
+
+@pytest.fixture(autouse=True)
+def reference_machine(monkeypatch):
+    monkeypatch.setattr(automatic, "cpu_speed", lambda: 1.0)
+    monkeypatch.setattr(automatic, "model_file", lambda *_: None)
 
 
 def pictures(folder, shape, classes=(4,)):
@@ -89,6 +100,43 @@ def test_a_short_gan_run_matches_feature_moments_unless_told_not_to(keys, weight
     assert (term.weight if term else 0, config.train.batch_size) == (weight, batch)
     if config.train.optimizer.name == "adam":
         assert config.train.optimizer.beta1 == (0.5 if weight else 0)
+
+
+@pytest.mark.parametrize(("slowness", "cores", "speed"), [(1, 2, 1), (1, 1, 0.5), (4, 8, 0.5)])
+def test_the_speed_follows_a_timing_and_the_cores(monkeypatch, slowness, cores, speed):
+    seconds = slowness * 5 * 16 * 2 * 64**3 / 80e9
+    monkeypatch.setattr(automatic, "now", itertools.count(0, seconds).__next__)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    assert cpu_speed() == speed
+
+
+def test_a_faster_machine_gets_larger_pictures(tmp_path, monkeypatch):
+    path = pictures(tmp_path, (100, 100))
+    assert chosen("diffusion/auto", path, "run.minutes=50").data.size == 32
+    monkeypatch.setattr(automatic, "cpu_speed", lambda: 4.0)
+    assert chosen("diffusion/auto", path, "run.minutes=50").data.size == 64
+
+
+@pytest.mark.parametrize(
+    ("size", "widths"), [(32, (16, 32, 64)), (64, (16, 32, 64, 64)), (18, (16, 32))]
+)
+def test_conditions_get_a_unet_that_fits_the_size(tmp_path, size, widths):
+    keys = ["data.paired=grey", "conditions.paired=paired", "model.conditional=false"]
+    keys += [f"data.size={size}", "run.minutes=2"]
+    config = chosen("diffusion/auto", pictures(tmp_path, (8, 8), (4, 4)), *keys)
+    assert (config.latent.name, config.model.name, config.model.widths) == ("none", "unet", widths)
+    assert config.model.conditional is False
+
+
+def test_without_the_hub_a_decoder_does_without_feature_moments(tmp_path, monkeypatch, capsys):
+    path = pictures(tmp_path, (8, 8))
+    monkeypatch.setattr(automatic, "model_file", model_file)
+    with mock_hub(monkeypatch, tmp_path) as hub:
+        hub.go_offline()
+        latent = chosen("diffusion/auto", path).latent
+        assert (latent.moment_weight, latent.pixel_weight) == (0, 1)
+        assert "This run does without it" in capsys.readouterr().err
+        assert chosen("diffusion/auto", path, "latent.moment_weight=1").latent.moment_weight == 1
 
 
 def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):

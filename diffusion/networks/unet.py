@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Optional
 import nnabla as nn
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
+import numpy as np
 from pydantic import Field
 
 from diffusion.networks.dense import Mlp
@@ -22,7 +23,7 @@ from diffusion.networks.layers import (
     words_of,
 )
 from diffusion.networks.network import NO_CONTEXT, Network, NetworkConfig
-from nnabla_core import aligned
+from nnabla_core import aligned, constant
 from nnabla_core.conditions import Context
 from nnabla_core.config import Count, Decay, Natural, Positive, Tunable
 
@@ -123,6 +124,8 @@ class UNet(Network):
                 return self._attention(h, words)
 
         h = conv(x, widths[0], "first")
+        if self.conditions:  # one may name a place, and a convolution cannot tell where it is
+            h = h + conv(_coordinates(*x.shape[2:]), widths[0], "place", kernel=1, pad=0, zero=True)
         skips = [h]
         for level, width in enumerate(widths):
             for index in range(config.blocks):
@@ -187,3 +190,8 @@ class UNet(Network):
         if not self.config.down_padding:
             x = F.pad(x, (0, 1, 0, 1))
         return conv(x, x.shape[1], name, stride=2, pad=self.config.down_padding)
+
+
+def _coordinates(height: int, width: int) -> nn.Variable:
+    """(1, 2, H, W): each pixel's column and row. They are large, as their weights start at zero."""
+    return constant([np.meshgrid(np.linspace(-4, 4, width), np.linspace(-4, 4, height))])

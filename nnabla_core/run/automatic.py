@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any, Callable, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from nnabla_core.config import Experiment
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.survey import Survey, survey
 from nnabla_core.engine.selection import will_use_a_gpu
-from nnabla_core.io.progress import say
+from nnabla_core.io.hub import ModelUnavailable, model_file
+from nnabla_core.io.progress import say, warn
+from nnabla_core.io.stopwatch import now
 from nnabla_core.run.folder import begun_run
+from nnabla_core.run.processes import cluster_of
 
 _E = TypeVar("_E", bound=Experiment)
 _T = TypeVar("_T")
 
 _USUAL_MINUTES = 10.0  # the budget of a run whose length is given in steps
-_GPU_SPEED = 50  # times that of 2 CPU cores; an estimate
+_GPU_SPEED = 50  # times the reference's, which is 2 cores of a Zen 5; an estimate
+_REFERENCE_FLOPS = 80e9  # of one of those cores, in `cpu_speed`
+_MOST_USEFUL_CORES = 32
+_NNABLA_SPEED = 1 / 8  # of XLA's, on a CPU
 _SIDES = {16: 0, 32: 0, 48: 60, 64: 180, 128: 3000}  # a side in pixels: the work it needs
 _EVEN_CLASSES = 0.25  # the smallest class over the largest
 _SIDE_STEP = 8  # the networks halve a picture three times at least
@@ -55,9 +64,10 @@ class Choices(Generic[_E]):
 
         minutes = config.run.minutes or _USUAL_MINUTES
         on_gpu = will_use_a_gpu(config.run.device)
-        self.work = minutes * _GPU_SPEED if on_gpu else minutes
-        """The budget, in minutes of 2 CPU cores. Every choice of a size follows from it."""
-        self.budget = f"{minutes:g} min on a {'GPU' if on_gpu else 'CPU'}"
+        speed = _GPU_SPEED if on_gpu else _speed_of_the_run(config)
+        self.work = minutes * speed
+        """The budget, in minutes of the reference CPU. Every choice of a size follows from it."""
+        self.budget = f"{minutes:g} min on a {'GPU' if on_gpu else f'CPU of speed {speed:g}'}"
         """The budget in words, for a reason."""
 
     def choose(self, values: Mapping[str, Any], reason: str) -> None:
@@ -71,6 +81,19 @@ class Choices(Generic[_E]):
             self._chosen.update(free)
             keys = " ".join(f"{key}={_spelled(value)}" for key, value in free.items())
             self._lines.append(f"  {keys}: {reason}")
+
+    def do_without_if_absent(self, weight_key: str, network: str) -> None:
+        """Set a loss's weight to 0 if the Hub does not give its network, and say so.
+
+        A weight that the user gave is kept, and the run then stops with the Hub's answer.
+        """
+        if self.config.was_given(weight_key):
+            return
+        try:
+            model_file(network, "model.safetensors")
+        except ModelUnavailable as error:
+            warn(f"{error} This run does without it, so its pictures will be less sharp.")
+            self.choose({weight_key: 0}, f"{network} could not be fetched")
 
     def choose_for_pictures(self, data: DataConfig) -> PictureBudget:
         """Look at the pictures, and choose data.size and model.conditional."""
@@ -118,6 +141,32 @@ class Choices(Generic[_E]):
             is_even = min(sizes) >= _EVEN_CLASSES * max(sizes)
             reason = f"{len(sizes)} classes, of {min(sizes):,} to {max(sizes):,} pictures"
             self.choose({"model.conditional": is_even}, reason)
+
+
+def cpu_speed() -> float:
+    """This machine's speed over the reference's, as a power of 2, so that chance seldom moves it.
+
+    It takes the best of many timings that are too short for threads, or for other work to disturb.
+    Small networks gain little from many cores, so those count by their square root.
+    """
+    matrices = np.ones((16, 64, 64), np.float32)
+    repeats = 5
+    times = []
+    for _ in range(60):
+        began = now()
+        for _ in range(repeats):
+            np.matmul(matrices, matrices)
+        times.append(now() - began)
+    flops = repeats * 2 * matrices.size * matrices.shape[2] / min(times)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = min(cores or 1, _MOST_USEFUL_CORES) / 2
+    return float(2 ** round(math.log2(flops / _REFERENCE_FLOPS * min(share, math.sqrt(share)))))
+
+
+def _speed_of_the_run(config: Experiment) -> float:
+    """The CPU's speed. Several processes do not measure it, since all must choose alike."""
+    speed = cpu_speed() if cluster_of(config).processes == 1 else 1.0
+    return speed * _NNABLA_SPEED if config.run.engine == "nnabla" else speed
 
 
 def _spelled(value: Any) -> str:
