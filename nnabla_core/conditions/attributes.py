@@ -20,6 +20,7 @@ from nnabla_core.conditions.condition import (
 )
 from nnabla_core.config import Count
 from nnabla_core.data.images import ImageSet
+from nnabla_core.data.labels import LABEL_COLUMNS, column_named
 from nnabla_core.errors import UserError
 from nnabla_core.graph.ops import constant
 from nnabla_core.io.progress import warn
@@ -49,6 +50,9 @@ class Attributes(Condition):
         """(N, attributes), less their means. A column of lists gives one for each entry."""
         wanted = config.data.attributes
         table = images.table(None if wanted == ("all",) else wanted)
+        if wanted == ("all",) and images.classes:
+            named = [config.data.labels] if config.data.labels else LABEL_COLUMNS
+            table.pop(column_named(table, named) or "", None)
         columns: dict[str, np.ndarray] = {}
         for name, cells in table.items():
             if wanted != ("all",) or any(_numbers(cell, comma=".") for cell in cells):

@@ -32,7 +32,7 @@ class AttributedData(DataConfig):
     """A `data` section whose images may have attributes."""
 
     attributes: tuple[ClassName, ...] = ()
-    """Condition on these columns of numbers, in any units; `all` for every such column."""
+    """Condition on these columns of numbers, in any units; `all` for all but the classes."""
 
     def keys_for_conditions(self) -> dict[str, Any]:
         """The dotted keys that keep a condition's column from being read as classes too."""

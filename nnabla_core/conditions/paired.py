@@ -28,6 +28,7 @@ from nnabla_core.io.progress import say
 _USUAL_CLASSES = 48  # partners with more colours are taken for pictures
 _MOST_CLASSES = 1024
 _CLASS_CHANNELS = 8
+_SAME_PROPORTIONS = 0.1  # rounding moves those of a small copy
 _MOST_UNKNOWN = 0.1  # of a given mask's pixels; a brush's soft edge makes fewer
 
 
@@ -67,6 +68,8 @@ class Paired(Condition):
         reading["channels"] = partners.channels
         if source in ("left", "right") and partners.config is not None:
             self.facts.setdefault("halves", [source, _proportions(partners.config)])
+        if isinstance(source, Path):
+            _refuse_other_proportions(images, partners)
         self.facts["enlarged"] = height // partners.shape[2]
         self.fingerprint = partners.fingerprint
         return Rows(partners, self._rows)
@@ -164,6 +167,18 @@ def _partners(images: ImageSet, source: Any, reading: dict[str, Any]) -> ImageSe
     return images.read_again(
         {**reading, **({"half": source} if source in ("left", "right") else {})}
     )
+
+
+def _refuse_other_proportions(images: ImageSet, partners: ImageSet) -> None:
+    """Cropping or padding would cut such a partner elsewhere than its picture."""
+    if images.config is None or partners.config is None or images.config.fit == "stretch":
+        return
+    own, theirs = _proportions(images.config), _proportions(partners.config)
+    if abs(own / theirs - 1) > _SAME_PROPORTIONS:
+        raise UserError(
+            f"data.paired: the pictures are {own:.2f} times as wide as high, and their partners "
+            f"{theirs:.2f}. If both show the whole scene, set data.fit=stretch."
+        )
 
 
 def _proportions(data: DataConfig) -> float:

@@ -157,6 +157,25 @@ def test_a_column_tells_what_its_commas_mean(tmp_path, monkeypatch, cells, numbe
         np.testing.assert_allclose(values[:, 0] + condition.origin, numbers, atol=1e-3)
 
 
+def test_partners_of_other_proportions_are_refused_unless_stretched(files, monkeypatch):
+    for path in (files / "sketches").iterdir():
+        Image.open(path).resize((16, 8)).save(path)
+    keys = [f"data.path={files}/photos", f"data.paired={files}/sketches"]
+    with pytest.raises(UserError, match=r"1\.00 times as wide as high, and their partners 2\.00"):
+        task_of(monkeypatch, files, *keys)
+    assert task_of(monkeypatch, files, *keys, "data.fit=stretch").batch(0)["paired"].shape[3] == 8
+
+
+def test_the_arrays_of_an_npz_are_attributes_but_for_its_classes(tmp_path, monkeypatch):
+    pose = np.arange(8.0).reshape(4, 2)
+    others = {"labels": [0, 1, 0, 1], "pose": pose, "notes": np.array([{}] * 4)}
+    np.savez(tmp_path / "x.npz", images=np.zeros((4, 8, 8), np.uint8), **others)
+    task = task_of(monkeypatch, tmp_path, f"data.path={tmp_path}/x.npz", "data.attributes=all")
+    ((condition, values),) = task.examples.conditions.items()
+    assert (condition.facts["names"], task.recipe.classes) == (["pose0", "pose1"], ("0", "1"))
+    np.testing.assert_allclose(values + condition.origin, pose)
+
+
 def test_partners_are_never_trained_on_as_a_second_class(files):
     with pytest.raises(UserError, match=r"lies inside data\.path"):
         diffusion.train(tiny(files / "run", f"data.path={files}", f"data.paired={files}/sketches"))

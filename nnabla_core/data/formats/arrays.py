@@ -8,6 +8,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -55,6 +56,10 @@ class _Stored:
             file.seek(self.offset)
             return self._read(file, self.shape)
 
+    def as_list(self) -> list[Any]:
+        """The array as a column of a table."""
+        return list(self.whole().tolist())
+
     def _read(self, file: IO[bytes], shape: tuple[int, ...]) -> np.ndarray:
         size = math.prod(shape) * self.dtype.itemsize
         if size > MAX_WHOLE_BYTES:
@@ -71,7 +76,7 @@ def npy_listing(path: Path, reading: Reading) -> Listing:
 
 
 def npz_listing(path: Path, archive: zipfile.ZipFile, reading: Reading) -> Listing:
-    """The images of an .npz file, with its labels and their names."""
+    """The images of an .npz file, with its labels, their names and any further columns."""
     members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
     def first_of(*names: str) -> _Stored | None:
@@ -87,7 +92,14 @@ def npz_listing(path: Path, archive: zipfile.ZipFile, reading: Reading) -> Listi
     images = first_of(*image_names)
     if images is None:
         raise UserError(f"{path} holds {', '.join(members)}. Name the image array 'images'.")
-    return _listing(images, reading, first_of(*label_names), first_of("classes"))
+    listing = _listing(images, reading, first_of(*label_names), first_of("classes"))
+    columns = {}
+    for name in sorted(members.keys() - {*_LABEL_NAMES, *label_names, "classes"}):
+        with suppress(UserError, ValueError):  # an array of objects, or another file, is no column
+            array = first_of(name)
+            if array is not None and array.shape[:1] == (listing.size,) and len(array.shape) <= 2:
+                columns[name] = array.as_list
+    return listing._replace(columns={**listing.columns, **columns})
 
 
 def _array_of_split(names: list[str], reading: Reading) -> str | None:
@@ -163,7 +175,7 @@ def _listing(
         return Listing(count, items)
     if labels.shape[:1] != (count,):
         raise UserError(f"{labels.name} has shape {labels.shape}; give {count} labels, one each.")
-    columns = {"labels": lambda: labels.whole().tolist()}
+    columns = {"labels": labels.as_list}
     are_masks = len(labels.shape) > 2
     if are_masks or label_column(columns, labels.name, reading) is None:
         return Listing(count, items, columns=columns)

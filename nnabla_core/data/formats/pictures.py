@@ -167,7 +167,10 @@ def _sidecar_columns(pictures: Sequence[File], sidecars: Sequence[File]) -> Colu
 
 
 def _text(file: File) -> str:
-    return file.read().decode("utf-8-sig").strip()
+    try:
+        return file.read().decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise UserError(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _record(file: File) -> dict[str, Any]:
