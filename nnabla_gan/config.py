@@ -1,4 +1,4 @@
-"""The settings of GAN training. The defaults are the stylegan2/fashion preset."""
+"""The settings of GAN training. The defaults are stylegan2/fashion without its variety term."""
 
 from __future__ import annotations
 

@@ -1,4 +1,3 @@
 # What `make demo` trains: stylegan2/fashion, tuned for the best samples at its last step.
 extends: stylegan2/fashion
 train: {mixing: 0, cool_down: 0.5}
-regularisers: {variety: {weight: 10}}

@@ -6,5 +6,5 @@ data:
   classes: [t-shirt, trouser, pullover, dress, coat, sandal, shirt, sneaker, ankle boot]
   limit: 500
 model: {discriminator_widths: [192, 64, 32, 16]}
-regularisers: {r1: {weight: 0.05}}
+regularisers: {r1: {weight: 0.05}, variety: {weight: 0}}
 augment: {mode: adaptive}

@@ -1,4 +1,4 @@
-# Clothes from the bundled Fashion-MNIST images, in minutes on 2 cores. These are also the defaults.
+# Clothes from the bundled Fashion-MNIST images, in minutes on 2 cores. But for `variety`, these are the defaults.
 # The networks are narrow, which lets them take a higher learning rate than the paper's 0.0025.
 run: {steps: 4000, eval_every: 1000, checkpoint_every: 1000}
 data: {size: 32}
@@ -11,4 +11,5 @@ train:
   mixing: 0.9
 regularisers:
   r1: {weight: 0.5}
+  variety: {weight: 10}  # so small a generator would draw a class's garments much alike
   path_length: {weight: 0}  # off, to spend the time on more images

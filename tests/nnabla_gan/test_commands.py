@@ -194,5 +194,6 @@ def test_help_explains_every_key(command, capsys, name):
 def test_presets_load_and_the_default_one_is_the_defaults():
     names = [f"stylegan2/{path.stem}" for path in ROOT.glob("configs/stylegan2/*.yaml")]
     configs = {name: load_config(nnabla_gan.GanConfig, name) for name in names}
-    assert configs["stylegan2/fashion"].changed({"run.dir": None}) == nnabla_gan.GanConfig()
+    with_variety = nnabla_gan.GanConfig().changed({"regularisers.variety.weight": 10})
+    assert configs["stylegan2/fashion"].changed({"run.dir": None}) == with_variety
     assert configs["stylegan2/ffhq256"].architecture(3, 0).generator_widths[-3:] == (256, 128, 64)
