@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from nnabla_core import UserError
+from nnabla_core.io.memory import keep_freed_memory
 
 
 def check_script(script: str) -> None:
@@ -26,6 +27,7 @@ def run(script: str, arguments: Sequence[str], check: bool) -> None:
     """
     from nnabla_core.engine.acceleration.automatic import accelerating  # it loads JAX
 
+    keep_freed_memory()
     _log_as_nnabla_does()
     usual = (sys.argv, sys.path[:])
     sys.argv = [script, *arguments]
