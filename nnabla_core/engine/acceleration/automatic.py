@@ -58,10 +58,7 @@ def accelerating(check: bool = False) -> Iterator[None]:
         solvers.close()
         residence.stop()
         hooks.remove()
-        others = [
-            f"{line}: on nnabla: XLA has no rule for the solver {name}"
-            for line, name in solvers.left_to_nnabla.items()
-        ]
+        others = []
         if script.eager_line is not None:
             others.append(
                 f"{script.eager_line}: on nnabla: auto-forward mode leaves no graph to compile"

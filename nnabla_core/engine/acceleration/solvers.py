@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Callable
 
@@ -14,8 +14,7 @@ from nnabla_core.engine.acceleration.hooks import Hooks
 from nnabla_core.engine.acceleration.residence import Cell, cell_of
 from nnabla_core.engine.variables import data_of, grad_of
 from nnabla_core.engine.xla import script_solvers
-from nnabla_core.engine.xla.script_solvers import RULES
-from nnabla_core.graph.functions import users_line
+from nnabla_core.engine.xla.script_solvers import RULES, Tick
 
 _ON_GRADIENTS = (
     "update",
@@ -70,7 +69,7 @@ class DeviceSolver:
         is_plain = len(numbers) == takes and all(map(_is_number, numbers))  # it has no hooks
         if is_plain and name in ("weight_decay", "clip_grad_by_norm") and numbers[0] == 0:
             return None
-        members = self._members_on_device(name) if is_plain else []
+        members = self._members_on_device() if is_plain else []
         if members:
             return getattr(self, name)(members, *numbers)
         self._leave_the_device(name)
@@ -82,27 +81,25 @@ class DeviceSolver:
         """Move the parameters."""
         settings = self.solver.info
         rate = self.solver.learning_rate()
-        decay = 0.0
-        if "wd" in settings:  # it follows the rate's schedule
-            first_rate = settings.get("alpha", settings.get("lr"))
-            decay = (settings["wd"] if self._decay is None else self._decay) * rate / first_rate
+        usual_decay = settings.get("wd", 0.0)
+        decay = usual_decay if self._decay is None else self._decay
         results = script_solvers.updated(
             self.solver.name,
             settings,
             _fetch([member.parameter for member in members]),
             _gradients(members),
             [_fetch(member.slots) for member in members],
-            [member.count + 1 for member in members],
-            rate,
-            decay,
+            [Tick(rate, decay, member.count + 1) for member in members],
         )
+        if self.solver.name == "Lars" and decay:  # it leaves its decay in the gradients
+            self.weight_decay(members, decay)
         for member, values in zip(members, results):
             _store([member.parameter, *member.slots], values)
             member.count += 1
         self._counts_are_newer = True
         if self._decay is not None:
             self._decay = None
-            _nnabla_weight_decay(self.solver, settings["wd"])
+            _nnabla_weight_decay(self.solver, usual_decay)
 
     def weight_decay(self, members: Sequence[_Member], rate: float) -> None:
         """Add a share of each parameter to its gradient."""
@@ -148,16 +145,18 @@ class DeviceSolver:
         self.write_counts()
         self._members = None
 
-    def _members_on_device(self, method: str) -> list[_Member]:
-        """The parameters that have a gradient, if the device should do this method's work."""
-        if residence.is_empty() or (method == "update" and self.solver.name not in RULES):
+    def _members_on_device(self) -> list[_Member]:
+        """The parameters that have a gradient, if the device should work on them."""
+        if residence.is_empty():
             return []
         members = self._all_members()
-        if all(member.gradient.value is None for member in members):
+        if all(m.gradient.value is None and m.parameter.value is None for m in members):
+            return []
+        cells = [cell for each in members for cell in each.cells()]
+        if len(set(cells)) < len(cells):
             return []
         exposed = residence.exposed()
-        cells = [cell for each in members for cell in each.cells()]
-        if len(set(cells)) < len(cells) or not all(cell.may_stay(exposed) for cell in cells):
+        if not all(cell.may_stay(exposed) for m in members for cell in (m.parameter, *m.slots)):
             return []
         return [m for m in members if m.gradient.value is not None or not m.gradient.array.zeroing]
 
@@ -177,13 +176,17 @@ class DeviceSolver:
             self.forget_members()
         if self._members is None:
             states = _get_states(self.solver)
-            slots = RULES[self.solver.name].slots if self.solver.name in RULES else ()
+            slots = RULES[self.solver.name].slots
             self._members = [
                 _Member(
                     name,
                     cell_of(data_of(variable)),
                     cell_of(grad_of(variable)),
-                    [cell_of(data_of(states[name].pstate[slot])) for slot in slots],
+                    [
+                        cell_of(data_of(states[name].pstate[slot]))
+                        for slot in slots
+                        if slot in states[name].pstate
+                    ],
                     states[name].t if name in states else 0,
                 )
                 for name, variable in self.solver.get_parameters().items()
@@ -196,8 +199,6 @@ class DeviceSolvers:
 
     def __init__(self, hooks: Hooks) -> None:
         self._solvers: dict[int, DeviceSolver] = {}
-        self.left_to_nnabla: dict[str, str] = {}
-        """By the line of its update, each solver without a rule whose gradients XLA computed."""
         for name in _ON_GRADIENTS:
             hooks.around(Solver, name, self._work)
         for name in _ON_MEMBERS:
@@ -211,8 +212,6 @@ class DeviceSolvers:
             self._solvers.popitem()[1].write_counts()
 
     def _work(self, usual: Callable[..., Any], solver: Solver, *rest: Any, **named: Any) -> Any:
-        if usual.__name__ == "update" and solver.name not in RULES and not residence.is_empty():
-            self.left_to_nnabla[users_line()] = solver.name
         return self._of(solver).call(usual, *rest, **named)
 
     def _of(self, solver: Solver) -> DeviceSolver:
@@ -237,18 +236,19 @@ def _is_number(value: Any) -> bool:
     return hasattr(value, "__float__")
 
 
-def _fetch(cells: Sequence[Cell]) -> list[Any]:
-    return [cell.fetch(frozenset()) for cell in cells]
+def _fetch(cells: Sequence[Cell], exposed: Set[int] = frozenset()) -> list[Any]:
+    return [cell.fetch(exposed) for cell in cells]
 
 
-def _store(cells: Sequence[Cell], values: Sequence[Any]) -> None:
+def _store(cells: Sequence[Cell], values: Sequence[Any], exposed: Set[int] = frozenset()) -> None:
     for cell, value in zip(cells, values):
-        cell.store(value, frozenset())
+        cell.store(value, exposed)
 
 
 def _gradients(members: Sequence[_Member]) -> list[Any]:
-    return _fetch([member.gradient for member in members])
+    """A script may hold them, as for an `all_reduce`. They are then copied."""
+    return _fetch([member.gradient for member in members], residence.exposed())
 
 
 def _set_gradients(members: Sequence[_Member], values: Sequence[Any]) -> None:
-    _store([member.gradient for member in members], values)
+    _store([member.gradient for member in members], values, residence.exposed())

@@ -1,4 +1,4 @@
-"""The product of matrices, and joins and splits, with gradients that stay fast."""
+"""The product of matrices, joins, splits and transposes, with gradients that stay fast."""
 
 from __future__ import annotations
 
@@ -71,3 +71,20 @@ def _unstacked_backward(axis: int, _: None, parts: Sequence[jax.Array]) -> tuple
 
 
 unstacked.defvjp(lambda x, axis: (unstacked(x, axis), None), _unstacked_backward)
+
+
+def with_reversed_axes(x: jax.Array) -> jax.Array:
+    """x.T, for three axes. XLA's own loop would read a large x across its cache lines."""
+    if x.size >= _LARGE and x.dtype == jnp.float32 and on_one_device() and cpu_kernels():
+        return _reversed_by_kernel(x)
+    return x.T
+
+
+@jax.custom_vjp
+def _reversed_by_kernel(x: jax.Array) -> jax.Array:
+    return cpu_kernels().matrices.with_reversed_axes(x)
+
+
+_reversed_by_kernel.defvjp(
+    lambda x: (_reversed_by_kernel(x), None), lambda _, dy: (_reversed_by_kernel(dy),)
+)

@@ -56,13 +56,28 @@ def states_of(solver):
         yield from (variable.d for _, variable in sorted(state.pstate.items()))
 
 
-@pytest.mark.parametrize("name", [*script_solvers.RULES, "Lion"])
-def test_solvers_and_their_states_are_nnablas(name, compare, tmp_path):
+def test_each_of_nnablas_solvers_has_a_rule():
+    classes = {name for name in dir(S) if name[0].isupper() and not name.startswith("Solver")}
+    assert classes - {"OrderedDict"} == set(script_solvers.RULES)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in script_solvers.RULES),
+        ("AdaBelief", {"wd": 0.1, "amsgrad": True, "weight_decouple": True, "rectify": True}),
+        ("AdaBound", {"gamma": 2.0}),
+        ("AMSBound", {"gamma": 90.0, "bias_correction": True}),
+        ("Lamb", {"gamma_l": 0.5, "gamma_u": 1.0, "bias_correction": True}),
+    ],
+)
+def test_solvers_and_their_states_are_nnablas(name, settings, compare, tmp_path):
     def script():
         x, label = nn.Variable((6, 4)), nn.Variable((6, 1))
         loss = F.mean(F.softmax_cross_entropy(PF.affine(x, 3), label))
         PF.affine(x, 2, name="unreached")
-        solver = solver_for(nn.get_parameters(), name)
+        solver = getattr(S, name)(0.01, **settings)
+        solver.set_parameters(nn.get_parameters())
         for step in range(8):
             solver.zero_grad()
             for _ in range(2):
@@ -77,15 +92,15 @@ def test_solvers_and_their_states_are_nnablas(name, compare, tmp_path):
             solver.set_learning_rate(solver.learning_rate() * 0.9)
             solver.update()
             yield loss.d
+            if step == 2:
+                yield nn.get_parameters()["affine/W"].g
             if step == 3:
                 solver.save_states(str(tmp_path / "states.h5"))
             if step == 5:
                 solver.load_states(str(tmp_path / "states.h5"))
         yield from states_of(solver)
 
-    printed = compare(script)
-    assert "compiled (3 functions, 15 of 16 passes)" in printed
-    assert ("no rule for the solver Lion" in printed) == (name == "Lion")
+    assert "compiled (3 functions, 15 of 16 passes)" in compare(script)
 
 
 def test_a_steady_step_moves_only_its_inputs_and_what_is_read(monkeypatch):

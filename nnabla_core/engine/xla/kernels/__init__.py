@@ -1,8 +1,8 @@
 """CPU kernels, written in Python and compiled by Numba. XLA calls them from its programs.
 
 From the bottom up: `vectors` and `native` are the language, `calls` is the bridge to XLA, and
-`product` is the one inner loop. `convolutions`, `depthwise`, `matrices`, `channelwise`, `rows`
-and `updates` take and give float32 arrays, and know nothing of differentiation or devices.
+`product` is the one inner loop. `convolutions`, `depthwise`, `matrices`, `maxima`, `channelwise`,
+`rows` and `updates` take and give float32 arrays, and know nothing of differentiation or devices.
 """
 
 from nnabla_core.engine.xla.kernels import (
@@ -12,6 +12,7 @@ from nnabla_core.engine.xla.kernels import (
     cpu,
     depthwise,
     matrices,
+    maxima,
     rows,
     updates,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "cpu",
     "depthwise",
     "matrices",
+    "maxima",
     "rows",
     "updates",
 ]

@@ -84,6 +84,45 @@ def transposed(x: jax.Array, flip: bool = False) -> jax.Array:
     )[0]
 
 
+class Slabs(NamedTuple):
+    """The plan of `reverse_slab`: an array (first, middle, short), or the reverse of that."""
+
+    first: int
+    middle: int
+    short: int
+    short_comes_last: bool
+
+
+@Kernel
+def reverse_slab(plan: Slabs, task: int, scratch: Pointer, x: Pointer, y: Pointer) -> None:
+    """A task is a slab of LANES along the middle axis. It passes through a transposed copy."""
+    start = task * LANES
+    count = min(LANES, plan.middle - start)
+    slab = scratch + 2 * _SQUARE
+    step = padded(plan.first) + LANES
+    row = plan.middle * plan.short
+    if plan.short_comes_last:
+        transpose(slab, step, x + start * plan.short, row, plan.first, count * plan.short, scratch)
+    for k in range(plan.short):
+        at = (k * plan.middle + start) * plan.first
+        rows = slab + k * step
+        if plan.short_comes_last:
+            _copy_rows(y + at, plan.first, rows, plan.short * step, count, plan.first)
+        else:
+            _copy_rows(rows, plan.short * step, x + at, plan.first, count, plan.first)
+    if not plan.short_comes_last:
+        transpose(y + start * plan.short, row, slab, step, count * plan.short, plan.first, scratch)
+
+
+def with_reversed_axes(x: jax.Array) -> jax.Array:
+    """x.T for three axes, as between filters (out, in, taps) and (taps, in, out)."""
+    short, first = sorted([x.shape[0], x.shape[2]])
+    plan = Slabs(first, x.shape[1], short, x.shape[2] == short)
+    tasks = ceil_div(plan.middle, LANES)
+    scratch = 2 * _SQUARE + LANES * short * (padded(first) + LANES)
+    return reverse_slab(plan, [x], [x.shape[::-1]], tasks=tasks, cycles=x.size, scratch=scratch)[0]
+
+
 class Columns(NamedTuple):
     """The plan of `move_columns`: a matrix whose columns are those of a left and a right one."""
 

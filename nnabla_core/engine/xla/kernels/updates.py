@@ -6,7 +6,7 @@ hundred numbers at a time, so it compiles nothing and passes over the memory onc
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import jax
@@ -40,6 +40,7 @@ class Sizes(NamedTuple):
     """The plan of `update_piece`."""
 
     instructions: int
+    groups: int
     arrays: int
     """In each group."""
     results: int
@@ -56,10 +57,11 @@ def update_piece(
     scalars: Pointer,
     wanted: Pointer,
 ) -> None:
-    """`code` ends with (array, instruction) for each result. The arrays follow these arguments."""
+    """`code` ends with each result's instruction. The arrays follow, and then the results."""
     if not wanted[0]:
         return
     first_array = 4 + pieces[4 * task] * plan.arrays
+    first_result = 4 + plan.groups * plan.arrays + pieces[4 * task] * plan.results
     last = pieces[4 * task + 2]
     scalars += pieces[4 * task + 3] * plan.scalars
     for i in range(plan.instructions):
@@ -94,9 +96,9 @@ def update_piece(
             elif operation == _ROOT:
                 for k in range(0, count, LANES):
                     store(y + k, sqrt(load(a + k)))
-        for i in range(3 * plan.instructions, 3 * plan.instructions + 2 * plan.results, 2):
-            target = array_at(scratch, first_array + code[i]) + start
-            copy(target, scratch + code[i + 1] * _AT_ONCE, count)
+        for i in range(plan.results):
+            target = array_at(scratch, first_result + i) + start
+            copy(target, scratch + code[3 * plan.instructions + i] * _AT_ONCE, count)
 
 
 def update(
@@ -106,24 +108,28 @@ def update(
     scalars: jax.Array,
     rows: Sequence[int],
     wanted: jax.Array,
+    preserved: Collection[int] = (),
 ) -> list[list[jax.Array]]:
     """For each group of equally large arrays, the new values of those that `results` names.
 
     A result is (array, instruction). Each group reads its row of the matrix `scalars`.
-    If `wanted` is 0, every array stays as it is.
+    If `wanted` is 0, every array stays as it is. Only if it is 1 may any arrays of a group be
+    `preserved`: their results then get new memory.
     """
-    words = [(OPERATIONS.index(operation), a, b) for operation, a, b in code]
+    words = [[OPERATIONS.index(operation), a, b] for operation, a, b in code]
     pieces = [(*piece, rows[piece[0]]) for piece in _pieces([group[0] for group in groups])]
     arrays = [array for group in groups for array in group]
     changed = [g * len(groups[0]) + array for g in range(len(groups)) for array, _ in results]
+    reused = {4 + a: i for i, a in enumerate(changed) if a % len(groups[0]) not in preserved}
+    words.append([instruction for _, instruction in results])
     new = update_piece(
-        Sizes(len(code), len(groups[0]), len(results), scalars.shape[1]),
-        [_as_words([*words, *results]), _as_words(pieces), scalars, wanted, *arrays],
+        Sizes(len(code), len(groups), len(groups[0]), len(results), scalars.shape[1]),
+        [_as_words(words), _as_words(pieces), scalars, wanted, *arrays],
         [arrays[index].shape for index in changed],
         tasks=len(pieces),
         cycles=sum(array.size for array in arrays),
         scratch=len(code) * _AT_ONCE,
-        in_place={4 + index: position for position, index in enumerate(changed)},
+        in_place=reused,
     )
     return [new[start : start + len(results)] for start in range(0, len(new), len(results))]
 

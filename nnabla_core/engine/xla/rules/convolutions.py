@@ -10,10 +10,15 @@ import jax
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
 from nnabla_core.engine.xla.rules import shapes
-from nnabla_core.engine.xla.rules.layouts import image_shape, on_images, to_channel_first
+from nnabla_core.engine.xla.rules.layouts import (
+    as_filters,
+    image_shape,
+    on_images,
+    to_channel_first,
+)
 from nnabla_core.engine.xla.rules.matrices import add_bias
 from nnabla_core.engine.xla.rules.table import RULES, Call, Ints, rule
-from nnabla_core.engine.xla.value import Value, filter_order
+from nnabla_core.engine.xla.value import Value
 
 _ACTIVATIONS = {
     "": "Identity",
@@ -52,7 +57,7 @@ def convolution(
     A deconvolution is the transpose of the convolution that maps its output's shape to x's.
     """
     space = w.rank - 2
-    filters = (to_channel_first(w, space) if channel_last else w).stored_as(filter_order(w.rank))
+    filters = as_filters(to_channel_first(w, space) if channel_last else w)
     sizes = [image_shape(shape, space, channel_last)[:-1] for shape in (x.shape, call.shape)]
     is_transposed = call.function.endswith("Deconvolution")
     inputs, outputs = reversed(sizes) if is_transposed else sizes

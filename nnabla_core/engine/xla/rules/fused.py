@@ -14,11 +14,12 @@ from nnabla_core.engine.xla.chains import BATCH_NORMS, Chain, is_batch_norm
 from nnabla_core.engine.xla.convolution import Geometry
 from nnabla_core.engine.xla.packing import PackedLayer
 from nnabla_core.engine.xla.rules.convolutions import geometry_of
+from nnabla_core.engine.xla.rules.layouts import as_filters
 from nnabla_core.engine.xla.rules.normalisation import move_running_statistics
 from nnabla_core.engine.xla.rules.table import Call
 from nnabla_core.engine.xla.sums import sum_over
 from nnabla_core.engine.xla.target import cpu_kernels, on_each_device, on_one_device, stored
-from nnabla_core.engine.xla.value import Value, channels_last, filter_order
+from nnabla_core.engine.xla.value import Value, channels_last
 
 _IMAGES = channels_last(4)
 
@@ -85,7 +86,7 @@ def _run_convolution(
     if isinstance(chain.head, PackedLayer):
         finish = (terms.shift, residual, formula.slope, formula.gain)
         return cpu_kernels().convolutions.convolve(chain.head.layer, x, own[0].data, *finish), None
-    w = own[0].stored_as(filter_order(4))
+    w = as_filters(own[0])
     geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **chain.head.args)
     return _convolved(geometry, formula, chain.passes_on, x, w, terms.shift, residual)
 

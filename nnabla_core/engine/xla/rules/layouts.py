@@ -7,8 +7,9 @@ from typing import Callable
 import jax
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.products import with_reversed_axes
 from nnabla_core.engine.xla.rules.shapes import transposed
-from nnabla_core.engine.xla.value import Value, channels_last
+from nnabla_core.engine.xla.value import Value, channels_last, filter_order, permuted, plain_order
 
 
 def to_channel_first(x: Value, space: int) -> Value:
@@ -16,6 +17,16 @@ def to_channel_first(x: Value, space: int) -> Value:
     axes = list(range(x.rank))
     axes.insert(-space, axes.pop())
     return transposed(x, axes)
+
+
+def as_filters(w: Value) -> jax.Array:
+    """(out, in, *kernel) stored as (*kernel, in, out). A script's come in other orders."""
+    order = filter_order(w.rank)
+    if w.order not in (plain_order(w.rank), channels_last(w.rank)) or not w.data.size:
+        return w.stored_as(order)
+    middle = w.shape[1] if w.order == plain_order(w.rank) else w.data.size // w.shape[0]
+    box = w.data.reshape(w.shape[0], middle, -1)
+    return with_reversed_axes(box).reshape(permuted(w.shape, order))
 
 
 def image_shape(shape: Shape, space: int, channel_last: bool) -> Shape:

@@ -11,11 +11,13 @@ import numpy as np
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
-from nnabla_core.engine.xla.maxima import Window, maximum
+from nnabla_core.engine.xla.maxima import Window, by_kernel, maximum
 from nnabla_core.engine.xla.rules.layouts import image_shape, on_images
 from nnabla_core.engine.xla.rules.table import Call, Ints, rule
 from nnabla_core.engine.xla.target import cpu_kernels, on_cpu
 from nnabla_core.engine.xla.value import Value
+
+_MOST_VIEWS = 8  # each is compiled by itself
 
 
 @rule("MaxPooling", "SumPooling", "AveragePooling")
@@ -41,11 +43,15 @@ def pooling(
 
     def pool(images: jax.Array) -> jax.Array:
         is_maximum = call.function == "MaxPooling"
+        ones, geometry = _box(lengths, kernel, counts, pad, stride, images.dtype)
+        meet_the_image = all(max(each.before, each.after) < each.size for each in windows)
         if not is_maximum and cpu_kernels() and space <= 2:
-            images = convolve(images, *_box(lengths, kernel, counts, pad, stride, images.dtype))
+            images = convolve(images, ones, geometry)
+        elif cpu_kernels() and space == 2 and meet_the_image and images.dtype == jnp.float32:
+            images = by_kernel(images, geometry)
         else:
             for window in reversed(windows):  # the last axis first, so that ties go as in nnabla
-                by_views = is_maximum and on_cpu()
+                by_views = is_maximum and on_cpu() and window.size <= _MOST_VIEWS
                 images = (
                     maximum(images, window) if by_views else _by_xla(images, window, is_maximum)
                 )
