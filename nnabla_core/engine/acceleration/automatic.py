@@ -141,7 +141,7 @@ class _Script:
             if kind.refusal is None:
                 self._is_busy = True
                 try:
-                    if self._forward_on_xla(variables, walk, kind):
+                    if self._forward_on_xla(variables, walk, kind, bool(clear_buffer)):
                         return True
                 finally:
                     self._is_busy = False
@@ -163,12 +163,15 @@ class _Script:
             self.kinds[signature] = kind
         return self.kinds[signature]
 
-    def _forward_on_xla(self, variables: Sequence[nn.Variable], walk: Walk, kind: Kind) -> bool:
+    def _forward_on_xla(
+        self, variables: Sequence[nn.Variable], walk: Walk, kind: Kind, clears: bool
+    ) -> bool:
         is_new = walk.key not in self._compiled
         is_repeated = walk.runs > 1 or (
             kind.passes > 1 and kind.payoff.is_worth_recording_each_time()
         )
         if is_new and not (is_repeated or kind.payoff.cannot_wait()):
+            kind.is_cleared = clears
             self._await_backward(history.outputs_of(variables), kind)
             return False
         try:
@@ -198,7 +201,7 @@ class _Script:
         while len(self._awaiting) > _KINDS_KEPT // 10:
             del self._awaiting[next(iter(self._awaiting))]
 
-    def _expect(self, starts: Mapping[nn.Variable, Any]) -> None:
+    def _expect(self, starts: Mapping[nn.Variable, Any], clears: bool) -> None:
         """Note how a backward pass begins, if it follows a forward pass on nnabla."""
         expected: dict[Kind, dict[int, float]] = {}
         for start, gradient in starts.items():
@@ -207,9 +210,12 @@ class _Script:
                 expected.setdefault(kind, {})[index] = float(gradient)
         for kind, gradients in expected.items():
             kind.expected = gradients
+            kind.is_cleared = clears
 
     def _record(self, roots: Sequence[nn.Variable], kind: Kind) -> Passes:
-        passes = Passes(AcceleratedGraph(roots, together=True), kind.check)
+        passes = Passes(
+            AcceleratedGraph(roots, together=True, is_cleared=kind.is_cleared), kind.check
+        )
         passes.expected = kind.expected
         kind.notes.update(dict.fromkeys(passes.graph.notes()))
         kind.notes.update(dict.fromkeys(passes.graph.notes_on_carried_state()))
@@ -267,7 +273,7 @@ class _Script:
     ) -> str | None:
         """Run a backward pass on XLA, or return why nnabla must."""
         starts = _first_gradients(variable, grad)
-        self._expect(starts)
+        self._expect(starts, bool(clear_buffer))
         covering = [p for p, _ in self._compiled.values() if walk.functions <= p.current.functions]
         if not covering or not starts:
             return "a backward pass runs through it from a variable that it did not compute"
@@ -275,6 +281,9 @@ class _Script:
         graph = passes.graph
         if communicator_callbacks or function_pre_hook or function_post_hook:
             return "the script watches its backward pass through hooks"
+        if graph.is_cleared and not clear_buffer:
+            graph.keep_what_is_held()
+            return "it keeps gradients that earlier passes cleared"
         rerun = passes.current.rerun() & walk.functions
         if rerun == walk.functions:
             return "another pass has computed the same variables since"

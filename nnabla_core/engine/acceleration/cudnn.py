@@ -23,6 +23,26 @@ from nnabla_core.io.progress import complain
 
 _BACKENDS = {"cudnn": ("cudnn", "cuda"), "cuda": ("cuda",)}
 _AS_ON_THE_CPU = ("array_classes", "clear_memory_cache", "synchronize", "__version__")
+_PARTS = ("init", "nvtx")
+_WITHOUT_EFFECT = (
+    "device_synchronize",  # reading an array waits for it
+    "prefer_cpu_pinned_array",
+    "prefer_cuda_cached_array",
+    "prefer_cuda_virtual_array",
+    "range_push",
+    "range_pop",
+)
+
+
+def _do_nothing(*_: Any, **__: Any) -> None:
+    """XLA orders its own work, and chooses its own memory."""
+
+
+class _Streams:
+    """Stands in for `StreamEventHandler`."""
+
+    __init__ = add_default_stream_event = _do_nothing
+    event_synchronize = default_stream_synchronize = _do_nothing
 
 
 @contextmanager
@@ -35,13 +55,14 @@ def lending_contexts() -> Iterator[None]:
         vars(module).update(
             {each: getattr(nnabla_ext.cpu, each) for each in _AS_ON_THE_CPU},
             context=partial(_context, backends),
-            device_synchronize=lambda device: None,  # reading an array waits for it
             get_device_count=lambda: 1,
             get_devices=lambda: ["0"],
-            init=module,
+            StreamEventHandler=_Streams,
+            **dict.fromkeys(_WITHOUT_EFFECT, _do_nothing),
+            **dict.fromkeys(_PARTS, module),
         )
         modules[module.__name__] = module
-        modules[f"{module.__name__}.init"] = module
+        modules.update({f"{module.__name__}.{part}": module for part in _PARTS})
         setattr(nnabla_ext, name, module)
     sys.modules.update(modules)
     try:

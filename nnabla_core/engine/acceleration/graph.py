@@ -36,14 +36,19 @@ UNKEPT: set[int] = set()
 
 _EXPOSURE = attrgetter("persistent", "get_number_of_references")
 _WHOLE_IN_FLOAT32 = 2**24
+_LARGE = 2**16  # elements
 
 
 class AcceleratedGraph:
     """The graph of some roots, as it is wired now."""
 
-    def __init__(self, roots: Sequence[nn.Variable], together: bool = False) -> None:
+    def __init__(
+        self, roots: Sequence[nn.Variable], together: bool = False, is_cleared: bool = False
+    ) -> None:
         """`together` says that every forward pass computes all the roots."""
         self._together = together
+        self.is_cleared = is_cleared
+        """Whether the script passes `clear_buffer`, after which it cannot read what it holds."""
         self.kept: set[int] = set()
         """The memory that is kept up to date. The first pass decides, once the script is built."""
         self.kept_gradients: set[GradientKey] = set()
@@ -164,9 +169,17 @@ class AcceleratedGraph:
         """Keep a variable from the next pass on. Returns its memory."""
         memory = self.computed[hash(variable)].memory
         self._asked_for.add(memory)
+        self._look_again()
+        return memory
+
+    def keep_what_is_held(self) -> None:
+        """From the next pass on, no longer count on `clear_buffer`."""
+        self.is_cleared = False
+        self._look_again()
+
+    def _look_again(self) -> None:
         self._exposure = None
         self._edits = -1
-        return memory
 
     def _follow_rewiring(self) -> bool:
         """Record the graph again, and say whether its variables or their memory have changed."""
@@ -181,19 +194,23 @@ class AcceleratedGraph:
 
     def _visible(self) -> list[Port]:
         """The computed variables that are roots, persistent, or in use elsewhere."""
+        residence.sweep_loans()
         if residence.may_be_read_unlinked({hash(data_of(variable)) for variable in self._inner}):
             held = self.recording.memory_in_use_elsewhere()  # it searches all of Python's objects
         else:
             held = self.recording.memory_held()
+            if (
+                self.is_cleared
+            ):  # a small variable costs little, and may be read before the clearing
+                held &= {p.memory for p in self.computed.values() if math.prod(p.shape) < _LARGE}
         used = (held | self._asked_for) - self._leaves
-        arrays = residence.exposed()
         return [
             port
             for port in self.computed.values()
             if port.memory in used
             or port.variable.persistent
             or port in self.roots
-            or hash(data_of(port.variable)) in arrays
+            or residence.is_lent(hash(data_of(port.variable)))
         ]
 
     def _keep(self, visible: Sequence[Port]) -> None:

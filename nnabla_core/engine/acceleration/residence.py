@@ -28,6 +28,9 @@ from nnabla_core.engine.xla import segments
 
 is_on = False
 
+# The functions of `nn.grad` give their inputs' arrays to variables that are gone after the call.
+_SHARES_BRIEFLY = "nnabla.backward_function."
+
 _cells: WeakValueDictionary[int, Cell] = WeakValueDictionary()
 _on_device: set[int] = set()
 _bases: dict[int, int] = {}
@@ -36,9 +39,9 @@ _pinned: set[int] = set()
 """The arrays that were shared in a way that cannot be followed. They stay on the host."""
 _twinned: set[int] = set()
 """The arrays of the variables of which the script has made unlinked twins."""
-_lent: list[tuple[int, Any]] = []
-"""The NdArrays and NumPy views that the script was given, and may still hold."""
-_sweep_at = 0
+_lent: dict[int, list[tuple[Any]]] = {}
+"""By array, the NdArrays and NumPy views of it that the script was given, and may still hold."""
+_lendings_until_sweep = 0
 _lock = threading.RLock()  # a script's data loaders may use nnabla in threads of their own
 
 
@@ -57,29 +60,29 @@ class Cell:
     def __del__(self) -> None:
         self.release()
 
-    def fetch(self, exposed: Set[int]) -> Any:
+    def fetch(self) -> Any:
         """The contents, for XLA. Later changes to the array do not reach them."""
         if self.value is not None:
             return self.value
         release(self.key)  # of the array that it views
         value = segments.to_device(view_array(self.array))
-        if self.may_stay(exposed):
+        if self.may_stay():
             self.value = value
             _on_device.add(self.key)
         return value
 
-    def store(self, value: Any, exposed: Set[int], dtype: type = np.float32) -> None:
+    def store(self, value: Any, dtype: type = np.float32) -> None:
         """Replace the contents with a result of XLA's."""
         self.value = value
         self._unwritten_type = dtype
         _on_device.add(self.key)
-        if not self.may_stay(exposed):
+        if not self.may_stay():
             release(_bases.get(self.key, 0))
             self.release()
 
-    def may_stay(self, exposed: Set[int]) -> bool:
+    def may_stay(self) -> bool:
         """Whether nothing could see the host's contents unnoticed."""
-        return not (self.key in exposed or self.key in _pinned or self.key in _bases)
+        return not (self.key in _pinned or self.key in _bases or is_lent(self.key))
 
     def release(self) -> None:
         """Leave the contents on the host alone."""
@@ -142,13 +145,28 @@ def note_views(function: Any, inputs: Iterable[nn.Variable], outputs: list[nn.Va
             _bases[view] = hash(data_of(variable))
 
 
-def exposed() -> set[int]:
-    """The arrays of which the script holds an NdArray or a NumPy view."""
-    global _sweep_at
+def is_lent(key: int) -> bool:
+    """Whether the script holds an NdArray or a NumPy view of this array."""
+    if key not in _lent:
+        return False
     with _lock:
-        _lent[:] = filter(_is_held, _lent)
-        _sweep_at = 2 * len(_lent) + 16
-        return set(with_bases(key for key, _ in _lent))
+        loans = _lent.get(key, [])
+        while loans and not _is_held(loans[-1]):
+            loans.pop()
+        if not loans:
+            _lent.pop(key, None)
+        return bool(loans)
+
+
+def sweep_loans() -> None:
+    """Drop what the script no longer holds, so that nnabla can free it."""
+    global _lendings_until_sweep
+    with _lock:
+        for key, loans in list(_lent.items()):
+            loans[:] = filter(_is_held, loans)
+            if not loans:
+                del _lent[key]
+        _lendings_until_sweep = sum(map(len, _lent.values())) + 8
 
 
 def may_be_read_unlinked(keys: Set[int]) -> bool:
@@ -186,17 +204,20 @@ def stop() -> None:
         table.clear()
 
 
-def _is_held(entry: tuple[int, Any]) -> bool:
-    return sys.getrefcount(entry[1]) > 2  # the entry, and this argument
+def _is_held(loan: tuple[Any]) -> bool:
+    return sys.getrefcount(loan[0]) > 2  # the loan, and this argument
 
 
 def _lend(array: nn.NdArray, handle: Any) -> None:
+    global _lendings_until_sweep
+    loan = (handle,)
+    own = hash(array)
     with _lock:
-        while _lent and not _is_held(_lent[-1]):
-            _lent.pop()
-        if len(_lent) > _sweep_at:
-            exposed()
-        _lent.append((hash(array), handle))
+        _lendings_until_sweep -= 1
+        if _lendings_until_sweep < 0:
+            sweep_loans()
+        for key in with_bases([own]) if own in _bases else [own]:
+            _lent.setdefault(key, []).append(loan)
 
 
 def _lend_array(_: nn.Variable, array: nn.NdArray) -> None:
@@ -217,9 +238,11 @@ def _pin(array: nn.NdArray) -> None:
 
 
 def _swap(array_of: Callable[..., nn.NdArray], variable: nn.Variable, array: nn.NdArray) -> None:
-    cell = _cells.get(hash(array_of(variable)))
-    if cell is not None and cell.array != array:
-        cell.was_swapped = True
+    old = hash(array_of(variable))
+    if old == hash(array) or reader().startswith(_SHARES_BRIEFLY):  # `w.data -= step` is the first
+        return
+    if old in _cells:
+        _cells[old].was_swapped = True
     _pin(array)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Callable
 
@@ -155,8 +155,7 @@ class DeviceSolver:
         cells = [cell for each in members for cell in each.cells()]
         if len(set(cells)) < len(cells):
             return []
-        exposed = residence.exposed()
-        if not all(cell.may_stay(exposed) for m in members for cell in (m.parameter, *m.slots)):
+        if not all(cell.may_stay() for m in members for cell in (m.parameter, *m.slots)):
             return []
         return [m for m in members if m.gradient.value is not None or not m.gradient.array.zeroing]
 
@@ -236,19 +235,19 @@ def _is_number(value: Any) -> bool:
     return hasattr(value, "__float__")
 
 
-def _fetch(cells: Sequence[Cell], exposed: Set[int] = frozenset()) -> list[Any]:
-    return [cell.fetch(exposed) for cell in cells]
+def _fetch(cells: Sequence[Cell]) -> list[Any]:
+    return [cell.fetch() for cell in cells]
 
 
-def _store(cells: Sequence[Cell], values: Sequence[Any], exposed: Set[int] = frozenset()) -> None:
+def _store(cells: Sequence[Cell], values: Sequence[Any]) -> None:
     for cell, value in zip(cells, values):
-        cell.store(value, exposed)
+        cell.store(value)
 
 
 def _gradients(members: Sequence[_Member]) -> list[Any]:
     """A script may hold them, as for an `all_reduce`. They are then copied."""
-    return _fetch([member.gradient for member in members], residence.exposed())
+    return _fetch([member.gradient for member in members])
 
 
 def _set_gradients(members: Sequence[_Member], values: Sequence[Any]) -> None:
-    _store([member.gradient for member in members], values, residence.exposed())
+    _store([member.gradient for member in members], values)

@@ -30,6 +30,8 @@ class Kind:
     """Why these graphs stay on nnabla from now on."""
     expected: dict[int, float] | None = None
     """By root, the gradients with which a backward pass followed the latest forward pass."""
+    is_cleared: bool = False
+    """Whether `clear_buffer` was given to that forward pass, or to the backward pass after it."""
     notes: dict[str, None] = field(default_factory=dict)
 
     def verdict(self) -> str:

@@ -96,11 +96,10 @@ class DeviceTransfer:
     def gather(self) -> None:
         """Take the inputs' present contents as the `arguments`."""
         self._find_cells()
-        exposed = residence.exposed()
         for port in self._positions:
             if self._cells[port].value is None:
                 check_shape(self._cells[port].array, port.shape)
-        self.arguments = [self._cells[port].fetch(exposed) for port in self._positions]
+        self.arguments = [self._cells[port].fetch() for port in self._positions]
 
     def gathered(self, port: Port) -> np.ndarray:
         """What an input held then."""
@@ -115,31 +114,29 @@ class DeviceTransfer:
 
     def write_outputs(self, results: Sequence[Any]) -> None:
         """Set the variables that the stage computes."""
-        exposed = residence.exposed()
         for (port, dtype), result in zip(self._outputs, results):
-            self._cells[port].store(result, exposed, dtype)
+            self._cells[port].store(result, dtype)
 
     def write_gradient(self, port: Port, gradient: Any) -> None:
         """Set the whole gradient of a variable that the stage computes."""
-        self._gradient_cell(port).store(gradient, residence.exposed())
+        self._gradient_cell(port).store(gradient)
 
     def add_gradients(self, shares: Iterable[tuple[Port, Any]], backward: BackwardPass) -> None:
         """Add to the gradients of inputs. Those that have one already are summed in one call."""
-        exposed = residence.exposed()
         sums: dict[residence.Cell, Any] = {}
         for port, share in shares:
             cell = self._gradient_cell(port)
-            if port.linked or cell in sums or not cell.may_stay(exposed):
+            if port.linked or cell in sums or not cell.may_stay():
                 backward.add(port, segments.to_host(share))
             elif cell.value is None and cell.array.zeroing:
-                cell.store(share, exposed)
+                cell.store(share)
             else:
                 sums[cell] = share
             backward.reached.add(port.gradient)
         if sums:
-            totals = script_solvers.added([cell.fetch(exposed) for cell in sums], [*sums.values()])
+            totals = script_solvers.added([cell.fetch() for cell in sums], [*sums.values()])
             for cell, total in zip(sums, totals):
-                cell.store(total, exposed)
+                cell.store(total)
 
     def _find_cells(self) -> None:
         if self._edits != EDITS.count:  # a variable may have been given another array

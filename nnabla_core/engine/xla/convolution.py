@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.target import cpu_kernels, on_cpu, on_each_device
+from nnabla_core.engine.xla.target import cpu_kernels, on_cpu, on_each_device, stored
+
+_NARROWEST_GROUP = 32  # output channels
 
 
 class Geometry(NamedTuple):
@@ -73,7 +76,7 @@ def convolve(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     channels = (x.shape[-1], w.shape[-1])
     kernel = _kernel_for(geometry, *channels)
     if kernel is None:
-        return _by_xla(x, w, geometry)
+        return _composed(x, w, geometry)
 
     def run(x: jax.Array, w: jax.Array) -> jax.Array:
         layer = geometry.layer(len(x), *channels)
@@ -90,8 +93,7 @@ def data_gradient(dy: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     shape = (len(dy), *geometry.inputs, channels[0])
     kernel = _kernel_for(geometry, *channels)
     if kernel is None:
-        x = jax.ShapeDtypeStruct(shape, dy.dtype)
-        return jax.linear_transpose(lambda x: _by_xla(x, w, geometry), x)(dy)[0]
+        return jax.vjp(lambda x: _composed(x, w, geometry), jnp.zeros(shape, dy.dtype))[1](dy)[0]
 
     def run(dy: jax.Array, w: jax.Array) -> jax.Array:
         layer = geometry.layer(len(dy), *channels)
@@ -107,8 +109,7 @@ def filter_gradient(x: jax.Array, dy: jax.Array, geometry: Geometry) -> jax.Arra
     shape = (*geometry.kernel, channels[0] // geometry.groups, channels[1])
     kernel = _kernel_for(geometry, *channels)
     if kernel is None:
-        w = jax.ShapeDtypeStruct(shape, x.dtype)
-        return jax.linear_transpose(lambda w: _by_xla(x, w, geometry), w)(dy)[0]
+        return jax.vjp(lambda w: _composed(x, w, geometry), jnp.zeros(shape, x.dtype))[1](dy)[0]
 
     def run(x: jax.Array, dy: jax.Array) -> jax.Array:
         layer = geometry.layer(len(x), *channels)
@@ -130,6 +131,38 @@ filter_gradient.defvjp(
     lambda x, y, g: (filter_gradient(x, y, g), (x, y)),
     lambda g, xy, dw: (data_gradient(xy[1], dw, g), convolve(xy[0], dw, g)),
 )
+
+
+def _composed(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """A convolution that no kernel does whole: from several that one does, or else XLA's."""
+    is_depthwise = 1 < geometry.groups == x.shape[-1] == w.shape[-1]
+    if is_depthwise or len(geometry.kernel) > 3 or not (cpu_kernels() and x.size and w.size):
+        return _by_xla(x, w, geometry)
+    return _by_groups(x, w, geometry) if geometry.groups > 1 else _by_planes(x, w, geometry)
+
+
+def _by_groups(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """Narrow groups are joined into wider ones, with zeros between their filters."""
+    *kernel, inputs, outputs = w.shape
+    groups = geometry.groups
+    sizes = [n for n in range(1, groups + 1) if groups % n == 0]
+    size = next((n for n in sizes if n * outputs // groups >= _NARROWEST_GROUP), groups)
+    blocks = w.reshape(*kernel, 1, inputs, groups // size, size, -1)
+    is_own = np.eye(size, dtype=bool)[:, None, None, :, None]
+    w = jnp.where(is_own, blocks, 0).reshape(*kernel, size * inputs, outputs)
+    pairs = zip(*(jnp.split(stored(array), groups // size, -1) for array in (x, w)))
+    parts = [convolve(*pair, geometry._replace(groups=1)) for pair in pairs]
+    return stored(jnp.concatenate(parts, -1))
+
+
+def _by_planes(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """In three dimensions, the planes that a window meets become the channels of one image."""
+    depthward = Geometry(*(sizes[:1] for sizes in geometry[:6]), groups=1)
+    planes = _windows(x.reshape(*x.shape[:2], -1), depthward)
+    images = jnp.concatenate([plane.reshape(-1, *x.shape[2:]) for plane in planes], -1)
+    filters = jnp.concatenate(list(w), -2)
+    flat = Geometry(*(sizes[1:] for sizes in geometry[:6]), groups=1, mixed=geometry.mixed)
+    return convolve(stored(images), filters, flat).reshape(len(x), *geometry.outputs, -1)
 
 
 def _by_xla(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:

@@ -21,8 +21,13 @@ def product(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) ->
     is_large = min(columns, *a.shape[-2:]) > 1 and a.size * columns >= _FEWEST_PRODUCTS
     if is_large and a.dtype == b.dtype == jnp.float32 and on_one_device() and cpu_kernels():
         return cpu_kernels().matrices.multiply(a, b, transpose_a, transpose_b)
+    is_outer = a.shape[-2 if transpose_a else -1] == 1
+    if not is_outer and max(a.size, b.size) >= _LARGE:
+        a = stored(a)  # or XLA computes a matrix inside the product's loop, number by number
+        b = stored(b)
     left = a.swapaxes(-1, -2) if transpose_a else a
-    return left @ (b.swapaxes(-1, -2) if transpose_b else b)
+    right = b.swapaxes(-1, -2) if transpose_b else b
+    return left * right if is_outer else left @ right
 
 
 def _product_backward(

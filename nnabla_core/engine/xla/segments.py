@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -15,11 +17,13 @@ import numpy as np
 from nnabla_core.engine.cluster import ALONE
 from nnabla_core.engine.program import Node, Shape
 from nnabla_core.engine.segment import Backward, Flow, Packing, Segment, aligned_zeros
+from nnabla_core.engine.user_rules import has_user_rule
 from nnabla_core.engine.xla.chains import Chain, chained
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
 from nnabla_core.engine.xla.precision import HALF_PRECISIONS, head_outputs, precision_on_device
+from nnabla_core.engine.xla.products import joined
 from nnabla_core.engine.xla.rules import refusal
 from nnabla_core.engine.xla.sums import added
 from nnabla_core.engine.xla.target import compiler_options, on_cpu, stored, tracing_for
@@ -28,8 +32,8 @@ from nnabla_core.errors import GraphError
 
 _CHEAP_TO_STORE = 2**17  # elements; these stay in the cache
 
-PullBack = Callable[[Sequence[Any]], list[Value]]
-"""The gradients of a node's outputs, each a Value or None -> the gradients of its inputs."""
+PullBack = Callable[[Sequence[Any]], list[Any]]
+"""The gradients of a node's outputs -> the shares of its inputs. Each is a Value or None."""
 
 
 def why_not_compiled(node: Node, input_shapes: Sequence[Shape]) -> str | None:
@@ -169,6 +173,8 @@ def _forward(
 ) -> dict[int, PullBack]:
     """Add every result to `values`. Returns the pull-back of each node that needs one."""
     pull_backs = {}
+    layers: dict[object, _SharedLayer] = {}
+    readers = Counter(node.inputs[1:] for node in segment.nodes)
     usual = precision_on_device(segment.precision)
     nodes: Any = SimpleNamespace(nodes=segment.nodes, constants={})
     heads = head_outputs(nodes) if usual in HALF_PRECISIONS else set()
@@ -181,11 +187,60 @@ def _forward(
         if backward is not None and position in backward.flows:
             targets = backward.flows[position].inputs
             varied = [index for index, target in enumerate(targets) if target is not None]
-            results, pull_backs[position] = _differentiate(node, inputs, varied, precision)
+            if readers[node.inputs[1:]] > 1 and varied != [0] and _is_mostly_weights(node, inputs):
+                alike = (node.function, repr(node.args), inputs[0].shape, targets[1:], precision)
+                key = (*alike, *map(id, inputs[1:]))
+                layer = layers.setdefault(key, _SharedLayer(node, inputs[1:], precision))
+                results, pull_backs[position] = layer.apply(inputs[0], varied)
+            else:
+                results, pull_backs[position] = _differentiate(node, inputs, varied, precision)
         else:
             results = _run(node, inputs, precision)
         values.update(zip((*node.outputs, *node.overwritten()), results))
     return pull_backs
+
+
+def _is_mostly_weights(node: Node, inputs: Sequence[Value]) -> bool:
+    """Whether the node is a dense layer or a table, with more weights than activations."""
+    is_layer = node.function == "Embed" or (
+        node.function == "Affine" and node.args["base_axis"] > 0
+    )
+    if not is_layer or has_user_rule(node.function) or inputs[0].rank == 0:
+        return False
+    return inputs[0].data.size + math.prod(node.shapes[0]) < inputs[1].data.size
+
+
+class _SharedLayer:
+    """The uses of one set of weights, as in an unrolled recurrent network.
+
+    Each use would write a gradient as large as the weights. As one batch, they write just one.
+    """
+
+    def __init__(self, node: Node, weights: Sequence[Value], precision: str) -> None:
+        self._node = node
+        self._weights = weights
+        self._precision = precision
+        self._uses = 0
+        self._pulled: list[tuple[jax.Array, jax.Array]] = []
+        """The input and the output's gradient of each use that the backward pass has reached."""
+
+    def apply(self, x: Value, varied: Sequence[int]) -> tuple[list[Value], PullBack]:
+        """As `_differentiate`. The first use gives the weights the shares of all."""
+        self._uses += 1
+        of_x = [index for index in varied if index == 0]
+        of_weights = varied[len(of_x) :]
+        results, to_x = _differentiate(self._node, [x, *self._weights], of_x, self._precision)
+
+        def pull_back(gradients: Sequence[Value]) -> list[Any]:
+            self._pulled.append((x.array, gradients[0].array))
+            if len(self._pulled) < self._uses:
+                return [*to_x(gradients), *[None] * len(of_weights)]
+            xs, dys = (Value.plain(joined(parts, 0)) for parts in zip(*self._pulled))
+            node = replace(self._node, shapes=(dys.shape,))
+            _, to_weights = _differentiate(node, [xs, *self._weights], of_weights, self._precision)
+            return [*to_x(gradients), *to_weights([dys])]
+
+        return results, pull_back
 
 
 def _backward(
@@ -198,6 +253,8 @@ def _backward(
         shares = pull_backs[position]([gradients.get(number) for number in flow.outputs])
         targets = [number for number in flow.inputs if number is not None]
         for number, share in zip(targets, shares):
+            if share is None:
+                continue
             total = gradients.get(number)
             gradients[number] = share if total is None else _added(total, share, number in consumed)
 

@@ -28,7 +28,8 @@ def add_bias(y: jax.Array, bias: Value | None) -> jax.Array:
 def _dense(call: Call, rows: jax.Array, w: jax.Array) -> jax.Array:
     """rows @ w. On a CPU, many rows are a convolution, which packs w once and can use integers."""
     is_mixed = call.precision == "mixed"
-    if len(rows) < (_MANY_ROWS // 4 if is_mixed else _MANY_ROWS) or cpu_kernels() is None:
+    are_few = len(rows) < (_MANY_ROWS // 4 if is_mixed else _MANY_ROWS)
+    if are_few or len(w) == 1 or cpu_kernels() is None:
         return product(rows, w, False, False)
     geometry = Geometry((1,), (1,), (1,), (0,), (1,), (1,), 1, is_mixed)
     return convolve(rows[:, None], w[None].astype(rows.dtype), geometry)[:, 0]

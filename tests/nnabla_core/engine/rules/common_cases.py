@@ -88,6 +88,10 @@ LINEAR = {
     "channel by channel": lambda r: F.convolution(r(), r(r.c, 1, 3, 3), group=r.c, **r.geometry()),
     "1-D convolution": lambda r: F.convolution(r(2, 3, 9), r(4, 3, 3), r(4), pad=(1,), stride=(2,)),
     "3-D convolution": lambda r: F.convolution(r(2, 2, 4, 4, 4), r(3, 2, 2, 3, 2)),
+    "grouped, in 3-D": lambda r: F.convolution(
+        r(2, 4, 7, 4, 4), r(6, 2, 2, 3, 2), None, 1, (1, 1, 0), (2, 1, 1), (2, 1, 1), group=2
+    ),
+    "grouped widely": lambda r: F.deconvolution(r(2, 96, 3, 2), r(96, 3, 2, 2), group=6),
     "two batch axes": lambda r: F.convolution(r(2, 2, 3, 5, 5), r(4, 3, 3, 3), base_axis=2),
     "deconvolution": lambda r: F.deconvolution(r(), r(r.c, 3, 3, 4), r(3), **r.geometry()),
     "blur": lambda r: blur(r, F.convolution),
