@@ -220,11 +220,14 @@ def updated(
     def update(parameters: Arrays, gradients: Arrays, scalars: Any, slots: Any) -> Any:
         groups = [[w, g, *own] for w, g, own in zip(parameters, gradients, slots)]
         by_kernel = _by_kernel(move, scalars, groups) if has_update_kernel() else None
-        return by_kernel or [move(list(row), *group) for row, group in zip(scalars, groups)]
+        moved = by_kernel or [move(list(row), *group) for row, group in zip(scalars, groups)]
+        # JAX gives the old slots' memory to the first results of their shapes.
+        return [own for _, *own in moved], [w for w, *_ in moved]
 
     key = (name, *settings.items())
     arguments = (parameters, gradients, scalars, slots)
-    return _call(key, update, arguments, donated=3 if CAN_REUSE_ARGUMENTS else ())
+    new_slots, new_parameters = _call(key, update, arguments, 3 if CAN_REUSE_ARGUMENTS else ())
+    return [[w, *own] for w, own in zip(new_parameters, new_slots)]
 
 
 def _by_kernel(move: Callable[..., Moved], scalars: Any, groups: Sequence[Arrays]) -> Any:
