@@ -41,8 +41,10 @@ def _do_nothing(*_: Any, **__: Any) -> None:
 class _Streams:
     """Stands in for `StreamEventHandler`."""
 
-    __init__ = add_default_stream_event = _do_nothing
-    event_synchronize = default_stream_synchronize = _do_nothing
+    __init__ = _do_nothing
+    add_default_stream_event = _do_nothing
+    event_synchronize = _do_nothing
+    default_stream_synchronize = _do_nothing
 
 
 @contextmanager

@@ -42,6 +42,10 @@ class Geometry(NamedTuple):
             for length, size, outputs, pad, stride, dilation in zip(*self[:6])
         ]
 
+    def along(self, axes: slice) -> Geometry:
+        """The same on some of the axes."""
+        return self._make([*(sizes[axes] for sizes in self[:6]), *self[6:]])
+
     def layer(self, batch: int, inputs: int, outputs: int) -> Any:
         """The same for the kernels, with these examples and channels. A line is an image."""
         ones = (1,) * (2 - len(self.kernel))
@@ -157,11 +161,11 @@ def _by_groups(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
 
 def _by_planes(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     """In three dimensions, the planes that a window meets become the channels of one image."""
-    depthward = Geometry(*(sizes[:1] for sizes in geometry[:6]), groups=1)
+    depthward = geometry.along(slice(1))
     planes = _windows(x.reshape(*x.shape[:2], -1), depthward)
     images = jnp.concatenate([plane.reshape(-1, *x.shape[2:]) for plane in planes], -1)
     filters = jnp.concatenate(list(w), -2)
-    flat = Geometry(*(sizes[1:] for sizes in geometry[:6]), groups=1, mixed=geometry.mixed)
+    flat = geometry.along(slice(1, None))
     return convolve(stored(images), filters, flat).reshape(len(x), *geometry.outputs, -1)
 
 
