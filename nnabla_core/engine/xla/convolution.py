@@ -44,7 +44,8 @@ class Geometry(NamedTuple):
 
     def along(self, axes: slice) -> Geometry:
         """The same on some of the axes."""
-        return self._make([*(sizes[axes] for sizes in self[:6]), *self[6:]])
+        fields: list[Any] = [*(sizes[axes] for sizes in self[:6]), *self[6:]]
+        return Geometry(*fields)
 
     def layer(self, batch: int, inputs: int, outputs: int) -> Any:
         """The same for the kernels, with these examples and channels. A line is an image."""

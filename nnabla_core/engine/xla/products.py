@@ -48,10 +48,13 @@ product.defvjp(lambda a, b, *flags: (product(a, b, *flags), (a, b)), _product_ba
 
 def joined(parts: Sequence[jax.Array], axis: int) -> jax.Array:
     """Concatenate. XLA copies on one thread, so a U-Net's skip connections go to a kernel."""
-    is_pair = len(parts) == 2 and all(p.size >= _LARGE and p.dtype == jnp.float32 for p in parts)
-    if is_pair and axis == parts[0].ndim - 1 > 0 and on_one_device() and cpu_kernels():
-        return _side_by_side(list(parts), parts[0].shape[-1], parts[1].shape[-1])[0]
-    return stored(jnp.concatenate(parts, axis))
+    are_large = all(part.size >= _LARGE and part.dtype == jnp.float32 for part in parts)
+    are_columns = 2 <= len(parts) <= 4 and axis == parts[0].ndim - 1 > 0
+    if not (are_large and are_columns and on_one_device() and cpu_kernels()):
+        return stored(jnp.concatenate(parts, axis))
+    halves = (parts[: len(parts) // 2], parts[len(parts) // 2 :])
+    left, right = (half[0] if len(half) == 1 else joined(half, axis) for half in halves)
+    return _side_by_side([left, right], left.shape[-1], right.shape[-1])[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

@@ -31,3 +31,12 @@ def test_a_long_signal_needs_no_square_matrix():
     x = nn.Variable(signal.shape)
     pooled = compile_graph({"x": x}, {"y": F.sum_pooling(x, (1, 2))}, engine="xla")(x=signal)["y"]
     assert_close(np.asarray(pooled), signal[..., ::2] + signal[..., 1::2], 1e-6)
+
+
+def test_three_large_images_are_joined_in_order():
+    random = np.random.default_rng(0)
+    parts = [random.normal(size=(2, channels, 64, 64)) for channels in (4, 7, 5)]
+    inputs = {name: nn.Variable(part.shape) for name, part in zip("abc", parts)}
+    pooled = [F.average_pooling(each, (1, 1)) for each in inputs.values()]  # now channels are last
+    run = compile_graph(inputs, {"y": F.concatenate(*pooled, axis=1)}, engine="xla")
+    assert_close(run(**dict(zip("abc", parts)))["y"], np.concatenate(parts, 1), 1e-6)

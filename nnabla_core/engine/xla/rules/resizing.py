@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnabla_core.engine.program import Shape
-from nnabla_core.engine.xla.banded import banded
+from nnabla_core.engine.xla.banded import picked, times_matrix
 from nnabla_core.engine.xla.rules.table import Call, array_rule, rule
 from nnabla_core.engine.xla.value import Value
 
@@ -23,22 +23,8 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def _mixed(x: jax.Array, weights: np.ndarray, axis: int) -> jax.Array:
-    """Multiply an axis by (new, old) weights, and the gradient by their transpose.
-
-    Only the weights that are not zero are used, or one infinity would fill its row with NaN.
-    """
-
-    @jax.custom_vjp
-    def apply(x: jax.Array) -> jax.Array:
-        return banded(x, np.arange(weights.shape[1]), weights, axis)
-
-    apply.defvjp(lambda x: (apply(x), None), lambda _, dy: (_mixed(dy, weights.T, axis),))
-    return apply(x)
-
-
-def _picked(x: jax.Array, positions: np.ndarray, axis: int) -> jax.Array:
-    return jnp.take(x, np.clip(positions, 0, x.shape[axis] - 1).astype(np.int32), axis)
+def _nearest(x: jax.Array, positions: np.ndarray, axis: int) -> jax.Array:
+    return picked(x, np.clip(positions, 0, x.shape[axis] - 1).astype(np.int32), axis)
 
 
 def _linear_weights(positions: np.ndarray, old: int) -> np.ndarray:
@@ -72,9 +58,9 @@ def interpolate(
         old = x.shape[axis]
         positions = _positions(old, new, mode, **args)
         if mode == "nearest":
-            data = _picked(data, np.floor(positions), x.position(axis))
+            data = _nearest(data, np.floor(positions), x.position(axis))
         else:
-            data = _mixed(data, _linear_weights(positions, old), x.position(axis))
+            data = times_matrix(data, _linear_weights(positions, old), x.position(axis))
     return x.holding(data)
 
 
@@ -114,11 +100,13 @@ def onnx_resize(
         region = np.array(roi[axis :: x.ndim], np.float32)
         positions = _onnx_positions(old, new, scale, region, coordinate_transformation_mode)
         if mode == "nearest":
-            x = _picked(x, _ROUNDINGS[nearest_mode](positions), axis)
+            x = _nearest(x, _ROUNDINGS[nearest_mode](positions), axis)
         elif mode == "linear":
-            x = _mixed(x, _linear_weights(positions, old), axis)
+            x = times_matrix(x, _linear_weights(positions, old), axis)
         else:
-            x = _mixed(x, _cubic_weights(positions, old, cubic_coeff_a, exclude_outside != 0), axis)
+            x = times_matrix(
+                x, _cubic_weights(positions, old, cubic_coeff_a, exclude_outside != 0), axis
+            )
         beyond = (positions < 0) | (positions > old - 1)
         outside = outside | beyond.reshape(new, *(1,) * (x.ndim - axis - 1))
     if coordinate_transformation_mode == "tf_crop_and_resize":

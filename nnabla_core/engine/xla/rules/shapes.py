@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from nnabla_core.engine.program import Shape
+from nnabla_core.engine.xla.banded import picked
 from nnabla_core.engine.xla.products import joined, unstacked
 from nnabla_core.engine.xla.rules.table import Call, Ints, array_rule, rule
 from nnabla_core.engine.xla.sums import expand
 from nnabla_core.engine.xla.value import Value, activation_order, common_order, permuted
+
+_NUMPYS_MODES: dict[str, Any] = {"repeat": "edge", "reflect": "reflect"}
 
 
 @rule("Reshape")
@@ -149,7 +154,12 @@ def pad(call: Call, x: Value, pad_width: Ints, mode: str, constant_value: float)
     widths = permuted([(0, 0)] * (x.rank - len(pairs)) + pairs, x.order)
     if mode == "constant":
         return x.holding(jnp.pad(x.data, widths, constant_values=constant_value))
-    return x.holding(jnp.pad(x.data, widths, {"repeat": "edge", "reflect": "reflect"}[mode]))
+    data = x.data
+    for axis, width in enumerate(widths):
+        if any(width):
+            places = np.arange(data.shape[axis])
+            data = picked(data, np.pad(places, width, _NUMPYS_MODES[mode]), axis)
+    return x.holding(data)
 
 
 @array_rule("Shape")
