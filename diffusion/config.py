@@ -31,6 +31,9 @@ from nnabla_core.optimizers import OPTIMIZERS
 from nnabla_core.run import EmaConfig
 from nnabla_core.scores import ImageEvalConfig
 
+AverageWidth = Annotated[float, Field(ge=0.001, le=0.28)]
+"""The relative width of a power-function average. A plain mean of all steps has 0.289."""
+
 
 class ExamplesConfig(ConditionedData):
     """The `data` section: images, or points."""
@@ -64,6 +67,9 @@ class TrainConfig(BatchConfig, EmaConfig):
     """Share of the labels hidden from a conditional model, so that it can be guided."""
     ema_half_life: Tunable[Positive] = 500_000
     """Half-life of the averaged weights, in examples."""
+    power_averages: tuple[AverageWidth, ...] = ()
+    """Also keep power-function averages of these relative widths, such as [0.05,0.1], and by
+    default every checkpoint. Sampling's ema_width then rebuilds any other width."""
 
 
 class EvalConfig(ImageEvalConfig):
@@ -83,6 +89,8 @@ class EvalConfig(ImageEvalConfig):
     """The sampler's steps. By default its own number."""
     likelihood: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 0
     """am, dsm, flow: log the negative log-likelihood of this many training examples."""
+    held_out: Annotated[int, Field(ge=0, le=MOST_SAMPLES)] = 512
+    """Log the loss on this many images of the data's validation or test split, if it has one."""
 
 
 class DiffusionConfig(Experiment):

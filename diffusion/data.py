@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,8 +15,8 @@ from diffusion.config import ExamplesConfig
 from diffusion.sampling.inputs import read_array
 from nnabla_core import ImageSet, UserError
 from nnabla_core.conditions import Condition, shown_examples
-from nnabla_core.data import Rows, open_data, random_stream
-from nnabla_core.io import say, to_unit_range
+from nnabla_core.data import Rows, open_data, open_held_out, random_stream
+from nnabla_core.io import say, to_unit_range, warn
 
 _POINTS = 100_000
 _LEAST_TO_HOLD_OUT = 100
@@ -83,6 +84,27 @@ def open_examples(data: ExamplesConfig) -> Examples:
         fingerprint = f"{points.shape}, sha256 {hashlib.sha256(points.tobytes()).hexdigest()[:16]}"
     say(f"Data: {len(points):,} points in {points.shape[1]} dimensions.")
     return Examples(points.astype(np.float32), labels, classes, fingerprint)
+
+
+def held_out_examples(trained: Examples, classes: Sequence[str], config: Any) -> Examples | None:
+    """Examples of the data's validation or test split, with the model's classes and conditions."""
+    if not isinstance(trained.values, ImageSet) or not config.eval.held_out:
+        return None
+    try:
+        images = open_held_out(trained.values, config.eval.held_out)
+        if images is None:
+            return None
+        labels = None
+        if classes:
+            if images.labels is None or not set(images.classes) <= set(classes):
+                raise UserError("its images do not have the classes of the training images.")
+            labels = np.array([classes.index(name) for name in images.classes])[images.labels]
+        examples = Examples(images, labels, tuple(classes), images.fingerprint)
+        # Copies, since reading sets the fingerprint that the run's facts hold.
+        return examples.with_conditions(list(map(copy, trained.conditions)), config)
+    except UserError as error:
+        warn(f"There will be no held-out loss (eval.held_out=0). The held-out split: {error}")
+        return None
 
 
 def _read_points(path: str) -> np.ndarray:

@@ -23,8 +23,8 @@ from nnabla_core.data import random_stream
 from nnabla_core.io import Picture, grid, to_pixels, warn
 from nnabla_core.scores import ImageEvaluator, sliced_wasserstein
 
-Weights = Mapping[str, Mapping[str, np.ndarray]]
-"""The values for each scope of a model, by the scope's name."""
+Weights = tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]
+"""The values of the network's variables, and of any autoencoder's."""
 
 _PIXEL_STEP = 1 / 127.5
 
@@ -94,9 +94,7 @@ class Evaluator:
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Picture]]:
         """(the chosen real examples; a sample for each; their pictures)."""
         codec = self.model.codec
-        self.model.engine.write(weights[LATEST], self.model.network.scope)
-        if codec is not None:
-            codec.load(weights[codec.scope.name])
+        self.model.take_weights(*weights)
         real = self.examples[chosen]
         labels = self._labels(chosen)
         fake = np.concatenate(list(self._generate(chosen, labels)))

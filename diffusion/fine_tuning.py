@@ -11,16 +11,16 @@ import numpy as np
 
 from diffusion.autoencoders.autoencoder import AUTOENCODER
 from diffusion.config import DiffusionConfig
-from diffusion.loading import AVERAGE, LATEST, stored_recipe
+from diffusion.loading import AVERAGE, LATEST, is_pretrained, read_model, stored_recipe
 from diffusion.pretrained.files import (
-    autoencoder_weights,
     pinned_source,
     pretrained_autoencoder,
     pretrained_recipe,
-    pretrained_weights,
 )
+from diffusion.processes.distillation import Student
+from diffusion.processes.process import PROCESS_SCOPE
 from diffusion.recipe import Recipe
-from nnabla_core import Checkpoint, Engine, Scope, UserError
+from nnabla_core import Checkpoint, Engine, Scope, UserError, open_checkpoint
 from nnabla_core.config import flattened
 from nnabla_core.io import is_hub_name, warn
 from nnabla_core.run import (
@@ -34,6 +34,7 @@ from nnabla_core.run import (
 
 _HIGH_RATE = 5e-4
 _FINE_TUNING_RATE = 1e-4
+_STUDENT_RATE_SHARE = 0.25
 
 
 def with_pretrained_settings(config: DiffusionConfig) -> DiffusionConfig:
@@ -105,21 +106,76 @@ def with_autoencoder_settings(config: DiffusionConfig) -> DiffusionConfig:
     return config.changed({"latent.pretrained": latent.pretrained})
 
 
+def with_teacher_settings(config: DiffusionConfig) -> tuple[DiffusionConfig, Checkpoint | None]:
+    """(the config with the keys that process.teacher decides; the teacher's header, if a run's).
+
+    Its design is taken whole. Its data and its way of training are taken where no key is given.
+    """
+    if begun_run(config) is not None:
+        return config, None
+    name = config.process.teacher
+    if name is None:
+        raise UserError(f"process={config.process.name} needs process.teacher: a trained model.")
+    if config.model.pretrained is not None:
+        raise UserError("A student starts from process.teacher. Leave out model.pretrained.")
+    if is_pretrained(name):
+        name = pinned_source(name)
+        teacher = None
+        recipe = pretrained_recipe(name)
+        usual = {"train.learning_rate": _FINE_TUNING_RATE, "train.label_dropout": 0.0}
+        if config.data.path is None and not config.data.synthetic:
+            raise UserError(f"{name} does not say what it was trained on. Give data.path.")
+    else:
+        name = os.path.abspath(os.path.expanduser(name))
+        teacher = open_checkpoint(name, config.kind, header_only=True)
+        recipe = stored_recipe(teacher)
+        usual = _habits(teacher.settings(DiffusionConfig), config)
+    process = recipe.make_process()
+    if "ode" not in process.supports or process.restoration is not None:
+        raise UserError(
+            f"A teacher must follow an ODE from noise, and {name}, of process="
+            f"{recipe.process.name}, does not. Give a ddpm, edm or flow model."
+        )
+    design = {key.replace("process.", "process.base."): v for key, v in _design(recipe).items()}
+    for one in recipe.conditions:
+        design.update(flattened({"conditions": {one.name: one.config.model_dump()}}))
+    design["model.conditional"] = bool(recipe.classes)
+    config = config.changed({k: v for k, v in usual.items() if not config.was_given(k)})
+    return with_inherited(config, design, name).changed({"process.teacher": name}), teacher
+
+
+def check_taught_alike(student: Recipe, teacher: Recipe) -> None:
+    """Refuse data that the teacher cannot make sense of."""
+    for trait in ("shape", "labels"):
+        ours, theirs = (getattr(recipe, trait) for recipe in (student, teacher))
+        if ours != theirs:
+            raise UserError(
+                f"process.teacher has the {trait} {theirs!s:.200}, and this run {ours!s:.200}. "
+                "Give it data like the teacher's, and its train.label_dropout."
+            )
+
+
 def start_from_run(engine: Engine, recipe: Recipe, source: Checkpoint) -> None:
     """Give the engine's scopes the weights of another run."""
     _transfer(engine, recipe, stored_recipe(source), source.state)
 
 
-def start_from_pretrained(engine: Engine, recipe: Recipe) -> None:
-    """Give the network and its average the weights of model.pretrained."""
-    source = recipe.network.pretrained
-    theirs = pretrained_weights(source)
+def start_from_model(engine: Engine, recipe: Recipe, model: str) -> None:
+    """Give the network and its average the weights that `model` samples with."""
+    source, theirs, codec_weights = read_model(model)
     weights = {f"{scope}/{name}": theirs[name] for scope in (LATEST, AVERAGE) for name in theirs}
-    if not recipe.make_autoencoder().is_identity:
-        weights.update(
-            {f"{AUTOENCODER}/{n}": w for n, w in autoencoder_weights(recipe.latent).items()}
-        )
-    _transfer(engine, recipe, pretrained_recipe(source), weights)
+    weights.update({f"{AUTOENCODER}/{name}": w for name, w in codec_weights.items()})
+    _transfer(engine, recipe, source, weights)
+
+
+def _habits(teacher: DiffusionConfig, student: DiffusionConfig) -> dict[str, Any]:
+    """The dotted keys of the teacher's data and training that suit its student too."""
+    train = teacher.train.model_dump(include={"batch_size", "label_dropout", "mirror"})
+    train["learning_rate"] = _STUDENT_RATE_SHARE * teacher.train.learning_rate
+    if not student.was_given("train.optimizer"):
+        train["optimizer"] = teacher.train.optimizer.model_dump()
+    data = teacher.data if student.data.path is None else teacher.data.for_path(student.data.path)
+    return dict(flattened({"train": train, "data": data.model_dump()}))
 
 
 def _transfer(
@@ -133,31 +189,42 @@ def _transfer(
         for name, axis in _label_axes(recipe if new else replace(recipe, classes=source.labels)):
             patterns = [f"{LATEST}/{name}", f"{AVERAGE}/{name}"]
             axes.append(NamedAxis("classes", patterns, axis, old, new, fill=0.0))
-    added: list[str] = []
     ours, theirs = ([one.name for one in each.conditions] for each in (recipe, source))
-    if ours and not theirs:
-        weights, added = _with_room_for_conditions(recipe, weights)
-    elif ours != theirs:
+    times = source.make_process().times
+    # Further times are embedded after the conditions, so none can be put in before them.
+    if ours != theirs and (theirs or times > 1):
         raise UserError(
             f"The model to start from has the conditions {theirs}, and this run has {ours}. "
             "Give it the same ones."
         )
-    transfer_weights(engine, weights, axes, optional=added)
+    plain = recipe if ours == theirs else replace(recipe, conditions=())
+    if times == 1 < recipe.make_process().times:
+        plain = replace(plain, process=source.process)
+    added: list[str] = []
+    if plain is not recipe:
+        weights, added = _with_room_for_inputs(plain, recipe, weights)
+
+    # Another process has other variables of its own, and a student's autoencoder has no loss.
+    optional = [*added, f"*/{PROCESS_SCOPE}/*"]
+    if isinstance(recipe.process, Student.Config):
+        optional.append(f"{AUTOENCODER}/*")
+    # The first iteration fills the power-function averages.
+    others = {scope.name for scope in engine.scopes()} - {LATEST, AVERAGE, AUTOENCODER}
+    transfer_weights(engine, weights, axes, dict.fromkeys(others), optional)
 
 
-def _with_room_for_conditions(
-    recipe: Recipe, weights: Mapping[str, np.ndarray]
+def _with_room_for_inputs(
+    narrow: Recipe, recipe: Recipe, weights: Mapping[str, np.ndarray]
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    """(the weights, with zeros for the inputs that conditions append; the names of new weights).
+    """(the weights, with zeros for the inputs that `narrow` lacks; the names of new weights).
 
-    So the network begins by computing just what it did without the conditions.
+    So the network begins by computing just what it did without those conditions or times.
     """
-    recipes = (replace(recipe, conditions=()), recipe)
-    plain, grown = (one.make_network(Scope("probe")).scope.variables() for one in recipes)
+    plain, grown = (one.make_network(Scope("probe")).scope.variables() for one in (narrow, recipe))
     widened = dict(weights)
     for scope in (LATEST, AVERAGE):
         for name in plain:
-            growth = np.subtract(grown[name].shape, plain[name].shape)
+            growth = np.subtract(grown[name].shape, plain[name].shape).clip(0)
             weight = weights.get(f"{scope}/{name}")
             if growth.any() and weight is not None:
                 widened[f"{scope}/{name}"] = np.pad(weight, [(0, extra) for extra in growth])

@@ -1,14 +1,19 @@
-"""Open a model: a run's checkpoint, or a diffusers model."""
+"""Read a model: a run's checkpoint, or a diffusers model."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple, Optional
+
+import numpy as np
+from pydantic import model_validator
 
 from diffusion.autoencoders.autoencoder import AUTOENCODER
-from diffusion.config import DiffusionConfig
-from diffusion.model import Diffusion
+from diffusion.config import AverageWidth, DiffusionConfig
+from diffusion.power_averages import rebuilt_average
 from diffusion.pretrained.files import (
     autoencoder_weights,
     pinned_source,
@@ -16,7 +21,7 @@ from diffusion.pretrained.files import (
     pretrained_weights,
 )
 from diffusion.recipe import Recipe
-from nnabla_core import Checkpoint, Engine, UserError, open_checkpoint
+from nnabla_core import Checkpoint, Config, UserError, open_checkpoint
 from nnabla_core.conditions import make_conditions
 from nnabla_core.config import guessed
 from nnabla_core.io import dump_yaml, is_hub_name, parse_yaml
@@ -25,39 +30,49 @@ LATEST = "network"
 AVERAGE = "network_ema"
 
 
-def load(
-    model: str | os.PathLike[str],
-    engine: str = "auto",
-    device: str = "auto",
-    ema: bool = True,
-    precision: str = "float32",
-) -> Diffusion:
-    """Load a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder.
+class WeightOptions(Config):
+    """The keys that choose among a run's weights."""
 
-    `precision` is float32, or mixed for the device's fastest that is as exact as bfloat16.
-    """
-    own_engine = Engine(engine, device, sampling_precision=precision)
-    if is_pretrained(model):
-        if not ema:
-            raise UserError(f"{model} holds only one set of weights. Leave out ema=false.")
-        source = pinned_source(model)
-        recipe = pretrained_recipe(source)
-        weights = pretrained_weights(source)
-        codec_weights = (
-            {} if recipe.make_autoencoder().is_identity else autoencoder_weights(recipe.latent)
-        )
-    else:
+    ema: bool = True
+    """Use the averaged weights, not the latest."""
+    ema_width: Optional[AverageWidth] = None
+    """Rebuild the power-function average of this relative width, such as 0.07, from the
+    checkpoints of a run with train.power_averages."""
+
+    @model_validator(mode="after")
+    def _check_one_is_chosen(self) -> WeightOptions:
+        if self.ema_width is not None and not self.ema:
+            raise ValueError("ema=false and ema_width both choose the weights; give one")
+        return self
+
+
+_AVERAGED = WeightOptions()
+
+
+class StoredModel(NamedTuple):
+    """A model as its files hold it. Weights go by their names in their own scope."""
+
+    recipe: Recipe
+    weights: Mapping[str, np.ndarray]
+    codec_weights: Mapping[str, np.ndarray]
+
+
+def read_model(model: str | os.PathLike[str], chosen: WeightOptions = _AVERAGED) -> StoredModel:
+    """Read a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder."""
+    if not is_pretrained(model):
         checkpoint = open_checkpoint(model, DiffusionConfig.kind)
-        recipe = stored_recipe(checkpoint)
-        weights = checkpoint.weights(AVERAGE if ema else LATEST)
-        codec_weights = checkpoint.weights(AUTOENCODER)
-    network = recipe.make_network(own_engine.scope(LATEST))
-    loaded = Diffusion(own_engine, network, recipe)
-    own_engine.write(weights, network.scope)
-    if loaded.codec is not None:
-        loaded.codec.load(codec_weights)
-    own_engine.detach_variables()
-    return loaded
+        weights = checkpoint.weights(AVERAGE if chosen.ema else LATEST)
+        if chosen.ema_width is not None:
+            weights = rebuilt_average(model, chosen.ema_width)
+        return StoredModel(stored_recipe(checkpoint), weights, checkpoint.weights(AUTOENCODER))
+    if not chosen.ema or chosen.ema_width is not None:
+        key = "ema_width" if chosen.ema else "ema=false"
+        raise UserError(f"{model} holds only one set of weights. Leave out {key}.")
+    source = pinned_source(model)
+    recipe = pretrained_recipe(source)
+    has_codec = not recipe.make_autoencoder().is_identity
+    codec_weights = autoencoder_weights(recipe.latent) if has_codec else {}
+    return StoredModel(recipe, pretrained_weights(source), codec_weights)
 
 
 def is_pretrained(model: str | os.PathLike[str]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,10 +13,14 @@ from typing import Any, Optional
 import nnabla as nn
 import numpy as np
 
-from diffusion.denoiser import blend_inputs, condition_inputs
+from diffusion.denoiser import blend_inputs
+from diffusion.loading import LATEST, WeightOptions, read_model
+from diffusion.networks.bound import BoundNetwork
 from diffusion.networks.network import Network
+from diffusion.processes.process import PROCESS_SCOPE
 from diffusion.recipe import Recipe
 from diffusion.sampling.editing import checked_mask, edit, for_inpainting, walk
+from diffusion.sampling.guidance import check_guidance, check_guide, free_guidance, guidance_inputs
 from diffusion.sampling.inputs import (
     Streams,
     checked_array,
@@ -28,12 +33,14 @@ from diffusion.sampling.inputs import (
 from diffusion.sampling.likelihood import log_density, velocity_and_divergence
 from diffusion.sampling.loop import Job, SampleLoop, Trace
 from diffusion.sampling.options import (
+    PlanOptions,
     SampleOptions,
     SamplingPlan,
     StepCount,
     TraceOptions,
     make_plan,
 )
+from diffusion.teacher import Teacher
 from nnabla_core import Config, Engine, Trained, UserError
 from nnabla_core.config import MOST_SAMPLES, Count, FrameCount, SampleCount, Seeds, from_arguments
 from nnabla_core.data import class_positions
@@ -76,7 +83,7 @@ class Diffusion(Trained):
         self.engine = engine
         self.network = network
         self.recipe = recipe
-        self.process = recipe.make_process()
+        self.process = recipe.make_process(network.scope)
         self.shape = recipe.shape
         self.classes = recipe.classes
         self.codec = recipe.make_codec(engine)
@@ -84,14 +91,15 @@ class Diffusion(Trained):
         pixels = math.prod(self.shape[1:])
         is_image = len(self.shape) > 1
         self._batch_size = max(_PIXELS_IN_A_BATCH // pixels, 1) if is_image else _POINTS_IN_A_BATCH
-        variables = condition_inputs(self.process, 1, recipe.all_conditions)
+        variables = recipe.condition_inputs(1)
         conditions = {name: variable.shape[1:] for name, variable in variables.items()}
         inputs = {"x": self.process.shape, "t": (), **conditions}
         inference = partial(Inference, engine, batch_size=self._batch_size, shrink=True)
-        self._predict = inference("predict", self._prediction, inputs)
+        self._predict = inference("predict", self.prediction, inputs)
         slopes = partial(velocity_and_divergence, network, self.process)
         self._slopes = inference("likelihood", slopes, {**inputs, "probe": self.process.shape})
         self._loop = SampleLoop(engine, network, self.process, self.codec)
+        self._guides: dict[str, Teacher] = {}
         self._lock = threading.Lock()
 
     def predict(
@@ -193,17 +201,40 @@ class Diffusion(Trained):
         """The sampler and the noise levels that these keys come to, with this model's defaults."""
         if isinstance(settings, Mapping):
             settings = from_arguments(SampleOptions, "plan", settings)
-        can_guide = self.recipe.null_class or any(c.may_be_hidden for c in self.recipe.conditions)
-        if settings.guidance != 1 and not can_guide:
-            raise UserError(
-                "guidance needs a model trained with labels and label dropout, or with a condition."
-            )
+        check_guidance(settings, self.recipe)
         return make_plan(settings, self.process, self.recipe.clip)
 
-    def _prediction(
+    def guide(self, options: PlanOptions, plan: SamplingPlan) -> Teacher | None:
+        """The model that the key `guide` names, which is read when it is first asked for."""
+        name = options.guide
+        if name is None:
+            return None
+        with self._lock:
+            if name not in self._guides:
+                guide = Teacher(self.engine, name)
+                check_guide(name, guide, self.recipe, self.codec)
+                self._guides[name] = guide
+        if plan.sampler.kind not in self._guides[name].process.supports:
+            raise UserError(f"sampler={plan.sampler.config.name} does not apply to guide={name}.")
+        return self._guides[name]
+
+    def prediction(
         self, x: nn.Variable, t: nn.Variable, **conditions: nn.Variable
     ) -> dict[str, nn.Variable]:
-        return {"output": self.process.predict(partial(self.network, **conditions), x, t)}
+        """The graph of `predict`."""
+        with self.process.scope:
+            return {"output": self.process.predict(BoundNetwork(self.network, conditions), x, t)}
+
+    def take_weights(
+        self, weights: Mapping[str, np.ndarray], codec_weights: Mapping[str, np.ndarray]
+    ) -> None:
+        """Replace the weights of the network and its process, and those of any autoencoder."""
+        for name in weights:
+            if name.startswith(f"{PROCESS_SCOPE}/"):  # no graph has created these yet
+                self.network.scope.buffer(name, weights[name])
+        self.engine.write(weights, self.network.scope)
+        if self.codec is not None:
+            self.codec.load(codec_weights)
 
     def _job(
         self,
@@ -238,10 +269,12 @@ class Diffusion(Trained):
         # A class that was drawn at random could contradict a given picture or condition.
         label = self._labels(count, labels, None if is_edit or given else streams)
         inputs = {"label": label, **degraded, **given_inputs(self.recipe.conditions, given, count)}
-        if settings.guidance != 1:
+        if free_guidance(settings) != 1:
             other = len(self.classes) if self.recipe.null_class else label
             inputs.update(blend_inputs(count, [(other, 1 - settings.guidance, False)]))
-        job = Job(self.plan(settings), streams, inputs, noise)
+        inputs.update(guidance_inputs(settings, count))
+        plan = self.plan(settings)
+        job = Job(plan, streams, inputs, noise, guide=self.guide(settings, plan))
         if known is not None:
             job = edit(job, process, self.codec, known, mask, settings.strength)
         return job, settings
@@ -267,9 +300,12 @@ class Diffusion(Trained):
         plan = self.plan(settings)
         shape = self.process.shape
         null_label = len(self.classes) if self.recipe.null_class else None
-        job = walk(plan, stops, label, shape, settings.frames, settings.guidance, null_label)
+        guidance = free_guidance(settings)
+        job = walk(plan, stops, label, shape, settings.frames, guidance, null_label)
         inputs = given_inputs(self.recipe.conditions, given, len(job.streams))
-        return replace(job, inputs={**job.inputs, **inputs}), settings
+        inputs.update(guidance_inputs(settings, len(job.streams)))
+        guide = self.guide(settings, plan)
+        return replace(job, inputs={**job.inputs, **inputs}, guide=guide), settings
 
     def _whole_trace(self, job: Job, settings: SampleOptions, every: int | None) -> Trace:
         """Run a job and hold all its frames, unless they cannot fit in memory."""
@@ -300,6 +336,28 @@ class Diffusion(Trained):
         output = options.pop("output", "float")
         convert_images(np.empty((0, *self.shape)), output)
         return output
+
+
+def load(
+    model: str | os.PathLike[str],
+    engine: str = "auto",
+    device: str = "auto",
+    ema: bool = True,
+    precision: str = "float32",
+    ema_width: float | None = None,
+) -> Diffusion:
+    """Load a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder.
+
+    `precision` is float32, or mixed for the device's fastest that is as exact as bfloat16.
+    `ema_width` rebuilds the average of that length, for a run with train.power_averages.
+    """
+    own_engine = Engine(engine, device, sampling_precision=precision)
+    chosen = from_arguments(WeightOptions, "load", {"ema": ema, "ema_width": ema_width})
+    recipe, weights, codec_weights = read_model(model, chosen)
+    loaded = Diffusion(own_engine, recipe.make_network(own_engine.scope(LATEST)), recipe)
+    loaded.take_weights(weights, codec_weights)
+    own_engine.detach_variables()
+    return loaded
 
 
 def implied_count(seeds: Any, noise: Any, *pictures: Any) -> int:

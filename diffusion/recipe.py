@@ -10,11 +10,11 @@ import nnabla as nn
 
 from diffusion.autoencoders import AUTOENCODERS
 from diffusion.autoencoders.autoencoder import Autoencoder, Codec, NoAutoencoder
-from diffusion.denoiser import condition_inputs
 from diffusion.networks import NETWORKS
+from diffusion.networks.bound import BoundNetwork
 from diffusion.networks.network import Network
 from diffusion.processes import PROCESSES
-from diffusion.processes.process import Process
+from diffusion.processes.process import PROCESS_SCOPE, Process
 from nnabla_core import Engine, GraphError, Scope, UserError
 from nnabla_core.conditions import Classes, Condition
 
@@ -69,9 +69,25 @@ class Recipe:
         """The classes, which every network takes even if there are none, and then the rest."""
         return (Classes.of(self.classes), *self.conditions)
 
-    def make_process(self) -> Process:
-        """The process, for examples of this shape or for their codes."""
-        return PROCESSES.build(self.process, self.make_autoencoder().code_shape)
+    @property
+    def can_hide_conditions(self) -> bool:
+        """Whether the model also learned to do without conditions, which guidance needs."""
+        return self.null_class or any(one.may_be_hidden for one in self.conditions)
+
+    def condition_inputs(self, batch: int) -> dict[str, nn.Variable]:
+        """Input Variables for what the network sees beside x and t, named as its arguments are."""
+        shapes = {n: shape for c in self.all_conditions for n, shape in c.input_shapes().items()}
+        process = self.make_process()
+        if process.restoration is not None:
+            shapes["degraded"] = process.shape
+        return {name: nn.Variable((batch, *shape)) for name, shape in shapes.items()}
+
+    def make_process(self, scope: Scope | None = None) -> Process:
+        """The process, for examples or their codes. Its variables go into the network's `scope`."""
+        process = PROCESSES.build(self.process, self.make_autoencoder().code_shape)
+        if scope is not None:
+            process.scope = scope / PROCESS_SCOPE
+        return process
 
     def make_autoencoder(self) -> Autoencoder:
         """The autoencoder, which may be the identity."""
@@ -93,10 +109,14 @@ class Recipe:
             config, scope, process.output_channels, len(self.labels), process.time_scale
         )
         network.conditions = self.conditions
+        network.null_label = len(self.classes) if self.null_class else None
+        network.times = process.times
 
         x = nn.Variable((1, *process.shape))
-        output = network(x, nn.Variable((1,)), **condition_inputs(process, 1, self.all_conditions))
+        times = [nn.Variable((1,)) for _ in range(process.times)]
+        output = BoundNetwork(network, self.condition_inputs(1))(x, *times)
         expected = (1, network.outputs, *process.shape[1:])
         if output.shape != expected:
             raise GraphError(f"model={config.name} gives shape {output.shape}, not {expected}.")
+        network.exposed = []
         return network

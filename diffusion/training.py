@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
-import nnabla as nn
 import numpy as np
 
 from diffusion.autoencoders.autoencoder import Codec
 from diffusion.automatic import choose_settings
 from diffusion.config import DiffusionConfig, TrainConfig
-from diffusion.data import Examples, open_examples
-from diffusion.denoiser import condition_inputs
+from diffusion.data import Examples, held_out_examples, open_examples
 from diffusion.evaluation import Evaluator, Weights
 from diffusion.fine_tuning import (
-    start_from_pretrained,
+    check_taught_alike,
+    start_from_model,
     start_from_run,
     with_autoencoder_settings,
     with_pretrained_settings,
     with_source_settings,
+    with_teacher_settings,
 )
 from diffusion.loading import AVERAGE, LATEST
 from diffusion.networks.network import Network
+from diffusion.objective import HeldOutLoss, Objective
+from diffusion.power_averages import PowerAverages
 from diffusion.pretrained.files import autoencoder_weights
 from diffusion.processes import PROCESSES
+from diffusion.processes.distillation import Student
 from diffusion.recipe import Recipe
 from diffusion.sampling.options import TraceOptions
+from diffusion.teacher import Teacher
 from nnabla_core import (
     Checkpoint,
     Config,
@@ -39,16 +44,13 @@ from nnabla_core import (
     Task,
     UserError,
     batch_indices,
-    detach,
     fit,
     warm_up,
 )
 from nnabla_core.conditions import (
-    Classes,
     Condition,
     condition_facts,
     make_conditions,
-    training_inputs,
     with_conditions,
 )
 from nnabla_core.data import is_conditional, mirrored, random_stream
@@ -65,25 +67,28 @@ from nnabla_core.run import (
 
 _VALUES_TO_FIT = 2**24
 _LEAST_TO_FIT = 256
+_ALL_CHECKPOINTS = 1_000_000
 _TAKEN_NAMES = {
     *TraceOptions.model_fields,
     *("x", "t", "data", "label", "degraded", "training", "known", "redo", "probe", "numbers"),
     *("labels", "count", "every", "noise", "images", "mask", "frames", "output"),
+    *("progress", "more_times", "guide_weight"),
 }
 
 
 def run_training(config: DiffusionConfig) -> Path:
     """Train or resume, and return the run's folder."""
-    config = with_conditions(with_given_half_life(config))
+    config = with_given_half_life(config)
+    needs_all = config.train.power_averages and not config.was_given("run.keep_checkpoints")
+    if needs_all and begun_run(config) is None:
+        config = config.changed({"run.keep_checkpoints": _ALL_CHECKPOINTS})
+    is_student = isinstance(config.process, Student.Config)
     source = source_run(config)
-    if config.model.pretrained is not None:
-        config = with_pretrained_settings(config)
-    elif source is not None:
-        config = with_source_settings(config, source)
-    elif config.auto:
-        config = with_choices(config, choose_settings)
-    if config.latent.name == "vae" and source is None and config.model.pretrained is None:
-        config = with_autoencoder_settings(config)
+    if is_student:
+        config, source = with_teacher_settings(config)
+    config = with_conditions(config)
+    if not is_student:
+        config = _with_design(config, source)
     examples = open_examples(config.data)
     changes: dict[str, Any] = {"model.conditional": _is_conditional(config, examples, source)}
     if examples.are_images:
@@ -97,11 +102,19 @@ def run_training(config: DiffusionConfig) -> Path:
     return fit(config, partial(DiffusionTask, examples.with_conditions(conditions, config)))
 
 
-def training_steps(
-    recipe: Recipe, network: Network, codec: Codec | None, config: TrainConfig, plan: Plan
-) -> list[Step]:
-    """The steps that update the network, and any autoencoder, on one batch."""
-    process = recipe.make_process()
+def _with_design(config: DiffusionConfig, source: Checkpoint | None) -> DiffusionConfig:
+    """Fill in the keys that the first weights, or the key `auto`, decide."""
+    if config.model.pretrained is not None:
+        return with_pretrained_settings(config)
+    if source is not None:
+        return with_source_settings(config, source)
+    if config.auto:
+        config = with_choices(config, choose_settings)
+    return with_autoencoder_settings(config) if config.latent.name == "vae" else config
+
+
+def training_steps(objective: Objective, config: TrainConfig, plan: Plan) -> list[Step]:
+    """The steps that update the network, and any autoencoder that is trained, on one batch."""
     solver = partial(
         Solver,
         learning_rate=learning_rate(config, plan),
@@ -110,16 +123,15 @@ def training_steps(
         optimizer=config.optimizer,
     )
     step = partial(Step, parts=config.accumulate, recompute=config.recompute)
-    if codec is not None and codec.autoencoder.is_frozen:
-        codec = None  # the batches hold codes
-    shape = process.shape if codec is None else codec.autoencoder.shape
-    data = nn.Variable((config.part_size, *shape))
-    clean = data if codec is None else detach(codec.encoder(data))
-    conditions = condition_inputs(process, config.part_size, recipe.all_conditions)
-    losses = process.losses(partial(network, **conditions, training=True), clean, conditions)
-    inputs = {"data": data, **conditions}
-    steps = [step("train", inputs, losses, losses["loss"], solver(network.scope))]
-    if codec is not None:
+    codec = objective.codec
+    takes_codes = codec is not None and codec.autoencoder.is_frozen
+    inputs, losses, assigns = objective.graph(config.part_size, True, takes_codes)
+    steps = [
+        step("train", inputs, losses, losses["loss"], solver(objective.network.scope), assigns)
+    ]
+    # A student keeps its teacher's autoencoder as it is.
+    if codec is not None and not takes_codes and not isinstance(objective.process, Student):
+        data = inputs["data"]
         loss = codec.loss(data)
         outputs = {"loss/autoencoder": loss}
         steps.append(step("autoencoder", {"data": data}, outputs, loss, solver(codec.scope)))
@@ -144,20 +156,33 @@ class DiffusionTask(Task):
         self.recipe = Recipe.of(
             config, examples.shape, classes, null_class, list(examples.conditions)
         )
-        self.process = self.recipe.make_process()
         self.evaluator = Evaluator(examples, self.recipe, config.eval, engine)
 
         network = self.recipe.make_network(engine.scope(LATEST))
+        self.process = self.recipe.make_process(network.scope)
         self._warn_of_unused_keys(network)
+        if isinstance(self.process, Student):
+            self.process.teacher = Teacher(engine, self.process.config.teacher)
+            check_taught_alike(self.recipe, self.process.teacher.recipe)
+        self.process.prepare(engine)
         train = config.train
         self.average = WeightAverage(engine, network.scope, AVERAGE, train, train.batch_size)
         self.codec = self.recipe.make_codec(engine)
+        averaged = self.recipe.make_network(self.average.scope)
+        self.objective = Objective(
+            self.recipe, self.process, network, averaged, self.codec, train.label_dropout
+        )
         self.plan = Plan(config.run)
-        steps = training_steps(self.recipe, network, self.codec, train, self.plan)
-        self.step = engine.compile(*steps, self.average.step)
+        steps = training_steps(self.objective, train, self.plan)
+        self.powers = PowerAverages(engine, network.scope, train.power_averages)
+        self.step = engine.compile(*steps, self.average.step, *self.powers.steps)
+        self.frozen_checksum = engine.frozen_checksum()
+        self.held_out_loss = None
+        held_out = held_out_examples(examples, classes, config)
+        if held_out is not None:
+            rows = train.part_size
+            self.held_out_loss = HeldOutLoss(engine, self.objective, held_out, examples, rows)
         self.trained = examples.trained()
-        labels = Classes.of(classes, train.label_dropout)
-        self.conditions = {labels: labels.read(examples, config), **examples.conditions}
         self.codes: np.ndarray | None = None
         self.batches = Prefetcher(self.batch)
 
@@ -165,7 +190,9 @@ class DiffusionTask(Task):
         """Run the steps on this iteration's batch."""
         if self.codes is None and self.codec is not None and self.codec.autoencoder.is_frozen:
             self.codes = self._cached_codes(self.codec)
-        return self.step(iteration, **self.batches(iteration), **self.average.inputs(iteration))
+        rates = {**self.average.inputs(iteration), **self.powers.inputs(iteration)}
+        progress = self.plan.progress(iteration)
+        return self.step(iteration, **self.batches(iteration), **rates, progress=progress)
 
     def batch(self, iteration: int) -> dict[str, np.ndarray]:
         """The data of an iteration, and its conditions."""
@@ -174,30 +201,28 @@ class DiffusionTask(Task):
         chosen = self.trained[batch_indices(len(self.trained), train.batch_size, seed, iteration)]
         random = random_stream(seed, "batch", iteration)
         is_mirrored = random.random(len(chosen)) < (0.5 if train.mirror else 0.0)
-        if self.codes is None:
-            data = self.examples[chosen]
-            data[is_mirrored] = data[is_mirrored][..., ::-1]
-        else:
-            data = np.array(self.codes[chosen, is_mirrored.astype(int)], np.float32)
-        batch = {"data": data, **training_inputs(self.conditions, chosen, is_mirrored, random)}
-        if self.process.restoration is not None:
-            batch["degraded"] = self.process.restoration.degrade(data)
-        return batch
+        return self.objective.batch(self.examples, chosen, is_mirrored, random, self.codes)
 
     def evaluate(self, step: int) -> Evaluation:
         """Sample and score the averaged weights."""
-        return self.evaluator(self._sampled_weights())
+        evaluation = self.evaluator(self._sampled_weights())
+        if self.held_out_loss is None:
+            return evaluation
+        losses = self.held_out_loss(self.plan.progress(step))
+        return replace(evaluation, scores={**evaluation.scores, **losses})
 
     def preview(self, step: int) -> dict[str, np.ndarray]:
         """The picture of `evaluate`, without the scores."""
         return self.evaluator.preview(self._sampled_weights())
 
     def start(self, source: Checkpoint | None) -> None:
-        """Take the weights of model.pretrained or run.init_from, or fit the autoencoder."""
+        """Take the weights of run.init_from, a teacher or model.pretrained, or fit the codes."""
         if source is not None:
             start_from_run(self.engine, self.recipe, source)
+        elif isinstance(self.process, Student):
+            start_from_model(self.engine, self.recipe, self.process.config.teacher)
         elif self.config.model.pretrained is not None:
-            start_from_pretrained(self.engine, self.recipe)
+            start_from_model(self.engine, self.recipe, self.config.model.pretrained)
         elif self.codec is not None and self.config.latent.name == "vae":
             self.codec.load(autoencoder_weights(self.config.latent))
         elif self.codec is not None:
@@ -208,7 +233,9 @@ class DiffusionTask(Task):
     def facts(self) -> dict[str, Any]:
         """The data's fingerprint, and the parts of the recipe that are not settings."""
         recipe = self.recipe
+        checksum = self.frozen_checksum
         return {
+            **({"the teacher, or other frozen model,": checksum} if checksum else {}),
             "data.path" if self.examples.are_images else "data.points": self.examples.fingerprint,
             **condition_facts(recipe.conditions),
             "train.label_dropout > 0": recipe.null_class,
@@ -227,10 +254,7 @@ class DiffusionTask(Task):
         return codes
 
     def _sampled_weights(self) -> Weights:
-        weights = {LATEST: self.engine.read(self.average.scope)}
-        if self.codec is not None:
-            weights[self.codec.scope.name] = self.engine.read(self.codec.scope)
-        return weights
+        return self.engine.read(self.average.scope), self.codec.weights() if self.codec else {}
 
     def _some_images(self) -> np.ndarray:
         """As many training images as are quick to hold and analyse."""

@@ -19,7 +19,7 @@ if find_spec("nnabla") is not None:  # without it, there is only SavedProgram
     from nnabla_core.engine.engine import Engine, compile_graph
     from nnabla_core.engine.user_rules import xla_rule
     from nnabla_core.export.nnp import load_nnp, save_nnp
-    from nnabla_core.graph.grad import grad
+    from nnabla_core.graph.grad import grad, jvp
     from nnabla_core.graph.ops import aligned, constant, detach, sum_per_example, watch
     from nnabla_core.graph.scope import Scope, assign_all, move_toward
     from nnabla_core.graph.step import Step
@@ -68,6 +68,7 @@ __all__ = [
     "ema_rate",
     "fit",
     "grad",
+    "jvp",
     "load_config",
     "load_nnp",
     "move_toward",

@@ -66,9 +66,12 @@ def tiny_keys(package, name="", *arguments):
     tiny = f"{TINY['every command']} {TINY[package]}".split()
     resumes = name == "train" and not any(argument.startswith("data.") for argument in arguments)
     resumes = resumes and any(Path(a.removeprefix("run.dir=")).is_dir() for a in arguments)
-    if resumes or any(a.endswith("/tiny") or "=my_network:" in a for a in arguments):
+    if any(argument.endswith("diffusion/distil") for argument in arguments):
+        known -= {"steps", "eval.steps"}
+    has_design = resumes or "diffusion/distil" in arguments
+    if has_design or any(a.endswith("/tiny") or "=my_network:" in a for a in arguments):
         tiny = [key for key in tiny if key.startswith(("run.", "eval."))]
-    elif {"diffusion/auto", "diffusion/latent"} & set(arguments):
+    elif {"diffusion/auto", "diffusion/latent", "diffusion/one-step"} & set(arguments):
         tiny += ["model.width=8", "latent.codes=4", "latent.widths=4", "latent.perceptual=vgg"]
     elif "stylegan2/auto" in arguments:
         return [*(k for k in tiny if k.split("=")[0] in known), "regularisers.moments.features=vgg"]

@@ -123,6 +123,10 @@ class Codec:
         with self.scope:
             return self.autoencoder.loss(images)
 
+    def weights(self) -> dict[str, np.ndarray]:
+        """The values of the autoencoder's variables, as `load` takes them."""
+        return self._engine.read(self.scope)
+
     def load(self, weights: Mapping[str, np.ndarray]) -> None:
         """Take a run's weights, less the variables that only the loss creates."""
         needed = weights if self.autoencoder.is_frozen else self.scope.variables()

@@ -56,6 +56,7 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
         **options,
         **sampler.model_dump(mode="json", exclude={"name"}),
         "ema": config.ema,
+        "ema_width": config.ema_width,
         "precision": config.precision,
         "sampler": sampler.name,
         "evaluations": first.evaluations,

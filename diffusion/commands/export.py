@@ -10,8 +10,8 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.loading import load
-from diffusion.model import Diffusion
+from diffusion.loading import WeightOptions
+from diffusion.model import Diffusion, load
 from diffusion.pretrained.pipeline import obstacle, save_pipeline, with_fixed_label
 from diffusion.sampling.options import PlanOptions, SampleOptions
 from diffusion.sampling.unrolled import whole_sampler
@@ -24,7 +24,7 @@ from nnabla_core.io import check_output, save_onnx, say
 _OTHER_FORMATS = (".h5", ".npz", ".safetensors", ".pt", ".pth", ".bin", ".pkl")
 
 
-class ExportConfig(PlanOptions):
+class ExportConfig(WeightOptions, PlanOptions):
     """The keys of the export command."""
 
     out: FullPath = Path("pipeline")
@@ -32,8 +32,6 @@ class ExportConfig(PlanOptions):
     Anything else is a folder for diffusers."""
     whole: bool = False
     """Write the whole sampler to x.onnx, from noise and conditions to the picture."""
-    ema: bool = True
-    """Use the averaged weights, not the latest."""
     label: Optional[str] = None
     """Build in this class, so that the result takes no label."""
     conditional: bool = True
@@ -47,7 +45,7 @@ def export(source: str, config: ExportConfig) -> None:
         raise UserError(
             f"out={config.out} names no format that is written. Give x.onnx, x.nnp or a folder."
         )
-    model = load(source, "nnabla", "cpu", config.ema)
+    model = load(source, "nnabla", "cpu", config.ema, "float32", config.ema_width)
     if model.process.export_obstacle is not None:
         raise UserError(
             f"A model of process={model.process.config.name} cannot be exported: "
@@ -93,7 +91,7 @@ def _denoiser(
     """The graph of `model.predict`. Without a label among the conditions, it has the fixed one."""
     if "label" not in conditions:
         conditions["label"] = F.add_scalar(0 * t, fixed_label or 0)  # as long as any batch
-    return {"output": model.process.predict(partial(model.network, **conditions), x, t)}
+    return model.prediction(x, t, **conditions)
 
 
 def _fixed_label(model: Diffusion, config: ExportConfig) -> int | None:
@@ -120,7 +118,7 @@ def _export_sampler(model: Diffusion, label: int | None, config: ExportConfig) -
 
     def build(noise: nn.Variable, **inputs: nn.Variable) -> dict[str, nn.Variable]:
         inputs.setdefault("label", F.constant(label or 0, noise.shape[:1]))
-        sample = whole_sampler(model, plan, config.guidance, noise, inputs)
+        sample = whole_sampler(model, plan, config, noise, inputs)
         return {"image" if sample.ndim == 4 else "point": sample}
 
     _save_graph(model, "sampler", build, examples, config.out)

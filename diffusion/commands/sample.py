@@ -10,8 +10,8 @@ from typing import Any, Literal, Optional
 
 import numpy as np
 
-from diffusion.loading import load
-from diffusion.model import Diffusion, implied_count
+from diffusion.loading import WeightOptions
+from diffusion.model import Diffusion, implied_count, load
 from diffusion.sampling.inputs import given_rows, read_array
 from diffusion.sampling.loop import Trace
 from diffusion.sampling.options import SampleOptions, TraceOptions, arguments_of
@@ -52,17 +52,15 @@ _FILMS = (".gif", ".mp4")
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-class LoadConfig(EngineConfig):
+class LoadConfig(WeightOptions, EngineConfig):
     """The keys that say how a command loads its model."""
 
-    ema: bool = True
-    """Use the averaged weights, not the latest."""
     precision: Literal["float32", "mixed"] = "float32"
     """mixed is the fastest arithmetic of the device that is at least as exact as bfloat16."""
 
     def load(self, source: str) -> Diffusion:
         """Load the model, and say which engine runs it."""
-        model = load(source, self.engine, self.device, self.ema, self.precision)
+        model = load(source, self.engine, self.device, self.ema, self.precision, self.ema_width)
         say(f"Engine: {model.engine.description}.")
         return model
 

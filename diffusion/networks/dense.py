@@ -58,6 +58,7 @@ class Mlp(Network):
             h = F.swish(h)
             if training and config.dropout:
                 h = F.dropout(h, config.dropout)
+            self.expose(h)
         shape = (self.outputs, *x.shape[2:])
         return F.reshape(dense(h, math.prod(shape), "last", zero=True), (x.shape[0], *shape))
 
@@ -98,5 +99,6 @@ class Dense(Network):
                 if training and config.dropout:
                     inner = F.dropout(inner, config.dropout)
                 h = h + dense(inner, config.width, "out", zero=True)
+            self.expose(h)
         shape = (self.outputs, *x.shape[2:])
         return F.reshape(dense(h, math.prod(shape), "last", zero=True), (batch, *shape))

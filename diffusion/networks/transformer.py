@@ -79,6 +79,7 @@ class Transformer(Network):
                 if training and config.dropout:
                     inner = F.dropout(inner, config.dropout)
                 h = h + dense(inner, config.width, "out", zero=True)
+            self.expose(h)
         patches = dense(h, self.outputs * config.patch**2, "last", zero=True)
         return _from_patches(patches, config.patch, (x.shape[0], self.outputs, *x.shape[2:]))
 

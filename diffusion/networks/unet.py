@@ -114,14 +114,14 @@ class UNet(Network):
         def block(h: nn.Variable, place: str, index: int, width: int, attend: bool) -> nn.Variable:
             with nn.parameter_scope(f"{place}/block{index}"):
                 h = self._residual(h, embedding, width, training)
-            if not attend:
-                return h
-            with nn.parameter_scope(f"{place}/attention{index}"):
-                h = self._attention(h)
-            if words is None:
-                return h
-            with nn.parameter_scope(f"{place}/cross{index}"):
-                return self._attention(h, words)
+            if attend:
+                with nn.parameter_scope(f"{place}/attention{index}"):
+                    h = self._attention(h)
+            if attend and words is not None:
+                with nn.parameter_scope(f"{place}/cross{index}"):
+                    h = self._attention(h, words)
+            self.expose(h)
+            return h
 
         h = conv(x, widths[0], "first")
         if self.conditions:  # one may name a place, and a convolution cannot tell where it is

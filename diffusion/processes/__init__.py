@@ -2,8 +2,10 @@
 
 from diffusion.processes.action_matching import ActionMatching, StochasticActionMatching
 from diffusion.processes.ddpm import Ddpm
+from diffusion.processes.distillation import Distillation
 from diffusion.processes.edm import Edm
 from diffusion.processes.flow import FlowMatching
+from diffusion.processes.mean_flow import MeanFlow
 from diffusion.processes.process import Process
 from diffusion.processes.score_matching import DenoisingScoreMatching, SlicedScoreMatching
 from nnabla_core.config import Registry
@@ -15,6 +17,8 @@ PROCESSES: Registry[Process] = Registry(
         "ddpm": Ddpm,
         "edm": Edm,
         "flow": FlowMatching,
+        "meanflow": MeanFlow,
+        "distilled": Distillation,
         "am": ActionMatching,
         "sam": StochasticActionMatching,
         "ssm": SlicedScoreMatching,

@@ -8,6 +8,7 @@ import nnabla as nn
 import nnabla.functions as F
 from pydantic import model_validator
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.processes.continuous import (
     ContinuousProcess,
     between,
@@ -16,7 +17,7 @@ from diffusion.processes.continuous import (
     random_signs,
     straight_schedule,
 )
-from diffusion.processes.process import Estimate, NetworkFunction, NoiseLevel, Schedule, for_each
+from diffusion.processes.process import Estimate, NoiseLevel, Schedule, for_each
 from diffusion.processes.restoration import Colourisation, SuperResolution
 from nnabla_core import UserError, grad, sum_per_example, watch
 from nnabla_core.config import Positive, VariantConfig
@@ -58,7 +59,7 @@ class ActionMatching(ContinuousProcess):
             self.restoration = SuperResolution(shape)
 
     def example_losses(
-        self, network: NetworkFunction, start: nn.Variable, data: nn.Variable, t: nn.Variable
+        self, network: BoundNetwork, start: nn.Variable, data: nn.Variable, t: nn.Variable
     ) -> nn.Variable:
         """w(0) s(0, start) - w(1) s(1, data) + w(t) (∂s/∂t + ½ |∇s|²) + w'(t) s"""
         # x and t as one variable, so that one backward pass gives both derivatives.
@@ -88,17 +89,17 @@ class ActionMatching(ContinuousProcess):
         """Even steps in t."""
         return straight_schedule(steps)
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Where a straight line along ∇s would end."""
         x, t = onto_straight_path(x, level)
         return Estimate(x + (1 - t) * self.velocity(network, x, for_each(t, x)))
 
-    def velocity(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+    def velocity(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """The drift ∇s."""
         x = watch(x)
         return grad(_action(network, x, t), x)
 
-    def predict(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+    def predict(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """The drift ∇s, because U means nothing by itself."""
         return self.velocity(network, x, t)
 
@@ -139,7 +140,7 @@ class StochasticActionMatching(ActionMatching):
         probe = F.concatenate(random_signs((batch, size - 1)), F.constant(0, (batch, 1)), axis=1)
         return 0.5 * self._diffusion(t) ** 2 * probed_divergence(derivatives, x_and_t, probe)
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Where the drift alone would lead, and how much noise goes with it."""
         _, t = onto_straight_path(x, level)
         return super().denoise(network, x, level)._replace(diffusion=self._diffusion(t))
@@ -150,7 +151,7 @@ class StochasticActionMatching(ActionMatching):
         return F.constant(self.config.sigma, t.shape)
 
 
-def _action(network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+def _action(network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
     return sum_per_example(network(x, t) * x)
 
 

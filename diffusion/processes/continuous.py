@@ -10,8 +10,8 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.processes.process import (
-    NetworkFunction,
     NoiseLevel,
     Process,
     Schedule,
@@ -27,7 +27,7 @@ class ContinuousProcess(Process):
     time_scale = 10.0
 
     def losses(
-        self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
+        self, network: BoundNetwork, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
         """The mean of `example_losses`, per dimension."""
         start = F.randn(shape=data.shape)
@@ -38,7 +38,7 @@ class ContinuousProcess(Process):
 
     @abstractmethod
     def example_losses(
-        self, network: NetworkFunction, start: nn.Variable, data: nn.Variable, t: nn.Variable
+        self, network: BoundNetwork, start: nn.Variable, data: nn.Variable, t: nn.Variable
     ) -> nn.Variable:
         """The loss (B,) of each example, on its path from `start` to `data`, at times t (B,)."""
 

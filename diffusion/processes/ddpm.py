@@ -11,9 +11,9 @@ import nnabla.functions as F
 import numpy as np
 from pydantic import Field, model_validator
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.processes.process import (
     Estimate,
-    NetworkFunction,
     NoiseLevel,
     Process,
     Schedule,
@@ -86,7 +86,7 @@ class Ddpm(Process):
         """alpha² at each time, in float64. The paper calls it alpha bar."""
 
     def losses(
-        self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
+        self, network: BoundNetwork, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
         """The squared error of the prediction; with a learned variance, the hybrid loss."""
         T = self.config.timesteps
@@ -108,7 +108,7 @@ class Ddpm(Process):
         loss = simple + self.config.vlb_weight * bound
         return {"loss": loss, "loss/simple": simple, "loss/vlb": bound}
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """The data that the network's prediction implies, and the variance to step back with."""
         scale = (level.alpha**2 + level.sigma**2) ** 0.5
         x = x / scale
@@ -168,10 +168,10 @@ class Ddpm(Process):
     def _time_of(self, level: NoiseLevel) -> nn.Variable:
         """The time of a noise level, interpolated in log(sigma / alpha) between whole times."""
         known = 0.5 * np.log((1 - self.signal) / self.signal)
-        wanted = F.reshape(F.log(level.sigma / level.alpha), (1,))
+        wanted = F.reshape(F.log(level.sigma / level.alpha), (level.sigma.size, 1))
         # How much of each interval lies below the wanted level. Their sum is the time.
-        covered = (wanted - constant(known[:-1])) / constant(np.diff(known))
-        t = F.sum(F.minimum_scalar(F.maximum_scalar(covered, 0), 1), keepdims=True)
+        covered = (wanted - constant([known[:-1]])) / constant([np.diff(known)])
+        t = F.sum(F.minimum_scalar(F.maximum_scalar(covered, 0), 1), axis=1)
         # Rounded, so that the levels that were trained on get their whole times exactly.
         return F.round(t * _TIME_FRACTIONS) / _TIME_FRACTIONS
 

@@ -9,9 +9,10 @@ import nnabla.functions as F
 import numpy as np
 from pydantic import model_validator
 
+from diffusion.networks.bound import BoundNetwork
+from diffusion.networks.layers import dense
 from diffusion.processes.process import (
     Estimate,
-    NetworkFunction,
     NoiseLevel,
     Process,
     Schedule,
@@ -19,6 +20,9 @@ from diffusion.processes.process import (
 )
 from nnabla_core import aligned
 from nnabla_core.config import Positive, Tunable, VariantConfig
+from nnabla_core.data import random_stream
+
+_WAVES = 128
 
 
 class Edm(Process):
@@ -39,6 +43,8 @@ class Edm(Process):
         """The noise level from which sampling starts."""
         rho: Tunable[Positive] = 7.0
         """Sampling spaces sigma^(1/rho) evenly."""
+        learned_weight: bool = False
+        """Learn a weight for each noise level that keeps its loss near 1, as EDM2 does."""
 
         @model_validator(mode="after")
         def _check_range(self) -> Edm.Config:
@@ -54,7 +60,7 @@ class Edm(Process):
         self.time_range = (config.sigma_min, config.sigma_max)
 
     def losses(
-        self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
+        self, network: BoundNetwork, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
         """The denoiser's squared error, weighted so that it starts near 1 at each noise level."""
         config = self.config
@@ -62,7 +68,20 @@ class Edm(Process):
         sigma = aligned(t, data)
         denoised = self.predict(network, data + sigma * F.randn(shape=data.shape), t)
         weight = (sigma**2 + config.sigma_data**2) / (sigma * config.sigma_data) ** 2
-        return {"loss": F.mean(weight * (denoised - data) ** 2)}
+        error = weight * (denoised - data) ** 2
+        if not config.learned_weight:
+            return {"loss": F.mean(error)}
+        # Karras et al. (2024), equation 21. It is least where u is the log of the mean error.
+        u = aligned(self.uncertainty(t), data)
+        return {"loss": F.mean(error * F.exp(-u) + u), "loss/unweighted": F.mean(error)}
+
+    def uncertainty(self, t: nn.Variable) -> nn.Variable:
+        """u(sigma), (B, 1): a learned sum of random waves of ln(sigma) / 4, which starts at 0."""
+        random = random_stream(0, "uncertainty")
+        frequencies = self.scope.buffer("frequencies", random.normal(0, 2 * np.pi, (1, _WAVES)))
+        phases = self.scope.buffer("phases", random.uniform(0, 2 * np.pi, (1, _WAVES)))
+        waves = F.cos(F.reshape(F.log(t) / 4, (-1, 1)) * frequencies + phases)
+        return dense(waves * (2 / _WAVES) ** 0.5, 1, "uncertainty", zero=True)
 
     def schedule(self, steps: int) -> Schedule:
         """Equation 5, and then sigma = 0."""
@@ -72,12 +91,12 @@ class Edm(Process):
         sigma = np.append(np.linspace(first, last, steps) ** config.rho, 0.0)
         return Schedule(times=sigma, alpha=np.ones_like(sigma), sigma=sigma)
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Rescale x to alpha = 1, and apply the preconditioned network."""
         sigma = for_each(level.sigma / level.alpha, x)
         return Estimate(self.predict(network, x / level.alpha, sigma))
 
-    def predict(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+    def predict(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """The preconditioned network D(x, sigma) of equation 7. The time t (B,) is sigma."""
         sigma = aligned(t, x)
         sigma_data = self.config.sigma_data

@@ -8,10 +8,10 @@ from typing import Literal
 import nnabla as nn
 import nnabla.functions as F
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.processes.continuous import between, onto_straight_path, straight_schedule
 from diffusion.processes.process import (
     Estimate,
-    NetworkFunction,
     NoiseLevel,
     Process,
     Schedule,
@@ -45,7 +45,7 @@ class FlowMatching(Process):
         self.has_likelihood = config.prediction == "velocity"
 
     def losses(
-        self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
+        self, network: BoundNetwork, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
         """The squared error of the velocity."""
         config = self.config
@@ -62,7 +62,7 @@ class FlowMatching(Process):
         """Even steps in t."""
         return straight_schedule(steps)
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Where the velocity leads in the time that is left."""
         x, t = onto_straight_path(x, level)
         output = network(x, for_each(t, x))
@@ -70,6 +70,6 @@ class FlowMatching(Process):
             return Estimate(x + (1 - t) * output)
         return Estimate(output)
 
-    def velocity(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+    def velocity(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """The network's output."""
         return network(x, t)

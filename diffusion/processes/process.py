@@ -6,18 +6,19 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Callable, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.processes.restoration import Restoration
-from nnabla_core import UserError, constant
+from nnabla_core import Engine, Scope, UserError, constant
 from nnabla_core.config import Variant
 
-NetworkFunction = Callable[[nn.Variable, nn.Variable], nn.Variable]
-"""The network as a function of x (B, ...) and t (B,), with the batch's conditions bound."""
+PROCESS_SCOPE = "process"
+"""The part of the network's scope that holds the process's own variables."""
 
 Spacing = Literal["quadratic", "trailing", "linspace"]
 
@@ -25,8 +26,8 @@ Spacing = Literal["quadratic", "trailing", "linspace"]
 class NoiseLevel(NamedTuple):
     """How noisy a batch is: x = alpha * data + sigma * noise.
 
-    Both are Variables with one entry and as many axes as x. A denoiser takes any pair, also one
-    that lies between the levels of its schedule, or is scaled otherwise.
+    Both are Variables with as many axes as x, and one entry or one for each example. A denoiser
+    takes any pair, also one that lies between the levels of its schedule, or is scaled otherwise.
     """
 
     alpha: nn.Variable
@@ -61,19 +62,31 @@ class Estimate(NamedTuple):
     """For the sde sampler: the strength of the noise in the dynamics."""
     unclipped: nn.Variable | None = None
     """`data` before it was clipped to [-1, 1]. The Denoiser fills it in."""
+    parts: tuple[nn.Variable, ...] = ()
+    """With guidance, the estimates that `data` mixes: the model's own, and then the weaker."""
 
 
 class Process(Variant):
-    """A way from data to noise and back. Implement `losses`, `schedule` and `denoise`."""
+    """A way from data to noise and back. Implement `losses`, `schedule` and `denoise`.
+
+    Whatever builds a graph is called inside `self.scope`, so layers there are the process's own.
+    They are trained, averaged and saved with the network.
+    """
 
     default_sampler: ClassVar[str] = "heun"
     supports: ClassVar[tuple[str, ...]] = ("ode", "posterior")
     """The kinds of sampler that apply: see `Sampler.kind`."""
-    time_scale: ClassVar[float] = 100.0
-    """The network multiplies t by this. Its embedding has frequencies from 1 down to 1/10000."""
-    export_obstacle: ClassVar[str | None] = None
-    """Why the graph of `predict` cannot be written to a file, if it cannot."""
+    needs_images: ClassVar[bool] = False
+    """Whether `losses` gets the batch's pixels as conditions["images"], also if data are codes."""
 
+    times: int = 1
+    """How many times the network takes."""
+    time_scale: float = 100.0
+    """The network multiplies t by this. Its embedding has frequencies from 1 down to 1/10000."""
+    default_jumps: int = 1
+    """The steps of the jump sampler, if none are given."""
+    export_obstacle: str | None = None
+    """Why the graph of `predict` cannot be written to a file, if it cannot."""
     clips_images: bool = False
     """Whether denoised images are clipped to [-1, 1] by default."""
     time_range: tuple[float, float] = (0.0, 1.0)
@@ -90,26 +103,52 @@ class Process(Variant):
         super().__init__(config)
         self.shape = shape
         self.output_channels = shape[0]
+        self.scope = Scope(PROCESS_SCOPE)  # a model replaces it with a part of its network's
+        self.assigned: list[tuple[nn.Variable, nn.Variable]] = []
+
+    @property
+    def has_denoiser(self) -> bool:
+        """Whether samplers head for `Estimate.data`, so that clipping or masking it has effect."""
+        return "ode" in self.supports or "jump" in self.supports
+
+    def prepare(self, engine: Engine) -> None:
+        """Load what only `losses` needs, into `engine.frozen_scope()`. Sampling never calls it."""
+
+    def assign(self, buffer: nn.Variable, value: nn.Variable) -> None:
+        """In `losses`: give a `self.scope.buffer` this value after each update."""
+        self.assigned.append((buffer, value))
 
     @abstractmethod
     def losses(
-        self, network: NetworkFunction, data: nn.Variable, conditions: Mapping[str, nn.Variable]
+        self, network: BoundNetwork, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
-        """Scalars for a batch of data. "loss" is minimised, and the rest are only logged."""
+        """Scalars for a batch of data. "loss" is minimised, and the rest are only logged.
+
+        `conditions` also holds "progress", (1,), which rises from 0 to 1 over the run.
+        """
 
     @abstractmethod
     def schedule(self, steps: int) -> Schedule:
         """The noise levels for this many moves of a sampler."""
 
     @abstractmethod
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Estimate the data in x, from whatever the network predicts."""
 
-    def predict(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
-        """What `Diffusion.predict` returns and `export` writes: by default the network's output."""
-        return network(x, t)
+    def jump(
+        self, network: BoundNetwork, x: nn.Variable, start: NoiseLevel, end: NoiseLevel
+    ) -> Estimate:
+        """The point for which `euler_step` must head, to take x from `start` to `end` at once."""
+        return self.denoise(network, x, start)
 
-    def velocity(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+    def predict(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+        """What `Diffusion.predict` returns and `export` writes: by default the network's output.
+
+        Any further times are 0.
+        """
+        return network(x, t, *[0 * t] * (self.times - 1))
+
+    def velocity(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """dx/dt of the ODE that samples follow. Only needed with `has_likelihood`."""
         raise NotImplementedError
 
@@ -127,8 +166,19 @@ class Process(Variant):
 
 
 def for_each(value: nn.Variable, x: nn.Variable) -> nn.Variable:
-    """Repeat a Variable that has one entry for each example of x: (B,), as a network takes t."""
-    return F.broadcast(F.reshape(value, (1,)), x.shape[:1])
+    """A Variable with one entry, or one for each example of x, as a network takes t: (B,)."""
+    return F.broadcast(F.reshape(value, (value.size,)), x.shape[:1])
+
+
+def euler_step(
+    x: nn.Variable, data: nn.Variable, start: NoiseLevel, end: NoiseLevel
+) -> nn.Variable:
+    """Move x between two noise levels, keeping the estimate `data` and the noise that it implies.
+
+    This is DDIM's step, and Euler's method both for EDM's ODE and for a straight flow.
+    """
+    keep = end.sigma / start.sigma
+    return keep * x + (end.alpha - keep * start.alpha) * data
 
 
 def low_discrepancy_times(count: int) -> nn.Variable:

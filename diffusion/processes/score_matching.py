@@ -8,6 +8,7 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.processes.continuous import (
     ContinuousProcess,
     between,
@@ -16,7 +17,7 @@ from diffusion.processes.continuous import (
     random_signs,
     straight_schedule,
 )
-from diffusion.processes.process import Estimate, NetworkFunction, NoiseLevel, Schedule, for_each
+from diffusion.processes.process import Estimate, NoiseLevel, Schedule, for_each
 from nnabla_core import aligned, sum_per_example, watch
 
 _BETA_MIN = 0.1
@@ -36,7 +37,7 @@ class DenoisingScoreMatching(ContinuousProcess):
     has_likelihood = True
 
     def example_losses(
-        self, network: NetworkFunction, start: nn.Variable, data: nn.Variable, t: nn.Variable
+        self, network: BoundNetwork, start: nn.Variable, data: nn.Variable, t: nn.Variable
     ) -> nn.Variable:
         """The squared error of the predicted noise."""
         t = t * _LAST_TIME
@@ -50,14 +51,14 @@ class DenoisingScoreMatching(ContinuousProcess):
         signal = np.exp(_log_signal(times))
         return Schedule(times, alpha=np.sqrt(signal), sigma=np.sqrt(1 - signal))
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """Take the predicted noise out of x."""
         scale = (level.alpha**2 + level.sigma**2) ** 0.5
         t = _time_of(log_signal=2 * F.log(level.alpha / scale))
         noise = network(x / scale, for_each(t, x))
         return Estimate((x - level.sigma * noise) / level.alpha)
 
-    def velocity(self, network: NetworkFunction, x: nn.Variable, t: nn.Variable) -> nn.Variable:
+    def velocity(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
         """The probability-flow ODE: ½ beta (x + score)."""
         beta = _BETA_MIN + _BETA_RANGE * (1 - t)
         sigma = (1 - F.exp(_log_signal(t))) ** 0.5
@@ -74,7 +75,7 @@ class SlicedScoreMatching(ContinuousProcess):
     supports = ("score",)
 
     def example_losses(
-        self, network: NetworkFunction, start: nn.Variable, data: nn.Variable, t: nn.Variable
+        self, network: BoundNetwork, start: nn.Variable, data: nn.Variable, t: nn.Variable
     ) -> nn.Variable:
         """(1 - t)² (vᵀ(∂u/∂x)v + ½ |u|²), for random signs v."""
         x = watch(between(start, data, t))
@@ -86,7 +87,7 @@ class SlicedScoreMatching(ContinuousProcess):
         """Even steps in t."""
         return straight_schedule(steps)
 
-    def denoise(self, network: NetworkFunction, x: nn.Variable, level: NoiseLevel) -> Estimate:
+    def denoise(self, network: BoundNetwork, x: nn.Variable, level: NoiseLevel) -> Estimate:
         """The score, and the data that Tweedie's formula makes of it."""
         x, t = onto_straight_path(x, level)
         score = network(x, for_each(t, x))

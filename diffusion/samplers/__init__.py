@@ -1,6 +1,6 @@
 """Samplers: the contract in sampler.py, and the built-in ones in three families."""
 
-from diffusion.samplers.ode import DpmSolver, Euler, Heun
+from diffusion.samplers.ode import DpmSolver, Euler, Heun, Jump
 from diffusion.samplers.posterior import Ancestral, Ddim
 from diffusion.samplers.sampler import Sampler
 from diffusion.samplers.sde import EulerMaruyama, Langevin
@@ -15,6 +15,7 @@ SAMPLERS = Registry(
         "ancestral": Ancestral,
         "heun": Heun,
         "ode": Euler,
+        "jump": Jump,
         "sde": EulerMaruyama,
         "langevin": Langevin,
     },

@@ -6,8 +6,8 @@ import nnabla as nn
 import numpy as np
 
 from diffusion.denoiser import Denoiser
-from diffusion.processes.process import Schedule
-from diffusion.samplers.sampler import Sampler, Transition, euler_step
+from diffusion.processes.process import Schedule, euler_step
+from diffusion.samplers.sampler import Sampler, Transition
 
 _LONGEST_CORRECTED_MOVE = 50  # as the factor by which sigma falls
 
@@ -20,6 +20,20 @@ class Euler(Sampler):
     def move(self, denoiser: Denoiser, x: nn.Variable, transition: Transition) -> nn.Variable:
         """Head for the denoised batch."""
         return euler_step(x, denoiser(x, transition.start), transition.start, transition.end)
+
+
+class Jump(Sampler):
+    """Whole moves of a few-step model, which is told where each ends. One evaluation a step."""
+
+    @property
+    def kind(self) -> str:
+        """The process must have been trained for long moves."""
+        return "jump"
+
+    def move(self, denoiser: Denoiser, x: nn.Variable, transition: Transition) -> nn.Variable:
+        """Head for the point that the model aims at for this move."""
+        aim = denoiser(x, transition.start, transition.end)
+        return euler_step(x, aim, transition.start, transition.end)
 
 
 class Heun(Sampler):

@@ -11,6 +11,7 @@ import numpy as np
 
 from diffusion.denoiser import Denoiser
 from diffusion.processes.process import NoiseLevel, Schedule
+from nnabla_core import Engine
 from nnabla_core.config import Variant
 
 
@@ -60,8 +61,12 @@ class Sampler(Variant):
     @property
     def kind(self) -> str:
         """What the process must support: "ode" for a sampler that only follows the denoiser, and
-        "posterior" for one that also adds noise. "sde" and "score" need more of an Estimate."""
+        "posterior" for one that also adds noise. "sde" and "score" need more of an Estimate,
+        and "jump" a process that knows both ends of a move."""
         return "ode"
+
+    def prepare(self, engine: Engine) -> None:
+        """Load any further model, such as a `Teacher`. It is called before a move is built."""
 
     @abstractmethod
     def move(self, denoiser: Denoiser, x: nn.Variable, transition: Transition) -> nn.Variable:
@@ -78,14 +83,3 @@ class Sampler(Variant):
     def expand(self, schedule: Schedule) -> Schedule:
         """The levels to visit, for a sampler that makes several moves at each."""
         return schedule
-
-
-def euler_step(
-    x: nn.Variable, data: nn.Variable, start: NoiseLevel, end: NoiseLevel
-) -> nn.Variable:
-    """Move x between two noise levels, keeping the estimate `data` and the noise that it implies.
-
-    This is DDIM's step, and Euler's method both for EDM's ODE and for a straight flow.
-    """
-    keep = end.sigma / start.sigma
-    return keep * x + (end.alpha - keep * start.alpha) * data

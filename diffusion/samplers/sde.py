@@ -6,8 +6,8 @@ import nnabla as nn
 import numpy as np
 
 from diffusion.denoiser import Denoiser
-from diffusion.processes.process import Schedule
-from diffusion.samplers.sampler import Sampler, Transition, euler_step
+from diffusion.processes.process import Schedule, euler_step
+from diffusion.samplers.sampler import Sampler, Transition
 from nnabla_core.config import VariantConfig
 
 _MOVES_PER_LEVEL = 10

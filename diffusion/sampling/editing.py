@@ -52,7 +52,7 @@ def edit(
     if strength == 0:
         redo = Rows(known, np.zeros_like)
     if redo is not None:
-        if "ode" not in process.supports:
+        if not process.has_denoiser:
             raise UserError(
                 f"mask and strength=0 do not apply to process={process.config.name}, whose "
                 "sampler follows no denoiser."
@@ -60,15 +60,16 @@ def edit(
         job = replace(job, inputs={**job.inputs, "known": known, "redo": redo})
     if strength == 1:
         return job
-    schedule = from_noise_share(job.plan.schedule, strength)
+    schedule = from_noise_share(job.plan.schedule, strength, job.plan.sampler.kind == "jump")
     data = known if codec is None else Rows(known, codec.encode)
     return replace(job, plan=plan_over(schedule, job.plan.sampler, job.plan.clip), data=data)
 
 
-def from_noise_share(schedule: Schedule, share: float) -> Schedule:
+def from_noise_share(schedule: Schedule, share: float, keeps_ends: bool = False) -> Schedule:
     """The rest of a schedule, from the level at which sigma / (alpha + sigma) is `share`.
 
     So a strength means the same noise for every process, spacing and number of steps.
+    With `keeps_ends`, no later level is passed over: a few-step model has learned just those.
     """
     # Positive while a level is noisier than wanted, and linear between two levels.
     excess = (1 - share) * schedule.sigma - share * schedule.alpha
@@ -81,7 +82,7 @@ def from_noise_share(schedule: Schedule, share: float) -> Schedule:
     part = excess[after - 1] / (excess[after - 1] - excess[after])
     first = levels[after - 1] + part * (levels[after] - levels[after - 1])
     # A multistep sampler would extrapolate wildly from a very short first move.
-    if part > 0.5 and after < len(schedule):
+    if part > 0.5 and after < len(schedule) and not keeps_ends:
         after += 1
     return Schedule(*np.vstack([first, levels[after:]]).T)
 
@@ -114,7 +115,7 @@ def walk(
 
     The noise turns along great circles, and the classes blend.
     """
-    if plan.sampler.kind != "ode":
+    if plan.sampler.kind not in ("ode", "jump"):
         raise UserError(
             f"sampler={plan.sampler.config.name} adds noise, so the frames would flicker. "
             "Interpolation needs a deterministic one, such as dpm-solver or heun."
@@ -129,7 +130,7 @@ def walk(
 
     others = []
     if (labels != labels[0]).any():
-        others.append((labels[there], guidance * part, True))
+        others.append((labels[there], part, True))
     if guidance != 1:
         others.append((labels[here] if null_label is None else null_label, 1 - guidance, False))
     inputs = {"label": labels[here], **blend_inputs(len(here), others)}

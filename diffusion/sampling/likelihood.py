@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any, Callable
 
 import nnabla as nn
 import numpy as np
 
+from diffusion.networks.bound import BoundNetwork
 from diffusion.networks.network import Network
 from diffusion.processes.continuous import probed_divergence
 from diffusion.processes.process import Process
@@ -29,7 +29,8 @@ def velocity_and_divergence(
 ) -> dict[str, nn.Variable]:
     """The graph of the ODE's velocity at x (B, ...), and of its divergence along `probe`."""
     x = watch(x)
-    velocity = process.velocity(partial(network, **conditions), x, t)
+    with process.scope:
+        velocity = process.velocity(BoundNetwork(network, conditions), x, t)
     return {"velocity": velocity, "divergence": probed_divergence(velocity, x, probe)}
 
 

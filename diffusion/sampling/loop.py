@@ -20,6 +20,7 @@ from diffusion.processes.process import Process
 from diffusion.samplers.sampler import Sampler
 from diffusion.sampling.inputs import Streams
 from diffusion.sampling.options import SamplingPlan
+from diffusion.teacher import Teacher
 from nnabla_core import Engine, Step, assign_all
 from nnabla_core.data import Rows
 from nnabla_core.io import progress
@@ -38,6 +39,8 @@ class Job:
     """Standard normal noise to start from, in place of the streams' own."""
     data: Rows | None = None
     """What lies under the noise at the start, for a plan that begins part of the way."""
+    guide: Teacher | None = None
+    """The weaker model of autoguidance."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class SampleLoop:
             start = self._start(job, rows, inputs)
             draws = job.streams.normal("steps", rows, self._process.shape)
             with self._lock:
-                sampler = self._compiled_sampler(job.plan, inputs)
+                sampler = self._compiled_sampler(job, inputs)
                 trace = sampler.run(job.plan, start, inputs, draws, every, ticks)
             trace = replace(trace, x=trace.x[:, :new], x0=trace.x0[:, :new])  # less the padding
             if self._codec is not None:
@@ -113,17 +116,23 @@ class SampleLoop:
         # The spread of alpha * data + sigma * noise, were the data standard normal too.
         return np.float32(math.hypot(alpha, sigma)) * noise
 
-    def _compiled_sampler(
-        self, plan: SamplingPlan, inputs: Mapping[str, np.ndarray]
-    ) -> _CompiledSampler:
-        """The compiled sampler for this plan and these inputs, which is made when first needed."""
+    def _compiled_sampler(self, job: Job, inputs: Mapping[str, np.ndarray]) -> _CompiledSampler:
+        """The compiled sampler for this job and these inputs, which is made when first needed."""
         shapes = {name: array.shape for name, array in inputs.items()}
+        plan = job.plan
         sampler = plan.sampler
-        key = (type(sampler), sampler.config.model_dump_json(), plan.clip, *shapes.items())
+        key = (
+            type(sampler),
+            sampler.config.model_dump_json(),
+            plan.clip,
+            job.guide,
+            *shapes.items(),
+        )
         if key not in self._compiled:
+            sampler.prepare(self._engine)
             variables = {name: nn.Variable(shape) for name, shape in shapes.items()}
             denoiser = partial(
-                Denoiser, self._network, self._process, variables, plan.clip, self._codec
+                Denoiser, self._network, self._process, variables, plan.clip, self._codec, job.guide
             )
             shape = (len(inputs["label"]), *self._process.shape)
             self._compiled[key] = _CompiledSampler(self._engine, plan, shape, denoiser, variables)

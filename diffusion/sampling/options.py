@@ -8,13 +8,22 @@ from typing import Annotated, Any, Callable, Optional
 
 import nnabla as nn
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from diffusion.processes.process import NoiseLevel, Process, Schedule, Spacing
 from diffusion.samplers import SAMPLERS
 from diffusion.samplers.sampler import Sampler, Transition
 from nnabla_core import Config, GraphError, UserError
-from nnabla_core.config import BatchSize, Fraction, Natural, NonNegative, Seed, Seeds, VariantConfig
+from nnabla_core.config import (
+    BatchSize,
+    Fraction,
+    ModelName,
+    Natural,
+    NonNegative,
+    Seed,
+    Seeds,
+    VariantConfig,
+)
 
 StepCount = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -26,10 +35,11 @@ class PlanOptions(Config):
 
     sampler: VariantConfig = SAMPLERS.field("auto")
     """By default the process's own: dpm-solver for ddpm, heun for edm and flow, ode for am and
-    dsm, sde for sam and langevin for ssm. With a mask, ddim with eta=1."""
+    dsm, sde for sam, langevin for ssm, and jump for meanflow and distilled. With a mask, ddim with
+    eta=1."""
     steps: Optional[StepCount] = None
     """Steps of the sampler; for langevin, noise levels. By default 20 for dpm-solver, 18 for heun,
-    50 for ddim, T for ancestral, and 100 for the rest."""
+    50 for ddim, T for ancestral, 1 or the distilled number for jump, and 100 for the rest."""
     spacing: Optional[Spacing] = None
     """ddpm: which times are visited. By default process.spacing, but trailing for three steps or
     fewer of a model that predicts the noise."""
@@ -39,6 +49,18 @@ class PlanOptions(Config):
     """Clip the predicted x0 to [-1, 1]. By default, for ddpm on images."""
     guidance: NonNegative = 1.0
     """Classifier-free guidance: 0 ignores the conditions, 1 is plain sampling, more exaggerates."""
+    guidance_interval: Optional[tuple[NonNegative, NonNegative]] = None
+    """Guide only while sigma / alpha, which is EDM's sigma, is above the first of these and at most
+    the second, as in [0.28,5.42]."""
+    guide: Optional[ModelName] = None
+    """Autoguidance: guide away from this weaker model, such as an early checkpoint, instead of
+    from the unconditional one."""
+
+    @model_validator(mode="after")
+    def _check_interval(self) -> PlanOptions:
+        if self.guidance_interval and self.guidance_interval[0] >= self.guidance_interval[1]:
+            raise ValueError("guidance_interval must rise, as in [0.28,5.42]")
+        return self
 
 
 class SampleOptions(PlanOptions):
@@ -111,7 +133,7 @@ def make_plan(options: SampleOptions, process: Process, usual_clip: bool) -> Sam
             f"sampler={sampler.config.name} does not apply to process={process.config.name}. "
             f"Choose {' or '.join(_samplers_for(process))}."
         )
-    if options.clip is not None and "ode" not in process.supports:
+    if options.clip is not None and not process.has_denoiser:
         raise UserError(f"clip does not apply to process={process.config.name}. Leave it out.")
 
     schedule = sampler.expand(_schedule(options, process, sampler))
@@ -137,6 +159,8 @@ def _schedule(options: SampleOptions, process: Process, sampler: Sampler) -> Sch
         return process.schedule_at(options.times)
 
     usual = sampler.default_steps or process.max_steps or _STEPS_FOR_EVERY_LEVEL
+    if sampler.kind == "jump":
+        usual = process.default_jumps
     steps = options.steps or min(usual, process.max_steps or usual)
     if process.max_steps is not None and steps > process.max_steps:
         raise UserError(f"steps is {steps}, but this model has only {process.max_steps} times.")

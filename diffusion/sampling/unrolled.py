@@ -11,9 +11,11 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.denoiser import Denoiser, blend_inputs
+from diffusion.denoiser import Denoiser, guided
 from diffusion.model import Diffusion
-from diffusion.sampling.options import SamplingPlan
+from diffusion.networks.bound import BoundNetwork
+from diffusion.sampling.guidance import free_guidance, guidance_inputs
+from diffusion.sampling.options import PlanOptions, SamplingPlan
 from nnabla_core import UserError, constant
 
 _MOST_MOVES = 100
@@ -22,20 +24,19 @@ _MOST_MOVES = 100
 def whole_sampler(
     model: Diffusion,
     plan: SamplingPlan,
-    guidance: float,
+    options: PlanOptions,
     noise: nn.Variable,
     inputs: Mapping[str, nn.Variable],
 ) -> nn.Variable:
     """The graph of `model.sample(noise=...)`, given the network's other inputs."""
     if len(plan) > _MOST_MOVES:
         raise UserError(f"A file holds up to {_MOST_MOVES} moves, not {len(plan)}. Lower steps.")
-    inputs = dict(inputs)
-    if guidance != 1:
-        blend = blend_inputs(noise.shape[0], [(len(model.classes), 1 - guidance, False)])
-        inputs.update({name: constant(value) for name, value in blend.items()})
-        if not model.recipe.null_class:
-            inputs["other_labels"] = F.reshape(inputs["label"], (noise.shape[0], 1))
-    denoiser = Denoiser(model.network, model.process, inputs, plan.clip)
+    inputs = guided(BoundNetwork(model.network, inputs), free_guidance(options))
+    for name, value in guidance_inputs(options, noise.shape[0]).items():
+        inputs[name] = constant(value)
+    guide = model.guide(options, plan)
+    denoiser = Denoiser(model.network, model.process, inputs, plan.clip, guide=guide)
+    plan.sampler.prepare(model.engine)
 
     if model.process.restoration is None:
         x = math.hypot(plan.schedule.alpha[0], plan.schedule.sigma[0]) * noise

@@ -165,6 +165,8 @@ def _variant_keys(rule: OneVariant, key: str, default: Any, meaning: str) -> Ite
             dict(default) if name == default.name else default.model_dump(exclude_unset=True)
         )
         for own in keys_of(variant.Config, None, f"{key}."):
+            if own.variants:  # of a variant inside this one: they are listed where it stands alone
+                continue
             own = own._replace(default=inherited.get(own.name.removeprefix(f"{key}."), own.default))
             identity = (own.name, own.default_text, own.meaning)
             earlier = listed.get(identity, own)

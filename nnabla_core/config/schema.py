@@ -63,6 +63,10 @@ def _as_path(value: Any) -> Any:
     return Path(value) if isinstance(value, os.PathLike) else value
 
 
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _full_path(path: Path) -> Path:
     try:
         path = path.expanduser()
@@ -79,6 +83,8 @@ Tunable = Annotated[_T, OnResume.TUNABLE]
 """Marks a key or section that may change on a resume. The change is recorded."""
 FullPath = Annotated[Path, BeforeValidator(_as_path), AfterValidator(_full_path)]
 """A path, made absolute, with `~` expanded."""
+ModelName = Annotated[str, BeforeValidator(_as_text)]
+"""A path or a Hugging Face name. A `Run` or a trained model stands for its folder."""
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 """A whole number from 1."""
 Natural = Annotated[int, Field(ge=0, lt=2**31)]

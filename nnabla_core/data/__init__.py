@@ -2,7 +2,7 @@
 
 from nnabla_core.data.batches import Rows, map_batches, mirrored, padded
 from nnabla_core.data.config import Fit, Size
-from nnabla_core.data.images import open_data, read_picture
+from nnabla_core.data.images import open_data, open_held_out, read_picture
 from nnabla_core.data.labels import class_positions, is_conditional
 from nnabla_core.data.pairing import open_paired
 from nnabla_core.data.row_cache import cached_rows, model_stamp
@@ -22,6 +22,7 @@ __all__ = [
     "mirrored",
     "model_stamp",
     "open_data",
+    "open_held_out",
     "open_paired",
     "padded",
     "random_stream",

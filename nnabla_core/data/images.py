@@ -18,6 +18,7 @@ from nnabla_core.config import from_arguments
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.decoding import DECODING_ERRORS, all_values, decode
 from nnabla_core.data.formats.choosing import open_listing
+from nnabla_core.data.formats.splits import MissingSplit
 from nnabla_core.data.in_memory import is_stored_copy
 from nnabla_core.data.labels import column_named, positions_named
 from nnabla_core.data.listing import Item, Listing, Reading
@@ -206,6 +207,27 @@ def open_data(data: DataConfig, must_apply: bool = True) -> ImageSet:
     for notice in notices:
         say(f"  {notice}")
     return images
+
+
+def open_held_out(trained: ImageSet, limit: int) -> ImageSet | None:
+    """Up to `limit` images of the validation or test split beside `trained`, if there is one."""
+    data = trained.config
+    if data is None or trained._index is None or "split" not in trained._index.used_keys:
+        return None
+    version, slash, split = (data.split or "train").rpartition("/")
+    if split_in(split)[0] != "train":
+        return None
+    for other in ("validation", "test"):
+        keys = {"split": version + slash + other, "channels": trained.channels, "limit": limit}
+        with suppress(MissingSplit):
+            images = load_images(data.model_copy(update=keys))
+            # A set with one split only, whatever its name, is the one that is trained on.
+            return None if _whole_fingerprint(images) == _whole_fingerprint(trained) else images
+    return None
+
+
+def _whole_fingerprint(images: ImageSet) -> str | None:
+    return images._index and images._index.fingerprint
 
 
 def read_picture(

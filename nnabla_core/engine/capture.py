@@ -146,7 +146,8 @@ class RecordedStep:
         use = "" if reader is None else f", which {reader} reads,"
         if has_data(variable):
             raise self.error(
-                f"parameter '{variable.name}' is in none of the engine's scopes{use.rstrip(',')}"
+                f"parameter '{variable.name}' is in none of the engine's scopes{use.rstrip(',')}. "
+                + _remedy_for_stray(variable)
             )
         if reader is None or leaf not in _running_statistics(reader):
             raise self.error(
@@ -219,6 +220,15 @@ def _running_statistics(operation: Operation) -> tuple[Port, ...]:
     if operation.name == "BatchNormalization":
         return operation.inputs[-2:]
     return operation.inputs[3:5] if operation.name.endswith("BatchNormalization") else ()
+
+
+def _remedy_for_stray(parameter: nn.Variable) -> str:
+    places = [n for n, v in nn.get_parameters(grad_only=False).items() if v == parameter]
+    where = f"nnabla's global scope, as '{places[0]}'" if places else "another Scope"
+    return (
+        f"It lies in {where}. To train it, build its layer inside `with` a scope of this engine; "
+        "to keep it as it is, inside `with engine.frozen_scope()`"
+    )
 
 
 def _remedy_for_missing(shape: Shape) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ from nnabla_core.engine.program import Shape
 from nnabla_core.engine.saved import SavedCall, save_program
 from nnabla_core.engine.selection import select_backend
 from nnabla_core.engine.state import State
+from nnabla_core.engine.variables import read_array
 from nnabla_core.errors import GraphError, UserError
 from nnabla_core.graph.randomness import InitializerStream
 from nnabla_core.graph.scope import BUILDING, Scope, set_owner
@@ -63,6 +65,7 @@ class Engine:
         self._owner = _ScopeOwner(self._state, derived_seed(seed, "initializers"))
         self._compiled: WeakSet[Compiled] = WeakSet()
         self._scopes: list[Scope] = []
+        self._frozen: list[Scope] = []
 
     @property
     def name(self) -> str:
@@ -119,6 +122,22 @@ class Engine:
     def scope(self, name: str) -> Scope:
         """A new, empty scope in this engine."""
         return self.add(Scope(name))
+
+    def frozen_scope(self) -> Scope:
+        """A new scope for a pretrained model: on the device, never trained and in no checkpoint.
+
+        Its variables keep the values that they have when the next step is compiled.
+        """
+        scope = Scope(f"frozen:{len(self._frozen)}")
+        set_owner(scope, _FrozenOwner(self._state, self._seed))
+        self._frozen.append(scope)
+        return scope
+
+    def frozen_checksum(self) -> str | None:
+        """Changes with the weights in the frozen scopes, for a task's facts. None without any."""
+        variables = [v for scope in self._frozen for _, v in sorted(scope.variables().items())]
+        checksums = [zlib.crc32(read_array(variable.data).tobytes()) for variable in variables]
+        return f"checksum {zlib.crc32(repr(checksums).encode()):08x}" if variables else None
 
     def scopes(self) -> list[Scope]:
         """The scopes that were added, in order."""
@@ -236,6 +255,9 @@ class Engine:
                 name = f"{scope.name}/{local}"
                 if name not in self._state.shapes:
                     self._state.adopt(name, variable)
+        for scope in self._frozen:
+            for local, variable in scope.variables().items():
+                self._state.adopt_frozen(f"{scope.name}/{local}", variable)
 
     def _read_unscoped(self) -> dict[str, np.ndarray]:
         return {name: self._state.read(name) for name in self._state.unscoped}
@@ -281,6 +303,16 @@ class _ScopeOwner:
     def refresh(self, variables: Iterable[nn.Variable]) -> None:
         """Make sure that these variables hold the engine's present numbers."""
         self._state.refresh(variables)
+
+
+class _FrozenOwner(_ScopeOwner):
+    """The owner of a frozen scope, whose parameters need no gradient in any graph."""
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """See `Engine.building`."""
+        with super().building(), nn.no_grad():
+            yield
 
 
 def _prefix(scope: Scope | None) -> str:

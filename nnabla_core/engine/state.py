@@ -32,7 +32,7 @@ class State:
         self.shapes: dict[str, Shape] = {}
         """The shape of each piece of state that belongs in a checkpoint."""
         self.unscoped: list[str] = []
-        """State whose variable is in no scope."""
+        """State whose variable is in no scope, or in a frozen one."""
         self.follows_variables = True
         self._watched: dict[str, Copy] = {}
         """The contents of each followed variable, as the backend last saw them."""
@@ -49,6 +49,12 @@ class State:
             name = f"unscoped:{len(self.unscoped)}"
             self.unscoped.append(name)
             self._adopt(name, variable, watch=True)
+
+    def adopt_frozen(self, name: str, variable: nn.Variable) -> None:
+        """Take as state a variable that never changes, and that no checkpoint holds."""
+        if variable not in self.names:
+            self.unscoped.append(name)
+            self._adopt(name, variable, watch=False)
 
     def create(self, name: str, first: np.ndarray) -> None:
         """Add state that has no variable, unless it exists."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Callable
 
 import nnabla as nn
 import nnabla.functions as F
 
 from nnabla_core.errors import GraphError
 from nnabla_core.graph.functions import functions_of, inputs_of, original_of
+from nnabla_core.graph.ops import watch
 
 _REPLACEMENTS = {
     "Tile": "F.broadcast or F.concatenate",
@@ -47,6 +48,26 @@ def grads(y: nn.Variable, xs: list[nn.Variable]) -> list[nn.Variable]:
         return list(nn.grad([total], xs))
     finally:
         sys.setrecursionlimit(limit)
+
+
+def jvp(
+    function: Callable[..., nn.Variable],
+    primals: Sequence[nn.Variable],
+    tangents: Sequence[nn.Variable],
+) -> tuple[nn.Variable, nn.Variable]:
+    """(function(*primals); its derivative as the primals move along the tangents).
+
+    nnabla has no forward mode. But the gradient of <w, y> is linear in w, so the gradient by w of
+    its product with the tangents is the derivative. Both passes are checked as `grad` is.
+    """
+    shapes = [[x.shape for x in side] for side in (primals, tangents)]
+    if shapes[0] != shapes[1]:
+        raise GraphError(f"jvp: the primals have shapes {shapes[0]}, and the tangents {shapes[1]}.")
+    xs = [watch(x) for x in primals]
+    y = function(*xs)
+    w = watch(F.constant(1, y.shape))
+    products = [F.sum(g * tangent) for g, tangent in zip(grads(w * y, xs), tangents)]
+    return y, grad(sum(products[1:], products[0]), w)
 
 
 def check_not_accelerated(functions: list[Any], xs: Iterable[nn.Variable]) -> None:

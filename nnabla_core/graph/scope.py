@@ -83,18 +83,23 @@ class Scope:
 
     def clone(self, name: str) -> Scope:
         """A new scope with a copy of this one's variables, as they are now."""
-        variables = self.variables()
-        if not variables:
+        if not self.variables():
             raise GraphError(f"{self} is empty: build its network before cloning it.")
+        copy = Scope(name)
+        self.copy_missing_to(copy)
+        return copy
+
+    def copy_missing_to(self, target: Scope) -> None:
+        """Give `target` a copy of each variable that it lacks."""
+        present = target.variables()
+        variables = {name: v for name, v in self.variables().items() if name not in present}
         owner = self._find_owner()
         if owner is not None:
             owner.refresh(variables.values())
-        copy = Scope(name)
-        with copy:
+        with target:
             for local, v in variables.items():
                 contents = np.array(v.data.get_data("r"))
                 nn.parameter.get_parameter_or_create(local, v.shape, contents, v.need_grad)
-        return copy
 
     def _find_owner(self) -> Owner | None:
         if self._owner is None and self._parent is not None:

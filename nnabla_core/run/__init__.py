@@ -5,7 +5,13 @@ from nnabla_core.io.memory import memory_limit
 from nnabla_core.run.automatic import Choices, PictureBudget, with_choices
 from nnabla_core.run.averaging import EmaConfig, WeightAverage, with_given_half_life
 from nnabla_core.run.charts import plot_traces
-from nnabla_core.run.checkpoint import checkpoint_path, newest_whole, sliceable, under
+from nnabla_core.run.checkpoint import (
+    checkpoint_files,
+    checkpoint_path,
+    newest_whole,
+    sliceable,
+    under,
+)
 from nnabla_core.run.folder import begun_run, folder_of
 from nnabla_core.run.history import last_record, read_records
 from nnabla_core.run.inference import Inference, row_batches
@@ -29,6 +35,7 @@ __all__ = [
     "Plan",
     "WeightAverage",
     "begun_run",
+    "checkpoint_files",
     "checkpoint_path",
     "folder_of",
     "last_record",

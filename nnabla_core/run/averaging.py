@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Optional
 
 import nnabla as nn
@@ -70,10 +71,17 @@ class WeightAverage:
         self, engine: Engine, source: Scope, name: str, config: EmaConfig, batch_size: int
     ) -> None:
         self.scope = engine.add(source.clone(name))
-        rate = nn.Variable(())
-        self.step = Step("ema", {"ema_rate": rate}, assigns=[move_toward(self.scope, source, rate)])
+        self._source = source
         self._half_life = config.ema_half_life / batch_size  # in iterations
         self._ramp = config.ema_ramp
+
+    @cached_property
+    def step(self) -> Step:
+        """The step that moves the average. It covers the variables that the source has by now."""
+        self._source.copy_missing_to(self.scope)
+        rate = nn.Variable(())
+        moved = move_toward(self.scope, self._source, rate)
+        return Step("ema", {"ema_rate": rate}, assigns=[moved])
 
     def inputs(self, iteration: int) -> dict[str, float]:
         """The inputs of `step` at this iteration."""

@@ -1,24 +1,27 @@
 """Small models, and networks whose answer is known in closed form for Gaussian data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Callable
 
 import nnabla.functions as F
 import numpy as np
+import pytest
 
 from diffusion import Diffusion, DiffusionConfig
 from diffusion.commands import COMMANDS
 from diffusion.data import open_examples
 from diffusion.recipe import Recipe
 from diffusion.training import DiffusionTask
-from nnabla_core import Engine, aligned, constant, load_config, run_command
+from nnabla_core import Engine, Scope, aligned, constant, load_config, run_command
 
 MEAN, SPREAD = 0.4, 0.5
+ENGINES = ["nnabla", pytest.param("xla", marks=pytest.mark.learning)]  # XLA compiles for seconds
 SMALL = {"widths": (4, 4), "groups": 2, "middle_attention": False}
 
 
 def recipe(shape=(2,), design=None, classes=(), **process):
     network = {"name": "mlp", "widths": (4, 4)} if len(shape) == 1 else SMALL
+    network = {} if "name" in (design or {}) else network
     config = DiffusionConfig(model={**network, **(design or {})}, process=process)
     return Recipe(
         shape=shape,
@@ -66,6 +69,7 @@ class Formula:
     function: Callable
     outputs: int
     labels: int = 0
+    scope: Scope = field(default_factory=lambda: Scope("formula"))
 
     def __call__(self, x, t, label=None, **_):
         return self.function(x, t, label) if self.labels else self.function(x, t)

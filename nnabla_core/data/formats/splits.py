@@ -17,6 +17,10 @@ _HELD_OUT = ("validation", "test", "holdout")
 _ALSO_CLASSES = {"dev", "eval", "evaluation", "valid"}  # splits only beside another split
 
 
+class MissingSplit(UserError):
+    """A data set does not have the split that was asked for."""
+
+
 def without_masks(files: Sequence[File], reading: Reading) -> list[File]:
     """The files that are no masks; with data.image_column=masks only those, and with all, all."""
     wanted = reading.config.image_column
@@ -98,7 +102,7 @@ def _wanted_split(names: list[str], given: str, reading: Reading) -> str:
         problem = "has several splits, and none is named train"
     if wanted not in names:
         choices = ", ".join(names)
-        raise UserError(f"{reading.config.path} {problem}. Set data.split to {choices} or all.")
+        raise MissingSplit(f"{reading.config.path} {problem}. Set data.split to {choices} or all.")
     others = ", ".join(name for name in names if name != wanted)
     if others:
         reading.notices.append(f"Reading the split {wanted}, without {others} (data.split).")

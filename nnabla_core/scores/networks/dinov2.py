@@ -13,8 +13,8 @@ import numpy as np
 from nnabla_core.scores.networks.weights import Weights
 
 
-def dinov2_embedding(weights: Weights, config: Mapping[str, Any], x: nn.Variable) -> nn.Variable:
-    """The class token after the last norm, (N, width)."""
+def dinov2_tokens(weights: Weights, config: Mapping[str, Any], x: nn.Variable) -> nn.Variable:
+    """The class token and then each patch's, after the last norm: (N, 1 + patches, width)."""
 
     def norm(name: str, x: nn.Variable) -> nn.Variable:
         unit = F.layer_normalization(x, None, None, (0, 1), config["layer_norm_eps"])
@@ -30,7 +30,7 @@ def dinov2_embedding(weights: Weights, config: Mapping[str, Any], x: nn.Variable
         h = h * (1 + F.erf(h / math.sqrt(2))) / 2  # F.gelu is the tanh approximation
         h = weights.linear(f"{layer}.mlp.fc2", h)
         x = x + h * weights.per_feature(f"{layer}.layer_scale2.lambda1")
-    return norm("layernorm", x[:, :1])[:, 0]
+    return norm("layernorm", x)
 
 
 def _tokens(weights: Weights, image: nn.Variable, patch: int) -> nn.Variable:

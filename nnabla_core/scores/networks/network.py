@@ -20,7 +20,7 @@ from nnabla_core.graph.scope import Scope
 from nnabla_core.io.hub import model_file, pinned, read_json, read_safetensors
 from nnabla_core.scores.networks import inception
 from nnabla_core.scores.networks.convnets import resnet_maps, vgg_maps
-from nnabla_core.scores.networks.dinov2 import dinov2_embedding
+from nnabla_core.scores.networks.dinov2 import dinov2_tokens
 from nnabla_core.scores.networks.weights import Weights
 
 RESIZE_FILTER = "bicubic, antialiased"
@@ -77,8 +77,15 @@ class FeatureNetwork:
             colour = _resized(_as_colour(image), self.size, inception.resize_matrix)
             return inception.inception_embedding(self.weights, colour)
         if self.family == "dinov2":
-            return dinov2_embedding(self.weights, self.config, self._prepared(image))
+            return dinov2_tokens(self.weights, self.config, self._prepared(image))[:, 0]
         return F.mean(self.maps(image)[-1], axis=(2, 3))
+
+    def patches(self, image: nn.Variable) -> nn.Variable:
+        """(N, patches, width), row by row: DINOv2's patch tokens, or the last feature map's."""
+        if self.family == "dinov2":
+            return dinov2_tokens(self.weights, self.config, self._prepared(image))[:, 1:]
+        last = self.maps(image)[-1]
+        return F.transpose(F.reshape(last, (*last.shape[:2], -1)), (0, 2, 1))
 
     def maps(self, image: nn.Variable, count: int | None = None) -> list[nn.Variable]:
         """A convolutional network's activations at its five sizes, or the `count` largest."""

@@ -1,0 +1,3 @@
+# MeanFlow on the codes of diffusion/latent: a sample takes one evaluation of the network.
+extends: diffusion/latent
+process: {name: meanflow, logit_mean: -0.4}
