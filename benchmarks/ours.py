@@ -164,7 +164,9 @@ WORKLOADS: dict[str, Callable[[str], Subject]] = {
     "sample-16": partial(sampling, batch=16),
     "resnet20": lambda precision: scripts.subject("resnet20", "accelerate"),
     "sac": sac,
-    "sac-auto": partial(sac, preset="auto", keys=_AS_GIVEN),
+    "sac-auto": partial(
+        sac, preset="auto", keys=[*_AS_GIVEN, "algorithm=sac", "algorithm.delay=2"]
+    ),
     "transformer": partial(denoiser, preset="diffusion/transformer", keys=_NOISE),
     "muon": muon,
     "dinov2": dinov2,

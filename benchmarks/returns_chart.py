@@ -12,13 +12,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.returns import TASKS
+from benchmarks.returns import TARGETS
 
 # Each contender's name and colour.
 _LOOKS = {
     "auto": ("auto", "#2563b0"),
-    "sbx": ("SBX", "#d98a1f"),
-    "stable_baselines3": ("Stable-Baselines3", "#7a8491"),
+    "sbx-narrow": ("SBX, narrow", "#d98a1f"),
+    "sbx-wide": ("SBX, wide", "#7a8491"),
 }
 
 Curves = dict[tuple[str, int], list[tuple[float, float]]]
@@ -36,18 +36,18 @@ def read(path: Path) -> dict[str, Curves]:
 
 def draw(environments: dict[str, Curves], path: Path) -> None:
     """A panel for each environment, with a line for each seed."""
-    figure = Figure(figsize=(5 * len(environments), 3.4), layout="tight")
+    figure = Figure(figsize=(4 * len(environments), 3.4), layout="tight")
     for index, (env, curves) in enumerate(sorted(environments.items()), 1):
         axes = figure.add_subplot(1, len(environments), index)
-        axes.axhline(TASKS[env][0], color="#1c2430", linewidth=0.8, linestyle=":")
+        if env in TARGETS:
+            axes.axhline(TARGETS[env], color="#1c2430", linewidth=0.8, linestyle=":")
         legend = {}
         for (contender, _), points in curves.items():
             name, colour = _LOOKS[contender]
             (legend[name],) = axes.plot(*zip(*points), color=colour, marker="o", markevery=[-1])
         axes.set(title=env, xlabel="minutes", ylabel="return", xlim=0)
         axes.spines[["top", "right"]].set_visible(False)
-        if index == len(environments):
-            axes.legend(legend.values(), legend, frameon=False, loc="upper right")
+        axes.legend(legend.values(), legend, frameon=False)
     figure.savefig(path, dpi=100)
 
 

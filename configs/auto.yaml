@@ -1,6 +1,6 @@
 # An agent for a new environment: a narrow, quick recipe, and choices made from its spaces.
 auto: true
-algorithm: {name: sac, delay: 2, temperature: 0.2}
+algorithm: tqc_single
 # It evaluates and saves by the clock, or at each tenth of run.steps.
 run: {minutes: 2, log_every: 500, eval_every: null, checkpoint_every: null}
 model: {widths: [64, 64], critic_widths: [128, 128], normalise: true}

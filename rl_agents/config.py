@@ -170,7 +170,7 @@ class AgentConfig(Experiment):
     algorithm: VariantConfig = ALGORITHMS.field("sac")
     """The algorithm. sac_discrete and sac_mixed are for choices, td3_bc for learning offline."""
     auto: Free[bool] = False
-    """Suit a new run's algorithm, encoder, hindsight, buffer and updates to the environment."""
+    """Suit a new run's algorithm, encoder, hindsight, copies and updates to the environment."""
     run: RunConfig = RunConfig(steps=12_000, log_every=200, eval_every=2000, checkpoint_every=4000)
     env: EnvConfig = EnvConfig()
     model: ModelConfig = ModelConfig()

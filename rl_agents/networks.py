@@ -49,10 +49,15 @@ def dense(x: nn.Variable, width: int, name: str) -> nn.Variable:
     return F.batch_matmul(x, weights) + bias
 
 
-def perceptron(x: nn.Variable, widths: Sequence[int], outputs: int) -> nn.Variable:
-    """ReLU layers of these widths, then a linear one."""
+def perceptron(
+    x: nn.Variable, widths: Sequence[int], outputs: int, layer_norm: bool = False
+) -> nn.Variable:
+    """ReLU layers of these widths, then a linear one. A layer norm has no gain or bias."""
     for index, width in enumerate(widths):
-        x = F.relu(dense(x, width, f"hidden{index}"))
+        x = dense(x, width, f"hidden{index}")
+        if layer_norm:
+            x = F.layer_normalization(x, None, None, batch_axis=list(range(x.ndim - 1)))
+        x = F.relu(x)
     return dense(x, outputs, "output")
 
 
@@ -63,19 +68,26 @@ class Critics:
     """
 
     def __init__(
-        self, scope: Scope, input_size: int, widths: Sequence[int], count: int, outputs: int = 1
+        self,
+        scope: Scope,
+        input_size: int,
+        widths: Sequence[int],
+        count: int,
+        outputs: int = 1,
+        layer_norm: bool = False,
     ) -> None:
         self.scope = scope
         self.widths = widths
         self.count = count
         self.outputs = outputs
+        self.layer_norm = layer_norm
         self(nn.Variable((1, input_size)))  # creates the parameters
 
     def __call__(self, *arguments: nn.Variable) -> list[nn.Variable]:
         """Each network's estimate, (batch, outputs)."""
-        x = joined(arguments)
+        x = F.stack(*[joined(arguments)] * self.count)
         with self.scope:
-            values = perceptron(F.stack(*[x] * self.count), self.widths, self.outputs)
+            values = perceptron(x, self.widths, self.outputs, self.layer_norm)
         return [values[index] for index in range(self.count)]
 
 

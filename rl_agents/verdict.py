@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from rl_agents.environments.instance import Instance
 from rl_agents.episodes import Episode, evaluate
 from rl_agents.model import Policy
 
+_RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MOST_INFO_KEYS = 16
 _MOST_TRACES = 18
 _SATURATED_SHARE = 0.9
@@ -43,13 +45,8 @@ class Limit(NamedTuple):
         if not any(series):
             known = ", ".join(dict.fromkeys(name for row in episodes[0].trace for name in row))
             raise UserError(f"The limit {self.text} names no number of a step: {known:.600}.")
-        keeps: dict[str, np.ufunc] = {
-            "<": np.less,
-            "<=": np.less_equal,
-            ">": np.greater,
-            ">=": np.greater_equal,
-        }
-        broken = [int((~keeps[self.relation](values, self.bound)).sum()) for values in series]
+        keeps = _RELATIONS[self.relation]
+        broken = [sum(not keeps(value, self.bound) for value in values) for values in series]
         values = np.concatenate(series)
         worst = values.max() if "<" in self.relation else values.min()
         return {"steps": sum(broken), "episodes": sum(map(bool, broken)), "worst": float(worst)}

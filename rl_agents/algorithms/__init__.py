@@ -6,7 +6,7 @@ from rl_agents.algorithms.ddpg import Ddpg
 from rl_agents.algorithms.sac import Sac, SacDiscrete, SacV
 from rl_agents.algorithms.sac_mixed import SacMixed
 from rl_agents.algorithms.td3 import Td3, Td3Bc
-from rl_agents.algorithms.tqc import Tqc
+from rl_agents.algorithms.tqc import Tqc, TqcSingle
 from rl_agents.algorithms.xqc import Xqc
 
 ALGORITHMS: Registry[Algorithm] = Registry(
@@ -18,6 +18,7 @@ ALGORITHMS: Registry[Algorithm] = Registry(
         "td3": Td3,
         "ddpg": Ddpg,
         "tqc": Tqc,
+        "tqc_single": TqcSingle,
         "xqc": Xqc,
         "sac_discrete": SacDiscrete,
         "sac_mixed": SacMixed,

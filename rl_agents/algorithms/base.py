@@ -102,10 +102,17 @@ class Networks:
         actions: Any = self.spaces if issubclass(actor_type, CategoricalActor) else self.action_size
         return actor_type(self.scope(name), self.feature_size, self.widths, actions)
 
-    def critics(self, name: str, count: int, of_action: bool = True, outputs: int = 1) -> Critics:
+    def critics(
+        self,
+        name: str,
+        count: int,
+        of_action: bool = True,
+        outputs: int = 1,
+        layer_norm: bool = False,
+    ) -> Critics:
         """`count` new networks Q(s, a), or V(s) if not `of_action`."""
         input_size = self.feature_size + self.action_size if of_action else self.feature_size
-        return Critics(self.scope(name), input_size, self.critic_widths, count, outputs)
+        return Critics(self.scope(name), input_size, self.critic_widths, count, outputs, layer_norm)
 
     def target_of(self, network: _N) -> _N:
         """A copy of a network, whose weights `Learner.move_targets` moves toward the original's.

@@ -35,6 +35,8 @@ from rl_agents.model import Policy, load
 from rl_agents.training import AgentTask, open_environments
 
 _MOST_BUFFER_BYTES = 2 * 10**9  # each checkpoint holds the buffer too
+_KINDS_OF_SAC = {"sac", "tqc", "tqc_single", "xqc"}  # they differ only in their critics
+_QUICK_COPIES = 8
 _MANY_COPIES = 64
 _MOST_UPDATES = 8  # for each step of a VectorEnv. More would leave too few steps for whole episodes
 
@@ -44,16 +46,17 @@ def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | Non
     if env is not None and not config.was_given("env.id"):
         config = config.changed({"env.id": None})  # or `evaluate` would play the preset's
     if source := source_run(config):
-        config = with_inherited(config, _network_keys(source.settings(AgentConfig)))
+        config = with_inherited(config, _network_keys(source.settings(AgentConfig), config))
     caller = HookCaller(hook)
     with ExitStack() as opened:
         environments = open_environments(config, env)
         opened.callback(environments.close)
         if environments.vector is not None:
             config = config.changed({"env.count": environments.vector.count})
+        opened_as = config.env
         if config.auto:
             config = with_choices(config, partial(_choose, environments))
-        if config.env.mask != environments.maker.config.mask:  # auto has found one
+        if config.env != opened_as:  # auto has found a mask, or wants more copies
             opened.close()
             environments = open_environments(config, env)
             opened.callback(environments.close)
@@ -66,9 +69,9 @@ def train_run(config: AgentConfig, env: GivenEnv | None = None, hook: Hook | Non
     return folder
 
 
-def _network_keys(source: AgentConfig) -> dict[str, Any]:
-    """The keys that decide what the weights of a run mean."""
-    return {
+def _network_keys(source: AgentConfig, config: AgentConfig) -> dict[str, Any]:
+    """The keys that decide what the weights of the source mean."""
+    keys: dict[str, Any] = {
         "env.frames": source.env.frames,
         "env.history": source.env.history,
         "model.widths": source.model.widths,
@@ -76,6 +79,10 @@ def _network_keys(source: AgentConfig) -> dict[str, Any]:
         "model.normalise": source.model.normalise,
         "model.encoder": source.model.encoder,
     }
+    names = {source.algorithm.name, config.algorithm.name}
+    if len(names) == 2 and names <= _KINDS_OF_SAC and not config.was_given("algorithm"):
+        keys["algorithm"] = source.algorithm
+    return keys
 
 
 def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
@@ -99,19 +106,42 @@ def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
     if config.train.buffer_size * row_bytes > _MOST_BUFFER_BYTES:
         size = _MOST_BUFFER_BYTES // row_bytes
         choices.choose({"train.buffer_size": size}, f"an observation takes {row_bytes:,} bytes")
+    _choose_pace(environments, choices)
+
+
+def _choose_pace(environments: Environments, choices: Choices[AgentConfig]) -> None:
+    """The copies of the environment, and the updates for each of their steps."""
+    config = choices.so_far()
+    train = config.train
+    count = config.env.count
     if environments.vector is not None:
-        count = config.env.count
         keys = {
-            "train.batch_size": config.train.batch_size * (2 if count >= _MANY_COPIES else 1),
-            "train.updates": config.train.updates * min(count, _MOST_UPDATES),
-            "train.random_steps": min(
-                config.train.random_steps, max(config.train.random_steps // count, 100)
-            ),
+            "train.batch_size": train.batch_size * (2 if count >= _MANY_COPIES else 1),
+            "train.updates": train.updates * min(count, _MOST_UPDATES),
+            "train.random_steps": min(train.random_steps, max(train.random_steps // count, 100)),
         }
         choices.choose(keys, f"a VectorEnv of {count} copies has more steps than updates can use")
-    elif config.env.count > 1:
-        updates = config.env.count * config.train.updates
+    elif count > 1:
+        updates = count * train.updates
         choices.choose({"train.updates": updates}, "one for each copy of the environment")
+    elif _may_add_copies(config) and environments.suits_copies(_QUICK_COPIES):
+        keys = {
+            "env.count": _QUICK_COPIES,
+            "train.updates": train.updates * _QUICK_COPIES // 2,
+            "train.random_steps": train.random_steps // _QUICK_COPIES,
+        }
+        choices.choose(keys, "the environment is quick, so its copies can step during the updates")
+        if config.her.strategy == "none":
+            choices.choose({"train.n_step": 2}, "rewards then reach earlier steps in fewer updates")
+
+
+def _may_add_copies(config: AgentConfig) -> bool:
+    """Copies change what an iteration is, so the user must have counted nothing in iterations."""
+    counted = ("env.count", "train.updates", "train.update_every", "train.random_steps")
+    if config.run.minutes is None or any(map(config.was_given, counted)):
+        return False
+    has_room = config.train.buffer_size >= 2 * _QUICK_COPIES
+    return has_room and config.model.encoder.name == "flat" and not config.demonstrations.offline
 
 
 def _is_surely_an_image(part: Part) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -12,6 +13,10 @@ from rl_agents.environments.instance import Instance, LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.vector import Copies, OneCopy
 from rl_agents.environments.worker import WorkerInstance
+
+_QUICK_STEP = 0.001  # seconds; about as long as an update of narrow networks
+_QUICK_MAKING = 1.0  # seconds
+_TIMED_STEPS = 5
 
 
 class Environments:
@@ -43,6 +48,26 @@ class Environments:
     def close(self) -> None:
         """Close every instance."""
         self._opened.close()
+
+    def suits_copies(self, count: int) -> bool:
+        """Whether the environment is quick, and `count` instances are seen to be independent."""
+        config = self.maker.config
+        if self.maker.has_one_instance or config.real_time or self.evaluates_in_training:
+            return False
+        first = self.copies[0]
+        if config.processes or _step_seconds(self.evaluation or first) > _QUICK_STEP:
+            return False
+        others = []
+        for _ in range(count - 1):
+            began = time.perf_counter()
+            try:
+                others.append(LocalInstance(self.maker, self.seed))
+            except Exception:  # noqa: BLE001  (each simulator refuses in its own way)
+                return False
+            self._opened.callback(others[-1].close)
+            if time.perf_counter() - began > _QUICK_MAKING:
+                return False
+        return _second_step(others[0]) == _second_step(others[0], disturber=others[-1])
 
     def _open_copies(self) -> list[Instance]:
         config = self.maker.config
@@ -124,15 +149,31 @@ def _share_a_simulator(watched: Instance, other: Instance) -> bool:
 
     This cannot be told for an environment that does not repeat under a seed.
     """
-    push = partial(watched.call, LocalInstance.try_step, 0.5)  # zero might leave a system at rest
+    alone = _second_step(watched)
+    return _second_step(watched, disturber=other) != alone and _second_step(watched) == alone
 
-    def second_step(disturbed: bool) -> bytes:
-        watched.reset(seed=0)
-        if push().ended:
-            watched.reset(seed=0)
-        if disturbed:
-            other.reset(seed=1)
-        return b"".join(array.tobytes() for array in push().observation.values())
 
-    alone = second_step(disturbed=False)
-    return second_step(disturbed=True) != alone and second_step(disturbed=False) == alone
+def _second_step(env: Instance, disturber: Instance | None = None) -> bytes:
+    """What a seeded episode shows after two steps, between which any disturber is reset."""
+    push = partial(env.call, LocalInstance.try_step, 0.5)  # zero might leave a system at rest
+    env.reset(seed=0)
+    if push().ended:
+        env.reset(seed=0)
+    if disturber is not None:
+        disturber.reset(seed=1)
+    return b"".join(array.tobytes() for array in push().observation.values())
+
+
+def _step_seconds(env: Instance) -> float:
+    """The shortest of a few steps, since a busy machine may delay any one."""
+    wrappers = env.call(LocalInstance.wrapper_state)
+    env.reset(seed=0)
+    seconds = []
+    for _ in range(_TIMED_STEPS):
+        began = time.perf_counter()
+        outcome = env.call(LocalInstance.try_step, 0)
+        seconds.append(time.perf_counter() - began)
+        if outcome.ended:
+            break
+    env.call(LocalInstance.restore_wrappers, wrappers)
+    return min(seconds)

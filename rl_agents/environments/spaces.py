@@ -170,13 +170,25 @@ class Spaces:
             ) from error
         return mask
 
-    def are_flat_masks(self, given: Any, acting: np.ndarray) -> bool:
-        """Whether a VectorEnv's masks are one array, which is usable in the rows `acting`."""
-        shape = (len(acting), sum(self.actions.choices))
-        if self.actions.leaves[0].path or getattr(given, "shape", None) != shape:
-            return False
-        has_options = (given[acting, s].any(axis=1).all() for s in spans_of(self.actions.choices))
-        return ((given == 0) | (given == 1)).all() and all(has_options)
+    def read_masks(self, given: Any, acting: np.ndarray) -> np.ndarray | None:
+        """A VectorEnv's masks as (copies, options), or None if they must be read copy by copy.
+
+        That is so unless each member's are one array, which is usable in the rows `acting`.
+        """
+        pieces = []
+        for leaf in (leaf for leaf in self.actions.leaves if leaf.actions.choices):
+            shape = (len(acting), leaf.actions.size)
+            own = given
+            for key in leaf.path:
+                if not isinstance(own, Mapping):
+                    return None
+                own = own.get(key, np.ones(shape))
+            if getattr(own, "shape", None) != shape or not ((own == 0) | (own == 1)).all():
+                return None
+            pieces.append(own == 1)
+        masks = np.hstack(pieces)
+        has_options = (masks[acting, s].any(axis=1).all() for s in spans_of(self.actions.choices))
+        return masks if all(has_options) else None
 
     def legal(self, actions: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
         """Flat actions (rows, size) as they are taken and stored: within bounds and masks."""

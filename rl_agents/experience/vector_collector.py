@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -187,12 +187,11 @@ class VectorCollector:
         spaces = self._spaces
         seen = spaces.split(view.observation, self._copies.count)
         if spaces.mask is not None:
-            given: Any = view.info.get(spaces.mask)
-            if spaces.are_flat_masks(given, acting):
-                seen[MASK] = np.equal(given, 1)
-            else:
+            masks = spaces.read_masks(view.info.get(spaces.mask), acting)
+            if masks is None:
                 each = (info_of(view.info, copy).get(spaces.mask) for copy in range(len(acting)))
-                seen[MASK] = np.array(list(map(spaces.read_mask, each, ~acting)))
+                masks = np.array(list(map(spaces.read_mask, each, ~acting)))
+            seen[MASK] = masks
         return seen
 
     def _present_checksum(self) -> int:

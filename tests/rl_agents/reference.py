@@ -14,10 +14,12 @@ class Reference:
     def __init__(self, state):
         self.state = {name: value.astype(np.float64) for name, value in state.items()}
 
-    def perceptron(self, scope, x):
+    def perceptron(self, scope, x, layer_norm=False):
         for layer in ("hidden0", "hidden1", "output"):
             prefix = f"{scope}/{layer}/" + ("affine/" if "actor" in scope else "")
             x = x @ self.state[prefix + "W"] + self.state[prefix + "b"]
+            if layer_norm and layer != "output":
+                x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
             x = x if layer == "output" else np.maximum(x, 0)
         return x
 
@@ -124,20 +126,29 @@ def sac_discrete_losses(old, new, s, a, r, s2, discount, draws):
     }
 
 
-def tqc_losses(old, new, s, a, r, s2, discount, draws):
+def tqc_losses(old, new, s, a, r, s2, discount, draws, is_single=False):
+    def q(reference, scope, *arguments):
+        outputs = reference.perceptron(scope, np.hstack(arguments), layer_norm=is_single)
+        return 10 * outputs if is_single else outputs
+
     a2, log_prob2, *_ = old.sample(s2, draws[0])
-    kept = np.sort(np.hstack(old.q("target_critic", s2, a2)))[:, : 3 * (5 - 2)]
+    pooled = np.hstack(q(old, "target_critic", s2, a2))
+    kept = pooled[:, : 5 - 1] if is_single else np.sort(pooled)[:, : 3 * (5 - 2)]
     y = r + discount * (kept - 0.3 * log_prob2)
-    u = y[:, None, :] - old.q("critic", s, a)[..., None]  # (critic, row, quantile, target)
-    assert 0.1 < (np.abs(u) > 1).mean() < 0.9  # both parts of Huber's loss matter
+    u = y[:, None, :] - q(old, "critic", s, a)[..., None]  # (critic, row, quantile, target)
+    assert 0.03 < (np.abs(u) > 1).mean() < 0.97  # both parts of Huber's loss matter
     huber = np.where(np.abs(u) > 1, np.abs(u) - 0.5, u**2 / 2)
     levels = np.array([0.1, 0.3, 0.5, 0.7, 0.9])[:, None]
     tried, log_prob, *_ = old.sample(s, draws[1])
     return {
         "critic_loss": (np.where(u < 0, 1 - levels, levels) * huber).mean(),
-        "actor_loss": 0.3 * log_prob.mean() - new.q("critic", s, tried).mean(),
+        "actor_loss": 0.3 * log_prob.mean() - q(new, "critic", s, tried).mean(),
         "temperature_loss": -np.log(0.3) * (log_prob - ACTIONS).mean(),
     }
+
+
+def tqc_single_losses(*arguments):
+    return tqc_losses(*arguments, is_single=True)
 
 
 def xqc_losses(old, new, s, a, r, s2, discount, draws):

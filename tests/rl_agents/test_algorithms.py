@@ -19,6 +19,7 @@ OWN_KEYS = {
     "td3_bc": ["algorithm.target_noise=0.6"],
     "sac_discrete": ["algorithm.temperature=0.3", "algorithm.entropy_share=0.4"],
     "tqc": ["algorithm.temperature=0.3", "algorithm.critics=3", "algorithm.quantiles=5"],
+    "tqc_single": ["algorithm.temperature=0.3", "algorithm.quantiles=5"],
     "xqc": ["algorithm.temperature=0.3", "algorithm.atoms=11", "train.gamma=0.5"],
 }
 

@@ -125,6 +125,18 @@ def test_auto_suits_a_function_with_masks(tmp_path):
     assert (config.env.count, config.train.updates, config.env.mask) == (12, 8, "action_mask")
 
 
+def test_the_masks_of_a_dict_are_read_without_a_loop_over_the_copies(monkeypatch):
+    env = SyncVectorEnv([Machine] * 5)
+    with started(
+        settings("env.count=5", "algorithm=sac_mixed", "env.mask=action_mask"), 0, env
+    ) as task:
+        monkeypatch.delattr(type(task.spaces), "read_mask")
+        for iteration in range(3):
+            task.advance(iteration)
+        masks = task.collector.observations()["mask"]
+    np.testing.assert_array_equal(masks, [copy.mask for copy in env.envs])
+
+
 def test_a_vector_entry_point_trains_and_evaluates(tmp_path):
     keys = "env.id=CartPole-v1 env.vectorised=true env.count=5 algorithm=sac_discrete"
     saved = open_checkpoint(run(settings(*keys.split()), tmp_path, steps=7)).task
