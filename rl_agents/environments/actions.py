@@ -60,7 +60,8 @@ class BoxActions:
 
     def to_environment(self, action: np.ndarray) -> np.ndarray:
         """(..., size) in [-1, 1] -> the action space's own bounds, shape and type."""
-        scaled = np.clip(self.centre + self.radius * action, self.low, self.high)
+        # np.clip would take several times as long, in every step of every copy.
+        scaled = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)
         return scaled.astype(self.dtype).reshape((*action.shape[:-1], *self.shape))
 
     def from_environment(self, actions: np.ndarray) -> np.ndarray:

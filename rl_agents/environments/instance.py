@@ -7,7 +7,7 @@ import math
 import random
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
@@ -150,7 +150,7 @@ class LocalInstance(Instance):
             bool(terminated),
             bool(truncated),
             own_reward=self.reward_normalisers.take_own_reward(reward),
-            numbers=dict(_scalars(info)),
+            numbers=_scalars(info),
             info=plain_data(info) if keep_info else {},
             wrapper_state=self.wrapper_state(),
         )
@@ -258,12 +258,14 @@ def plain_data(value: Any) -> Any:
     return value if isinstance(value, (int, float, str)) else None
 
 
-def _scalars(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, float]]:
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    if isinstance(value, _SCALARS):
-        if math.isfinite(value):
-            yield ".".join(map(str, path)), float(value)
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _scalars(item, (*path, key))
+def _scalars(info: Any, prefix: str = "") -> dict[str, float]:
+    """The finite numbers in a step's info. The keys of nested dicts are joined by dots."""
+    numbers = {}
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.item()
+        if not isinstance(value, _SCALARS):
+            numbers.update(_scalars(value, f"{prefix}{key}."))
+        elif math.isfinite(value):
+            numbers[f"{prefix}{key}"] = float(value)
+    return numbers

@@ -223,7 +223,11 @@ class Spaces:
 
 def is_finite(*values: np.ndarray | float) -> bool:
     """Whether none of the values holds NaN, or a number that float32 would make infinite."""
-    return all(np.abs(value).max() <= LARGEST_FLOAT32 for value in values)
+    for value in values:
+        largest = abs(value) if isinstance(value, float) else np.abs(value).max()
+        if not float(largest) <= LARGEST_FLOAT32:
+            return False
+    return True
 
 
 def _actions_fit(given: Actions, trained: Actions, may_differ: bool) -> bool:
