@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-install bench bench-accelerate bench-gpu docs
+.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-install bench bench-accelerate bench-agents bench-gpu docs
 
 setup: $(READY)
 
@@ -44,6 +44,16 @@ bench: setup
 
 bench-accelerate: setup
 	$(BIN)/python -m benchmarks.accelerate
+
+# make bench-agents PEERS=peers/bin/python. It takes about 3 hours.
+bench-agents: setup
+	mkdir -p runs
+	set -e; for seed in 0 1 2; do for env in HalfCheetah-v5 Hopper-v5 Walker2d-v5 Ant-v5; do \
+		$(BIN)/python -m benchmarks.returns auto $$env --seed $$seed; \
+		$(PEERS) -m benchmarks.returns sbx-narrow $$env --seed $$seed; \
+		$(PEERS) -m benchmarks.returns sbx-wide $$env --seed $$seed; \
+	done; done > runs/returns.jsonl
+	$(BIN)/python -m benchmarks.returns_chart runs/returns.jsonl runs/returns.png
 
 bench-gpu: .venv/cuda
 	PYTHONPATH=.venv/cuda $(BIN)/python -m benchmarks.gpu $(if $(PEERS),--peers $(PEERS)) $(if $(CHECKOUT),--checkout $(CHECKOUT))

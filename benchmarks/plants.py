@@ -1,17 +1,21 @@
-"""Measure agents on a plant: that units do not matter, and how fast many copies collect.
+"""Measure agents on a plant: other units, many copies, and two kinds of memory.
 
-python -m benchmarks.plants units|copies
+python -m benchmarks.plants units|copies|memory
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import closing, redirect_stdout
 from typing import Any
 
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
 import numpy as np
 from gymnasium.spaces import Box, Dict, MultiBinary
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -19,6 +23,7 @@ from gymnasium.vector.utils import batch_space
 
 import rl_agents
 from rl_agents.config import EpisodesConfig
+from rl_agents.environments.actions import spans_of
 from rl_agents.environments.instance import LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.episodes import evaluate, scores_of
@@ -86,10 +91,31 @@ class CompressedAir(VectorEnv):
         return observation, {"action_mask": {"compressors": mask}}
 
 
+class Recurrent(rl_agents.Encoder):
+    """A GRU over the history, beside its newest step."""
+
+    def __call__(self, observation: Mapping[str, Any]) -> Any:
+        """(batch, 32 + the size of one step)"""
+        vector = self.vector(observation)
+        batch = vector.shape[0]
+        spans = spans_of(tuple(math.prod(part.network_shape) for part in self.parts))
+        parts = [F.reshape(vector[:, span], (batch, self.parts[0].frames, -1)) for span in spans]
+        steps = F.transpose(F.concatenate(*parts, axis=2), (1, 0, 2))
+        with self.scope:
+            states, _ = PF.gru(steps, F.constant(0, (1, 1, batch, 32)))
+        return F.concatenate(states[-1], steps[-1], axis=1)
+
+
 def _train(keys: dict[str, Any], hook: Any = None) -> rl_agents.Policy:
     plant = {"env.id": "benchmarks.plants:CompressedAir", "env.history": 4, "eval.instance": "none"}
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         return rl_agents.train("auto", {**plant, "run.dir": folder, **keys}, hook=hook)
+
+
+def _mean_return(policy: rl_agents.Policy) -> float:
+    with closing(LocalInstance(EnvMaker(policy.config.env), seed=0)) as env:
+        episodes = evaluate(policy, env, EpisodesConfig(episodes=20, seed=1000))
+    return scores_of(episodes)["return/evaluation"]
 
 
 def units() -> None:
@@ -101,9 +127,7 @@ def units() -> None:
             policy = _train(
                 {"env.count": 32, "env.kwargs": kwargs, "run.steps": 700, "run.seed": seed}
             )
-            with closing(LocalInstance(EnvMaker(policy.config.env), seed)) as env:
-                scores = scores_of(evaluate(policy, env, EpisodesConfig(episodes=20, seed=1000)))
-            returns.append(f"{scores['return/evaluation'] / rewarded:.3f}")
+            returns.append(f"{_mean_return(policy) / rewarded:.3f}")
         print(f"Observations times {observed:g}, rewards times {rewarded:g}:", *returns, flush=True)
 
 
@@ -123,7 +147,22 @@ def copies() -> None:
         print(f"{count} at a time: {alone:,.0f} a second, and {learning:,.0f} with updates")
 
 
+def memory() -> None:
+    """Print the return and the processor's time of the same steps, for each kind of memory."""
+    kinds = {"None": {"env.history": 1}, "A history": {}, "A GRU": {"model.encoder": Recurrent}}
+    for kind, keys in kinds.items():
+        times: list[float] = []
+
+        def note_time(_: rl_agents.Progress, times: list[float] = times) -> None:
+            times.append(time.process_time())
+
+        policy = _train({"env.count": 32, "run.steps": 700, **keys}, note_time)
+        print(
+            f"{kind}: {_mean_return(policy):.3f} after {times[-1] - times[110]:.1f} s", flush=True
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurement", choices=["units", "copies"])
-    {"units": units, "copies": copies}[parser.parse_args().measurement]()
+    parser.add_argument("measurement", choices=["units", "copies", "memory"])
+    {"units": units, "copies": copies, "memory": memory}[parser.parse_args().measurement]()

@@ -136,7 +136,7 @@ def tqc_losses(old, new, s, a, r, s2, discount, draws, is_single=False):
     kept = pooled[:, : 5 - 1] if is_single else np.sort(pooled)[:, : 3 * (5 - 2)]
     y = r + discount * (kept - 0.3 * log_prob2)
     u = y[:, None, :] - q(old, "critic", s, a)[..., None]  # (critic, row, quantile, target)
-    assert 0.03 < (np.abs(u) > 1).mean() < 0.97  # both parts of Huber's loss matter
+    assert 0.1 < (np.abs(u) > 1).mean() < 0.9  # both parts of Huber's loss matter
     huber = np.where(np.abs(u) > 1, np.abs(u) - 0.5, u**2 / 2)
     levels = np.array([0.1, 0.3, 0.5, 0.7, 0.9])[:, None]
     tried, log_prob, *_ = old.sample(s, draws[1])
