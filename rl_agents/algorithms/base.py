@@ -58,6 +58,8 @@ class ModelConfig(Config):
     """Widths of the hidden layers."""
     critic_widths: Optional[Widths] = None
     """Other widths for the critics and the value network."""
+    layer_norm: bool = False
+    """Give the critics layer norms. tqc_single and sac_mixed always have them, and xqc never."""
     normalise: Union[bool, Literal["auto"]] = "auto"
     """Standardise observations by their running moments. auto does if their units call for it."""
     encoder: VariantConfig = ENCODERS.field("flat")
@@ -73,6 +75,7 @@ class Networks:
         self.action_size = spaces.action_size
         self.widths = config.widths
         self.critic_widths = config.critic_widths or config.widths
+        self._layer_norm = config.layer_norm
         self.targets: list[tuple[Scope, Scope]] = []
         """(a target network, the network that it follows)"""
 
@@ -110,7 +113,11 @@ class Networks:
         outputs: int = 1,
         layer_norm: bool = False,
     ) -> Critics:
-        """`count` new networks Q(s, a), or V(s) if not `of_action`."""
+        """`count` new networks Q(s, a), or V(s) if not `of_action`.
+
+        They have layer norms if `layer_norm` or the key model.layer_norm says so.
+        """
+        layer_norm = layer_norm or self._layer_norm
         input_size = self.feature_size + self.action_size if of_action else self.feature_size
         return Critics(self.scope(name), input_size, self.critic_widths, count, outputs, layer_norm)
 

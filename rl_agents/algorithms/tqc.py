@@ -17,7 +17,9 @@ from rl_agents.algorithms.base import Learner
 from rl_agents.algorithms.sac import Sac, Temperature
 from rl_agents.networks import Critics
 
-_VALUE_GAIN = 10.0
+VALUE_GAIN = 10.0
+"""Multiplies the outputs of a critic with layer norms. Only its last weights can make them grow,
+which without a gain is too slow for values in the hundreds."""
 
 
 class _QuantileConfig(Sac.Config):
@@ -107,9 +109,8 @@ class TqcSingle(_QuantileSac):
     def steps(self, learner: Learner) -> list[Step]:
         """The critic, the actor, the temperature, then the target."""
         critic = self.networks.critics("critic", 1, outputs=self.config.quantiles, layer_norm=True)
-        # Each output learns its own level, so one critic's need no sorting. After a layer norm only
-        # the last weights can grow, which without a gain is too slow for values in the hundreds.
-        return self.quantile_steps(learner, critic, lambda quantiles: quantiles, _VALUE_GAIN)
+        # Each output learns its own level, so one critic's need no sorting.
+        return self.quantile_steps(learner, critic, lambda quantiles: quantiles, VALUE_GAIN)
 
 
 def quantile_huber_loss(quantiles: nn.Variable, levels: np.ndarray, y: nn.Variable) -> nn.Variable:

@@ -76,6 +76,7 @@ def _network_keys(source: AgentConfig, config: AgentConfig) -> dict[str, Any]:
         "env.history": source.env.history,
         "model.widths": source.model.widths,
         "model.critic_widths": source.model.critic_widths,
+        "model.layer_norm": source.model.layer_norm,
         "model.normalise": source.model.normalise,
         "model.encoder": source.model.encoder,
     }
@@ -93,6 +94,8 @@ def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
     kind = env.spaces.actions.kind
     if kind != "continuous":
         choices.choose({"algorithm": USUAL_ALGORITHMS[kind]}, f"the actions are {kind}")
+        if kind == "Discrete" and config.run.init_from is None:
+            choices.choose({"model.layer_norm": True}, "that steadies the critics of choices")
         _, info = (environments.evaluation or env).call(LocalInstance.latest)
         if USUAL_MASK in info and config.demonstrations.path is None:
             choices.choose({"env.mask": USUAL_MASK}, "info has that key")

@@ -11,6 +11,8 @@ BATCH, FEATURES, ACTIONS = 16, 3, 2
 class Reference:
     """The networks in float64 NumPy, on a snapshot of the engine's state."""
 
+    layer_norm = False  # of the critics
+
     def __init__(self, state):
         self.state = {name: value.astype(np.float64) for name, value in state.items()}
 
@@ -25,7 +27,11 @@ class Reference:
 
     def q(self, scope, *arguments):
         """(networks, batch, 1)"""
-        return self.perceptron(scope, np.concatenate(arguments, 1))
+        return self.perceptron(scope, np.concatenate(arguments, 1), self.layer_norm)
+
+    def quantiles(self, scope, *arguments):
+        """(batch, quantiles), of one critic with layer norms"""
+        return 10 * self.perceptron(scope, np.hstack(arguments), layer_norm=True)[0]
 
     def action(self, scope, s):
         return np.tanh(self.perceptron(scope, s))
@@ -126,29 +132,35 @@ def sac_discrete_losses(old, new, s, a, r, s2, discount, draws):
     }
 
 
-def tqc_losses(old, new, s, a, r, s2, discount, draws, is_single=False):
-    def q(reference, scope, *arguments):
-        outputs = reference.perceptron(scope, np.hstack(arguments), layer_norm=is_single)
-        return 10 * outputs if is_single else outputs
-
-    a2, log_prob2, *_ = old.sample(s2, draws[0])
-    pooled = np.hstack(q(old, "target_critic", s2, a2))
-    kept = pooled[:, : 5 - 1] if is_single else np.sort(pooled)[:, : 3 * (5 - 2)]
-    y = r + discount * (kept - 0.3 * log_prob2)
-    u = y[:, None, :] - q(old, "critic", s, a)[..., None]  # (critic, row, quantile, target)
-    assert 0.1 < (np.abs(u) > 1).mean() < 0.9  # both parts of Huber's loss matter
+def quantile_loss(quantiles, y):
+    u = y[:, None, :] - quantiles[..., None]  # (..., row, quantile, target)
+    assert (np.abs(u) > 1).sum() > 10 and (np.abs(u) < 1).sum() > 10  # both parts of Huber's loss
     huber = np.where(np.abs(u) > 1, np.abs(u) - 0.5, u**2 / 2)
-    levels = np.array([0.1, 0.3, 0.5, 0.7, 0.9])[:, None]
+    levels = np.linspace(0, 1, 2 * quantiles.shape[-1] + 1)[1::2, None]
+    return (np.where(u < 0, 1 - levels, levels) * huber).mean()
+
+
+def tqc_losses(old, new, s, a, r, s2, discount, draws):
+    a2, log_prob2, *_ = old.sample(s2, draws[0])
+    kept = np.sort(np.hstack(old.q("target_critic", s2, a2)))[:, : 3 * (5 - 2)]
+    y = r + discount * (kept - 0.3 * log_prob2)
     tried, log_prob, *_ = old.sample(s, draws[1])
     return {
-        "critic_loss": (np.where(u < 0, 1 - levels, levels) * huber).mean(),
-        "actor_loss": 0.3 * log_prob.mean() - q(new, "critic", s, tried).mean(),
+        "critic_loss": quantile_loss(old.q("critic", s, a), y),
+        "actor_loss": 0.3 * log_prob.mean() - new.q("critic", s, tried).mean(),
         "temperature_loss": -np.log(0.3) * (log_prob - ACTIONS).mean(),
     }
 
 
-def tqc_single_losses(*arguments):
-    return tqc_losses(*arguments, is_single=True)
+def tqc_single_losses(old, new, s, a, r, s2, discount, draws):
+    a2, log_prob2, *_ = old.sample(s2, draws[0])
+    y = r + discount * (old.quantiles("target_critic", s2, a2)[:, : 5 - 1] - 0.3 * log_prob2)
+    tried, log_prob, *_ = old.sample(s, draws[1])
+    return {
+        "critic_loss": quantile_loss(old.quantiles("critic", s, a), y),
+        "actor_loss": 0.3 * log_prob.mean() - new.quantiles("critic", s, tried).mean(),
+        "temperature_loss": -np.log(0.3) * (log_prob - ACTIONS).mean(),
+    }
 
 
 def xqc_losses(old, new, s, a, r, s2, discount, draws):

@@ -9,7 +9,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from nnabla_core import Engine, UserError, open_checkpoint
 from rl_agents import ALGORITHMS, AgentConfig, Learner, Networks, load
 from rl_agents.environments.spaces import Spaces
-from tests.rl_agents.reference import BATCH, FEATURES, Reference, softmax, squared_errors
+from tests.rl_agents.reference import (
+    BATCH,
+    FEATURES,
+    Reference,
+    quantile_loss,
+    softmax,
+    squared_errors,
+)
 from tests.rl_agents.test_algorithms import batch
 from tests.rl_agents.toys import run, settings, started, stored
 from tests.support import assert_close, assert_same_run, fixed_draws
@@ -61,11 +68,11 @@ def test_an_action_survives_the_way_through_a_flat_one(name):
         assert_close(gym.spaces.flatten(space, again), gym.spaces.flatten(space, action), 1e-6)
 
 
-def updated(engine_name, algorithm, space, masks, actions):
+def updated(engine_name, algorithm, space, masks, actions, *more):
     """(the outputs; the state before and after; s, a, r, s2 and discount; the draws)"""
     keys = f"algorithm={algorithm} algorithm.temperature=0.3 algorithm.entropy_share=0.4"
     sizes = f"model.widths=8,6 train.batch_size={BATCH} train.normalise_rewards=false"
-    config = settings(*keys.split(), *sizes.split(), "train.critic_learning_rate=0.05")
+    config = settings(*keys.split(), *sizes.split(), "train.critic_learning_rate=0.05", *more)
     engine, random = Engine(engine_name), np.random.default_rng(3)
     networks = Networks(engine, Spaces.of(Box(-9, 9, (FEATURES,)), space, mask="m"), config.model)
     with fixed_draws() as draws:
@@ -107,16 +114,19 @@ def test_the_mixed_losses_match_numpy(engine_name):
         return pieces, log_prob.sum(1, keepdims=True), probs, sum(entropies)
 
     pieces, log_prob, _, entropy = sample(s2, masks[1], *draws[:2])
-    y = r + discount * (old.q("target_critic", s2, *pieces).min(0) + 0.3 * (entropy - log_prob))
+    y = r + discount * (
+        old.quantiles("target_critic", s2, *pieces)[:, :15] + 0.3 * (entropy - log_prob)
+    )
     pieces, log_prob, probs, entropy = sample(s, masks[0], *draws[2:])
-    value = q = new.q("critic", s, *pieces).min(0)
+    value = q = new.quantiles("critic", s, *pieces).mean(1, keepdims=True)
     for place, prob in enumerate(probs, 1):
         for option, one_hot in enumerate(np.eye(prob.shape[1])):
             other = [*pieces[:place], np.tile(one_hot, (BATCH, 1)), *pieces[place + 1 :]]
-            value = value + prob[:, [option]] * (new.q("critic", s, *other).min(0) - q)
+            other_q = new.quantiles("critic", s, *other).mean(1, keepdims=True)
+            value = value + prob[:, [option]] * (other_q - q)
     most = sum(np.log(masks[0][:, g].sum(1)).mean() for g in groups)
     expected = {
-        "critic_loss": squared_errors(old.q("critic", s, a), y),
+        "critic_loss": quantile_loss(old.quantiles("critic", s, a), y),
         "actor_loss": (0.3 * (log_prob - entropy) - value).mean(),
         "temperature_loss": np.log(0.3) * (2 - log_prob.mean()),
         "choice_temperature_loss": np.log(0.3) * (entropy.mean() - 0.4 * most),
@@ -125,10 +135,13 @@ def test_the_mixed_losses_match_numpy(engine_name):
         assert_close(outputs[key], value, 2e-5, key)
 
 
-def test_the_masked_discrete_losses_match_numpy(engine_name):
+def test_the_masked_discrete_losses_with_layer_norms_match_numpy(engine_name):
     masks = (np.random.default_rng(1).uniform(size=(2, BATCH, 4)) < 0.6) | (np.arange(4) == 2)
     taken = np.eye(4)[[2] * BATCH]
-    outputs, (old, new), given, _ = updated(engine_name, "sac_discrete", Discrete(4), masks, taken)
+    outputs, (old, new), given, _ = updated(
+        engine_name, "sac_discrete", Discrete(4), masks, taken, "model.layer_norm=true"
+    )
+    old.layer_norm = new.layer_norm = True
     s, _, r, s2, discount = given
     prob, entropy = allowed(old.perceptron("actor", s2), masks[1])
     next_v = (prob * old.q("target_critic", s2).min(0)).sum(1, keepdims=True) + 0.3 * entropy
