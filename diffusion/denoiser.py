@@ -126,7 +126,8 @@ class Denoiser:
 
         def part(index: int) -> Estimate:
             rows = slice(index * batch, (index + 1) * batch)
-            return Estimate(*(v[rows] if _rows_of(v) > batch else v for v in whole))
+            fields: list[Any] = list(whole)
+            return Estimate._make(v[rows] if _rows_of(v) > batch else v for v in fields)
 
         estimate = part(0)
         for k in others:

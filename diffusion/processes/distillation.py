@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Optional
 
 import nnabla as nn
@@ -16,7 +17,7 @@ from diffusion.processes.ddpm import Ddpm
 from diffusion.processes.edm import Edm
 from diffusion.processes.flow import FlowMatching
 from diffusion.processes.mean_flow import MeanFlow
-from diffusion.processes.process import Estimate, NoiseLevel, Process, Schedule, euler_step
+from diffusion.processes.process import Estimate, NoiseLevel, Process, Schedule
 from diffusion.processes.score_matching import DenoisingScoreMatching
 from nnabla_core import UserError, aligned, constant, detach
 from nnabla_core.config import (
@@ -44,8 +45,6 @@ TEACHING_PROCESSES: Registry[Process] = Registry(
     },
 )
 """The built-in processes whose samples follow an ODE."""
-
-_LEAST_NOISE_SHARE = 0.05  # in the loss's weight
 
 
 class Student(Process):
@@ -91,7 +90,8 @@ class Student(Process):
 class Distillation(Student):
     """Distillation: each of a few steps learns to end where many steps of the teacher would.
 
-    This is multistep consistency distillation (Heek et al. 2024; Berthelot et al. 2023).
+    This is the target of progressive distillation (Salimans and Ho 2022), reached in one round.
+    A target that leans on the student, as consistency distillation's does, diverges under Muon.
     """
 
     class Config(Student.Config):
@@ -99,8 +99,8 @@ class Distillation(Student):
 
         steps: Annotated[int, Field(ge=1, le=64)] = 2
         """The steps in which the student samples."""
-        teacher_steps: Tunable[Annotated[int, Field(ge=1, le=10_000)]] = 24
-        """The teacher's steps that those replace. Fewer are learned sooner, and less exact."""
+        teacher_steps: Tunable[Annotated[int, Field(ge=1, le=256)]] = 16
+        """The teacher's steps that those replace. An iteration makes those of one step."""
         guidance: Tunable[NonNegative] = 1.0
         """The teacher's classifier-free guidance, which the student then has built in."""
         huber: Tunable[Positive] = 0.01
@@ -117,30 +117,21 @@ class Distillation(Student):
     def losses(
         self, network: BoundNetwork, data: nn.Variable, conditions: Mapping[str, nn.Variable]
     ) -> dict[str, nn.Variable]:
-        """The teacher makes one short move, and the student the rest of its step. The student's
-        whole step must end in the same place."""
+        """The error in the mean velocity of one of the student's steps, against the teacher's."""
         config = self.config
-        start, middle, end = self._drawn_levels(data)
+        moves = math.ceil(config.teacher_steps / config.steps)
+        shares = self._noise_shares(moves)
+        table = np.stack([shares[k * moves : (k + 1) * moves + 1] for k in range(config.steps)])
+        drawn = F.embed(F.randint(0, config.steps, data.shape[:1]), constant(table))
+        sigmas = [aligned(drawn[:, move], data) for move in range(moves + 1)]
+
+        start = NoiseLevel(1 - sigmas[0], sigmas[0])
         x = start.alpha * data + start.sigma * F.randn(shape=data.shape)
-
-        taught = self.teacher.denoiser(conditions, config.guidance)(x, start)
-        moved = euler_step(x, taught, start, middle)
-        # After the teacher's last move there is no noise left, and `share` is 1.
-        noisy = NoiseLevel(middle.alpha, F.maximum_scalar(middle.sigma, 1e-4))
-        rest = self.denoise(network.frozen(), moved, noisy).data
-        if self.teacher.recipe.clip:
-            rest = F.clip_by_value(rest, -1, 1)
-        # Two Euler steps end where one does that heads for this mix of their estimates.
-        share = end.sigma / noisy.sigma * _pull(start, noisy) / _pull(start, end)
-        share = share + F.equal_scalar(middle.sigma, 0)
-        target = detach(rest + share * (taught - rest))
-
-        # An error counts by how far it would move the end of the step.
-        error = (self.denoise(network, x, start).data - target) * _pull(start, end)
-        error = error / F.maximum_scalar(start.sigma, _LEAST_NOISE_SHARE)
-        return {
-            "loss": F.mean((mean_per_example(error**2) + config.huber**2) ** 0.5) - config.huber
-        }
+        end = _followed(self.teacher.denoiser(conditions, config.guidance), x, sigmas)
+        target = detach((end - x) / (sigmas[0] - sigmas[-1]))
+        velocity = (self.denoise(network, x, start).data - x) / start.sigma
+        errors = (mean_per_example((velocity - target) ** 2) + config.huber**2) ** 0.5
+        return {"loss": F.mean(errors) - config.huber}
 
     def schedule(self, steps: int) -> Schedule:
         """The student's own steps, and no others. Its times are shares of noise."""
@@ -151,16 +142,6 @@ class Distillation(Student):
             )
         sigma = self._noise_shares(moves=1)
         return Schedule(times=sigma, alpha=1 - sigma, sigma=sigma)
-
-    def _drawn_levels(self, data: nn.Variable) -> list[NoiseLevel]:
-        """For each example: where a teacher's move starts and ends, and where its step ends."""
-        moves = max(round(self.config.teacher_steps / self.config.steps), 1)
-        sigma = self._noise_shares(moves)
-        ends = sigma[moves::moves].repeat(moves)
-        table = constant(np.stack([sigma[:-1], sigma[1:], ends], axis=1))
-        drawn = F.embed(F.randint(0, len(ends), data.shape[:1]), table)
-        sigmas = [aligned(drawn[:, column], data) for column in range(3)]
-        return [NoiseLevel(1 - one, one) for one in sigmas]
 
     def _noise_shares(self, moves: int) -> np.ndarray:
         """sigma / (alpha + sigma), with `moves` to a step, spaced as the teacher spaces them.
@@ -179,6 +160,14 @@ def _shares_of(schedule: Schedule) -> np.ndarray:
     return schedule.sigma / (schedule.alpha + schedule.sigma)
 
 
-def _pull(start: NoiseLevel, end: NoiseLevel) -> nn.Variable:
-    """The weight of the estimated data in `euler_step`."""
-    return end.alpha - end.sigma / start.sigma * start.alpha
+def _followed(denoiser: Any, x: nn.Variable, sigmas: Sequence[nn.Variable]) -> nn.Variable:
+    """Carry x along the ODE, through levels with alpha = 1 - sigma, by two-step Adams-Bashforth."""
+    previous = None
+    for sigma, following in zip(sigmas, sigmas[1:]):
+        velocity = (denoiser(x, NoiseLevel(1 - sigma, sigma)) - x) / sigma
+        length = sigma - following
+        x = x + length * velocity
+        if previous is not None:
+            x = x + length**2 / (2 * previous[0]) * (velocity - previous[1])
+        previous = (length, velocity)
+    return x

@@ -128,7 +128,7 @@ def walk(
         first, second = (next(stops.normal("start", end[rows], shape)) for end in (here, there))
         return slerp(first, second, part[rows])
 
-    others = []
+    others: list[tuple[Any, Any, bool]] = []
     if (labels != labels[0]).any():
         others.append((labels[there], part, True))
     if guidance != 1:

@@ -63,8 +63,8 @@ def check_guide(name: str, guide: Teacher, recipe: Recipe, codec: Codec | None) 
             codec.autoencoder.encode(nn.Variable((1, *recipe.shape)))
         own = codec.weights()
         for key in encoder.variables():
-            other = guide.codec_weights.get(key)
-            if np.shape(other) != own[key].shape or not np.allclose(other, own[key], atol=1e-4):
+            other = guide.codec_weights.get(key, np.empty(0))
+            if other.shape != own[key].shape or not np.allclose(other, own[key], atol=1e-4):
                 raise UserError(
                     f"guide={name} has another encoder, so its codes mean other things."
                 )

@@ -227,7 +227,7 @@ def open_held_out(trained: ImageSet, limit: int) -> ImageSet | None:
 
 
 def _whole_fingerprint(images: ImageSet) -> str | None:
-    return images._index and images._index.fingerprint
+    return None if images._index is None else images._index.fingerprint
 
 
 def read_picture(

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import nnabla.functions as F
 import numpy as np
 import onnxruntime
 import pytest
@@ -19,7 +18,6 @@ from tests.diffusion.helpers import (
     SPREAD,
     command,
     exact_model,
-    path_slope,
     path_variance,
     recipe,
     task,
@@ -72,25 +70,25 @@ def test_jumps_with_the_exact_mean_velocity_end_where_the_ode_does(steps):
 
 
 @pytest.mark.parametrize("steps", [1, 3])
-def test_a_students_target_is_where_two_euler_steps_end(steps):
+def test_a_students_target_is_where_the_teachers_ode_ends(steps):
     teacher = exact_model(name="flow")
-    keys = {"steps": steps, "teacher_steps": 6, "huber": 1e-6, "base": {"name": "flow"}}
+    keys = {"steps": steps, "teacher_steps": 24, "huber": 1e-6, "base": {"name": "flow"}}
     process = recipe(name="distilled", **keys).make_process()
     label = {"label": constant(np.zeros(64))}
     teacher.denoiser = lambda *_: Denoiser(teacher.network, teacher.process, label, clip=False)
     process.teacher = teacher
-    data = np.random.default_rng(1).normal(size=(64, 2))
-    with fixed_draws() as drawn:
-        student = BoundNetwork(lambda x, t, **_: F.sin(x), label)
-        graph = process.losses(student, constant(data), label)
-    loss = compile_graph({}, graph, "nnabla")()["loss"]
-    index, noise = drawn[0][:, None], drawn[1]
-    t, end = index / 6, (index // (6 / steps) + 1) / steps
-    x = noise + t * (data - noise)
-    moved = x + (MEAN + path_slope(t) * (x - t * MEAN)) / 6
-    velocity = (moved + (end - t - 1 / 6) * np.sin(moved) - x) / (end - t)
-    error = (np.sin(x) - velocity) * (end - t) / (1 - t)
-    assert loss == pytest.approx(np.sqrt((error**2).mean(1)).mean(), rel=1e-4)
+
+    def perfect(x, t, **_):
+        t = aligned(t, x)
+        return (carried(x, t, t + 1 / steps) - x) * steps
+
+    data = constant(np.random.default_rng(1).normal(MEAN, SPREAD, (64, 2)))
+    students = {"perfect": perfect, "untaught": teacher.network}
+    graph = {
+        n: process.losses(BoundNetwork(s, label), data, label)["loss"] for n, s in students.items()
+    }
+    losses = compile_graph({}, graph, "nnabla")()
+    assert losses["perfect"] < 0.01 < 0.2 < losses["untaught"]
 
 
 @pytest.fixture(scope="module")
