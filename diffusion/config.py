@@ -75,6 +75,7 @@ class TrainConfig(BatchConfig, EmaConfig):
 class EvalConfig(ImageEvalConfig):
     """The `eval` section: how a run is sampled and scored while it trains."""
 
+    not_scored: ClassVar[tuple[str, ...]] = ("grid", "held_out")
     remedies: ClassVar[Mapping[str, str]] = {
         "stalled": "Try a larger network, or a lower train.learning_rate.",
         "memorising": "Try more pictures, train.mirror=true, model.dropout=0.1 or a shorter run.",

@@ -111,22 +111,22 @@ def with_teacher_settings(config: DiffusionConfig) -> tuple[DiffusionConfig, Che
 
     Its design is taken whole. Its data and its way of training are taken where no key is given.
     """
-    if begun_run(config) is not None:
-        return config, None
     name = config.process.teacher
     if name is None:
         raise UserError(f"process={config.process.name} needs process.teacher: a trained model.")
+    name = pinned_source(name) if is_pretrained(name) else os.path.abspath(os.path.expanduser(name))
+    config = config.changed({"process.teacher": name})
+    if begun_run(config) is not None:
+        return config, None
     if config.model.pretrained is not None:
         raise UserError("A student starts from process.teacher. Leave out model.pretrained.")
     if is_pretrained(name):
-        name = pinned_source(name)
         teacher = None
         recipe = pretrained_recipe(name)
         usual = {"train.learning_rate": _FINE_TUNING_RATE, "train.label_dropout": 0.0}
         if config.data.path is None and not config.data.synthetic:
             raise UserError(f"{name} does not say what it was trained on. Give data.path.")
     else:
-        name = os.path.abspath(os.path.expanduser(name))
         teacher = open_checkpoint(name, config.kind, header_only=True)
         recipe = stored_recipe(teacher)
         usual = _habits(teacher.settings(DiffusionConfig), config)
@@ -141,7 +141,7 @@ def with_teacher_settings(config: DiffusionConfig) -> tuple[DiffusionConfig, Che
         design.update(flattened({"conditions": {one.name: one.config.model_dump()}}))
     design["model.conditional"] = bool(recipe.classes)
     config = config.changed({k: v for k, v in usual.items() if not config.was_given(k)})
-    return with_inherited(config, design, name).changed({"process.teacher": name}), teacher
+    return with_inherited(config, design, name), teacher
 
 
 def check_taught_alike(student: Recipe, teacher: Recipe) -> None:

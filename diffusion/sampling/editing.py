@@ -60,16 +60,20 @@ def edit(
         job = replace(job, inputs={**job.inputs, "known": known, "redo": redo})
     if strength == 1:
         return job
-    schedule = from_noise_share(job.plan.schedule, strength, job.plan.sampler.kind == "jump")
+    if process.supports == ("jump",) and strength > 0:
+        raise UserError(
+            f"A model of process={process.config.name} knows only the noise levels of its own "
+            "steps, so it cannot start from a picture. Use its teacher."
+        )
+    schedule = from_noise_share(job.plan.schedule, strength)
     data = known if codec is None else Rows(known, codec.encode)
     return replace(job, plan=plan_over(schedule, job.plan.sampler, job.plan.clip), data=data)
 
 
-def from_noise_share(schedule: Schedule, share: float, keeps_ends: bool = False) -> Schedule:
+def from_noise_share(schedule: Schedule, share: float) -> Schedule:
     """The rest of a schedule, from the level at which sigma / (alpha + sigma) is `share`.
 
     So a strength means the same noise for every process, spacing and number of steps.
-    With `keeps_ends`, no later level is passed over: a few-step model has learned just those.
     """
     # Positive while a level is noisier than wanted, and linear between two levels.
     excess = (1 - share) * schedule.sigma - share * schedule.alpha
@@ -82,7 +86,7 @@ def from_noise_share(schedule: Schedule, share: float, keeps_ends: bool = False)
     part = excess[after - 1] / (excess[after - 1] - excess[after])
     first = levels[after - 1] + part * (levels[after] - levels[after - 1])
     # A multistep sampler would extrapolate wildly from a very short first move.
-    if part > 0.5 and after < len(schedule) and not keeps_ends:
+    if part > 0.5 and after < len(schedule):
         after += 1
     return Schedule(*np.vstack([first, levels[after:]]).T)
 

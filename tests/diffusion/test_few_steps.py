@@ -136,7 +136,8 @@ def test_a_student_starts_as_its_teacher_and_does_without_it(tmp_path, teacher):
     shutil.rmtree(copy)
     model = diffusion.load(run, "nnabla")
     assert_close(model.predict(NOISE, 500), diffusion.load(teacher, "nnabla").predict(NOISE, 500))
-    for message, options in {"distilled to 2": {"steps": 3}, "jump": {"sampler": "heun"}}.items():
+    refusals = {"to 2": {"steps": 3}, "jump": {"sampler": "heun"}, "teacher": {"images": NOISE}}
+    for message, options in refusals.items():
         with pytest.raises(UserError, match=message):
             model.sample(1, **options)
     with pytest.raises(UserError, match="must follow an ODE"):
