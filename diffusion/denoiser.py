@@ -40,7 +40,7 @@ class Denoiser:
 
         For inpainting it holds the images `known`, which the estimate equals wherever `redo` is 0.
         With a `codec`, the estimate is a code, and it is the decoded one that equals them.
-        With a `guide`, which is a Teacher, the estimate moves toward its by `guide_weight`.
+        `guide` is the Teacher of autoguidance. The input `guide_weight` is then 1 - guidance.
         """
         self.estimates: list[Estimate] = []
         """The estimate of each call so far."""
@@ -65,7 +65,8 @@ class Denoiser:
     ) -> Estimate:
         """The denoised batch, together with whatever else the process can tell.
 
-        Given the `end` of the move, a few-step model answers with the point to head for.
+        Given the `end` of the move, `data` is what `Process.jump` gives: the point toward which
+        one `euler_step` makes the whole move.
         """
         estimate = self._blended(self._network, self._process, x, level, end)
         if self._guide is not None:  # Karras et al. (2024), equation 3
@@ -100,7 +101,10 @@ class Denoiser:
         level: NoiseLevel,
         end: NoiseLevel | None,
     ) -> Estimate:
-        """Denoise a copy of the batch under any other conditions too, and move toward those."""
+        """The estimate with classifier-free guidance and class blending, as `blend_inputs` asks.
+
+        One evaluation takes the batch together with a copy of it for each other label.
+        """
         if "other_labels" not in self._inputs:
             return _denoised(process, BoundNetwork(network, self.conditions), x, level, end)
         batch = x.shape[0]
@@ -165,7 +169,7 @@ def _rows_of(value: Any) -> int:
 
 
 def _moved(own: Estimate, other: Estimate, weight: nn.Variable) -> Estimate:
-    """`own`, moved this share of the way to `other`. Guidance has a negative weight."""
+    """own + weight * (other - own). Guidance of strength g has the weight 1 - g."""
     score = own.score
     if score is not None and other.score is not None:
         score = score + weight * (other.score - score)
@@ -187,8 +191,9 @@ def guided(network: BoundNetwork, guidance: float) -> dict[str, nn.Variable]:
 
 
 def blend_inputs(count: int, others: Sequence[tuple[Any, Any, bool]]) -> dict[str, np.ndarray]:
-    """Inputs that move the estimate toward each other (label, weight, keeps the rest) in turn.
+    """A denoiser's inputs for mixing its estimate with those under other labels, one by one.
 
+    Each of `others` is (the label, its weight in the mix, whether other conditions stay visible).
     A label or weight is one value or `count`. Classifier-free guidance (Ho and Salimans 2022)
     of strength g is the label "any" without the other conditions, with the weight 1 - g.
     """

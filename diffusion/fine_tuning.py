@@ -109,7 +109,8 @@ def with_autoencoder_settings(config: DiffusionConfig) -> DiffusionConfig:
 def with_teacher_settings(config: DiffusionConfig) -> tuple[DiffusionConfig, Checkpoint | None]:
     """(the config with the keys that process.teacher decides; the teacher's header, if a run's).
 
-    Its design is taken whole. Its data and its way of training are taken where no key is given.
+    The teacher's network, process, autoencoder and conditions always carry over. Its `data` keys
+    and some `train` keys do where the user gave none.
     """
     name = config.process.teacher
     if name is None:
@@ -145,7 +146,7 @@ def with_teacher_settings(config: DiffusionConfig) -> tuple[DiffusionConfig, Che
 
 
 def check_taught_alike(student: Recipe, teacher: Recipe) -> None:
-    """Refuse data that the teacher cannot make sense of."""
+    """Refuse a student whose examples have another shape or other labels than its teacher's."""
     for trait in ("shape", "labels"):
         ours, theirs = (getattr(recipe, trait) for recipe in (student, teacher))
         if ours != theirs:

@@ -41,7 +41,11 @@ class Objective:
     label_dropout: float
 
     def graph(self, rows: int, training: bool, takes_codes: bool = False) -> LossGraph:
-        """The losses of a batch. Without `training`, they are those of the averaged weights."""
+        """Build the losses of a batch of `rows` examples.
+
+        Without `training`, the network has its averaged weights and no dropout, while the process's
+        own variables are still the latest. With `takes_codes`, the input "data" is already encoded.
+        """
         process = self.process
         images = nn.Variable((rows, *self.recipe.shape))
         given = nn.Variable((rows, *process.shape)) if takes_codes else images
@@ -71,7 +75,10 @@ class Objective:
         random: np.random.Generator,
         codes: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """The inputs of `graph` but the progress. `codes` are the examples' cached ones."""
+        """The arrays for the inputs of `graph`, except "progress", from the `chosen` examples.
+
+        `codes` is a frozen autoencoder's cache. Its rows then replace the images as "data".
+        """
         labels = Classes.of(self.recipe.classes, self.label_dropout)
         rows = examples.labels if self.recipe.classes else np.broadcast_to(0, len(examples))
         batch = training_inputs({labels: rows, **examples.conditions}, chosen, is_mirrored, random)

@@ -1,7 +1,7 @@
-"""Averages of the weights whose length is chosen after training (Karras et al. 2024, section 3).
+"""Post-hoc EMA: a weight average whose width is chosen after training (Karras et al. 2024).
 
-At step T, such an average weighs the weights of step t by t to a power. Its width is the standard
-deviation of that profile, as a share of T.
+At step T, a power-function average gives step t a share proportional to t ** gamma: its profile.
+Its width, the paper's sigma_rel, is the standard deviation of that profile divided by T.
 """
 
 from __future__ import annotations
@@ -41,22 +41,22 @@ class PowerAverages:
 
 
 def exponent(width: float) -> float:
-    """The power that has this width: equation 126."""
+    """The gamma of the profile that has this width: equation 126."""
     return float(np.roots([1, 7, 16 - width**-2, 12 - width**-2]).real.max())
 
 
 def mixing_weights(
     steps: Sequence[int], widths: Sequence[float], step: int, width: float
 ) -> tuple[np.ndarray, float]:
-    """How to mix averages of these steps and widths into another: algorithm 3.
+    """Fit the profile of (`step`, `width`) by those of the stored (`steps`, `widths`): algorithm 3.
 
-    Returns a weight for each, and the relative error of the profile that they give.
+    Returns the least-squares weight of each stored average, and the fit's relative error.
     """
     ends = np.array([*steps, step], np.float64)
     powers = np.array([exponent(one) for one in (*widths, width)])
     # The inner product of each two profiles: equation 151.
     shorter = np.minimum.outer(ends, ends)
-    heights = (powers + 1) * (shorter / ends) ** powers / ends  # of each, where the shorter ends
+    heights = (powers + 1) * (shorter / ends) ** powers / ends  # of profile j at shorter[i, j]
     products = heights * heights.T * shorter / (np.add.outer(powers, powers) + 1)
 
     weights = np.linalg.lstsq(products[:-1, :-1], products[:-1, -1], rcond=None)[0]

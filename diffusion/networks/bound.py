@@ -15,7 +15,8 @@ from nnabla_core import GraphError, UserError, detach
 class BoundNetwork:
     """`network(x, t)` builds the output for x (B, ...) at times t (B,), under bound conditions.
 
-    A process with `times = 2` calls `network(x, t, second)`. `network[a:b]` takes rows a to b.
+    A process with `times = 2` calls `network(x, t, second)`. `network[a:b]` is the network
+    with rows a to b of the conditions, for `x[a:b]`.
     """
 
     network: Network

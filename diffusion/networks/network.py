@@ -58,7 +58,7 @@ class Network(Variant):
     null_label: int | None = None
     """The label that means "any class", if the model knows one."""
     times = 1
-    """How many times the process gives it."""
+    """The number of time inputs, from `Process.times`."""
 
     def __init__(
         self, config: Any, scope: Scope, outputs: int, labels: int = 0, time_scale: float = 1.0

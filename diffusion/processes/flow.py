@@ -71,5 +71,5 @@ class FlowMatching(Process):
         return Estimate(output)
 
     def velocity(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
-        """The network's output."""
-        return network(x, t)
+        """The network's output, with 0 for any further time that a subclass gives it."""
+        return super().predict(network, x, t)

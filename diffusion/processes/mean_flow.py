@@ -29,11 +29,11 @@ class MeanFlow(Process):
         flow_share: Tunable[Fraction] = 0.75
         """The share of each batch that has h = 0, where the loss is that of flow matching."""
         to_data_share: Tunable[Fraction] = 0.0
-        """The share of the rest whose span ends at the data, as that of a single step does."""
+        """Among the examples with h > 0, the share with t + h = 1, as in one-step sampling."""
         weight_power: Tunable[NonNegative] = 1.0
         """An example's summed squared error e is divided by (e + weight_eps) to this power."""
         weight_eps: Tunable[Positive] = 0.01
-        """See weight_power."""
+        """Added to the error in the adaptive weight, which it keeps finite."""
         tangent: Tunable[Literal["example", "predicted"]] = "example"
         """The velocity along which u is differentiated: the example's own, or the network's at
         h = 0, which has none of the example's noise and costs one more evaluation."""
@@ -96,7 +96,7 @@ class MeanFlow(Process):
     def jump(
         self, network: BoundNetwork, x: nn.Variable, start: NoiseLevel, end: NoiseLevel
     ) -> Estimate:
-        """Where the mean velocity of this move would lead in all the time that is left."""
+        """x + (1 - t) u, for this move's mean velocity u. An `euler_step` toward it adds h u."""
         x, t = onto_straight_path(x, start)
         h = end.alpha / (end.alpha + end.sigma) - t
         return Estimate(x + (1 - t) * network(x, for_each(t, x), for_each(h, x)))

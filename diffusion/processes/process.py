@@ -80,7 +80,7 @@ class Process(Variant):
     """Whether `losses` gets the batch's pixels as conditions["images"], also if data are codes."""
 
     times: int = 1
-    """How many times the network takes."""
+    """The number of time inputs of the network: 2 for `network(x, t, second)`."""
     time_scale: float = 100.0
     """The network multiplies t by this. Its embedding has frequencies from 1 down to 1/10000."""
     default_jumps: int = 1
@@ -138,7 +138,10 @@ class Process(Variant):
     def jump(
         self, network: BoundNetwork, x: nn.Variable, start: NoiseLevel, end: NoiseLevel
     ) -> Estimate:
-        """The point for which `euler_step` must head, to take x from `start` to `end` at once."""
+        """The estimate with which one `euler_step` takes x all the way from `start` to `end`.
+
+        A few-step model overrides this. By default it is `denoise`, which ignores `end`.
+        """
         return self.denoise(network, x, start)
 
     def predict(self, network: BoundNetwork, x: nn.Variable, t: nn.Variable) -> nn.Variable:
@@ -166,7 +169,7 @@ class Process(Variant):
 
 
 def for_each(value: nn.Variable, x: nn.Variable) -> nn.Variable:
-    """A Variable with one entry, or one for each example of x, as a network takes t: (B,)."""
+    """Make a network's time input (B,) from `value`, which has 1 entry or B, as x has rows."""
     return F.broadcast(F.reshape(value, (value.size,)), x.shape[:1])
 
 

@@ -26,7 +26,7 @@ def check_guidance(options: PlanOptions, recipe: Recipe) -> None:
 
 
 def free_guidance(options: PlanOptions) -> float:
-    """The strength of classifier-free guidance. A guide takes the unconditional model's place."""
+    """The strength of classifier-free guidance: 1, or none, if `guidance` applies to a guide."""
     return options.guidance if options.guide is None else 1.0
 
 

@@ -113,6 +113,20 @@ def test_jvp_agrees_with_finite_differences_in_each_network_with_two_times(desig
     assert_close(got["slope"], got["rise"] / 2e-3, tolerance=5e-3)
 
 
+class TwoTimes(FlowMatching):
+    times = 2
+
+
+def test_a_flow_with_a_second_time_has_the_likelihood_of_that_time_at_zero():
+    model = random_model(recipe(name=f"{__name__}:TwoTimes"))
+    weights = model.engine.read(model.network.scope)
+    model.take_weights({**weights, "last/affine/W": 0 * weights["last/affine/W"]}, {})
+    x = np.ones((1, 2))
+    noise = x - model.predict(x, 0.5)  # the velocity is now the same everywhere
+    expected = -0.5 * (noise**2).sum(axis=1) - np.log(2 * np.pi)
+    assert_close(model.log_likelihood(x, steps=2), expected)
+
+
 def test_jvp_is_checked_as_grad_is():
     x = constant(np.ones((2, 2)))
     with pytest.raises(GraphError, match="cannot differentiate Tile"):
