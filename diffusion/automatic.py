@@ -16,6 +16,7 @@ _CONDITIONED = {
     15: ((32, 64, 128), 16, 0.002),
     120: ((64, 128, 128), 32, 0.001),
 }
+_GUIDED = ("attributes", "captions")
 _SMALLEST_GRID = 8
 _FEW_PICTURES = 3000
 _WORK_FOR_PIXELS = 1500
@@ -77,6 +78,9 @@ def _choose_for_conditions(choices: Choices[DiffusionConfig], budget: PictureBud
     widths = [first_widths[min(level, len(first_widths) - 1)] for level in range(levels)]
     sizes = {"model.widths": widths, "train.batch_size": batch, "train.learning_rate": rate}
     choices.choose(sizes, f"as large as {choices.budget} can train")
+    guided = [name for name in choices.config.conditions if name in _GUIDED]
+    guidance = {f"conditions.{name}.guidance": 2 for name in guided}
+    choices.choose(guidance, "guided samples obey more often")
 
 
 def _choose_for_codes(choices: Choices[DiffusionConfig], budget: PictureBudget) -> None:

@@ -76,7 +76,7 @@ def with_source_settings(config: DiffusionConfig, source: Checkpoint) -> Diffusi
     design = _design(recipe)
     for one in recipe.conditions:
         if one.name in config.conditions:
-            keys = one.config.model_dump(exclude={"name", "dropout", "own_dropout"})
+            keys = one.config.model_dump(exclude={"name", "dropout", "own_dropout", "guidance"})
             config = with_inherited(config, {f"conditions.{one.name}.{k}": keys[k] for k in keys})
     if config.auto:
         conditional = config.model.conditional if config.was_given("model.conditional") else None

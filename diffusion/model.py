@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Optional
+from typing import Any, Optional, TypeVar
 
 import nnabla as nn
 import numpy as np
@@ -49,6 +49,8 @@ from nnabla_core.run import Inference, memory_limit
 
 _PIXELS_IN_A_BATCH = 2**16
 _POINTS_IN_A_BATCH = 2048
+
+_Options = TypeVar("_Options", bound=PlanOptions)
 
 
 class _TraceArguments(TraceOptions):
@@ -197,6 +199,13 @@ class Diffusion(Trained):
         with self._lock:
             return log_density(slopes, x, times, seed)
 
+    def with_usual_guidance(self, settings: _Options) -> _Options:
+        """The settings with the guidance that the conditions ask for, unless one was given."""
+        asked = [one.config.guidance for one in self.recipe.conditions if one.may_be_hidden]
+        if not asked or settings.was_given("guidance"):
+            return settings
+        return settings.model_copy(update={"guidance": max(asked)})
+
     def plan(self, settings: SampleOptions | Mapping[str, Any]) -> SamplingPlan:
         """The sampler and the noise levels that these keys come to, with this model's defaults."""
         if isinstance(settings, Mapping):
@@ -247,7 +256,7 @@ class Diffusion(Trained):
         """Check the arguments of `traces`, and make the job that they describe."""
         process = self.process
         given = given_rows(self.recipe.conditions, options)
-        settings = from_arguments(_TraceArguments, "sample", options)
+        settings = self.with_usual_guidance(from_arguments(_TraceArguments, "sample", options))
         is_edit = images is not None and process.restoration is None
         if not is_edit and (mask is not None or settings.strength is not None):
             if process.restoration is not None:
@@ -291,6 +300,7 @@ class Diffusion(Trained):
         if any(len(rows) > 1 for rows in given.values()):
             raise UserError("Interpolation takes one value of each condition, for all its frames.")
         settings = from_arguments(_WalkArguments, "interpolate", arguments)
+        settings = self.with_usual_guidance(settings)
         stops = _streams(settings, len(settings.seeds))
         if len(stops) < 2:
             raise UserError("Interpolation needs two seeds or more.")

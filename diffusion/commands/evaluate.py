@@ -24,6 +24,7 @@ class EvaluateConfig(ScoreConfig, LoadConfig, SampleOptions):
 def evaluate(source: str, config: EvaluateConfig) -> None:
     """Score samples that have the classes of the real images they are compared with."""
     model = config.load(source)
+    config = model.with_usual_guidance(config)
     if len(model.shape) == 1:
         raise UserError("evaluate scores images. A point model's swd is in its metrics.jsonl.")
     step = None if is_pretrained(source) else open_checkpoint(source, header_only=True).step

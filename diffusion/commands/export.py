@@ -56,7 +56,7 @@ def export(source: str, config: ExportConfig) -> None:
     if sampling and not config.whole:
         raise UserError(f"{sampling[0]} is for the whole sampler. Add whole=true.")
     if config.whole:
-        _export_sampler(model, label, config)
+        _export_sampler(model, label, model.with_usual_guidance(config))
     elif suffix in (".onnx", ".nnp"):
         _export_graphs(model, label, config.out)
     else:

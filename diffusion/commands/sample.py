@@ -130,6 +130,7 @@ class InterpolateConfig(LoadConfig, SampleOptions, GivenConditions):
 def sample(source: str, config: SampleConfig) -> None:
     """Draw samples, and write them and perhaps their trajectory."""
     model = config.load(source)
+    config = model.with_usual_guidance(config)
     noise = None if config.noise is None else np.atleast_1d(read_array("noise", config.noise))
     images = None if config.image is None else _open_images(config.image, model)
     mask = None if config.mask is None else _open_masks(config.mask, images)
@@ -168,6 +169,7 @@ def sample(source: str, config: SampleConfig) -> None:
 def interpolate(source: str, config: InterpolateConfig) -> None:
     """Write a film that walks through the seeds' pictures, and back to the first."""
     model = config.load(source)
+    config = model.with_usual_guidance(config)
     if len(model.shape) == 1:
         raise UserError("interpolate makes a film of images, and this model makes points.")
     options = arguments_of(config, SampleOptions)

@@ -48,7 +48,8 @@ class PlanOptions(Config):
     clip: Optional[bool] = None
     """Clip the predicted x0 to [-1, 1]. By default, for ddpm on images."""
     guidance: NonNegative = 1.0
-    """Classifier-free guidance: 0 ignores the conditions, 1 is plain sampling, more exaggerates."""
+    """Classifier-free guidance: 0 ignores the conditions, 1 is plain sampling, more exaggerates.
+    A model's conditions may set another default."""
     guidance_interval: Optional[tuple[NonNegative, NonNegative]] = None
     """Guide only while sigma / alpha, which is EDM's sigma, is above the first of these and at most
     the second, as in [0.28,5.42]."""

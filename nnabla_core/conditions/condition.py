@@ -12,7 +12,7 @@ import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import numpy as np
 
-from nnabla_core.config import Decay, Variant, VariantConfig
+from nnabla_core.config import Decay, Free, NonNegative, Variant, VariantConfig
 from nnabla_core.data.images import ImageSet
 from nnabla_core.errors import UserError
 from nnabla_core.graph.ops import aligned, constant, joined
@@ -47,6 +47,8 @@ class ConditionConfig(VariantConfig):
     With 0 it is never hidden, so sampling needs it and guidance leaves it in place."""
     own_dropout: Decay = 0.4
     """Among several conditions, the share from which it is also hidden alone."""
+    guidance: Free[NonNegative] = 1.0
+    """The guidance of sampling, unless that is given. Of several conditions, the largest counts."""
 
 
 class Condition(Variant):

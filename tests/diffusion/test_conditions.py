@@ -287,6 +287,18 @@ def test_each_condition_counts_and_guidance_leaves_all_out(run):
     assert model.interpolate([1, 2], 2, steps=1, guidance=2, **FIRST).shape == (4, 1, 8, 8)
 
 
+def test_a_condition_sets_the_usual_guidance(files):
+    keys = [f"data.path={files}/photos", "data.attributes=weight", "train.learning_rate=0.5"]
+    model = diffusion.train(tiny(files / "run", *keys, "conditions.attributes.guidance=3"))
+    options = {"count": 2, "steps": 1, "attributes": 11, "output": "uint8"}
+    plain, guided = (model.sample(guidance=strength, **options) for strength in (1, 3))
+    assert (plain != guided).any()
+    np.testing.assert_array_equal(model.sample(**options), guided)
+    keys = ["count=2", "steps=1", "attributes=11", "engine=nnabla", f"out={files}/x.npz"]
+    assert command("sample", files / "run", *keys) == 0
+    np.testing.assert_array_equal(np.load(files / "x.npz")["arr_0"], guided)
+
+
 def test_the_engines_agree(run):
     ours, theirs = (shaken(run, name).predict(X, 5, **FIRST) for name in ("nnabla", "xla"))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
