@@ -44,7 +44,8 @@ def judge(training_file: Path, run: Path) -> None:
         print(
             f"{name}: the nearest training picture is of the right kind for {is_right.mean():.1%}"
         )
-    ours, theirs = drawn > _BACKGROUND, real > _BACKGROUND
+    ours = drawn > _BACKGROUND
+    theirs = real > _BACKGROUND
     overlaps = (ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2))
     print(f"Intersection over union with the real garment: {overlaps.mean():.2f}")
     rows = np.concatenate([x[:_SHOWN] for x in (edges(real), drawn, real)])

@@ -138,7 +138,8 @@ class Paired(Condition):
         most = _MOST_CLASSES if self.config.mask else _USUAL_CLASSES
         colours: set[int] = set()
         with_areas: set[int] = set()
-        edges = rarer = 0
+        edges = 0
+        rarer = 0  # pixels of the rarer colour, if there are two
         for start in range(0, len(partners), 256):
             packed = _packed(partners[start : start + 256])
             colours.update(np.unique(packed).tolist())
@@ -173,7 +174,8 @@ def _refuse_other_proportions(images: ImageSet, partners: ImageSet) -> None:
     """Cropping or padding would cut such a partner elsewhere than its picture."""
     if images.config is None or partners.config is None or images.config.fit == "stretch":
         return
-    own, theirs = _proportions(images.config), _proportions(partners.config)
+    own = _proportions(images.config)
+    theirs = _proportions(partners.config)
     if abs(own / theirs - 1) > _SAME_PROPORTIONS:
         raise UserError(
             f"data.paired: the pictures are {own:.2f} times as wide as high, and their partners "
