@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Optional, TypeVar
@@ -199,12 +199,18 @@ class Diffusion(Trained):
         with self._lock:
             return log_density(slopes, x, times, seed)
 
-    def with_usual_guidance(self, settings: _Options) -> _Options:
-        """The settings with the guidance that the conditions ask for, unless one was given."""
-        asked = [one.config.guidance for one in self.recipe.conditions if one.may_be_hidden]
+    def with_usual_guidance(
+        self, settings: _Options, keys: Container[str] | None = None
+    ) -> _Options:
+        """The settings with the usual guidance of these conditions, or all, unless one was given.
+
+        The least counts: a partner pins a picture down, and guiding it further distorts it.
+        """
+        given = [one for one in self.recipe.conditions if keys is None or one.key in keys]
+        asked = [one.config.guidance for one in given if one.may_be_hidden]
         if not asked or settings.was_given("guidance"):
             return settings
-        return settings.model_copy(update={"guidance": max(asked)})
+        return settings.model_copy(update={"guidance": min(asked)})
 
     def plan(self, settings: SampleOptions | Mapping[str, Any]) -> SamplingPlan:
         """The sampler and the noise levels that these keys come to, with this model's defaults."""
@@ -256,7 +262,8 @@ class Diffusion(Trained):
         """Check the arguments of `traces`, and make the job that they describe."""
         process = self.process
         given = given_rows(self.recipe.conditions, options)
-        settings = self.with_usual_guidance(from_arguments(_TraceArguments, "sample", options))
+        settings = from_arguments(_TraceArguments, "sample", options)
+        settings = self.with_usual_guidance(settings, [one.key for one in given])
         is_edit = images is not None and process.restoration is None
         if not is_edit and (mask is not None or settings.strength is not None):
             if process.restoration is not None:
@@ -300,7 +307,7 @@ class Diffusion(Trained):
         if any(len(rows) > 1 for rows in given.values()):
             raise UserError("Interpolation takes one value of each condition, for all its frames.")
         settings = from_arguments(_WalkArguments, "interpolate", arguments)
-        settings = self.with_usual_guidance(settings)
+        settings = self.with_usual_guidance(settings, [one.key for one in given])
         stops = _streams(settings, len(settings.seeds))
         if len(stops) < 2:
             raise UserError("Interpolation needs two seeds or more.")

@@ -130,13 +130,13 @@ class InterpolateConfig(LoadConfig, SampleOptions, GivenConditions):
 def sample(source: str, config: SampleConfig) -> None:
     """Draw samples, and write them and perhaps their trajectory."""
     model = config.load(source)
-    config = model.with_usual_guidance(config)
     noise = None if config.noise is None else np.atleast_1d(read_array("noise", config.noise))
     images = None if config.image is None else _open_images(config.image, model)
     mask = None if config.mask is None else _open_masks(config.mask, images)
     are_points = len(model.shape) == 1
     usual_count = _USUAL_POINTS if are_points else _USUAL_IMAGES
     given = config.rows_for(model)
+    config = model.with_usual_guidance(config, given)
     several = [rows for rows in given.values() if len(rows) > 1]
     count = (
         config.count or implied_count(config.seeds, noise, images, mask, *several) or usual_count
@@ -169,11 +169,10 @@ def sample(source: str, config: SampleConfig) -> None:
 def interpolate(source: str, config: InterpolateConfig) -> None:
     """Write a film that walks through the seeds' pictures, and back to the first."""
     model = config.load(source)
-    config = model.with_usual_guidance(config)
     if len(model.shape) == 1:
         raise UserError("interpolate makes a film of images, and this model makes points.")
-    options = arguments_of(config, SampleOptions)
-    options.update(config.rows_for(model))
+    given = config.rows_for(model)
+    options = {**arguments_of(model.with_usual_guidance(config, given), SampleOptions), **given}
     seed = options.pop("seed")
     if config.seeds is not None and config.was_given("seed"):
         raise UserError("seed and seeds both choose the noise. Give one.")

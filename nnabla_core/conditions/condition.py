@@ -48,7 +48,7 @@ class ConditionConfig(VariantConfig):
     own_dropout: Decay = 0.4
     """Among several conditions, the share from which it is also hidden alone."""
     guidance: Free[NonNegative] = 1.0
-    """The guidance of sampling, unless that is given. Of several conditions, the largest counts."""
+    """The usual guidance of a sample with this condition. Of several, the least counts."""
 
 
 class Condition(Variant):
