@@ -36,6 +36,7 @@ def judge(training_file: Path, run: Path) -> None:
     real = test[:_JUDGED][:, 0]
     drawn = diffusion.load(run).sample(paired=edges(real), output="uint8")[..., 0]
 
+    assert training.labels is not None and test.labels is not None
     known = training[:].reshape(len(training), -1).astype(np.float32)
     for name, pictures in (("real", real), ("drawn", drawn)):
         products = pictures.reshape(_JUDGED, -1) @ known.T

@@ -67,7 +67,7 @@ class Shape(NamedTuple):
 
     def outline(self) -> np.ndarray:
         """A white line on black, uint8 (H, W)."""
-        return np.uint8(255 * (self.cover() - self.cover(inset=1.2)))
+        return (255 * (self.cover() - self.cover(inset=1.2))).astype(np.uint8)
 
 
 def cover(kind: str, radius: float, x: float, y: float) -> np.ndarray:
