@@ -134,7 +134,7 @@ def units() -> None:
 def copies() -> None:
     """Print the transitions per second of one copy and of 256, before updates and with them."""
     for count in (1, 256):
-        times = {}
+        times: dict[int, float] = {}
 
         def note_time(progress: rl_agents.Progress, times: dict[int, float] = times) -> None:
             times[progress.step] = time.perf_counter()
@@ -149,7 +149,11 @@ def copies() -> None:
 
 def memory() -> None:
     """Print the return and the processor's time of the same steps, for each kind of memory."""
-    kinds = {"None": {"env.history": 1}, "A history": {}, "A GRU": {"model.encoder": Recurrent}}
+    kinds: dict[str, dict[str, Any]] = {
+        "None": {"env.history": 1},
+        "A history": {},
+        "A GRU": {"model.encoder": Recurrent},
+    }
     for kind, keys in kinds.items():
         times: list[float] = []
 
