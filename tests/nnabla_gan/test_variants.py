@@ -70,7 +70,7 @@ def test_a_regulariser_may_not_take_the_name_of_a_step(command, capsys, label):
     assert "another label" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("presets", [("demo", "fashion"), ("fashion", "demo")])
+@pytest.mark.parametrize("presets", [("demo", "tiny"), ("tiny", "demo")])
 def test_a_run_keeps_its_regularisers_under_a_preset_with_others(presets, tmp_path):
     small = {"data.size": 8, "data.synthetic": 8, "model.channel_max": 4, "run.engine": "nnabla"}
     keys = {**small, "eval": {"samples": 4, "grid": 4}, "run.dir": tmp_path}
