@@ -8,7 +8,8 @@ from diffusion.autoencoders.autoencoder import Autoencoder
 from diffusion.commands import train
 from diffusion.config import DiffusionConfig
 from diffusion.denoiser import Denoiser
-from diffusion.model import Diffusion, load
+from diffusion.loading import load
+from diffusion.model import Diffusion
 from diffusion.networks import NETWORKS
 from diffusion.networks.bound import BoundNetwork
 from diffusion.networks.network import Network, NetworkConfig

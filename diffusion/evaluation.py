@@ -12,8 +12,8 @@ import numpy as np
 
 from diffusion.config import EvalConfig
 from diffusion.data import Examples
-from diffusion.loading import LATEST
 from diffusion.model import Diffusion
+from diffusion.reading import LATEST
 from diffusion.recipe import Recipe
 from diffusion.sampling.options import SampleOptions, make_plan
 from diffusion.sampling.plots import scatter, sheet

@@ -11,7 +11,6 @@ import numpy as np
 
 from diffusion.autoencoders.autoencoder import AUTOENCODER
 from diffusion.config import DiffusionConfig
-from diffusion.loading import AVERAGE, LATEST, is_pretrained, read_model, stored_recipe
 from diffusion.pretrained.files import (
     pinned_source,
     pretrained_autoencoder,
@@ -19,6 +18,7 @@ from diffusion.pretrained.files import (
 )
 from diffusion.processes.distillation import Student
 from diffusion.processes.process import PROCESS_SCOPE
+from diffusion.reading import AVERAGE, LATEST, is_pretrained, read_model, stored_recipe
 from diffusion.recipe import Recipe
 from nnabla_core import Checkpoint, Engine, Scope, UserError, open_checkpoint
 from nnabla_core.config import flattened

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +13,6 @@ import nnabla as nn
 import numpy as np
 
 from diffusion.denoiser import blend_inputs
-from diffusion.loading import LATEST, WeightOptions, read_model
 from diffusion.networks.bound import BoundNetwork
 from diffusion.networks.network import Network
 from diffusion.processes.process import PROCESS_SCOPE
@@ -353,28 +351,6 @@ class Diffusion(Trained):
         output = options.pop("output", "float")
         convert_images(np.empty((0, *self.shape)), output)
         return output
-
-
-def load(
-    model: str | os.PathLike[str],
-    engine: str = "auto",
-    device: str = "auto",
-    ema: bool = True,
-    precision: str = "float32",
-    ema_width: float | None = None,
-) -> Diffusion:
-    """Load a run's folder, one checkpoint file, a Hugging Face name or a diffusers folder.
-
-    `precision` is float32, or mixed for the device's fastest that is as exact as bfloat16.
-    `ema_width` rebuilds the average of that length, for a run with train.power_averages.
-    """
-    own_engine = Engine(engine, device, sampling_precision=precision)
-    chosen = from_arguments(WeightOptions, "load", {"ema": ema, "ema_width": ema_width})
-    recipe, weights, codec_weights = read_model(model, chosen)
-    loaded = Diffusion(own_engine, recipe.make_network(own_engine.scope(LATEST)), recipe)
-    loaded.take_weights(weights, codec_weights)
-    own_engine.detach_variables()
-    return loaded
 
 
 def implied_count(seeds: Any, noise: Any, *pictures: Any) -> int:

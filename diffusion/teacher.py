@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import nnabla as nn
 
 from diffusion.denoiser import Denoiser, guided
-from diffusion.loading import read_model
 from diffusion.networks.bound import BoundNetwork
+from diffusion.reading import read_model
 from nnabla_core import Engine, UserError
 
 

@@ -24,13 +24,13 @@ from diffusion.fine_tuning import (
     with_source_settings,
     with_teacher_settings,
 )
-from diffusion.loading import AVERAGE, LATEST
 from diffusion.networks.network import Network
 from diffusion.objective import HeldOutLoss, Objective
 from diffusion.power_averages import PowerAverages
 from diffusion.pretrained.files import autoencoder_weights
 from diffusion.processes import PROCESSES
 from diffusion.processes.distillation import Student
+from diffusion.reading import AVERAGE, LATEST
 from diffusion.recipe import Recipe
 from diffusion.sampling.options import TraceOptions
 from diffusion.teacher import Teacher

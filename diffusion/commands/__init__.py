@@ -8,7 +8,7 @@ from diffusion.commands.evaluate import EvaluateConfig, evaluate
 from diffusion.commands.export import ExportConfig, export
 from diffusion.commands.sample import InterpolateConfig, SampleConfig, interpolate, sample
 from diffusion.config import DiffusionConfig
-from diffusion.model import load
+from diffusion.loading import load
 from diffusion.training import run_training
 from nnabla_core import Command
 from nnabla_core.run import ConfigSource, Overrides, train_model

@@ -8,8 +8,8 @@ from typing import Any
 from diffusion.commands.sample import LoadConfig
 from diffusion.config import DiffusionConfig
 from diffusion.data import Examples
-from diffusion.loading import is_pretrained
 from diffusion.model import Diffusion
+from diffusion.reading import is_pretrained
 from diffusion.sampling.options import SampleOptions, arguments_of
 from nnabla_core import DataConfig, UserError, open_checkpoint
 from nnabla_core.data import open_data

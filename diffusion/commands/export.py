@@ -10,9 +10,10 @@ import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 
-from diffusion.loading import WeightOptions
-from diffusion.model import Diffusion, load
+from diffusion.loading import load
+from diffusion.model import Diffusion
 from diffusion.pretrained.pipeline import obstacle, save_pipeline, with_fixed_label
+from diffusion.reading import WeightOptions
 from diffusion.sampling.options import PlanOptions, SampleOptions
 from diffusion.sampling.unrolled import whole_sampler
 from nnabla_core import UserError, save_nnp

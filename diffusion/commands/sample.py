@@ -10,8 +10,9 @@ from typing import Any, Literal, Optional
 
 import numpy as np
 
-from diffusion.loading import WeightOptions
-from diffusion.model import Diffusion, implied_count, load
+from diffusion.loading import load
+from diffusion.model import Diffusion, implied_count
+from diffusion.reading import WeightOptions
 from diffusion.sampling.inputs import given_rows, read_array
 from diffusion.sampling.loop import Trace
 from diffusion.sampling.options import SampleOptions, TraceOptions, arguments_of

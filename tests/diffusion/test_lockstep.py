@@ -9,8 +9,8 @@ import pytest
 
 from diffusion import DiffusionConfig
 from diffusion.data import Examples
-from diffusion.loading import read_model
 from diffusion.pretrained.weights import to_diffusers
+from diffusion.reading import read_model
 from diffusion.training import DiffusionTask
 from nnabla_core import Engine
 from tests.diffusion.recorded.lockstep_draws import LEARNING_RATE, SHAPE, STEPS, draws, flat

@@ -21,6 +21,7 @@ SHORT = [
     *("model.latent_size=6", "model.channel_max=4", "train.batch_size=4", "eval.samples=4"),
     *("growth.start_size=4", "growth.stable_images=8", "growth.fade_images=12", "eval.grid=4"),
     *("run.log_every=1", "regularisers.r1.every=2"),
+    "train.cool_down=0",  # the tests stop by run.steps, which a falling rate would follow
 ]
 
 
