@@ -45,7 +45,7 @@ WORKLOADS = {
     "sac": Workload(100, 9, ("SB3", "SBX"), ("float32",)),
     "sac-auto": Workload(300, 9, ("SB3", "SBX"), ("float32",)),
     "transformer": Workload(2, 7),
-    "muon": Workload(2, 7, ("bfloat16",), ("float32",)),
+    "muon": Workload(2, 7, ("bfloat16",)),
     "dinov2": Workload(1, 5, ("eager", "bfloat16")),
     "diffusion-auto": Workload(3, 5),
     "enas": Workload(2, 5),

@@ -83,7 +83,7 @@ class RecordedStep:
         update = None
         if step.solver is not None:
             reached = {state_names.get(variable) for variable in self._differentiated()}
-            update = self._update(step.solver, reached, assigns)
+            update = self._update(step.solver, reached, assigns, precision)
         return Program(
             name=step.name,
             every=step.every,
@@ -177,7 +177,7 @@ class RecordedStep:
         return [port.variable for port in (self._loss, *ports)]
 
     def _update(
-        self, solver: Solver, reached: set[str | None], assigns: Mapping[str, int]
+        self, solver: Solver, reached: set[str | None], assigns: Mapping[str, int], precision: str
     ) -> Update:
         shapes = {f"{solver.scope.name}/{name}": v.shape for name, v in solver.parameters().items()}
         parameters = tuple(sorted(shapes))
@@ -194,7 +194,8 @@ class RecordedStep:
         for shape in distinct:
             graph = UpdateGraph(solver, shape)
             names = {variable: name for name, variable in graph.state.items()}
-            programs.append(capture(graph.step(f"{self.step.name}/optimizer"), names))
+            recorded = RecordedStep(graph.step(f"{self.step.name}/optimizer"))
+            programs.append(recorded.program(names, "mixed" if precision == "mixed" else "float32"))
         return Update(
             clip_value=solver.clip_value,
             clip_norm=solver.clip_norm,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -34,6 +34,19 @@ class Geometry(NamedTuple):
     groups: int
     mixed: bool = False
     """Whether a CPU's products may be of 16-bit integers."""
+
+    @staticmethod
+    def of(
+        inputs: Shape, kernel: Shape, outputs: Shape, args: Mapping[str, Any], precision: str
+    ) -> Geometry:
+        """From nnabla's arguments. The others, base_axis and output_padding, show in the shapes."""
+        moves = (tuple(args["pad"]), tuple(args["stride"]), tuple(args["dilation"]))
+        return Geometry(inputs, kernel, outputs, *moves, args["group"], precision == "mixed")
+
+    @staticmethod
+    def dense(mixed: bool) -> Geometry:
+        """A dense layer, whose rows are images of one pixel."""
+        return Geometry((1,), (1,), (1,), (0,), (1,), (1,), 1, mixed)
 
     def paddings(self) -> list[tuple[int, int]]:
         """(before, after) for each axis. After is negative where no window reaches the end."""

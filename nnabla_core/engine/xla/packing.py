@@ -107,25 +107,23 @@ def _packable_layers(
                 unchanged[node.outputs[0]] = name
         elif len(node.inputs) > 1 and node.inputs[0] in shapes and node.inputs[1] in unchanged:
             name = unchanged[node.inputs[1]]
-            is_mixed = program.precision == "mixed"
-            layer = _layer_of(node, shapes[node.inputs[0]], state[name].shape, is_mixed)
+            layer = _layer_of(node, shapes[node.inputs[0]], state[name].shape, program.precision)
             if layer is not None and 0 < layer.tiles() <= _MOST_TILES:
                 yield position, WeightsFor(name, layer)
 
 
-def _layer_of(node: Node, x: Shape, w: Shape, is_mixed: bool) -> Any:
+def _layer_of(node: Node, x: Shape, w: Shape, precision: str) -> Any:
     """The node as a ConvLayer, or None. `w` is the shape in which the weights are stored."""
     args = node.args
     y = node.shapes[0]
     if node.function == "Convolution":
         if len(x) != 4 or len(w) != 4 or args["group"] != 1 or args.get("channel_last"):
             return None
-        moves = (tuple(args["pad"]), tuple(args["stride"]), tuple(args["dilation"]))
-        geometry = Geometry(x[2:], w[:2], y[2:], *moves, 1, is_mixed)
+        geometry = Geometry.of(x[2:], w[:2], y[2:], args, precision)
         return geometry.layer(x[0], *w[2:])._replace(is_packed=True)
     is_product = node.function == "BatchMatmul" and not (args["transpose_a"] or args["transpose_b"])
     if len(w) == 2 and (is_product or node.function == "Affine"):
-        geometry = Geometry((1,), (1,), (1,), (0,), (1,), (1,), 1, is_mixed)
+        geometry = Geometry.dense(precision == "mixed")
         return geometry.layer(math.prod(y) // w[1], *w)._replace(is_packed=True)
     return None
 

@@ -14,13 +14,18 @@ _LARGE = 2**15  # numbers
 _FEWEST_PRODUCTS = 2**14  # in one product of matrices; XLA inlines a smaller one
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def product(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -> jax.Array:
-    """a @ b, for two stacks of as many matrices. Either may be stored transposed."""
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def product(
+    a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool, mixed: bool
+) -> jax.Array:
+    """a @ b, for two stacks of as many matrices. Either may be stored transposed.
+
+    With `mixed`, a CPU's products may be of 16-bit integers.
+    """
     columns = b.shape[-2 if transpose_b else -1]
     is_large = min(columns, *a.shape[-2:]) > 1 and a.size * columns >= _FEWEST_PRODUCTS
     if is_large and a.dtype == b.dtype == jnp.float32 and on_one_device() and cpu_kernels():
-        return cpu_kernels().matrices.multiply(a, b, transpose_a, transpose_b)
+        return cpu_kernels().matrices.multiply(a, b, transpose_a, transpose_b, mixed)
     is_outer = a.shape[-2 if transpose_a else -1] == 1
     if not is_outer and max(a.size, b.size) >= _LARGE:
         a = stored(a)  # or XLA computes a matrix inside the product's loop, number by number
@@ -31,15 +36,17 @@ def product(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) ->
 
 
 def _product_backward(
-    transpose_a: bool, transpose_b: bool, saved: Sequence[jax.Array], dy: jax.Array
+    transpose_a: bool, transpose_b: bool, mixed: bool, saved: Sequence[jax.Array], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     a, b = saved
-    da = (
-        product(b, dy, transpose_b, True) if transpose_a else product(dy, b, False, not transpose_b)
-    )
-    db = (
-        product(dy, a, True, transpose_a) if transpose_b else product(a, dy, not transpose_a, False)
-    )
+    if transpose_a:
+        da = product(b, dy, transpose_b, True, mixed)
+    else:
+        da = product(dy, b, False, not transpose_b, mixed)
+    if transpose_b:
+        db = product(dy, a, True, transpose_a, mixed)
+    else:
+        db = product(a, dy, not transpose_a, False, mixed)
     return da.astype(a.dtype), db.astype(b.dtype)
 
 

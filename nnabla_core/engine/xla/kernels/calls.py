@@ -22,7 +22,11 @@ from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.vectors import INT64, POINTER, WORDS, Words, inline, instruction
 
 _KERNELS: list[Kernel] = []
-_ADDRESSES = (ctypes.c_int64 * 64)()  # of the helper, and then of each kernel that is compiled
+_SEATS = 64
+# The address of the helper and of each kernel that is compiled, and then a seat for each worker.
+_SHARED = (ctypes.c_int64 * (_SEATS + 16 * THREADS))()
+_EMPTY, _WAITING = range(2)  # a seat holds one of these, or the address of a job
+_PATIENCE = 300  # yields, or about a tenth of a millisecond
 _MOST_ARRAYS = 16  # that a kernel can name as arguments
 _WORTH_A_THREAD = 40_000  # cycles; waking one takes about half of that
 
@@ -69,9 +73,9 @@ class Kernel:
 
     def register(self) -> None:
         """Compile the kernel, and give XLA its name."""
-        if not _ADDRESSES[self._number]:
+        if not _SHARED[self._number]:
             jax.ffi.register_ffi_target(self.name, _handler(), platform="cpu")
-            _ADDRESSES[self._number] = self._routine.address()
+            _SHARED[self._number] = self._routine.address()
 
 
 def names() -> list[str]:
@@ -88,8 +92,8 @@ def register_named_in(program: bytes) -> None:
 
 @cache
 def _handler() -> Any:
-    llvmlite.binding.add_symbol("nnabla_lab_addresses", ctypes.addressof(_ADDRESSES))
-    _ADDRESSES[0] = helper.address()
+    llvmlite.binding.add_symbol("nnabla_lab_shared", ctypes.addressof(_SHARED))
+    _SHARED[0] = helper.address()
     return jax.ffi.pycapsule(ctypes.cast(handle.address(), ctypes.CFUNCTYPE(None)))
 
 
@@ -104,14 +108,25 @@ def _address(builder: Any, words: Any, index: Any) -> Any:
 
 
 @instruction(WORDS)
-def _addresses(builder: Any) -> Any:
-    name = "nnabla_lab_addresses"
+def _shared(builder: Any) -> Any:
+    name = "nnabla_lab_shared"
     return builder.module.globals.get(name) or ir.GlobalVariable(builder.module, INT64, name)
 
 
 @instruction(types.int64, WORDS, types.int64, types.int64)
 def _fetch_and_add(builder: Any, words: Any, index: Any, amount: Any) -> Any:
     return builder.atomic_rmw("add", builder.gep(words, [index]), amount, "seq_cst")
+
+
+@instruction(types.int64, WORDS, types.int64)
+def _read(builder: Any, words: Any, index: Any) -> Any:
+    return builder.load_atomic(builder.gep(words, [index]), "acquire", 8)
+
+
+@instruction(types.boolean, WORDS, types.int64, types.int64, types.int64)
+def _replace_if(builder: Any, words: Any, index: Any, expected: Any, new: Any) -> Any:
+    result = builder.cmpxchg(builder.gep(words, [index]), expected, new, "seq_cst")
+    return builder.extract_value(result, 1)
 
 
 @instruction(types.int64, types.int64, types.int64)
@@ -176,7 +191,7 @@ def work(job: Words, worker: int) -> int:
     scratch = (block + 127) // 64 * 64
     arrays = _address(job, _TAKEN + job[_WORKERS])
     _words(scratch)[-1] = arrays  # for `array_at`
-    kernel = _addresses()[job[_KERNEL]]
+    kernel = _shared()[job[_KERNEL]]
     workers = job[_WORKERS]
     for turn in range(workers):
         share = (worker + turn) % workers
@@ -198,11 +213,35 @@ def _release(job: Words) -> None:
         _free(_address(job, 0))
 
 
+@inline
+def _seat(worker: int) -> int:
+    return _SEATS + 16 * worker  # in a cache line of its own
+
+
+@inline
+def _next_job(seat: int) -> int:
+    """Wait a moment for another job, since a thread takes long to wake. Its address, or 0."""
+    if not _replace_if(_shared(), seat, _EMPTY, _WAITING):
+        return 0
+    for _ in range(_PATIENCE):
+        if _read(_shared(), seat) != _WAITING:
+            break
+        _yield()
+    if _replace_if(_shared(), seat, _WAITING, _EMPTY):
+        return 0
+    job = _read(_shared(), seat)
+    _replace_if(_shared(), seat, job, _EMPTY)
+    return job
+
+
 @Routine
 def helper(job: Words) -> None:
     """What each of XLA's other threads is asked to do."""
-    work(job, 1 + _fetch_and_add(job, _ARRIVED, 1))
-    _release(job)
+    while _address(job, 0):
+        worker = 1 + _fetch_and_add(job, _ARRIVED, 1)
+        work(job, worker)
+        _release(job)
+        job = _words(_next_job(_seat(worker)))
 
 
 @inline
@@ -233,15 +272,17 @@ def handle(frame: Words) -> int:
     job[_HOLDERS] = job[_WORKERS]
     job[_REQUEST] = 5 * 8
     job[_REQUEST + 2] = frame[_FRAME_CONTEXT]
-    job[_REQUEST + 3] = _addresses()[0]
+    job[_REQUEST + 3] = _shared()[0]
     job[_REQUEST + 4] = _address(job, 0)
-    for _ in range(job[_WORKERS] - 1):
+    for worker in range(1, job[_WORKERS]):
+        if _replace_if(_shared(), _seat(worker), _WAITING, _address(job, 0)):
+            continue
         if _call(api[_API_SCHEDULE], _address(job, _REQUEST)):  # no pool: this thread does it all
             _fetch_and_add(job, _HOLDERS, -1)
 
     error = 0
     if work(job, 0):
-        while _fetch_and_add(job, _DONE, 0) < job[_TASKS]:
+        while _read(job, _DONE) < job[_TASKS]:
             _yield()  # on a busy machine, the helper may need this very core
     else:
         error = _out_of_memory(api, job)
@@ -256,7 +297,7 @@ def _out_of_memory(api: Words, job: Words) -> int:
     for share in range(job[_WORKERS]):
         size = job[_TASKS] * (share + 1) // job[_WORKERS] - job[_TASKS] * share // job[_WORKERS]
         started += min(size, _fetch_and_add(job, _TAKEN + share, size))
-    while _fetch_and_add(job, _DONE, 0) < started:
+    while _read(job, _DONE) < started:
         _yield()
     job[_REQUEST + 2] = _address(job, _REQUEST + 1)  # a zero word, and so an empty message
     job[_REQUEST + 3] = _RESOURCE_EXHAUSTED

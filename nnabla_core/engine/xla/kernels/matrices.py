@@ -9,9 +9,21 @@ from typing import NamedTuple
 import jax
 
 from nnabla_core.engine.xla.kernels.calls import Kernel
-from nnabla_core.engine.xla.kernels.cpu import LANES, THREADS, ceil_div, padded
+from nnabla_core.engine.xla.kernels.cpu import (
+    HAS_INTEGER_PRODUCTS,
+    LANES,
+    THREADS,
+    ceil_div,
+    padded,
+)
 from nnabla_core.engine.xla.kernels.native import Routine
-from nnabla_core.engine.xla.kernels.product import SHORTEST, panel_width, product
+from nnabla_core.engine.xla.kernels.product import (
+    SHORTEST,
+    panel_width,
+    product,
+    round_columns,
+    round_rows,
+)
 from nnabla_core.engine.xla.kernels.tiles import wish_for
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
@@ -25,6 +37,7 @@ from nnabla_core.engine.xla.kernels.vectors import (
 _SQUARE = LANES * LANES
 _CHUNK = 128  # rows of a panel that stay in the L1 cache
 _WISHES = 2048  # floats, for the addresses of one piece
+_FEWEST_FOR_INTEGERS = 96  # rows and columns; fewer do not repay rounding both factors
 _MOST_ROWS = 480  # of the result, which with a chunk of `a` stay in the L2 cache
 
 
@@ -168,6 +181,7 @@ class Factors(NamedTuple):
     columns: int
     transpose_a: bool
     transpose_b: bool
+    as_integers: bool
     rows_per_task: int
     panel: int
     panels_per_task: int
@@ -194,13 +208,14 @@ def multiply_panels(
     copied = right + _CHUNK * plan.panel + _WISHES
     sums = copied + height * (_CHUNK + LANES)
     wishes = as_words(right + _CHUNK * plan.panel)
-    reads_a = rows % SHORTEST == 0 and not plan.transpose_a
+    reads_a = rows % SHORTEST == 0 and not (plan.transpose_a or plan.as_integers)
     writes_c = rows % SHORTEST == 0 and columns % LANES == 0
     for k in range(0, plan.depth, _CHUNK):
         depth = min(_CHUNK, plan.depth - k)
         left = copied
         a_row = _CHUNK + LANES
         a_step = 1
+        row_scales = copied
         if reads_a:
             left = a + (first_row * plan.depth + k)
             a_row = plan.depth
@@ -208,6 +223,12 @@ def multiply_panels(
             _copy_rows(left, height, a + (k * plan.rows + first_row), plan.rows, depth, rows)
             a_row = 1
             a_step = height
+            if plan.as_integers:
+                round_columns(left, left, height, depth, rows)
+                row_scales += ceil_div(depth, 2) * height
+        elif plan.as_integers:
+            round_rows(left, a_row, a + (first_row * plan.depth + k), plan.depth, rows, depth)
+            row_scales += ceil_div(depth, 2 * LANES) * LANES
         else:
             _copy_rows(left, a_row, a + (first_row * plan.depth + k), plan.depth, rows, depth)
 
@@ -218,6 +239,8 @@ def multiply_panels(
                 transpose(right, plan.panel, piece, plan.depth, width, depth, scratch)
             else:
                 _copy_rows(right, plan.panel, piece, plan.columns, depth, width)
+            if plan.as_integers:
+                round_columns(right, right, plan.panel, depth, width)
             is_last = j + width == columns
             following = _piece(plan, b, k + is_last * depth, first_column + (j + width) % columns)
             count = _wish_for_piece(wishes, plan, following)
@@ -235,8 +258,8 @@ def multiply_panels(
                 depth,
                 width,
                 k,
-                0,
-                right,
+                plan.as_integers,
+                row_scales,
                 right,
                 wishes,
                 count,
@@ -270,8 +293,13 @@ def _wish_for_piece(wishes: Words, plan: Factors, piece: Pointer) -> int:
     return count
 
 
-def multiply(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -> jax.Array:
-    """a @ b for two stacks of as many matrices, either of which may be stored transposed."""
+def multiply(
+    a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool, mixed: bool
+) -> jax.Array:
+    """a @ b for two stacks of as many matrices, either of which may be stored transposed.
+
+    With `mixed`, the products may be of 16-bit integers.
+    """
     *leading, rows, depth = a.swapaxes(-1, -2).shape if transpose_a else a.shape
     columns = b.shape[-2 if transpose_b else -1]
     count = math.prod(leading)
@@ -288,9 +316,9 @@ def multiply(a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool) -
             break
     rows_per_task = ceil_div(rows, SHORTEST * runs) * SHORTEST
     panels_per_task = ceil_div(panels, parts)
-    plan = Factors(
-        rows, depth, columns, transpose_a, transpose_b, rows_per_task, panel, panels_per_task
-    )
+    is_large = min(rows, columns, 2 * depth) >= _FEWEST_FOR_INTEGERS
+    forms = (transpose_a, transpose_b, mixed and HAS_INTEGER_PRODUCTS and is_large)
+    plan = Factors(rows, depth, columns, *forms, rows_per_task, panel, panels_per_task)
     height = padded(rows_per_task + SHORTEST) | LANES
     return multiply_panels(
         plan,

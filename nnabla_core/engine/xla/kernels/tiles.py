@@ -161,11 +161,13 @@ def wish_for_tiles(
     down = tiling.down
     across = tiling.across
     number, row, column = _place(tiling, first_tile)
-    for _ in range(tiles):
+    while tiles > 0:
+        # Neighbours in a row are listed together, unless there are gaps between them.
+        run = min(tiles, across.tiles - column) if across.step <= across.size else 1
         top = row * down.step - down.pad
         left = column * across.step - across.pad
         first_x = max(left + (max(across.size - across.step, 0) if column else 0), 0)
-        last_x = min(left + across.size, across.length)
+        last_x = min(left + (run - 1) * across.step + across.size, across.length)
         first_y = max(top + (max(down.size - down.step, 0) if row else 0), 0)
         for y in range(first_y, min(top + down.size, down.length)):
             line = images + (number * down.length + y) * across.length * tiling.channels
@@ -176,7 +178,8 @@ def wish_for_tiles(
             else:
                 for x in range(first_x, last_x):
                     count = wish_for(wishes, count, line + x * tiling.channels, channels)
-        number, row, column = _next_place(tiling, number, row, column)
+        number, row, column = _next_place(tiling, number, row, column + run - 1)
+        tiles -= run
     return count
 
 

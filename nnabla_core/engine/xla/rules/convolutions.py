@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 
-from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
 from nnabla_core.engine.xla.rules import shapes
 from nnabla_core.engine.xla.rules.layouts import (
@@ -32,22 +31,6 @@ _ACTIVATIONS = {
 }
 
 
-def geometry_of(
-    call: Call,
-    inputs: Shape,
-    kernel: Shape,
-    outputs: Shape,
-    pad: Ints,
-    stride: Ints,
-    dilation: Ints,
-    group: int,
-    **_: Any,
-) -> Geometry:
-    """From nnabla's arguments. The others, base_axis and output_padding, show in the shapes."""
-    moves = (tuple(pad), tuple(stride), tuple(dilation))
-    return Geometry(inputs, kernel, outputs, *moves, group, call.precision == "mixed")
-
-
 @rule("Convolution", "Deconvolution")
 def convolution(
     call: Call, x: Value, w: Value, bias: Any = None, *, channel_last: bool = False, **args: Any
@@ -61,7 +44,7 @@ def convolution(
     sizes = [image_shape(shape, space, channel_last)[:-1] for shape in (x.shape, call.shape)]
     is_transposed = call.function.endswith("Deconvolution")
     inputs, outputs = reversed(sizes) if is_transposed else sizes
-    geometry = geometry_of(call, inputs, filters.shape[:-2], outputs, **args)
+    geometry = Geometry.of(inputs, filters.shape[:-2], outputs, args, call.precision)
     apply = data_gradient if is_transposed else convolve
 
     def layer(images: jax.Array) -> jax.Array:

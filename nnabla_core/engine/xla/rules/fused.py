@@ -13,7 +13,6 @@ from nnabla_core.engine.xla import convolution
 from nnabla_core.engine.xla.chains import BATCH_NORMS, Chain, is_batch_norm
 from nnabla_core.engine.xla.convolution import Geometry
 from nnabla_core.engine.xla.packing import PackedLayer
-from nnabla_core.engine.xla.rules.convolutions import geometry_of
 from nnabla_core.engine.xla.rules.layouts import as_filters
 from nnabla_core.engine.xla.rules.normalisation import move_running_statistics
 from nnabla_core.engine.xla.rules.table import Call
@@ -87,7 +86,9 @@ def _run_convolution(
         finish = (terms.shift, residual, formula.slope, formula.gain)
         return cpu_kernels().convolutions.convolve(chain.head.layer, x, own[0].data, *finish), None
     w = as_filters(own[0])
-    geometry = geometry_of(call, x.shape[1:3], w.shape[:2], call.shape[2:], **chain.head.args)
+    geometry = Geometry.of(
+        x.shape[1:3], w.shape[:2], call.shape[2:], chain.head.args, call.precision
+    )
     return _convolved(geometry, formula, chain.passes_on, x, w, terms.shift, residual)
 
 

@@ -30,9 +30,8 @@ def _dense(call: Call, rows: jax.Array, w: jax.Array) -> jax.Array:
     is_mixed = call.precision == "mixed"
     are_few = len(rows) < (_MANY_ROWS // 4 if is_mixed else _MANY_ROWS)
     if are_few or len(w) == 1 or cpu_kernels() is None:
-        return product(rows, w, False, False)
-    geometry = Geometry((1,), (1,), (1,), (0,), (1,), (1,), 1, is_mixed)
-    return convolve(rows[:, None], w[None].astype(rows.dtype), geometry)[:, 0]
+        return product(rows, w, False, False, is_mixed)
+    return convolve(rows[:, None], w[None].astype(rows.dtype), Geometry.dense(is_mixed))[:, 0]
 
 
 @rule("Affine")
@@ -50,7 +49,7 @@ def batch_matmul(call: Call, a: Value, b: Value, transpose_a: bool, transpose_b:
         y = _dense(call, a.array.reshape(-1, a.shape[-1]), b.array.reshape(b.shape[-2:]))
         return Value.plain(y.reshape(call.shape))
     stacks = (jnp.broadcast_to(x.array, (*call.shape[:-2], *x.shape[-2:])) for x in (a, b))
-    return Value.plain(product(*stacks, transpose_a, transpose_b))
+    return Value.plain(product(*stacks, transpose_a, transpose_b, call.precision == "mixed"))
 
 
 @rule("Einsum")

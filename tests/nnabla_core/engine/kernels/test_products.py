@@ -110,8 +110,31 @@ def test_products_of_matrices(seed):
     stack = random.integers(1, 4, seed % 3)
     a = normal(random, (*stack, depth, rows) if flags[0] else (*stack, rows, depth))
     b = normal(random, (*stack, columns, depth) if flags[1] else (*stack, depth, columns))
-    results = [derivatives(lambda a, b: product(a, b, *flags), a, b, k) for k in (True, False)]
+    results = [
+        derivatives(lambda a, b: product(a, b, *flags, False), a, b, k) for k in (True, False)
+    ]
     assert max(errors(*results)) < 1e-5
+
+
+def rounded(x):
+    return jax.lax.reduce_precision(x, 8, 7)
+
+
+@pytest.mark.parametrize("flags", [(False, False), (True, True)])
+def test_mixed_matrices_are_closer_than_bfloat16s(flags):
+    random = np.random.default_rng(0)
+    a = np.exp(normal(random, (2, 131, 131))) * np.logspace(-6, 3, 131, dtype="f")
+    b = normal(random, (2, 101, 131) if flags[1] else (2, 131, 101))
+    exact = derivatives(lambda a, b: product(a, b, *flags, False), a, b, False)
+    halved = derivatives(
+        lambda a, b: rounded(product(rounded(a), rounded(b), *flags, False)), a, b, False
+    )
+    mixed = derivatives(lambda a, b: product(a, b, *flags, True), a, b)
+    for ours, theirs, right in zip(mixed, halved, exact):
+        assert np.linalg.norm(np.float64(ours - right)) <= np.linalg.norm(
+            np.float64(theirs - right)
+        )
+    assert (errors(mixed, exact)[0] > 2e-5) == cpu.HAS_INTEGER_PRODUCTS
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 1)])
@@ -125,10 +148,6 @@ def test_mixed_products_are_closer_than_bfloat16s(size, stride):
         * np.logspace(-6, 3, 14, dtype="f")[:, None, None, None]
     )
     w = normal(random, (size, size, 71, 66)) * np.logspace(-2, 0, 66, dtype="f")
-
-    def rounded(x):
-        return jax.lax.reduce_precision(x, 8, 7)
-
     exact = derivatives(lambda x, w: convolve(x, w, geometry), x, w, False)
     halved = derivatives(
         lambda x, w: rounded(convolve(rounded(x), rounded(w), geometry)), x, w, False
