@@ -53,6 +53,12 @@ def choose_settings(choices: Choices[DiffusionConfig]) -> None:
     if pictures.count < _FEW_PICTURES and set(config.conditions) <= {"paired"}:
         choices.choose({"train.mirror": True}, f"{pictures.count:,} pictures are few")
 
+    guidance = {f"conditions.{name}.guidance": 2 for name in config.conditions if name in _GUIDED}
+    choices.choose(guidance, "guided samples obey more often")
+    if "paired" in config.conditions and len(config.conditions) > 1:
+        reason = "beside a partner, a network has little need to learn the other conditions"
+        choices.choose({"conditions.paired.own_dropout": 0.6}, reason)
+
     if _has_own_design(config):
         _choose_for_codes(choices, budget)
     elif work >= _WORK_FOR_PIXELS and height % 4 == width % 4 == 0:
@@ -65,7 +71,7 @@ def choose_settings(choices: Choices[DiffusionConfig]) -> None:
 
 def _has_own_design(config: DiffusionConfig) -> bool:
     """Whether the user gave a key of the autoencoder, the network or the process."""
-    model_keys = config.model.model_fields_set - {"conditional"}
+    model_keys = config.model.model_fields_set - {"conditional", "dropout"}
     has_own_model = any(config.was_given(f"model.{key}") for key in model_keys)
     return has_own_model or config.was_given("latent") or config.was_given("process")
 
@@ -78,9 +84,6 @@ def _choose_for_conditions(choices: Choices[DiffusionConfig], budget: PictureBud
     widths = [first_widths[min(level, len(first_widths) - 1)] for level in range(levels)]
     sizes = {"model.widths": widths, "train.batch_size": batch, "train.learning_rate": rate}
     choices.choose(sizes, f"as large as {choices.budget} can train")
-    guided = [name for name in choices.config.conditions if name in _GUIDED]
-    guidance = {f"conditions.{name}.guidance": 2 for name in guided}
-    choices.choose(guidance, "guided samples obey more often")
 
 
 def _choose_for_codes(choices: Choices[DiffusionConfig], budget: PictureBudget) -> None:
@@ -89,8 +92,8 @@ def _choose_for_codes(choices: Choices[DiffusionConfig], budget: PictureBudget) 
     pictures, height, width, work = budget
     codes, decoder_width, decoder_batch, network_width = choices.row(_RECIPES, work)
     if config.latent.name == "pca":
-        choices.do_without_if_absent("latent.moment_weight", config.latent.perceptual)
-        if choices.so_far().latent.moment_weight and not pictures.is_flat:
+        is_kept = choices.keep_unless_absent("latent.moment_weight", config.latent.perceptual)
+        if is_kept and config.latent.moment_weight and not pictures.is_flat:
             choices.choose(_FOR_TEXTURES, "in photographs, a decoder has to invent the texture")
         levels = max(_halvings(height, width, 4), 1)
         autoencoder = {

@@ -57,7 +57,10 @@ class Evaluator:
 
         self.image_scores = None
         if isinstance(examples.values, ImageSet):
-            self.image_scores = ImageEvaluator(examples.values, config, engine, recipe.classes)
+            may_copy = bool(examples.conditions) or process.restoration is not None
+            self.image_scores = ImageEvaluator(
+                examples.values, config, engine, recipe.classes, may_copy=may_copy
+            )
         elif config.features is not None:
             raise UserError("eval.features scores images, and this run trains on points.")
 

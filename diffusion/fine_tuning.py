@@ -140,6 +140,8 @@ def with_teacher_settings(config: DiffusionConfig) -> tuple[DiffusionConfig, Che
     design = {key.replace("process.", "process.base."): v for key, v in _design(recipe).items()}
     for one in recipe.conditions:
         design.update(flattened({"conditions": {one.name: one.config.model_dump()}}))
+        if config.process.guidance != 1:  # the student's one pass is then guided already
+            design[f"conditions.{one.name}.guidance"] = 1
     design["model.conditional"] = bool(recipe.classes)
     config = config.changed({k: v for k, v in usual.items() if not config.was_given(k)})
     return with_inherited(config, design, name), teacher

@@ -36,7 +36,7 @@ def choose_settings(choices: Choices[GanConfig]) -> None:
     choices.choose(widths, f"as wide as {choices.budget} can train")
 
     images = work * _IMAGES_PER_MINUTE
-    if _suits_moments(config, work):
+    if _takes_moments(choices, work):
         images /= 2
         choices.choose(_WITH_MOMENTS, f"a discriminator alone teaches little in {choices.budget}")
         if config.train.optimizer.name == "adam":
@@ -55,8 +55,12 @@ def choose_settings(choices: Choices[GanConfig]) -> None:
         choices.choose({"augment.mode": "adaptive"}, reason)
 
 
-def _suits_moments(config: GanConfig, work: float) -> bool:
+def _takes_moments(choices: Choices[GanConfig], work: float) -> bool:
     """Whether the generator should also match a pretrained network's feature moments."""
+    config = choices.config
     if config.was_given(_MOMENTS):
         return "moments" in config.active_regularisers
-    return work < _WORK_TO_DO_WITHOUT_MOMENTS
+    if work >= _WORK_TO_DO_WITHOUT_MOMENTS:
+        return False
+    network = config.changed({_MOMENTS: 1}).regularisers["moments"].features
+    return choices.keep_unless_absent(_MOMENTS, network)

@@ -131,6 +131,11 @@ def evaluate(
     return episodes
 
 
+def are_sound(episodes: list[Episode]) -> bool:
+    """Whether none was cut short by a NaN, after which its return could beat an honest one."""
+    return all(episode.ending != "not finite" for episode in episodes)
+
+
 def scores_of(episodes: list[Episode]) -> dict[str, float]:
     """The mean and standard deviation of the return, the mean length, and any success rate."""
     summaries = [episode.summary for episode in episodes]

@@ -14,7 +14,7 @@ from rl_agents.config import AgentConfig
 from rl_agents.environments.instance import Instance, LocalInstance
 from rl_agents.environments.making import EnvMaker
 from rl_agents.environments.pool import Environments, evaluation_seed
-from rl_agents.episodes import play, scores_of, step_cap
+from rl_agents.episodes import are_sound, play, scores_of, step_cap
 from rl_agents.model import Policy
 from rl_agents.verdict import Judge, advice, conclusion, traces_picture, verdict_table
 
@@ -39,9 +39,7 @@ class TrainingEvaluator:
         """
         episodes = self._judge.play(self._policy, env, self._config.wants_verdict)
         scores = scores_of(episodes)
-        # A return that a NaN cut short could beat an honest one.
-        is_sound = all(episode.ending != "not finite" for episode in episodes)
-        merit = scores["return/evaluation"] if is_sound else None
+        merit = scores["return/evaluation"] if are_sound(episodes) else None
         pictures = self._pictures(env) if self._is_filming else {}
         tables = []
         verdict = {}

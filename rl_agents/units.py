@@ -95,7 +95,7 @@ class Normaliser:
                 f"is {_LARGEST_SPREAD:g}. Give it in a larger unit."
             )
         oddness = np.max([spread, 1 / spread, np.abs(mean) / spread], axis=0)
-        values: dict[str, Any] = {"epsilon": floor**2}
+        values: dict[str, Any] = {"epsilon": np.maximum(floor, _rare_jumps(vectors)) ** 2}
         count = {f"{self._prefix}count": np.maximum(old["count"], len(vectors))}
 
         def merged() -> EngineState:
@@ -129,6 +129,15 @@ class Normaliser:
         which = int(np.searchsorted(self._ends, index, side="right"))
         first = self._ends[which - 1] if which else 0
         return f"{self._parts[which].name}[{index - first}]"
+
+
+def _rare_jumps(vectors: np.ndarray) -> np.ndarray:
+    """How far each entry that is mostly constant departs from that value; 0 for the others.
+
+    Such an entry is a flag or a contact. Divided by its small spread, it would drown the rest.
+    """
+    jumps = np.abs(vectors - np.median(vectors, axis=0))
+    return np.where(np.median(jumps, axis=0) == 0, jumps.max(axis=0), 0)
 
 
 class RewardUnit:

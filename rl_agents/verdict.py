@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnabla_core import Table, UserError
+from nnabla_core.io import warn
 from nnabla_core.run import plot_traces
 from rl_agents.config import LIMIT, EpisodesConfig
 from rl_agents.controllers import Controller
 from rl_agents.environments.instance import Instance
-from rl_agents.episodes import Episode, evaluate
+from rl_agents.episodes import Episode, are_sound, evaluate
+from rl_agents.experience.statistics import MOST_INFO_KEYS
 from rl_agents.model import Policy
 
 _RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_MOST_INFO_KEYS = 16
 _MOST_TRACES = 18
 _SATURATED_SHARE = 0.9
 _EVALUATIONS_TO_STALL = 6
@@ -39,17 +40,20 @@ class Limit(NamedTuple):
         name, relation, bound = LIMIT.findall(text)[0]
         return cls(text, name, relation, float(bound))
 
-    def account(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        """How many steps and episodes broke the limit, and the worst value."""
+    def account(self, episodes: Sequence[Episode]) -> dict[str, float | None]:
+        """How many steps and episodes broke the limit, and the worst value if that is finite."""
         series = [[row[self.name] for row in e.trace if self.name in row] for e in episodes]
-        if not any(series):
-            known = ", ".join(dict.fromkeys(name for row in episodes[0].trace for name in row))
-            raise UserError(f"The limit {self.text} names no number of a step: {known:.600}.")
         keeps = _RELATIONS[self.relation]
         broken = [sum(not keeps(value, self.bound) for value in values) for values in series]
         values = np.concatenate(series)
-        worst = values.max() if "<" in self.relation else values.min()
-        return {"steps": sum(broken), "episodes": sum(map(bool, broken)), "worst": float(worst)}
+        is_upper = "<" in self.relation
+        worst = values.max(initial=-math.inf) if is_upper else values.min(initial=math.inf)
+        return {"steps": sum(broken), "episodes": sum(map(bool, broken)), "worst": _finite(worst)}
+
+
+def _finite(number: float | None) -> float | None:
+    """JSON has no NaN or infinity."""
+    return float(number) if number is not None and math.isfinite(number) else None
 
 
 class Judge:
@@ -80,18 +84,29 @@ class Judge:
         given = dict.fromkeys(
             key for played in players.values() for e in played for key in e.summary.final_info
         )
-        keys = list(given)[:_MOST_INFO_KEYS] if self._info is None else self._info
+        keys = list(given)[:MOST_INFO_KEYS] if self._info is None else self._info
         if not self._prefix and not given.keys() >= set(keys):  # a run warns of watch.info
             raise UserError(f"info={','.join(keys)}: the steps gave only {list(given)}.")
+        everyones = [episode for played in players.values() for episode in played]
+        self._check_names(everyones)
         accounts = {name: self._account(played, keys) for name, played in players.items()}
         result: dict[str, Any] = {"seeds": [episode.seed for episode in episodes], **accounts}
-        # A return that a NaN cut short could beat an honest one.
-        is_sound = all(e.ending != "not finite" for played in players.values() for e in played)
         if self._controller is not None:
             returns = [account["returns"] for account in accounts.values()]
             result["baseline"]["name"] = self._config.baseline
-            result["difference"] = paired_difference(*returns) if is_sound else None
+            result["difference"] = paired_difference(*returns) if are_sound(everyones) else None
         return result
+
+    def _check_names(self, episodes: list[Episode]) -> None:
+        """A run only warns: an environment may give a key at none but its bad steps."""
+        known = dict.fromkeys(name for e in episodes for row in e.trace for name in row)
+        listed = ", ".join(known)
+        for limit in self._limits:
+            if limit.name not in known:
+                problem = f"The limit {limit.text} names no number of a step: {listed:.600}."
+                if not self._prefix:
+                    raise UserError(problem)
+                warn(problem)
 
     def _account(self, episodes: list[Episode], keys: Sequence[str]) -> dict[str, Any]:
         info = {}
@@ -108,7 +123,7 @@ class Judge:
             "returns": [episode.summary.total_reward for episode in episodes],
             "info": info,
             "limits": {limit.text: limit.account(episodes) for limit in self._limits},
-            "trace": {name: [row.get(name) for row in rows] for name in names},
+            "trace": {name: [_finite(row.get(name)) for row in rows] for name in names},
         }
 
 
@@ -154,14 +169,20 @@ def verdict_table(verdict: Mapping[str, Any], title: str) -> Table:
         for key, values in account["info"].items():
             cells[key] = f"mean {values['mean']:.5g}, final {values['final']:.5g}"
         for text, limit in account["limits"].items():
-            broken = f"broken at {limit['steps']:,} steps of {limit['episodes']:,} episodes"
-            cells[text] = f"{broken if limit['steps'] else 'kept'}, worst {limit['worst']:.5g}"
+            cells[text] = _limit_cell(**limit)
         for name, cell in cells.items():
             rows.setdefault(name, {})[player] = cell
     lines = [[name, *(row.get(player, "–") for player in players)] for name, row in rows.items()]
     seeds = verdict["seeds"]
     title = f"{title}, on seeds {seeds[0]} to {seeds[-1]}"
     return Table(title, ["", *players], lines, conclusion(verdict))
+
+
+def _limit_cell(steps: int, episodes: int, worst: float | None) -> str:
+    if not steps:
+        return "never given" if worst is None else f"kept, worst {worst:.5g}"
+    value = "not finite" if worst is None else f"{worst:.5g}"
+    return f"broken at {steps:,} steps of {episodes:,} episodes, worst {value}"
 
 
 def traces_picture(verdict: Mapping[str, Any]) -> np.ndarray:

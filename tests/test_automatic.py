@@ -122,13 +122,13 @@ def test_a_faster_machine_gets_larger_pictures(tmp_path, monkeypatch):
 )
 def test_conditions_get_a_unet_that_fits_the_size(tmp_path, size, widths):
     keys = ["data.paired=grey", "conditions.paired=paired", "model.conditional=false"]
-    keys += [f"data.size={size}", "run.minutes=2"]
+    keys += [f"data.size={size}", "run.minutes=2", "model.dropout=0.1"]
     config = chosen("diffusion/auto", pictures(tmp_path, (8, 8), (4, 4)), *keys)
     assert (config.latent.name, config.model.name, config.model.widths) == ("none", "unet", widths)
-    assert config.model.conditional is False
+    assert config.model.conditional is False and config.model.dropout == 0.1
 
 
-def test_without_the_hub_a_decoder_does_without_feature_moments(tmp_path, monkeypatch, capsys):
+def test_without_the_hub_the_presets_do_without_feature_moments(tmp_path, monkeypatch, capsys):
     path = pictures(tmp_path, (8, 8))
     monkeypatch.setattr(automatic, "model_file", model_file)
     with mock_hub(monkeypatch, tmp_path) as hub:
@@ -137,6 +137,8 @@ def test_without_the_hub_a_decoder_does_without_feature_moments(tmp_path, monkey
         assert (latent.moment_weight, latent.pixel_weight) == (0, 1)
         assert "This run does without it" in capsys.readouterr().err
         assert chosen("diffusion/auto", path, "latent.moment_weight=1").latent.moment_weight == 1
+        gan = chosen("stylegan2/auto", path)
+        assert "moments" not in gan.active_regularisers and gan.train.batch_size == 16
 
 
 def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, Optional
 
 from diffusion.commands.sample import LoadConfig
 from diffusion.config import DiffusionConfig
@@ -12,6 +13,7 @@ from diffusion.model import Diffusion
 from diffusion.reading import is_pretrained
 from diffusion.sampling.options import SampleOptions, arguments_of
 from nnabla_core import DataConfig, UserError, open_checkpoint
+from nnabla_core.config import FullPath
 from nnabla_core.data import open_data
 from nnabla_core.io import check_output
 from nnabla_core.scores import ScoreConfig, Scorer, as_stored, model_record, publish
@@ -19,6 +21,9 @@ from nnabla_core.scores import ScoreConfig, Scorer, as_stored, model_record, pub
 
 class EvaluateConfig(ScoreConfig, LoadConfig, SampleOptions):
     """The keys of the evaluate command."""
+
+    paired: Optional[FullPath] = None
+    """The partners of the pictures at data.path, for a model that was trained with a folder."""
 
 
 def evaluate(source: str, config: EvaluateConfig) -> None:
@@ -41,7 +46,9 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
     if model.recipe.conditions:  # each sample gets those of the real image that it is compared with
         trained = open_checkpoint(source, header_only=True).settings(DiffusionConfig)
         examples = Examples(images, images.labels, images.classes, images.fingerprint)
-        examples = examples.with_conditions(model.recipe.conditions, trained)
+        examples = examples.with_conditions(
+            model.recipe.conditions, _with_partners(trained, config)
+        )
         given = examples.conditions_of(scorer.compared)
     restores = model.process.restoration is not None
     traces = model.traces(
@@ -63,6 +70,18 @@ def evaluate(source: str, config: EvaluateConfig) -> None:
         "evaluations": first.evaluations,
     }
     publish({**record, **model_record(source, step), "sampling": sampling}, config.out)
+
+
+def _with_partners(trained: DiffusionConfig, config: EvaluateConfig) -> DiffusionConfig:
+    """The run's settings, with the partners of the images that are scored."""
+    if config.paired is not None:
+        return trained.changed({"data.paired": config.paired})
+    are_others = config.data.path not in (None, trained.data.path)
+    if are_others and isinstance(trained.data.paired, Path):
+        raise UserError(
+            "These are not the training pictures. Give their partners as paired=FOLDER."
+        )
+    return trained
 
 
 def _training_data(source: str, model: Diffusion, config: EvaluateConfig) -> DataConfig:

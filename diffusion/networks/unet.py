@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated, Literal, Optional
 
 import nnabla as nn
@@ -124,8 +125,8 @@ class UNet(Network):
             return h
 
         h = conv(x, widths[0], "first")
-        if self.conditions:  # one may name a place, and a convolution cannot tell where it is
-            h = h + conv(_coordinates(*x.shape[2:]), widths[0], "place", kernel=1, pad=0, zero=True)
+        if self.conditions:
+            h = _with_places(h, context.vector)
         skips = [h]
         for level, width in enumerate(widths):
             for index in range(config.blocks):
@@ -192,6 +193,21 @@ class UNet(Network):
         return conv(x, x.shape[1], name, stride=2, pad=self.config.down_padding)
 
 
-def _coordinates(height: int, width: int) -> nn.Variable:
-    """(1, 2, H, W): each pixel's column and row. They are large, as their weights start at zero."""
-    return constant([np.meshgrid(np.linspace(-4, 4, width), np.linspace(-4, 4, height))])
+def _with_places(h: nn.Variable, vector: nn.Variable | None) -> nn.Variable:
+    """Tell each pixel where it is, which a convolution cannot, since a condition may name a place.
+
+    Beside its coordinates it gets waves along both axes, whose phases the conditions' vector sets.
+    To move an object is then to shift those phases. All this starts at zero.
+    """
+    batch, channels, height, width = h.shape
+    add = partial(conv, width=channels, kernel=1, pad=0, zero=True)
+    coordinates = np.meshgrid(np.linspace(-4, 4, width), np.linspace(-4, 4, height))
+    h = h + add(constant([coordinates]), name="place")
+    if vector is None:
+        return h
+    frequencies = np.linspace(1, 2 * np.pi, channels)  # up to two periods across the picture
+    for name, shape in (("rows", (height, 1)), ("columns", (1, width))):
+        angles = np.outer(frequencies, np.linspace(-1, 1, max(shape))).reshape(1, -1, *shape)
+        phases = F.reshape(dense(vector, channels, f"place_{name}/phase"), (batch, channels, 1, 1))
+        h = h + add(F.sin(constant(angles) + phases), name=f"place_{name}")
+    return h

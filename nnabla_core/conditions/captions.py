@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import Any, Optional
 
 import nnabla as nn
+import nnabla.functions as F
+import nnabla.parametric_functions as PF
 import numpy as np
 
 from nnabla_core.conditions.condition import (
     Condition,
     ConditionConfig,
     Context,
-    learned_vector,
     refuse_missing,
     shown_examples,
 )
@@ -32,6 +33,8 @@ from nnabla_core.io.progress import warn
 _MEASURED = 4096
 _SPARE_TOKENS = 4  # for prompts that are a little longer than any caption
 _LEAST_SPREAD = 1e-2
+_MOST_DAMPED = 16  # principal components
+_MOST_DAMPING = 0.15
 
 
 class Captions(Condition):
@@ -68,16 +71,17 @@ class Captions(Condition):
         shape = (len(distinct), *self.shape)
         stored = cached_rows("Embedding captions", key, shape, self._rows(encoder, distinct))
         if "mean" not in self.facts:
-            pooled = stored[:: 1 + len(stored) // _MEASURED, 0].astype(np.float64)
-            self.facts["mean"] = pooled.mean(0).round(5).tolist()
-            self.facts["spread"] = max(float(np.sqrt(pooled.var(0).mean())), _LEAST_SPREAD)
+            self.facts.update(_statistics(stored[:: 1 + len(stored) // _MEASURED, 0]))
         return Rows(np.array([places[text] for text in texts], np.int32), stored.__getitem__)
 
     def embed(self, value: nn.Variable) -> Context:
         """Captions of one data set are much alike, so the vector is of what sets each apart."""
         pooled = (value[:, 0] - constant([self.facts["mean"]])) / self.facts["spread"]
+        damped = np.array(self.facts["damped"])
+        pooled = pooled - F.affine(F.affine(pooled, constant(damped.T)), constant(damped))
         tokens = value[:, 1:] if self.shape[0] > 1 else None
-        return Context(learned_vector(pooled, self.config.width), tokens)
+        # Words add up in an embedding. One linear layer keeps that, and so new combinations work.
+        return Context(PF.affine(pooled, self.config.width), tokens)
 
     def given(self, value: Any) -> np.ndarray:
         """The rows of one text, or of a list of texts."""
@@ -116,6 +120,27 @@ class Captions(Condition):
             kept = np.vstack([tokens.mean(0), tokens])[: len(row)]
             row[: len(kept)] = kept
             yield row
+
+
+def _statistics(pooled: np.ndarray) -> dict[str, Any]:
+    """The mean of embeddings (N, D), the rows M by which 1 - MᵀM evens them out, and their spread.
+
+    An encoder parts red from blue five times as far as left from right. A network would learn the
+    loud words first, and then guess the quiet ones from those. So the leading principal components
+    are damped to one level.
+    """
+    pooled = pooled.astype(np.float64)
+    mean = pooled.mean(0)
+    variances, directions = np.linalg.eigh(np.cov(pooled.T, bias=True))  # rising
+    spreads = np.sqrt(variances.clip(_LEAST_SPREAD**2 / len(mean)))
+    level = max(_MOST_DAMPING * spreads[-1], spreads[-_MOST_DAMPED:][0])
+    kept = np.minimum(level / spreads, 1)
+    damped = (directions * np.sqrt(1 - kept)).T[-_MOST_DAMPED:]
+    return {
+        "mean": mean.round(5).tolist(),
+        "damped": damped.round(5).tolist(),
+        "spread": max(float(np.sqrt(np.mean((kept * spreads) ** 2))), _LEAST_SPREAD),
+    }
 
 
 def _texts(images: ImageSet, column: str) -> list[str]:

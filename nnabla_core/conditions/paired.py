@@ -45,13 +45,17 @@ class Paired(Condition):
         colours, which are small numbers or fill areas."""
         factor: Count = 4
         """With data.paired=small, how many times smaller the copy is."""
+        value_range: Optional[tuple[float, float]] = None
+        """[black, white] of float and 16-bit partners. By default, the usual range that fits."""
 
     def read(self, images: ImageSet, config: Any) -> Rows:
         """(C, H, W) from -1 to 1, or for masks (1, H, W) of classes."""
         source = config.data.paired
         _, _, height, width = images.shape
-        self.facts.setdefault("reading", {"size": [height, width], "fit": config.data.fit})
-        reading = self.facts["reading"]
+        reading = dict(self.facts.get("reading", {}), size=[height, width], fit=config.data.fit)
+        self.facts["reading"] = reading
+        if self.config.value_range is not None:
+            reading["value_range"] = list(self.config.value_range)
         if source == "small":
             factor = self.config.factor
             if height % factor or width % factor:
@@ -65,6 +69,10 @@ class Paired(Condition):
         if self.facts["colours"]:
             reading.update(channels=3, resample="nearest")
         partners = _partners(images, source, {"channels": self.config.channels, **reading})
+        if partners.value_range is not None and "value_range" not in reading:
+            # Or a single depth map at sampling would be scaled by its own largest value.
+            reading["value_range"] = list(partners.value_range)
+            return self.read(images, config)
         reading["channels"] = partners.channels
         if source in ("left", "right") and partners.config is not None:
             self.facts.setdefault("halves", [source, _proportions(partners.config)])
@@ -86,7 +94,11 @@ class Paired(Condition):
     def given(self, value: Any) -> Any:
         """The rows of pictures, given as data.path may be, or as floats (N, C, H, W)."""
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            return super().given(value)
+            rows = super().given(value)
+            classes = len(self.facts["colours"])
+            if classes and not np.isin(rows, range(classes)).all():
+                raise UserError(f"{self.key} as floats must hold classes, from 0 to {classes - 1}.")
+            return rows
         if isinstance(value, (str, os.PathLike)):
             if not Path(value).expanduser().exists():
                 raise UserError(f"{self.key}={value} does not exist.")

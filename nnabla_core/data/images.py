@@ -69,6 +69,12 @@ class ImageSet:
         """1 for grey, 3 for colour, 4 for colour with transparency."""
         return self._stored.shape[1]
 
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The stored values that became black and white, if one range served all that need any."""
+        ranges = [] if self._index is None else self._index.value_ranges
+        return ranges[0] if len(ranges) == 1 else None
+
     @cached_property
     def names(self) -> list[str] | None:
         """Each picture's path in its folder or archive; None for rows of arrays and tables."""
@@ -105,8 +111,15 @@ class ImageSet:
         """The same files, decoded with other keys of the data section, such as another size."""
         if self.config is None:
             raise UserError("Synthetic images have no files. Set data.synthetic=0.")
-        again = load_images(self.config.changed({**changes, "limit": None}))
-        return again if self._rows is None else again.subset(self._rows)
+        return self.same_rows_of(load_images(self.config.changed({**changes, "limit": None})))
+
+    def same_rows_of(self, others: ImageSet) -> ImageSet:
+        """Of a set with a row for each image of these files, the rows of the images in this set."""
+        index = self._index
+        if index is not None and index.positions and len(others) == index.listed:
+            others = others.subset(np.array(index.positions))
+        is_whole = self._rows is None or len(others) != len(self._stored)
+        return others if is_whole else others.subset(np.asarray(self._rows))
 
     def subset(self, chosen: np.ndarray) -> ImageSet:
         """These images, without copying them. Classes that are left empty are dropped."""

@@ -57,6 +57,7 @@ class Reading:
     notices: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     used_keys: set[str] = field(default_factory=set)
+    value_ranges: list[tuple[float, float]] = field(default_factory=list)
     named_files: list[str] = field(default_factory=list)
     """Files that were read because a table names them. The cache watches these too."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Callable
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from nnabla_core.data.config import DataConfig
 from nnabla_core.data.images import ImageSet, load_images
-from nnabla_core.data.names import without_mask_words, words
+from nnabla_core.data.names import split_in, without_mask_words, words
 from nnabla_core.errors import UserError
 
 _Words = tuple[str, ...]
@@ -37,21 +38,43 @@ def open_paired(
     lie_together = images.config is not None and images.config.path == path.resolve()
     kind = "masks" if lie_together else "all"
     keys = {"path": path, "size": (height, width), "channels": channels, "image_column": kind}
-    partners = load_images(DataConfig(split="all", labels="none").changed({**keys, **reading}))
     names = images.names
+    data = images.config or DataConfig()
+    # Names say which split a partner is of. Rows must be read from the same one.
+    keys["split"] = data.split if for_training and names is None else "all"
+    partners = load_images(DataConfig(labels="none").changed({**keys, **reading}))
     if for_training and not lie_together:
         _refuse_partners_among(images, path, key)
     partner_names = partners.names
     if not for_training and len(partners) == 1 and (len(images) == 1 or not path.is_dir()):
         return partners.subset(np.zeros(len(images), int))
     if names is not None and partner_names is not None:
-        return partners.subset(pair_by_name(names, partner_names, f"{key}={path}"))
+        positions = pair_by_name(names, partner_names, f"{key}={path}")
+        if for_training and data.path is not None:
+            for name, position in zip(names, positions):
+                partner = f"{path.name}/{partner_names[position]}"
+                _refuse_another_split(f"{data.path.name}/{name}", partner, key)
+        return partners.subset(positions)
+    partners = images.same_rows_of(partners) if for_training else partners
     if len(partners) != len(images):
         raise UserError(
             f"There are {len(images)} images, and {key}={path} has {len(partners)}. "
             "Give one for each."
         )
     return partners
+
+
+def _refuse_another_split(name: str, partner: str, key: str) -> None:
+    """Splits often number their files alike, so val/1.jpg would get the sketch of train/1.jpg."""
+    own, theirs = (_split_of(path.rpartition("/")[0]) for path in (name, partner))
+    if own and theirs and own != theirs:
+        raise UserError(f"{key}: {partner} is of another split than {name}. Give that split's own.")
+
+
+@lru_cache(maxsize=64)
+def _split_of(folder: str) -> str:
+    """The split that the innermost of these folders names, or an empty text."""
+    return next(filter(None, (split_in(name)[0] for name in reversed(folder.split("/")))), "")
 
 
 def _refuse_partners_among(images: ImageSet, path: Path, key: str) -> None:
@@ -80,7 +103,7 @@ def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> 
         for left, right in [(own, theirs), (own_stems, their_stems)]
         for trim_own, trim_theirs in _TRIMMINGS
     ]
-    best = max(attempts, key=lambda found: sum(map(bool, found)))  # the first, among equals
+    best = max(attempts, key=_merit)  # the first, among equals
     best = [_closest(name, found, partners) for name, found in zip(names, best)]
     for name, found in zip(names, best):
         if not found:
@@ -100,6 +123,11 @@ def pair_by_name(names: Sequence[str], partners: Sequence[str], origin: str) -> 
         if PurePosixPath(other).with_suffix("") != PurePosixPath(name).with_suffix(""):
             raise UserError(f"{origin} has only {partners[position]} for {other} and {name}.")
     return np.array(positions)
+
+
+def _merit(candidates: list[list[int]]) -> int:
+    """The names that have a partner. Names that share their candidates count as one."""
+    return len(set(map(tuple, filter(None, candidates))))
 
 
 def _closest(name: str, found: list[int], partners: Sequence[str]) -> list[int]:

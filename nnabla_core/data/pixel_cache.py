@@ -28,7 +28,7 @@ from nnabla_core.io.cache import cache_folder, mark_used, trim_caches
 from nnabla_core.io.files import atomically, write_text
 from nnabla_core.io.progress import progress, waiting
 
-_DECODER_VERSION = 5  # raise it when decoding changes, so that old caches are not used
+_DECODER_VERSION = 6  # raise it when decoding changes, so that old caches are not used
 _READING_KEYS = ("path", "fit", "split", "labels", "image_column", "value_range", "classes")
 _CHECKED_BYTES = 256 * 2**20  # beyond these, a start would wait for the checksum
 _FIT_VERBS = {"crop": "cropped to their centre", "pad": "padded", "stretch": "stretched"}
@@ -54,6 +54,8 @@ class Index:
     warnings: list[str]
     used_keys: list[str]
     named_files: list[str]
+    value_ranges: list[tuple[float, float]]
+    """(black, white) of the float images and of the deep ones, where there are any."""
 
 
 def image_shape(config: DataConfig) -> tuple[int, int, int]:
@@ -160,6 +162,7 @@ def _write_pixels(listing: Listing, reading: Reading, path: Path) -> Index:
         warnings=reading.warnings,
         used_keys=sorted(reading.used_keys),
         named_files=sorted(set(reading.named_files)),
+        value_ranges=reading.value_ranges,
     )
 
 
@@ -191,6 +194,7 @@ def _decode_in_place(
             file.write(image.pixels.tobytes())
             readable[item.position] = True
             losses.add(image)
+    reading.value_ranges += scale.ranges.values()
     reading.notices += [*scale.notices, *losses.notices(int(readable.sum()))]
     return readable, unreadable
 

@@ -100,7 +100,8 @@ class Scale:
         self.notices: list[str] = []
         self._config = config
         self._scan = scan
-        self._ranges: dict[str, tuple[float, float]] = {}
+        self.ranges: dict[str, tuple[float, float]] = {}
+        """(black, white) of each kind of values that has been met."""
 
     def range_of(self, values: Values) -> tuple[float, float]:
         """(black, white) for one image of the set."""
@@ -109,9 +110,9 @@ class Scale:
         if values.white is not None:
             return 0, values.white
         kind = _kind(values.bands)
-        if kind not in self._ranges:
-            self._ranges[kind] = self._config.value_range or self._usual_range(kind)
-        return self._ranges[kind]
+        if kind not in self.ranges:
+            self.ranges[kind] = self._config.value_range or self._usual_range(kind)
+        return self.ranges[kind]
 
     def _usual_range(self, kind: str) -> tuple[float, float]:
         """The smallest usual range that holds all the values of a kind."""
@@ -136,7 +137,8 @@ class Scale:
                 return black, white
         raise UserError(
             f"{found} in {self._config.path}, which is no usual range. "
-            f"Say which are black and white, as in data.value_range=[{low:g},{high:g}]."
+            f"Say which are black and white, as in data.value_range=[{low:g},{high:g}]. "
+            "For partners, the key is conditions.paired.value_range."
         )
 
 

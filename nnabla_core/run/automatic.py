@@ -82,18 +82,20 @@ class Choices(Generic[_E]):
             keys = " ".join(f"{key}={_spelled(value)}" for key, value in free.items())
             self._lines.append(f"  {keys}: {reason}")
 
-    def do_without_if_absent(self, weight_key: str, network: str) -> None:
-        """Set a loss's weight to 0 if the Hub does not give its network, and say so.
+    def keep_unless_absent(self, weight_key: str, network: str) -> bool:
+        """Whether to keep a loss. If the Hub does not give its network, its weight becomes 0.
 
         A weight that the user gave is kept, and the run then stops with the Hub's answer.
         """
         if self.config.was_given(weight_key):
-            return
+            return True
         try:
             model_file(network, "model.safetensors")
         except ModelUnavailable as error:
             warn(f"{error} This run does without it, so its pictures will be less sharp.")
             self.choose({weight_key: 0}, f"{network} could not be fetched")
+            return False
+        return True
 
     def choose_for_pictures(self, data: DataConfig) -> PictureBudget:
         """Look at the pictures, and choose data.size and model.conditional."""

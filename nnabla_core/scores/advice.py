@@ -26,18 +26,20 @@ def advise(
     history: Mapping[str, Sequence[float]],
     coverage: float = 0.0,
     samples: int = _ENOUGH_SAMPLES,
+    may_copy: bool = False,
 ) -> str:
     """The run's state in a word, the evidence for it, and what to try.
 
     `coverage` is the share of the training pictures that are the nearest to one of the samples.
-    `samples` is how many each score was taken from.
+    `samples` is how many each score was taken from. They `may_copy` if each was asked to be like a
+    training picture, by that picture's outline or caption.
     """
-    state, finding = _diagnosis(history, coverage, samples)
+    state, finding = _diagnosis(history, coverage, samples, may_copy)
     return f"{finding} {({**REMEDIES, **remedies}).get(state, '')}".strip()
 
 
 def _diagnosis(
-    history: Mapping[str, Sequence[float]], coverage: float, samples: int
+    history: Mapping[str, Sequence[float]], coverage: float, samples: int, may_copy: bool
 ) -> tuple[str, str]:
     name = "frechet" if "frechet/floor" in history else "swd"
     scores = history["frechet/generated" if name == "frechet" else "swd"]
@@ -49,13 +51,13 @@ def _diagnosis(
     best_lately = min(scores[-recent:])
     is_improving = best_lately < (1 - _GAIN) * best_before
 
-    if copies > _MANY_COPIES:
+    if copies > _MANY_COPIES and not may_copy:
         return "memorising", f"Memorising: {copies:.0%} of the samples copy a training picture."
     # A young model's samples are all alike too, but their variety and their score are rising.
     is_young = len(scores) < 2 or (is_improving and variety[-1] > max(variety) / 2)
     if variety[-1] < _LITTLE_VARIETY and not is_young:
         # Samples of a small set that is known by heart repeat too, even if too blurred for copies.
-        if coverage > _WIDE_COVERAGE:
+        if coverage > _WIDE_COVERAGE and not may_copy:
             evidence = f"the samples repeat, and resemble {coverage:.0%} of the training pictures."
             return "memorising", f"Memorising: {evidence}"
         return "collapsed", f"Collapsed: the samples vary {variety[-1]:.0%} as much as real ones."

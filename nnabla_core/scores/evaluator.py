@@ -42,7 +42,8 @@ class ImageEvaluator:
     """Compares generated images with the same real ones at each evaluation of a run.
 
     Generated images are float (N, C, H, W), about [-1, 1]. `classes` are the model's.
-    They arrive in batches of `batch_size`, by default all at once.
+    They arrive in batches of `batch_size`, by default all at once. They `may_copy` if each is made
+    from a real image's conditions.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class ImageEvaluator:
         engine: Engine,
         classes: Sequence[str] = (),
         batch_size: int | None = None,
+        may_copy: bool = False,
     ) -> None:
         self.compared = batch_indices(len(images), config.samples, seed=0, iteration=0)
         self.labels = class_names(images, self.compared, classes)
@@ -59,6 +61,7 @@ class ImageEvaluator:
         self._config = config
         self._classes = classes
         self._batch_size = batch_size or config.samples
+        self._advise = partial(advise, config.remedies, samples=config.samples, may_copy=may_copy)
         self._scorer = None
         if config.features is not None:
             self._scorer = Scorer(
@@ -92,14 +95,11 @@ class ImageEvaluator:
             "copies": nearness.copies,
             "variety": nearness.variety,
         }
-        config = self._config
         evaluation = Evaluation(
             scores,
             {**pictures, "nearest": nearness.picture},
             real=self._real_picture,
-            advice=partial(
-                advise, config.remedies, coverage=nearness.coverage, samples=config.samples
-            ),
+            advice=partial(self._advise, coverage=nearness.coverage),
         )
         if self._scorer is None:
             return evaluation

@@ -10,7 +10,7 @@ from nnabla_core import Step, UserError, constant, detach
 from nnabla_core.config import Count, Fraction, Positive, Tunable, VariantConfig
 from rl_agents.algorithms.base import Algorithm, Learner
 from rl_agents.algorithms.sac import Temperature
-from rl_agents.algorithms.tqc import VALUE_GAIN, quantile_huber_loss
+from rl_agents.algorithms.tqc import NARROW_HUBER, VALUE_GAIN, quantile_huber_loss
 from rl_agents.networks import Critics, MixedActor
 
 _MOST_OPTIONS = 256
@@ -52,7 +52,7 @@ class SacMixed(Algorithm):
         y = b.r + b.discount * (next_q - alpha() * next_log_prob + beta() * _entropy(next_options))
         quantiles = _quantiles(critic, b.s, b.a)
         levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-        critic_loss = quantile_huber_loss(quantiles, levels, detach(y))
+        critic_loss = quantile_huber_loss(quantiles, levels, detach(y), NARROW_HUBER)
         estimate = learner.estimate(critic.scope, F.mean(quantiles))
 
         a, log_prob, options = self.actor.sample(b.s)

@@ -20,6 +20,9 @@ from rl_agents.networks import Critics
 VALUE_GAIN = 10.0
 """Multiplies the outputs of a critic with layer norms. Only its last weights can make them grow,
 which without a gain is too slow for values in the hundreds."""
+NARROW_HUBER = 0.05
+"""Where the loss of such a critic turns linear, in units of reward. The unit comes from the first,
+random steps. A good controller's errors are far smaller, and squares would drown them in those."""
 
 
 class _QuantileConfig(Sac.Config):
@@ -48,6 +51,7 @@ class _QuantileSac(Sac):
         critics: Critics,
         ordered: Callable[[nn.Variable], nn.Variable],
         gain: float = 1.0,
+        kappa: float = 1.0,
     ) -> list[Step]:
         """`ordered` puts the pooled quantiles in rising order. `gain` multiplies the outputs."""
         b = learner.batch
@@ -61,7 +65,7 @@ class _QuantileSac(Sac):
         y = detach(b.r + b.discount * (kept - alpha() * next_log_prob))
         quantiles = gain * joined(critics(b.s, b.a))
         midpoints = (np.arange(config.quantiles) + 0.5) / config.quantiles
-        critic_loss = quantile_huber_loss(quantiles, np.tile(midpoints, critics.count), y)
+        critic_loss = quantile_huber_loss(quantiles, np.tile(midpoints, critics.count), y, kappa)
 
         a, log_prob, _, _ = self.actor.sample(b.s)
         actor_loss = F.mean(alpha() * log_prob) - gain * F.mean(joined(critics(b.s, a)))
@@ -110,18 +114,20 @@ class TqcSingle(_QuantileSac):
         """The critic, the actor, the temperature, then the target."""
         critic = self.networks.critics("critic", 1, outputs=self.config.quantiles, layer_norm=True)
         # Each output learns its own level, so one critic's need no sorting.
-        return self.quantile_steps(learner, critic, lambda quantiles: quantiles, VALUE_GAIN)
+        return self.quantile_steps(learner, critic, lambda pooled: pooled, VALUE_GAIN, NARROW_HUBER)
 
 
-def quantile_huber_loss(quantiles: nn.Variable, levels: np.ndarray, y: nn.Variable) -> nn.Variable:
-    """The mean of |τ - [u < 0]| · Huber(u), where u = y - quantile, over all pairs in each row.
+def quantile_huber_loss(
+    quantiles: nn.Variable, levels: np.ndarray, y: nn.Variable, kappa: float = 1.0
+) -> nn.Variable:
+    """The mean of |τ - [u < 0]| · Huber(u) / κ over all pairs in each row, with u = y - quantile.
 
     `quantiles` is (batch, M), with the levels τ (M,). `y` is (batch, K).
     """
     batch_size = y.shape[0]
     u = F.reshape(y, (batch_size, 1, -1)) - F.reshape(quantiles, (batch_size, -1, 1))
     magnitude = F.abs(u)
-    inner = F.minimum_scalar(magnitude, 1)
+    inner = F.minimum_scalar(magnitude, kappa)
     huber = inner * (magnitude - 0.5 * inner)
     weight = F.abs(constant(levels.reshape(1, -1, 1)) - F.less_scalar(detach(u), 0))
-    return F.mean(weight * huber)
+    return F.mean(weight * huber) / kappa

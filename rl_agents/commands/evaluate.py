@@ -39,7 +39,7 @@ class OtherEnvConfig(Config):
             kwargs = _merged(own.kwargs, self.kwargs)
             changes = {"kwargs": kwargs, "time_limit": self.time_limit or own.time_limit}
         else:
-            changes = self.model_dump()
+            changes = {**self.model_dump(), "vectorised": False}
         return own.model_copy(update=changes)  # the wrappers stay stored ones, which need trust
 
 

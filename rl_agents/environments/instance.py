@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import random
 import traceback
 from abc import ABC, abstractmethod
@@ -259,13 +258,13 @@ def plain_data(value: Any) -> Any:
 
 
 def _scalars(info: Any, prefix: str = "") -> dict[str, float]:
-    """The finite numbers in a step's info. The keys of nested dicts are joined by dots."""
+    """The numbers in a step's info. The keys of nested dicts are joined by dots."""
     numbers = {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, np.ndarray) and value.size == 1:
             value = value.item()
         if not isinstance(value, _SCALARS):
             numbers.update(_scalars(value, f"{prefix}{key}."))
-        elif math.isfinite(value):
+        else:
             numbers[f"{prefix}{key}"] = float(value)
     return numbers

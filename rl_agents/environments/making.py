@@ -71,6 +71,8 @@ class EnvMaker:
         """A new instance, inside its wrappers. A vector entry point makes it with `copies`."""
         kwargs = unpacked(self.config.kwargs)
         if self._takes_count:
+            if "num_envs" in kwargs:
+                raise UserError("Give the number of copies as env.count, not env.kwargs.num_envs.")
             kwargs["num_envs"] = copies
         try:
             env = self._create(**{**kwargs, **more_kwargs})

@@ -13,6 +13,7 @@ from gymnasium.wrappers import vector as vector_wrappers
 from nnabla_core import UserError
 
 _STATEFUL = (vector_wrappers.NormalizeObservation, vector_wrappers.NormalizeReward)
+_STATEFUL_IN_A_COPY = {"NormalizeObservation": "obs_rms", "NormalizeReward": "return_rms"}
 
 
 class View(NamedTuple):
@@ -52,11 +53,12 @@ class Copies:
         self._were_reset = self._ended
         while isinstance(env, gym.vector.VectorWrapper):
             if isinstance(env, _STATEFUL):
-                raise UserError(
-                    f"A policy would lack the statistics of {type(env).__name__}. Remove it, and "
-                    "set model.normalise=true or train.normalise_rewards=true."
-                )
+                raise _refusal_of(type(env).__name__)
             env = env.env
+        if isinstance(env, (SyncVectorEnv, AsyncVectorEnv)):
+            for name, statistics in _STATEFUL_IN_A_COPY.items():
+                if any(env.call("has_wrapper_attr", statistics)):
+                    raise _refusal_of(name)
 
     def reset(self, seed: int | None) -> View:
         """Begin an episode in every copy."""
@@ -84,6 +86,13 @@ class Copies:
             self._ended = self._ended & ~wanted
             return wanted, View(*self.env.reset(options={"reset_mask": wanted.copy()}))
         return wanted & self._were_reset, self._view
+
+
+def _refusal_of(wrapper: str) -> UserError:
+    return UserError(
+        f"A policy would lack the statistics of {wrapper}. Remove it, and set "
+        "model.normalise=true or train.normalise_rewards=true."
+    )
 
 
 class OneCopy(gym.Env):

@@ -13,7 +13,7 @@ from nnabla_core.io import warn
 from rl_agents.environments.instance import Outcome
 
 _SUCCESS_KEYS = ("is_success", "success")
-_MOST_INFO_KEYS = 16
+MOST_INFO_KEYS = 16
 
 
 class EpisodeSummary:
@@ -31,10 +31,11 @@ class EpisodeSummary:
         """Count one step."""
         self.total_reward += outcome.own_reward
         self.length += 1
-        self.final_info.update(outcome.numbers)
         for key, value in outcome.numbers.items():
-            self._info_sums[key] += value
-            self._info_counts[key] += 1
+            if math.isfinite(value):
+                self.final_info[key] = value
+                self._info_sums[key] += value
+                self._info_counts[key] += 1
 
     def mean_info(self, key: str) -> float:
         """The mean over the steps that gave this key."""
@@ -146,7 +147,7 @@ class RecentEpisodes:
     def _is_recorded(self, key: str) -> bool:
         if self._chosen is not None:
             return key in self._chosen
-        has_room = key in self._info or len(self._info) < _MOST_INFO_KEYS
+        has_room = key in self._info or len(self._info) < MOST_INFO_KEYS
         return has_room and key not in _SUCCESS_KEYS
 
     def _check_keys(self, episode: EpisodeSummary) -> None:
@@ -158,7 +159,7 @@ class RecentEpisodes:
         if missing:
             warn(f"watch.info: the first episode gave no {', '.join(missing)}. It gave: {given}.")
         if self._chosen is None and episode.final_info.keys() - {*self._info, *_SUCCESS_KEYS}:
-            warn(f"Only {_MOST_INFO_KEYS} keys of info are recorded. Choose them with watch.info.")
+            warn(f"Only {MOST_INFO_KEYS} keys of info are recorded. Choose them with watch.info.")
 
     def _update_metrics(self) -> None:
         returns, lengths, successes = zip(*self._results)

@@ -166,6 +166,35 @@ def test_partners_of_other_proportions_are_refused_unless_stretched(files, monke
     assert task_of(monkeypatch, files, *keys, "data.fit=stretch").batch(0)["paired"].shape[3] == 8
 
 
+def test_a_depth_map_at_sampling_has_the_scale_of_training(files, monkeypatch):
+    for index in range(COUNT):
+        depths = np.full((8, 8), 900 * index, np.uint16) + np.arange(8, dtype=np.uint16) * 64
+        Image.fromarray(depths).save(files / f"sketches/{index}_edges.png")
+    keys = f"data.path={files}/photos", f"data.paired={files}/sketches"
+    task = task_of(monkeypatch, files, *keys, "conditions.paired.mask=false")
+    ((paired, rows),) = task.examples.conditions.items()
+    given = paired.given(files / "sketches/3_edges.png")[np.arange(1)]
+    np.testing.assert_array_equal(given, rows[np.array([3])])
+    np.testing.assert_allclose(given[0, 0, 0, 0], 2 * 2700 / 16383 - 1, atol=0.01)
+
+
+def test_array_partners_follow_a_limit_and_a_split(tmp_path, monkeypatch):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 8, 8), dtype=np.uint8)
+    for name, values in (("x", pixels), ("y", 255 - pixels)):
+        np.savez(tmp_path / f"{name}.npz", x_train=values[:15], x_test=values[15:])
+    keys = f"data.path={tmp_path}/x.npz", f"data.paired={tmp_path}/y.npz", "data.limit=6"
+    examples = task_of(monkeypatch, tmp_path, *keys).examples
+    (rows,) = examples.conditions.values()
+    np.testing.assert_allclose(rows[np.arange(6)], -examples[np.arange(6)], atol=1e-6)
+
+
+def test_a_partner_of_another_split_is_refused(files, monkeypatch):
+    (files / "photos").rename(files / "val")
+    (files / "sketches").rename(files / "train")
+    with pytest.raises(UserError, match="another split"):
+        task_of(monkeypatch, files, f"data.path={files}/val", f"data.paired={files}/train")
+
+
 def test_the_arrays_of_an_npz_are_attributes_but_for_its_classes(tmp_path, monkeypatch):
     pose = np.arange(8.0).reshape(4, 2)
     others = {"labels": [0, 1, 0, 1], "pose": pose, "notes": np.array([{}] * 4)}
@@ -299,6 +328,16 @@ def test_a_condition_sets_the_usual_guidance(files):
     np.testing.assert_array_equal(np.load(files / "x.npz")["arr_0"], guided)
 
 
+def test_a_student_that_learns_the_guidance_is_not_guided_again(files):
+    keys = [f"data.path={files}/photos", "data.attributes=weight"]
+    run_training(tiny(files / "teacher", *keys, "conditions.attributes.guidance=2"))
+    for taught, usual in ((1, 2), (2, 1)):
+        keys = [f"process.teacher={files}/teacher", f"process.guidance={taught}"]
+        folder = run_training(tiny(files / str(taught), *keys, preset="diffusion/distil"))
+        (attributes,) = diffusion.load(folder, "nnabla").recipe.conditions
+        assert attributes.config.guidance == usual
+
+
 def test_the_engines_agree(run):
     ours, theirs = (shaken(run, name).predict(X, 5, **FIRST) for name in ("nnabla", "xla"))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
@@ -329,6 +368,13 @@ def test_evaluate_gives_each_sample_a_real_pictures_conditions(run, tmp_path, mo
     assert command("evaluate", run, *keys) == 0
     index = np.rint((1 - seen["paired"][np.arange(6)][:, 0, 0, 0]) * 127.5)
     np.testing.assert_array_equal(seen["attributes"][np.arange(6)][:, 0], index - 5.5)
+
+    other = write_set(tmp_path)
+    Image.new("L", (8, 8), 255).save(other / "sketches/0_edges.png")
+    keys += [f"data.path={other}/photos", "count=12"]
+    assert command("evaluate", run, *keys) == 2
+    assert command("evaluate", run, *keys, f"paired={other}/sketches") == 0
+    assert seen["paired"][np.arange(12)].min((1, 2, 3)).max() == 1
 
 
 def test_the_command_samples_from_a_checkpoint_alone(run, tmp_path):
@@ -370,6 +416,20 @@ def test_an_nnp_takes_conditions_at_any_batch_size(run, tmp_path):
     network = load_nnp(tmp_path / "x.nnp", batch_size=2, engine="nnabla")
     output = network(x=X, t=np.full(2, 5), **inputs)["output"]
     np.testing.assert_allclose(output, model.predict(X, 5, **given), atol=1e-5)
+
+
+def test_a_unet_that_places_things_exports_for_any_batch(files):
+    keys = [f"data.path={files}/photos", "data.attributes=weight", "train.learning_rate=0.5"]
+    model = diffusion.train(tiny(files / "run", *keys))
+    inputs = {"x": X, "t": np.full(2, 5, np.float32), "has_attributes": np.ones(2, np.float32)}
+    inputs["attributes"] = np.array([[2.0], [9.0]])
+    expected = model.predict(X, 5, attributes=inputs["attributes"])
+    for name in ("x.onnx", "x.nnp"):
+        assert command("export", files / "run", f"out={files}/{name}") == 0
+    (exported,) = onnxruntime.InferenceSession(files / "x.onnx").run(None, inputs)
+    np.testing.assert_allclose(exported, expected, atol=1e-4)
+    network = load_nnp(files / "x.nnp", batch_size=2, engine="nnabla")
+    np.testing.assert_allclose(network(**inputs)["output"], expected, atol=1e-4)
 
 
 def test_a_sampler_that_draws_noise_is_not_exported(run, tmp_path, capsys):

@@ -132,10 +132,12 @@ def sac_discrete_losses(old, new, s, a, r, s2, discount, draws):
     }
 
 
-def quantile_loss(quantiles, y):
+def quantile_loss(quantiles, y, kappa=1):
     u = y[:, None, :] - quantiles[..., None]  # (..., row, quantile, target)
-    assert (np.abs(u) > 1).sum() > 10 and (np.abs(u) < 1).sum() > 10  # both parts of Huber's loss
-    huber = np.where(np.abs(u) > 1, np.abs(u) - 0.5, u**2 / 2)
+    is_far = np.abs(u) > kappa
+    if kappa == 1:  # a narrow one has a test of its own
+        assert is_far.sum() > 10 and (~is_far).sum() > 10  # both parts of Huber's loss
+    huber = np.where(is_far, np.abs(u) - kappa / 2, u**2 / (2 * kappa))
     levels = np.linspace(0, 1, 2 * quantiles.shape[-1] + 1)[1::2, None]
     return (np.where(u < 0, 1 - levels, levels) * huber).mean()
 
@@ -157,7 +159,7 @@ def tqc_single_losses(old, new, s, a, r, s2, discount, draws):
     y = r + discount * (old.quantiles("target_critic", s2, a2)[:, : 5 - 1] - 0.3 * log_prob2)
     tried, log_prob, *_ = old.sample(s, draws[1])
     return {
-        "critic_loss": quantile_loss(old.quantiles("critic", s, a), y),
+        "critic_loss": quantile_loss(old.quantiles("critic", s, a), y, 0.05),
         "actor_loss": 0.3 * log_prob.mean() - new.quantiles("critic", s, tried).mean(),
         "temperature_loss": -np.log(0.3) * (log_prob - ACTIONS).mean(),
     }

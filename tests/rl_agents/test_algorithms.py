@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from nnabla_core import Engine
+from nnabla_core import Engine, constant
 from rl_agents import Learner, Networks
 from rl_agents.algorithms import ALGORITHMS
+from rl_agents.algorithms.tqc import quantile_huber_loss
 from rl_agents.environments.spaces import Spaces
-from tests.rl_agents.reference import ACTIONS, BATCH, FEATURES, LOSSES, Reference
+from tests.rl_agents.reference import ACTIONS, BATCH, FEATURES, LOSSES, Reference, quantile_loss
 from tests.rl_agents.toys import kwargs_for, settings, started
 from tests.support import assert_close, assert_same_state, fixed_draws
 
@@ -214,3 +215,11 @@ def test_a_time_limit_is_not_terminal(name, n_step, terminates, value):
         estimate = task.advance(120)["estimate/critic"]
     print(f"{name}: {float(estimate):.4f}")
     assert float(estimate) == pytest.approx(value, rel=0.01)
+
+
+def test_a_narrow_huber_loss_matches_numpy_on_both_sides_of_its_bend():
+    quantiles, y = np.random.default_rng(0).normal(0, 0.05, (2, 6, 4))
+    levels = (np.arange(4) + 0.5) / 4
+    loss = quantile_huber_loss(constant(quantiles), levels, constant(y), 0.05)
+    loss.forward()
+    assert loss.d == pytest.approx(quantile_loss(quantiles, y, 0.05), rel=1e-5)

@@ -126,7 +126,7 @@ def test_the_mixed_losses_match_numpy(engine_name):
             value = value + prob[:, [option]] * (other_q - q)
     most = sum(np.log(masks[0][:, g].sum(1)).mean() for g in groups)
     expected = {
-        "critic_loss": quantile_loss(old.quantiles("critic", s, a), y),
+        "critic_loss": quantile_loss(old.quantiles("critic", s, a), y, 0.05),
         "actor_loss": (0.3 * (log_prob - entropy) - value).mean(),
         "temperature_loss": np.log(0.3) * (2 - log_prob.mean()),
         "choice_temperature_loss": np.log(0.3) * (entropy.mean() - 0.4 * most),

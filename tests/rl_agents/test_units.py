@@ -6,8 +6,10 @@ import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict
 
-from nnabla_core import UserError
+from nnabla_core import Engine, UserError, constant
 from rl_agents import load
+from rl_agents.environments.observations import Part
+from rl_agents.units import Normaliser
 from tests.rl_agents.toys import Reach, Spot, run, settings, started
 from tests.support import assert_close, assert_same_run
 
@@ -182,3 +184,14 @@ def test_an_image_of_floats_may_have_any_range():
         weights, others = learned(config, camera(low, high))
         np.testing.assert_allclose(weights, expected, atol=1e-6)
         assert_close(others["critic_loss"], metrics["critic_loss"], 1e-4)
+
+
+def test_a_rare_contact_is_scaled_by_its_size_and_not_by_its_spread():
+    engine = Engine("nnabla")
+    normaliser = Normaliser(engine.scope("normaliser"), [Part("x", (), (2,), np.dtype("f4"))])
+    seen = np.random.default_rng(0).normal(0, 3, (1000, 2)).astype("f4")
+    seen[:, 1] = 700 * (np.arange(1000) < 5)
+    engine.write({**engine.read(), **normaliser.calibrated({"x": seen}, engine.read(), True)})
+    standard = normaliser(constant(seen))
+    standard.forward()
+    assert (standard.d[:, 0].std(), standard.d[:, 1].max()) == pytest.approx((1, 1), abs=0.01)

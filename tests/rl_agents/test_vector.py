@@ -147,11 +147,13 @@ def test_a_vector_entry_point_trains_and_evaluates(tmp_path):
 def test_what_would_be_misread_is_refused():
     silent = Counters()
     silent.metadata = {}
+    normalised = [gym.wrappers.NormalizeObservation]
     for keys, env, message in [
         ([], silent, "does not say when it resets"),
         (["env.count=2"], Counters(), "has 3 copies"),
         (["env.frames=2"], Counters(), "cannot apply to a VectorEnv"),
         ([], gym.wrappers.vector.NormalizeReward(Counters()), "lack the statistics"),
+        ([], gym.make_vec("Pendulum-v1", 2, wrappers=normalised), "of NormalizeObservation"),
     ]:
         with pytest.raises(UserError, match=message):
             collected(settings(*keys), env)

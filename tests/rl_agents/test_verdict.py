@@ -94,6 +94,19 @@ def test_the_verdict_is_that_of_a_loop_of_ones_own(trained, tmp_path, capsys):
     assert "broken at" in capsys.readouterr().out
 
 
+class Alarming(Tank):
+    def step(self, action):
+        *results, _ = super().step(action)
+        return *results, {"pressure": np.inf, "flow": np.nan}
+
+
+def test_a_number_that_is_not_finite_breaks_a_limit_and_one_that_is_absent_stops_no_run(tmp_path):
+    limits = "eval.limits=pressure<5,flow>0,overheat<1"
+    folder = run(tank(f"env.id={__name__}:Alarming", limits, "eval.episodes=1"), tmp_path, steps=8)
+    report = (folder / "report.html").read_text()
+    assert report.count("episodes, worst not finite") == 2 and "never given" in report
+
+
 def test_one_pair_has_no_interval():
     assert paired_difference([3], [1]) == {"mean": 2, "interval": None, "wins": 1}
 

@@ -1,7 +1,8 @@
 """`accelerate` and `nnabla-lab run`: a user's own graph runs on XLA, behind ordinary Variables.
 
 entry      the public function; `payoff` guesses whether compiling pays
-automatic  finds a whole script's graphs; `summary` reports on them, and `cudnn` lends a context
+automatic  finds a whole script's graphs; `summary` reports on them
+cudnn      lends a script the context of a GPU; `communicator` stands in for MPI
 graph      the graph's recording, and which of its variables the script can see
 placement  the functions that stay on nnabla
 stages     the stretches that XLA compiles, and the functions between them

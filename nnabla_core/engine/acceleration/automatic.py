@@ -22,6 +22,7 @@ from nnabla.function import Function
 
 from nnabla_core.engine.acceleration import history, residence
 from nnabla_core.engine.acceleration.checking import Check
+from nnabla_core.engine.acceleration.communicator import lend_communicator
 from nnabla_core.engine.acceleration.cudnn import lending_contexts
 from nnabla_core.engine.acceleration.graph import AcceleratedGraph
 from nnabla_core.engine.acceleration.history import CompiledPass, Walk
@@ -47,6 +48,7 @@ def accelerating(check: bool = False) -> Iterator[None]:
     hooks = Hooks()
     history.forget_walks()
     residence.start(hooks)
+    lend_communicator(hooks)
     solvers = DeviceSolvers(hooks)
     script = _Script(hooks, check)
     gc.freeze()  # recording a graph looks through all objects, and the libraries' hold no Variable

@@ -5,6 +5,7 @@ import threading
 import warnings
 
 import nnabla as nn
+import nnabla.communicators as C
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import nnabla.solvers as S
@@ -452,6 +453,35 @@ def test_the_cudnn_context_gives_xlas_device_and_half_is_mixed(capsys, monkeypat
     assert losses[2] < losses[1] < losses[0]
     assert capsys.readouterr().err.count("on the CPU, since it finds no GPU") == 1
     assert [each._segment.precision for each in stages._executables.values()] == ["mixed"]
+
+
+def test_a_script_for_several_gpus_runs_as_one_process(monkeypatch):
+    def gradients(reduce):
+        nn.clear_parameters()
+        nn.seed(0)
+        np.random.seed(0)
+        loss = F.mean(PF.affine(noise(6, 4), 4) ** 2)
+        arrays = [w.grad for w in nn.get_parameters().values()]
+        for _ in range(3):
+            for array in arrays:
+                array.zero()
+            loss.forward()
+            loss.backward(communicator_callbacks=reduce(arrays))
+        return arrays
+
+    expected = gradients(lambda arrays: None)
+    with accelerating():
+        world = C.MultiProcessDataParalellCommunicator(get_extension_context("cudnn"))
+        world.init()
+        assert (world.size, world.rank, world.local_rank) == (1, 0, 0)
+        arrays = gradients(lambda arrays: world.all_reduce_callback(arrays, 1024))
+        world.all_reduce(arrays, division=True, inplace=False)
+        gathered = [nn.NdArray(arrays[0].shape)]
+        world.all_gather(arrays[0], gathered)
+        np.testing.assert_allclose(gathered[0].data, expected[0].data, 1e-4, 1e-6)
+        monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+        with pytest.raises(SystemExit, match="without mpirun"):
+            C.MultiProcessCommunicator(get_extension_context("cudnn"))
 
 
 SCRIPT = """import sys

@@ -29,6 +29,7 @@ def test_partners_are_found_by_name(names, partners, expected):
     ("names", "partners", "message"),
     [
         ("1.png 2.png", "1_mask.png 3_mask.png", r"no picture for 1 of the 2 images, as 2\.png"),
+        ("a/1.jpg a/2.jpg b/1.jpg b/2.jpg", "a/1.png a/2.png b/1.png", r"no picture .* b/2\.jpg"),
         ("a.png b.png", "c.png d.png", "no picture for 2"),
         ("1.png 2.png", "1.png 1.jpg 2.png", r"both 1\.png and 1\.jpg"),
         ("1.png 2.png", "1.png 1_mask.png 2.png 2_mask.png", r"both 1\.png and 1_mask\.png"),
