@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from diffusion.config import DiffusionConfig
+from diffusion.pretrained.files import pretrained_weights
+from nnabla_core.io import warn
+from nnabla_core.io.hub import ModelUnavailable
 from nnabla_core.run import Choices, PictureBudget
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's
@@ -32,6 +35,21 @@ _ON_PIXELS = {
     "train.warm_up": 1000,
     "train.ema_ramp": 0.05,
 }
+_PRETRAINED = "google/ddpm-cifar10-32"
+_PRETRAINED_SIZE = (32, 32)
+_WORK_TO_FINE_TUNE = 5
+_FINE_TUNING = {
+    "latent": "none",
+    "process": "ddpm",
+    "model.name": "unet",
+    "model.guidance": 1.25,
+    "train.optimizer": "adam",
+    "train.learning_rate": 0.0002,
+    "train.batch_size": 8,
+    "eval.samples": 16,  # they are slow to draw
+    "eval.steps": 8,
+    "run.keep_checkpoints": 2,  # each has over half a gigabyte
+}
 _FOR_CONDITIONS = {
     "latent": "none",
     "model.name": "unet",
@@ -47,7 +65,8 @@ def choose_settings(choices: Choices[DiffusionConfig]) -> None:
     config = choices.config
     budget = choices.choose_for_pictures(config.data)
     pictures, height, width, work = budget
-    if pictures.is_transparent:
+    fine_tunes = _suits_fine_tuning(choices, budget)
+    if pictures.is_transparent and not fine_tunes:
         choices.choose({"data.channels": 4}, "most pictures are transparent")
     # A caption or a number may tell left from right.
     if pictures.count < _FEW_PICTURES and set(config.conditions) <= {"paired"}:
@@ -59,7 +78,10 @@ def choose_settings(choices: Choices[DiffusionConfig]) -> None:
         reason = "beside a partner, a network has little need to learn the other conditions"
         choices.choose({"conditions.paired.own_dropout": 0.6}, reason)
 
-    if _has_own_design(config):
+    if fine_tunes:
+        reason = f"a pretrained network draws best after {choices.budget}"
+        choices.choose({**_FINE_TUNING, "model.pretrained": _PRETRAINED}, reason)
+    elif _has_own_design(config):
         _choose_for_codes(choices, budget)
     elif work >= _WORK_FOR_PIXELS and height % 4 == width % 4 == 0:
         choices.choose(_ON_PIXELS, f"{choices.budget} can train a U-Net on the pixels")
@@ -71,9 +93,25 @@ def choose_settings(choices: Choices[DiffusionConfig]) -> None:
 
 def _has_own_design(config: DiffusionConfig) -> bool:
     """Whether the user gave a key of the autoencoder, the network or the process."""
-    model_keys = config.model.model_fields_set - {"conditional", "dropout"}
+    model_keys = config.model.model_fields_set - {"conditional", "dropout", "guidance"}
     has_own_model = any(config.was_given(f"model.{key}") for key in model_keys)
     return has_own_model or config.was_given("latent") or config.was_given("process")
+
+
+def _suits_fine_tuning(choices: Choices[DiffusionConfig], budget: PictureBudget) -> bool:
+    """Whether to start from the pretrained U-Net, which knows no class or other condition."""
+    config = choices.so_far()
+    is_plain = not (config.conditions or config.model.conditional or config.data.channels in (1, 4))
+    fits = (budget.height, budget.width) == _PRETRAINED_SIZE
+    has_time = _WORK_TO_FINE_TUNE <= budget.work < _WORK_FOR_PIXELS
+    if not (is_plain and fits and has_time) or _has_own_design(choices.config):
+        return False
+    try:
+        pretrained_weights(_PRETRAINED)
+    except ModelUnavailable as error:
+        warn(f"{error} This run does without it, so its pictures will be less sharp.")
+        return False
+    return True
 
 
 def _choose_for_conditions(choices: Choices[DiffusionConfig], budget: PictureBudget) -> None:

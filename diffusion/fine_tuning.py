@@ -270,7 +270,7 @@ def _class_key(name: str) -> str:
 def _design(recipe: Recipe) -> dict[str, Any]:
     """The dotted keys that give a run this recipe's network, process and shape of images."""
     sections = {
-        "model": recipe.network.model_dump(exclude={"conditional", "pretrained"}),
+        "model": recipe.network.model_dump(exclude={"conditional", "pretrained", "guidance"}),
         "process": recipe.process.model_dump(),
         "latent": recipe.latent.model_dump(),
     }

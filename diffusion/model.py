@@ -203,7 +203,13 @@ class Diffusion(Trained):
         """The settings with the usual guidance of these conditions, or all, unless one was given.
 
         The least counts: a partner pins a picture down, and guiding it further distorts it.
+        A fine-tuned model may be guided away from its source instead (Zhong et al. 2025).
         """
+        network: Any = self.recipe.network
+        if network.guidance != 1 and settings.guide is None:
+            strength = settings.guidance if settings.was_given("guidance") else network.guidance
+            guide = None if strength == 1 else network.pretrained
+            return settings.model_copy(update={"guidance": strength, "guide": guide})
         given = [one for one in self.recipe.conditions if keys is None or one.key in keys]
         asked = [one.config.guidance for one in given if one.may_be_hidden]
         if not asked or settings.was_given("guidance"):

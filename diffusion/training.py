@@ -97,6 +97,9 @@ def run_training(config: DiffusionConfig) -> Path:
     if getattr(captions, "cross_attention", False) is None:
         changes["conditions.captions.cross_attention"] = config.model.attends()
     config = config.changed(changes)
+    is_plain = not (config.conditions or config.model.conditional)
+    if config.model.guidance != 1 and not (config.model.pretrained and is_plain):
+        raise UserError("model.guidance needs model.pretrained, and no classes or conditions.")
     conditions = make_conditions(config.conditions, source or begun_run(config))
     _check_conditions(conditions, config)
     return fit(config, partial(DiffusionTask, examples.with_conditions(conditions, config)))
@@ -110,6 +113,8 @@ def _with_design(config: DiffusionConfig, source: Checkpoint | None) -> Diffusio
         return with_source_settings(config, source)
     if config.auto:
         config = with_choices(config, choose_settings)
+    if config.model.pretrained is not None:  # auto has chosen one
+        return with_pretrained_settings(config)
     return with_autoencoder_settings(config) if config.latent.name == "vae" else config
 
 

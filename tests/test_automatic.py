@@ -10,11 +10,13 @@ from PIL import Image
 import diffusion
 import nnabla_gan
 from diffusion import automatic as for_diffusion
+from diffusion.pretrained.files import pretrained_weights
 from nnabla_core import UserError, load_config, open_checkpoint
 from nnabla_core.io.hub import model_file
 from nnabla_core.run import automatic, with_choices
 from nnabla_core.run.automatic import cpu_speed
 from nnabla_gan import automatic as for_gan
+from tests.diffusion.helpers import command
 from tests.hub import mock_hub
 from tests.nnabla_core.scores.seeded import write_vgg
 from tests.support import assert_close, assert_same_run
@@ -29,6 +31,7 @@ TRAINERS = {
 def reference_machine(monkeypatch):
     monkeypatch.setattr(automatic, "cpu_speed", lambda: 1.0)
     monkeypatch.setattr(automatic, "model_file", lambda *_: None)
+    monkeypatch.setattr(for_diffusion, "pretrained_weights", lambda _: {})
 
 
 def pictures(folder, shape, classes=(4,)):
@@ -128,9 +131,56 @@ def test_conditions_get_a_unet_that_fits_the_size(tmp_path, size, widths):
     assert config.model.conditional is False and config.model.dropout == 0.1
 
 
+@pytest.mark.parametrize(
+    ("classes", "key", "fine_tunes"),
+    [
+        ((4,), "run.minutes=10", True),
+        ((4,), "run.minutes=3", False),
+        ((4,), "data.channels=4", False),
+        ((4,), "data.size=16", False),
+        ((4,), "latent=pca", False),
+        ((4, 4), "run.minutes=10", False),
+    ],
+)
+def test_plain_pictures_of_32_pixels_start_from_a_pretrained_model(
+    classes, key, fine_tunes, tmp_path
+):
+    config = chosen("diffusion/auto", pictures(tmp_path, (32, 32, 4), classes), key)
+    assert (config.model.pretrained is not None) == fine_tunes
+    assert config.latent.name == ("none" if fine_tunes else "pca")
+
+
+def test_a_run_that_chose_to_fine_tune_starts_from_those_weights_and_resumes(tmp_path, monkeypatch):
+    path = pictures(tmp_path, (16, 16, 3))
+    source = str(tmp_path / "pipeline")
+    keys = {"data.path": path, "data.size": 16, "run.dir": tmp_path / "source", "run.steps": 2}
+    theirs = diffusion.train("diffusion/tiny", {**keys, "train.warm_up": 0, "run.engine": "nnabla"})
+    assert command("export", theirs.folder, f"out={source}") == 0
+    monkeypatch.setattr(for_diffusion, "_PRETRAINED", source)
+    monkeypatch.setattr(for_diffusion, "_PRETRAINED_SIZE", (16, 16))
+    keys = {"data.path": path, "run.engine": "nnabla", "eval": {"samples": 2, "steps": 1}}
+    monkeypatch.setattr(for_diffusion, "_WORK_TO_FINE_TUNE", 0)
+    keys["train"] = {"cool_down": 0, "batch_size": 2, "learning_rate": 1e-9}
+    whole = diffusion.train("diffusion/auto", {**keys, "run.dir": tmp_path / "a", "run.steps": 2})
+    for steps in (1, 2):
+        diffusion.train("diffusion/auto", {**keys, "run.dir": tmp_path / "b", "run.steps": steps})
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+    x = np.ones((1, *theirs.shape), "f")
+    assert_close(whole.predict(x, 5), theirs.predict(x, 5), 1e-3)
+
+    moved = whole.engine.read(whole.network.scope)
+    whole.engine.write({name: w + 0.05 for name, w in moved.items()}, whole.network.scope)
+    usual, plain, guided = (
+        whole.sample(2, steps=2, clip=False, **keys)
+        for keys in ({}, {"guidance": 1}, {"guidance": 1.25, "guide": source})
+    )
+    assert np.array_equal(usual, guided) and not np.allclose(usual, plain, atol=1e-3)
+
+
 def test_without_the_hub_the_presets_do_without_feature_moments(tmp_path, monkeypatch, capsys):
-    path = pictures(tmp_path, (8, 8))
+    path = pictures(tmp_path, (32, 32))
     monkeypatch.setattr(automatic, "model_file", model_file)
+    monkeypatch.setattr(for_diffusion, "pretrained_weights", pretrained_weights)
     with mock_hub(monkeypatch, tmp_path) as hub:
         hub.go_offline()
         latent = chosen("diffusion/auto", path).latent
@@ -146,11 +196,21 @@ def test_a_decoder_invents_more_in_photographs_than_in_drawings(tmp_path):
     drawings = tmp_path / "drawings.npy"
     things = np.random.default_rng(0).integers(256, size=(4, 20, 20, 3), dtype=np.uint8)
     np.save(drawings, np.pad(things, [(0, 0), (6, 6), (6, 6), (0, 0)], constant_values=255))
-    assert chosen("diffusion/auto", photographs).latent.moment_weight == 2
-    assert chosen("diffusion/auto", drawings).latent.moment_weight == 0.5
-    assert chosen("diffusion/auto", photographs).latent.batch_share == 8 / 128
-    assert chosen("diffusion/auto", drawings, "train.batch_size=32").latent.batch_share == 8 / 32
-    assert chosen("diffusion/auto", photographs, "latent.moment_weight=0").latent.pixel_weight == 1
+    assert chosen("diffusion/auto", photographs, "run.minutes=3").latent.moment_weight == 2
+    assert chosen("diffusion/auto", drawings, "run.minutes=3").latent.moment_weight == 0.5
+    assert chosen("diffusion/auto", photographs, "run.minutes=3").latent.batch_share == 8 / 128
+    assert (
+        chosen(
+            "diffusion/auto", drawings, "train.batch_size=32", "run.minutes=3"
+        ).latent.batch_share
+        == 8 / 32
+    )
+    assert (
+        chosen(
+            "diffusion/auto", photographs, "latent.moment_weight=0", "run.minutes=3"
+        ).latent.pixel_weight
+        == 1
+    )
 
 
 @pytest.mark.parametrize(("kind", "white"), [(np.uint16, 4095), (np.float32, 255)])
@@ -158,7 +218,9 @@ def test_deep_photographs_are_not_taken_for_drawings(kind, white, tmp_path):
     photographs = np.random.default_rng(0).uniform(0, white, (4, 32, 32, 3)).astype(kind)
     photographs[0] = 7  # a blank one has no range to stretch
     np.save(tmp_path / "deep.npy", np.concatenate([photographs, photographs[1:]]))
-    assert chosen("diffusion/auto", tmp_path / "deep.npy").latent.moment_weight == 2
+    assert (
+        chosen("diffusion/auto", tmp_path / "deep.npy", "run.minutes=3").latent.moment_weight == 2
+    )
 
 
 @pytest.mark.parametrize("preset", TRAINERS)

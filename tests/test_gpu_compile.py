@@ -144,7 +144,7 @@ def test_a_trainers_steps_compile(trainer, precision, captured, compile_for_h100
     ("command", "features"),
     [
         ("nnabla_gan train stylegan2/auto", "regularisers.moments.features"),
-        ("diffusion train diffusion/auto", "latent.perceptual"),
+        ("diffusion train diffusion/auto latent=pca", "latent.perceptual"),
     ],
 )
 def test_feature_moments_compile(

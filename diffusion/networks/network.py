@@ -14,7 +14,7 @@ import numpy as np
 
 from nnabla_core import GraphError, Scope, UserError, aligned, constant
 from nnabla_core.conditions import Condition, Context, learned_vector
-from nnabla_core.config import Variant, VariantConfig
+from nnabla_core.config import Free, NonNegative, Variant, VariantConfig
 
 NO_CONTEXT = Context()
 _PICTURE_WIDTH = 128
@@ -31,6 +31,9 @@ class NetworkConfig(VariantConfig):
     pretrained: Optional[str] = None
     """Fine-tune this diffusers model, a Hugging Face name or a folder. It decides the
     architecture, the process, and the images' size and channels."""
+    guidance: Free[NonNegative] = 1.0
+    """The usual guidance of a fine-tuned model, away from model.pretrained. Unless it is 1,
+    sampling reads that model too, and takes twice as long."""
 
     def image_keys(self) -> list[str]:
         """The keys that are set and mean nothing for points."""

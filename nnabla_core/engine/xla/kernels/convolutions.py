@@ -266,10 +266,12 @@ def convolve(
     bias_step = 0 if bias is None or len(bias) == 1 else bias.shape[1]
     finish = Finish(bias is not None, bias_step, residual is not None, slope, gain)
     method = layer.method()
-    source, target = layer.tilings(method, written="y")
+    rows = layer.in_long_rows(keeps_images=bias_step > 0)
+    source, target = rows.tilings(method, written="y")
     if not layer.is_packed:
         w = w.reshape(_as_factor(layer))
-    return _run(layer, method, source, target, finish, x, w, bias, residual)
+    y = _run(rows, method, source, target, finish, x, w, bias, residual)
+    return y.reshape(layer.y)
 
 
 def pack(layer: ConvLayer, w: jax.Array) -> jax.Array:
@@ -315,7 +317,8 @@ def _run(
     *addends: jax.Array | None,
 ) -> jax.Array:
     """w is (*taps, depth, columns)."""
-    tiles = len(x) * source.down.tiles * source.across.tiles
+    batch = layer.x[0]
+    tiles = batch * source.down.tiles * source.across.tiles
     if layer.is_packed:
         are_packed = True
         filters = filters_of(layer)
@@ -359,7 +362,7 @@ def _run(
     return convolve_tiles(
         plan,
         [x, w, *addends],
-        [(len(x), target.down.length, target.across.length, target.channels)],
+        [(batch, target.down.length, target.across.length, target.channels)],
         tasks=ceil_div(tiles, schedule.tiles_per_task) * parts,
         cycles=layer.cycles(method),
         scratch=spare

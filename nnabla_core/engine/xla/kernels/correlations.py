@@ -140,11 +140,12 @@ def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
 
     A task has so few channels that its sums stay in the cache from its first tile to its last.
     """
+    layer = layer.in_long_rows(keeps_images=False)
     method = layer.method()
     x_tiling, y_tiling = layer.tilings(method, written="w")
     inputs, outputs = layer.w[2:]
     taps = layer.w[0] * layer.w[1]
-    tiles = len(x) * x_tiling.down.tiles * x_tiling.across.tiles
+    tiles = layer.x[0] * x_tiling.down.tiles * x_tiling.across.tiles
     panel = panel_width(outputs)
     if method is None:
         as_integers = layer.takes_integers(taps * inputs, outputs, tiles)

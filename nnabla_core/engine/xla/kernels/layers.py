@@ -36,6 +36,17 @@ class ConvLayer(NamedTuple):
         side = 1 if method is None else method.outputs
         return self.x[0] * math.prod(ceil_div(length, side) for length in self.y[1:3])
 
+    def in_long_rows(self, keeps_images: bool) -> ConvLayer:
+        """A layer of 1x1 filters, with each image or all as one row. Any other stays as it is.
+
+        The kernels do less bookkeeping within a row than between rows.
+        """
+        if (*self.w[:2], *self.stride, *self.pad) != (1, 1, 1, 1, 0, 0) or self.x[:3] != self.y[:3]:
+            return self
+        images = self.x[0] if keeps_images else 1
+        row = (images, 1, math.prod(self.x[:3]) // images)
+        return self._replace(x=(*row, self.x[3]), y=(*row, self.y[3]))
+
     def takes_integers(self, *sides: int) -> bool:
         """Whether a product of matrices with these sides is done in integers."""
         return self.mixed and HAS_INTEGER_PRODUCTS and min(sides) >= _FEWEST_FOR_INTEGERS

@@ -14,13 +14,16 @@ from nnabla_core.engine.xla.kernels.tiles import Tiling
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
     clear,
+    inline,
     load_first,
+    prefetch,
     splat,
     store_first,
     where_positive,
 )
 
 _FIND, _PICK, _SPREAD = range(3)
+_AHEAD = 1024  # floats
 
 
 class Pooling(NamedTuple):
@@ -49,37 +52,48 @@ def visit_windows(
     x = (c if job == _SPREAD else a) + image * down.length * across.length * channels
     y = a if job == _SPREAD else b if job == _FIND else c
     places = c if job == _FIND else b
-    for pixel in range(down.length * across.length if job == _SPREAD else 0):
-        clear(x + (pixel * channels + first), last - first)
+    for number in range(down.length * across.length if job == _SPREAD else 0):
+        clear(x + (number * channels + first), last - first)
 
     for row in range(down.tiles):
         top = row * down.step - down.pad
         for column in range(across.tiles):
             left = column * across.step - across.pad
-            for k in range(first, last, LANES):
-                lanes = last - k
-                at = ((image * down.tiles + row) * across.tiles + column) * channels + k
-                place = splat(-1) if job == _FIND else load_first(places + at, lanes)
-                value = load_first(y + at, lanes) if job == _SPREAD else splat(0)
-                for i in range(max(-top, 0), min(down.length - top, down.size)):
-                    for j in range(max(-left, 0), min(across.length - left, across.size)):
-                        source = x + (((top + i) * across.length + left + j) * channels + k)
-                        seen = load_first(source, lanes)
-                        own = splat(i * across.size + j)
-                        if job == _FIND:  # the first pixel always wins, and later ones if greater
-                            lead = where_positive(0 - place, splat(1), seen - value)
-                            value = where_positive(lead, seen, value)
-                            place = where_positive(lead, own, place)
-                            continue
-                        missed = (own - place) * (own - place)
-                        if job == _PICK:
-                            value = where_positive(missed, value, seen)
-                        else:
-                            store_first(source, where_positive(missed, seen, seen + value), lanes)
-                if job == _FIND:
-                    store_first(places + at, place, lanes)
-                if job != _SPREAD:
-                    store_first(y + at, value, lanes)
+            at = ((image * down.tiles + row) * across.tiles + column) * channels + first
+            is_first = True
+            # Pixel by pixel, so that a large window is read in the order in which it is stored.
+            for i in range(max(-top, 0), min(down.length - top, down.size)):
+                for j in range(max(-left, 0), min(across.length - left, across.size)):
+                    pixel = x + (((top + i) * across.length + left + j) * channels + first)
+                    own = i * across.size + j
+                    _visit(job, pixel, own, is_first, y + at, places + at, last - first)
+                    is_first = False
+
+
+@inline
+def _visit(
+    job: int, pixel: Pointer, own: int, is_first: bool, y: Pointer, places: Pointer, channels: int
+) -> None:
+    """Do the job for one pixel of a window, whose place is `own`."""
+    for k in range(0, channels, LANES):
+        lanes = channels - k
+        prefetch(pixel + (k + _AHEAD))
+        seen = load_first(pixel + k, lanes)
+        if is_first and job != _SPREAD:
+            store_first(y + k, seen, lanes)
+            if job == _FIND:
+                store_first(places + k, splat(own), lanes)
+            continue
+        value = load_first(y + k, lanes)
+        place = load_first(places + k, lanes)
+        missed = (place - own) * (place - own)
+        if job == _FIND:
+            store_first(y + k, where_positive(seen - value, seen, value), lanes)
+            store_first(places + k, where_positive(seen - value, splat(own), place), lanes)
+        elif job == _PICK:
+            store_first(y + k, where_positive(missed, value, seen), lanes)
+        else:
+            store_first(pixel + k, where_positive(missed, seen, seen + value), lanes)
 
 
 def find(layer: ConvLayer, x: jax.Array) -> list[jax.Array]:
