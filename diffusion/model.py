@@ -203,7 +203,7 @@ class Diffusion(Trained):
         """The settings with the usual guidance of these conditions, or all, unless one was given.
 
         The least counts: a partner pins a picture down, and guiding it further distorts it.
-        A fine-tuned model may be guided away from its source instead (Zhong et al. 2025).
+        A fine-tuned model may be guided away from its source instead (arXiv 2504.01521).
         """
         network: Any = self.recipe.network
         if network.guidance != 1 and settings.guide is None:

@@ -1,4 +1,4 @@
-# A model of your own pictures, in the time that you give. It downloads a ResNet-18, of 47 MB.
+# A model of your own pictures, in the time that you give. It downloads up to 143 MB.
 extends: diffusion/latent
 auto: true
 # A timed run evaluates and saves by the clock.

@@ -164,7 +164,7 @@ def sample(source: str, config: SampleConfig) -> None:
         save_samples(batches, count, config.out, names=names)
     if config.trajectory is not None:
         _save_trajectory(first, config.trajectory)
-    say(f"Each sample took {first.evaluations} network evaluations.")
+    say(f"Network evaluations for each sample: {first.evaluations}.")
 
 
 def interpolate(source: str, config: InterpolateConfig) -> None:

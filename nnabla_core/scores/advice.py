@@ -51,7 +51,9 @@ def _diagnosis(
     best_lately = min(scores[-recent:])
     is_improving = best_lately < (1 - _GAIN) * best_before
 
-    if copies > _MANY_COPIES and not may_copy:
+    # Among a handful of samples, a few that are nearly blank pass for copies by chance.
+    many_copies = _MANY_COPIES if samples >= _ENOUGH_SAMPLES else 2 * _MANY_COPIES
+    if copies > many_copies and not may_copy:
         return "memorising", f"Memorising: {copies:.0%} of the samples copy a training picture."
     # A young model's samples are all alike too, but their variety and their score are rising.
     is_young = len(scores) < 2 or (is_improving and variety[-1] > max(variety) / 2)

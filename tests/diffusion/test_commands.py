@@ -39,7 +39,7 @@ def test_the_examples_train_and_sample_without_jax_or_torch(tmp_path):
     python(ROOT / "examples/train_diffusion.py", *keys, cwd=tmp_path)
     script, keys = ROOT / "examples/sample_diffusion.py", ("engine=nnabla", "count=4", "steps=3")
     out, imports = python("-v", script, "runs/diffusion/tiny", *keys, cwd=tmp_path)
-    assert "3 network evaluations" in out
+    assert "evaluations for each sample: 3" in out
     assert Image.open(tmp_path / "samples.png").size == (16, 16)
     modules = set(re.findall(r"^import '(\w+)", imports, re.MULTILINE))
     assert "nnabla" in modules

@@ -65,8 +65,9 @@ def test_labels_choose_the_mode_and_guidance_and_a_learned_variance_keep_it(tmp_
     assert (modes(model.sample(800, labels=labels, guidance=0)) == labels).mean() < 0.2
 
 
-def test_the_default_preset_learns_the_look_of_each_class(tmp_path):
-    model = trained(tmp_path, "diffusion/fashion")
+@pytest.mark.parametrize("precision", ["float32", "mixed"])
+def test_the_default_preset_learns_the_look_of_each_class(tmp_path, precision):
+    model = trained(tmp_path, "diffusion/fashion", f"run.precision={precision}")
     images, labels = open_images(channels=1), np.arange(50) % 10
     means = np.stack([to_unit_range(images[images.labels == c]).mean(0) for c in range(10)])
     distances = ((model.sample(50, labels=labels)[:, None] - means) ** 2).sum((2, 3, 4))

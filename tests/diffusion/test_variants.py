@@ -80,7 +80,7 @@ def test_the_example_is_chosen_from_another_folder_and_its_run_resumes(elsewhere
 
     sample = ["sample", "run", "engine=nnabla", "count=2", "sampler=own_sampler:Midpoint"]
     assert command(*sample, "steps=3", "out=x.npz") == 0
-    assert "6 network evaluations" in capsys.readouterr().out
+    assert "evaluations for each sample: 6" in capsys.readouterr().out
     assert command(*sample, "sampler.fraction=2") == 2
     assert "sampler.fraction is 2" in capsys.readouterr().err
 

@@ -16,10 +16,10 @@ from tests.rl_agents.toys import Reach, toy_id
 pytestmark = pytest.mark.learning
 
 
-def final_return(preset, seed, folder, most_steps, episodes):
+def final_return(preset, seed, folder, most_steps, episodes, keys=()):
     """Of the last policy, not the best."""
     overrides = [f"run.dir={folder}", f"run.seed={seed}", "eval.gif=false", "eval.episodes=2"]
-    config = load_config(AgentConfig, preset, overrides)
+    config = load_config(AgentConfig, preset, [*overrides, *keys])
     assert config.run.steps <= most_steps
     env = LocalInstance(EnvMaker(config.env), seed)
     scores = scores_of(evaluate(train(config), env, EpisodesConfig(episodes=episodes)))
@@ -32,6 +32,10 @@ def final_return(preset, seed, folder, most_steps, episodes):
 @pytest.mark.parametrize("algorithm", ["ddpg", "td3", "sac_v", "sac"])
 def test_pendulum(algorithm, seed, tmp_path):
     assert final_return(f"{algorithm}/pendulum", seed, tmp_path, 20_000, episodes=100) >= -175
+
+
+def test_pendulum_in_mixed_precision(tmp_path):
+    assert final_return("sac/pendulum", 0, tmp_path, 20_000, 100, ["run.precision=mixed"]) >= -175
 
 
 def test_mountain_car(tmp_path):

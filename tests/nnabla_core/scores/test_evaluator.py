@@ -114,6 +114,7 @@ def test_the_floor_of_a_few_samples_is_not_called_success():
     assert advise({}, history, samples=16).startswith("Too few samples")
     assert advise({}, history, samples=200).startswith("At the floor")
     assert advise({}, {**history, "copies": [0.5]}, samples=16).startswith("Memorising")
+    assert advise({}, {**history, "copies": [0.25]}, samples=16).startswith("Too few")
     assert advise({}, {**history, "copies": [0.5]}, samples=16, may_copy=True).startswith("Too few")
 
 
