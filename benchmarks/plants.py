@@ -6,6 +6,7 @@ python -m benchmarks.plants units|copies|memory
 from __future__ import annotations
 
 import argparse
+import itertools
 import math
 import sys
 import tempfile
@@ -148,22 +149,21 @@ def copies() -> None:
 
 
 def memory() -> None:
-    """Print the return and the processor's time of the same steps, for each kind of memory."""
+    """Print the returns of three seeds for each kind of memory, after about the same time."""
     kinds: dict[str, dict[str, Any]] = {
-        "None": {"env.history": 1},
-        "A history": {},
-        "A GRU": {"model.encoder": Recurrent},
+        "None": {"env.history": 1, "run.steps": 1050},
+        "A history": {"run.steps": 870},
+        "A GRU": {"model.encoder": Recurrent, "run.steps": 700},
     }
-    for kind, keys in kinds.items():
+    for (kind, keys), seed in itertools.product(kinds.items(), range(3)):
         times: list[float] = []
 
         def note_time(_: rl_agents.Progress, times: list[float] = times) -> None:
             times.append(time.process_time())
 
-        policy = _train({"env.count": 32, "run.steps": 700, **keys}, note_time)
-        print(
-            f"{kind}: {_mean_return(policy):.3f} after {times[-1] - times[110]:.1f} s", flush=True
-        )
+        policy = _train({"env.count": 32, "run.seed": seed, **keys}, note_time)
+        seconds = times[-1] - times[110]  # by then all is compiled
+        print(f"{kind}, seed {seed}: {_mean_return(policy):.3f} after {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

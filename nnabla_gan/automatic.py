@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from nnabla_core.run import Choices
 from nnabla_gan.config import GanConfig
 
@@ -62,5 +64,5 @@ def _takes_moments(choices: Choices[GanConfig], work: float) -> bool:
         return "moments" in config.active_regularisers
     if work >= _WORK_TO_DO_WITHOUT_MOMENTS:
         return False
-    network = config.changed({_MOMENTS: 1}).regularisers["moments"].features
-    return choices.keep_unless_absent(_MOMENTS, network)
+    moments: Any = config.changed({_MOMENTS: 1}).regularisers["moments"]
+    return choices.keep_unless_absent(_MOMENTS, moments.features)

@@ -128,6 +128,9 @@ def _choose_pace(environments: Environments, choices: Choices[AgentConfig]) -> N
         updates = count * train.updates
         choices.choose({"train.updates": updates}, "one for each copy of the environment")
     elif _may_add_copies(config) and environments.suits_copies(_QUICK_COPIES):
+        if config.algorithm.name == "tqc_single":
+            longer = {"algorithm.temperature": 1, "train.random_steps": train.random_steps // 2}
+            choices.choose(longer, "steps are cheap, and exploring for longer avoids poor habits")
         keys = {
             "env.count": _QUICK_COPIES,
             "train.updates": train.updates * _QUICK_COPIES // 2,

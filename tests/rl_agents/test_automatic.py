@@ -61,7 +61,7 @@ def one_simulator():
 @pytest.mark.parametrize(
     ("make", "keys", "quick_step", "expected"),
     [
-        (Clock, [], 60, (8, 4, 125)),
+        (Clock, [], 60, (8, 4, 500)),
         (Clock, [], 0, (1, 1, 1000)),
         (Clock, ["run.steps=2000"], 60, (1, 1, 1000)),
         (Clock, ["train.random_steps=7"], 60, (1, 1, 7)),
