@@ -299,6 +299,12 @@ def spoiled_gradients(
         writers.update(dict.fromkeys(operation.written, operation))
 
 
+def new_leaf(like: Port) -> Port:
+    """A variable of the same shape that is in no graph, and needs no gradient."""
+    variable = nn.Variable(like.shape, need_grad=False)
+    return Port(variable, hash(variable), False, hash(variable), like.shape)
+
+
 def share_an_array(first: nn.Variable, second: nn.Variable) -> bool:
     """Whether one more reference to the first variable raises the second's count."""
     with _COUNTING:

@@ -8,6 +8,7 @@ placement  the functions that stay on nnabla
 stages     the stretches that XLA compiles, and the functions between them
 transfers  how a stage's arrays reach XLA and come back
 passes     forward and backward passes through the stages, in nnabla's order
+spectral_norms  the state that nnabla's backward pass changes
 history    which pass last ran each function, so that nnabla can fill in what XLA left out
 checking   the same stage on both engines
 residence  the arrays that stay on the device; `solvers` updates them there

@@ -18,11 +18,13 @@ import numpy as np
 from nnabla_core.engine.acceleration import residence
 from nnabla_core.engine.acceleration.hooks import EDITS
 from nnabla_core.engine.acceleration.placement import left_to_nnabla
+from nnabla_core.engine.acceleration.spectral_norms import SharedVectors
 from nnabla_core.engine.recorder import (
     GradientKey,
     Operation,
     Port,
     Recording,
+    new_leaf,
     reached_by_gradient,
     share_an_array,
 )
@@ -68,6 +70,9 @@ class AcceleratedGraph:
         self.recording = recording
         self.roots = recording.roots
         parts = {operation: _placeable(operation) for operation in recording.operations}
+        self.shared_vectors = SharedVectors(recording.operations)
+        for norm, copy in self.shared_vectors.copies.items():
+            parts[norm].append(copy)
         self.operations = [part for both in parts.values() for part in both]
         self.orders = [
             [part for operation in recording.operations_for(root) for part in parts[operation]]
@@ -216,6 +221,7 @@ class AcceleratedGraph:
     def _keep(self, visible: Sequence[Port]) -> None:
         """Keep these variables up to date from now on, and hide the others that XLA computes."""
         self.kept |= self._leaves | {port.memory for port in visible}
+        self.kept |= {copy.outputs[0].memory for copy in self.shared_vectors.copies.values()}
         self.kept_gradients |= {port.gradient for port in visible}
         self.unkept = {
             port.identity: operation
@@ -302,9 +308,9 @@ def _random_move(operation: Operation) -> list[Operation]:
     (source,) = operation.inputs
     (output,) = operation.outputs
     size = math.prod(source.shape)
-    places = _new_leaf(source)
+    places = new_leaf(source)
     places.variable.d = np.arange(size, dtype=np.float32).reshape(source.shape)
-    chosen = _new_leaf(output)
+    chosen = new_leaf(output)
     with nn.auto_forward(False):
         flat = F.reshape(places.variable, (size,), inplace=False).apply(need_grad=True)
         gather = F.gather(flat, chosen.variable, axis=0).parent
@@ -319,7 +325,7 @@ def _random_move(operation: Operation) -> list[Operation]:
 def _dropout(operation: Operation) -> list[Operation]:
     """nnabla's own dropout of ones gives the factors."""
     output, mask = operation.outputs
-    ones, factors = (_new_leaf(output) for _ in range(2))
+    ones, factors = (new_leaf(output) for _ in range(2))
     ones.variable.data.fill(1)
     with nn.auto_forward(False):
         product = F.mul2(ones.variable, factors.variable).parent
@@ -327,11 +333,6 @@ def _dropout(operation: Operation) -> list[Operation]:
         Operation(operation.function, "Dropout", operation.args, (ones,), (factors, mask)),
         Operation(product, "Mul2", {}, (*operation.inputs, factors), (output,)),
     ]
-
-
-def _new_leaf(like: Port) -> Port:
-    variable = nn.Variable(like.shape, need_grad=False)
-    return Port(variable, hash(variable), False, hash(variable), like.shape)
 
 
 def _restore_sharing(operation: Operation) -> None:

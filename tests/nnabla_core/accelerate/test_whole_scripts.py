@@ -455,6 +455,28 @@ def test_the_cudnn_context_gives_xlas_device_and_half_is_mixed(capsys, monkeypat
     assert [each._segment.precision for each in stages._executables.values()] == ["mixed"]
 
 
+@pytest.mark.parametrize("depths", [(0, 0), (0, 2), (2, 0)])
+def test_a_spectral_norm_that_is_called_twice_keeps_nnablas_vector(depths):
+    def vectors():
+        nn.clear_parameters()
+        nn.seed(0)
+        np.random.seed(0)
+        scores = []
+        for depth in depths:
+            x = noise(6, 8)
+            for _ in range(depth):
+                x = F.tanh(x)
+            scores.append(F.mean(PF.affine(x, 8, apply_w=PF.spectral_norm) ** 2))
+        loss = scores[0] - 2 * scores[1]
+        (u,) = (v for name, v in nn.get_parameters(grad_only=False).items() if name.endswith("/u"))
+        u.d = np.random.randn(*u.shape)
+        return [[float(loss), *u.d] for loss in train(loss)]
+
+    expected = vectors()
+    with accelerating():
+        np.testing.assert_allclose(vectors(), expected, 1e-4, 1e-5)
+
+
 def test_a_script_for_several_gpus_runs_as_one_process(monkeypatch):
     def gradients(reduce):
         nn.clear_parameters()
