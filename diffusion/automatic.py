@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from diffusion.config import DiffusionConfig
 from diffusion.pretrained.files import pretrained_weights
-from nnabla_core.io import warn
-from nnabla_core.io.hub import ModelUnavailable
+from nnabla_core.io import ModelUnavailable, warn
 from nnabla_core.run import Choices, PictureBudget
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's

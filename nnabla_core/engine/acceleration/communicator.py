@@ -33,8 +33,14 @@ class LoneCommunicator:
     def _do_nothing(self, *_: Any, **__: Any) -> None:
         """There is no other process."""
 
-    init = barrier = bcast = reduce = all_reduce = allreduce = _do_nothing
-    add_context_and_parameters = clear_context_parameters = _do_nothing
+    init = _do_nothing
+    barrier = _do_nothing
+    bcast = _do_nothing
+    reduce = _do_nothing
+    all_reduce = _do_nothing
+    allreduce = _do_nothing
+    add_context_and_parameters = _do_nothing
+    clear_context_parameters = _do_nothing
     all_reduce_callback = _do_nothing  # a backward pass takes None for no callback
 
     def all_gather(
