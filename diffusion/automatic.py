@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from diffusion.config import DiffusionConfig
 from diffusion.pretrained.files import pretrained_weights
-from nnabla_core.io import ModelUnavailable, warn
 from nnabla_core.run import Choices, PictureBudget
 
 # By the least work for 32 x 32 pixels, in minutes: (codes, the decoder's widest, the decoder's
@@ -105,12 +104,7 @@ def _suits_fine_tuning(choices: Choices[DiffusionConfig], budget: PictureBudget)
     has_time = _WORK_TO_FINE_TUNE <= budget.work < _WORK_FOR_PIXELS
     if not (is_plain and fits and has_time) or _has_own_design(choices.config):
         return False
-    try:
-        pretrained_weights(_PRETRAINED)
-    except ModelUnavailable as error:
-        warn(f"{error} This run does without it, so its pictures will be less sharp.")
-        return False
-    return True
+    return choices.can_fetch(lambda: pretrained_weights(_PRETRAINED))
 
 
 def _choose_for_conditions(choices: Choices[DiffusionConfig], budget: PictureBudget) -> None:

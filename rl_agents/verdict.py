@@ -81,13 +81,11 @@ class Judge:
         if self._controller is not None:
             self._baseline = self._baseline or self.play(self._controller, env, traced=True)
             players["baseline"] = self._baseline
-        given = dict.fromkeys(
-            key for played in players.values() for e in played for key in e.summary.final_info
-        )
+        everyones = [episode for played in players.values() for episode in played]
+        given = dict.fromkeys(key for e in everyones for key in e.summary.final_info)
         keys = list(given)[:MOST_INFO_KEYS] if self._info is None else self._info
         if not self._prefix and not given.keys() >= set(keys):  # a run warns of watch.info
             raise UserError(f"info={','.join(keys)}: the steps gave only {list(given)}.")
-        everyones = [episode for played in players.values() for episode in played]
         self._check_names(everyones)
         accounts = {name: self._account(played, keys) for name, played in players.items()}
         result: dict[str, Any] = {"seeds": [episode.seed for episode in episodes], **accounts}

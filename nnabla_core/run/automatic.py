@@ -89,11 +89,18 @@ class Choices(Generic[_E]):
         """
         if self.config.was_given(weight_key):
             return True
+        is_there = self.can_fetch(lambda: model_file(network, "model.safetensors"))
+        if not is_there:
+            self.choose({weight_key: 0}, f"{network} could not be fetched")
+        return is_there
+
+    @staticmethod
+    def can_fetch(fetch: Callable[[], object]) -> bool:
+        """Whether `fetch` gets its model. If not, a warning says that the run does without."""
         try:
-            model_file(network, "model.safetensors")
+            fetch()
         except ModelUnavailable as error:
             warn(f"{error} This run does without it, so its pictures will be less sharp.")
-            self.choose({weight_key: 0}, f"{network} could not be fetched")
             return False
         return True
 

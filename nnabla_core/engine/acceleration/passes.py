@@ -108,7 +108,7 @@ class Passes:
             if self._check is not None and isinstance(stage, CompiledStage):
                 self._check.backward(stage, backward_pass)
             stage.backward(backward_pass)
-        self.graph.shared_vectors.rewind(list(given))
+        self.graph.shared_vectors.rewind(list(given), self.graph.recording.watch.flags)
         compiled.has_run_backward = True
 
     def is_stale(

@@ -26,15 +26,17 @@ class SharedVectors:
         calls = Counter(each.inputs[1].memory for each in norms)
         self.copies = {each: _copy_of_u(each) for each in norms if calls[each.inputs[1].memory] > 1}
         """For each, an operation that follows it and keeps its u."""
+        self._last_copies: dict[object, list[Operation]] = {}
 
-    def rewind(self, starts: Sequence[Port]) -> None:
-        """Call this after a backward pass from these variables."""
+    def rewind(self, starts: Sequence[Port], flags: bytes) -> None:
+        """Call this after a backward pass from these variables. `flags` are the `need_grad`s."""
         if not self.copies:
             return
-        reached = [
-            self.copies[each] for each in self._backward_order(starts) if each in self.copies
-        ]
-        for copy in {each.inputs[0].memory: each for each in reached}.values():  # the last of each
+        key = (flags, *starts)
+        if key not in self._last_copies:
+            reached = filter(None, map(self.copies.get, self._backward_order(starts)))
+            self._last_copies[key] = list({x.inputs[0].memory: x for x in reached}.values())
+        for copy in self._last_copies[key]:
             copy_array(copy.outputs[0].variable.data, copy.inputs[0].variable.data)
 
     def _backward_order(self, starts: Sequence[Port]) -> Iterator[Operation]:
