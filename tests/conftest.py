@@ -6,7 +6,7 @@ import gc
 import math
 import os
 
-os.environ["JAX_PLATFORMS"] = "cpu"  # the tests' tolerances and bit-for-bit checks are a CPU's
+os.environ["JAX_PLATFORMS"] = os.environ.get("TEST_PLATFORMS", "cpu")  # see `make test-gpu`
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would compile our modules
 

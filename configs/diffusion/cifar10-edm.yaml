@@ -1,6 +1,6 @@
 # The CIFAR-10 recipe of Karras et al. (2022), for GPUs, on our U-Net. Add data.path=YOUR_CIFAR10.
 # docs/departures.md lists what differs.
-run: {steps: 390625, log_every: 100, eval_every: 5000, checkpoint_every: 5000}
+run: {steps: 390625, precision: mixed, log_every: 100, eval_every: 5000, checkpoint_every: 5000}
 data: {size: 32, channels: 3}
 model:
   widths: [256, 256, 256]

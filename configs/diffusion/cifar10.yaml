@@ -1,6 +1,6 @@
 # The CIFAR-10 model of Ho et al. (2020), for a GPU. Add data.path=YOUR_CIFAR10.
 # docs/departures.md lists what differs.
-run: {steps: 800000, log_every: 100, eval_every: 10000, checkpoint_every: 10000}
+run: {steps: 800000, precision: mixed, log_every: 100, eval_every: 10000, checkpoint_every: 10000}
 data: {size: 32, channels: 3}
 model:
   widths: [128, 256, 256, 256]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import zlib
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
@@ -19,9 +19,9 @@ from nnabla_core.engine.xla.elementwise import elementwise_assigns, run_assigns,
 from nnabla_core.engine.xla.packing import PackedLayer
 from nnabla_core.engine.xla.precision import (
     HALF_PRECISIONS,
+    LayerTypes,
     cast_inputs,
     cast_result,
-    head_outputs,
     precision_on_device,
 )
 from nnabla_core.engine.xla.recomputation import recomputed, stretches
@@ -67,7 +67,7 @@ def forward(
 
     shared_keys = _keys(program.stream or program.name, clock)
     precision = precision_on_device(program.precision)
-    heads = head_outputs(program) if precision in HALF_PRECISIONS else set()
+    layers = LayerTypes(program.nodes, set(program.state.values()), program.constants, precision)
     written = {**{name: program.state[name] for name in program.overwritten()}, **program.assigns}
     formulas = elementwise_assigns(program, {n: values[v].shape for n, v in program.state.items()})
     written = {name: number for name, number in written.items() if name not in formulas}
@@ -85,11 +85,8 @@ def forward(
             keys = shared_keys
             if "seed" in node.args:  # as in nnabla, functions with one seed draw the same numbers
                 keys = _keys("seeded", clock.at[0].set(jnp.uint32(node.args["seed"] % 2**32)))
-            if heads.intersection(node.outputs):
-                widened = {number: seen[number].cast(jnp.float32) for number in node.inputs}
-                made.update(run_node(node, widened, keys.__next__, "float32"))
-            else:
-                made.update(run_node(node, seen, keys.__next__, precision))
+            given = layers.cast(node, [seen[number] for number in node.inputs])
+            made.update(run_node(node, given, keys.__next__, precision))
         return made
 
     if program.recompute:
@@ -120,13 +117,11 @@ def _keys(stream_name: str, clock: jax.Array) -> Iterator[jax.Array]:
 
 
 def run_node(
-    node: Node, values: Mapping[int, Value], new_key: Callable[[], jax.Array], precision: str
+    node: Node, given: Sequence[Value], new_key: Callable[[], jax.Array], precision: str
 ) -> dict[int, Value]:
     """Apply a node's rule. Gives its outputs, and the inputs that it overwrites, by number."""
     call = Call(node.function, node.shapes, node.stopped, new_key, precision)
-    inputs = [
-        values[n].stopped() if stop else values[n] for n, stop in zip(node.inputs, node.stopped)
-    ]
+    inputs = [value.stopped() if stop else value for value, stop in zip(given, node.stopped)]
     if precision in HALF_PRECISIONS:
         inputs = cast_inputs(node, inputs, jnp.dtype(precision))
     args = {name: value for name, value in node.args.items() if name != "seed"}
@@ -150,7 +145,7 @@ def run_node(
 
     overwritten = dict(zip(node.overwritten(), call.overwrites))
     if node.function == "Assign":
-        overwritten = {n: _assigned(values[n], new) for n, new in overwritten.items()}
+        overwritten = {n: _assigned(given[0], new) for n, new in overwritten.items()}
     return {**dict(zip(node.outputs, results)), **overwritten}
 
 

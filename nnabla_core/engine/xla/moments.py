@@ -48,7 +48,7 @@ def _moments_backward(_: Shape, saved: Any, gradients: Any) -> tuple[jax.Array]:
 @jax.custom_vjp
 def scaled_and_shifted(x: jax.Array, scale: jax.Array, shift: jax.Array) -> jax.Array:
     """x * scale + shift in x's type. The other two are float32, and broadcast to x."""
-    return x * _like(scale, x) + _like(shift, x)
+    return (x * expand(scale, x.shape) + expand(shift, x.shape)).astype(x.dtype)
 
 
 def _scaled_forward(x: jax.Array, scale: jax.Array, shift: jax.Array) -> Any:
@@ -57,7 +57,8 @@ def _scaled_forward(x: jax.Array, scale: jax.Array, shift: jax.Array) -> Any:
 
 def _scaled_backward(saved: Any, dy: jax.Array) -> tuple[jax.Array, ...]:
     x, scale, shift = saved
-    return dy * _like(scale, x), sum_of(jnp.multiply, dy, x, scale.shape), _total(dy, shift.shape)
+    dx = (dy * expand(scale, x.shape)).astype(x.dtype)
+    return dx, sum_of(jnp.multiply, dy, x, scale.shape), _total(dy, shift.shape)
 
 
 def has_row_kernel(x: jax.Array) -> bool:
@@ -83,10 +84,6 @@ def _rows_backward(eps: float | None, results: Any, dy: jax.Array) -> tuple[jax.
 
 def _total(x: jax.Array, shape: Shape) -> jax.Array:
     return sum_of(lambda x, _: x, x, x, shape)
-
-
-def _like(small: jax.Array, x: jax.Array) -> jax.Array:
-    return expand(small.astype(x.dtype), x.shape)
 
 
 along_rows.defvjp(_rows_forward, _rows_backward)

@@ -1,13 +1,15 @@
-"""Mixed precision: convolutions and their activations in 16 bits, and all else in 32."""
+"""Mixed precision: hidden layers and their activations in 16 bits, and all else in 32."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from nnabla_core.engine.program import Node, Program
+from nnabla_core.engine.program import Node
 from nnabla_core.engine.xla.target import on_cpu
 from nnabla_core.engine.xla.value import Value
 
@@ -25,21 +27,49 @@ def precision_on_device(precision: str) -> str:
     return "bfloat16" if precision == "mixed" and not on_cpu() else precision
 
 
-def head_outputs(program: Program) -> set[int]:
-    """The results of the convolutions that no learned convolution follows.
+class LayerTypes:
+    """The type that each learned convolution, and each dense layer on tokens, works in.
 
-    They go into losses, whatever their number of channels, so they are computed in 32 bits.
+    Hidden layers have 16 bits. A layer that no other follows goes into a loss, and keeps 32.
     """
-    before_a_convolution: set[int] = set()
-    heads: set[int] = set()
-    for node in reversed(program.nodes):
-        is_learned = node.function in _CONVOLUTIONS and node.inputs[1] not in program.constants
-        is_followed = not before_a_convolution.isdisjoint(node.outputs)
-        if is_learned and not is_followed:
-            heads.update(node.outputs)
-        if is_learned or is_followed:
-            before_a_convolution.update(node.inputs)
-    return heads
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        state: Collection[int],
+        constants: Collection[int],
+        precision: str,
+    ) -> None:
+        self._types: dict[tuple[int, ...], Any] = {}
+        if precision not in HALF_PRECISIONS:
+            return
+        matrices = {node.outputs[0] for node in nodes if _gives_a_matrix_of(state, node)}
+        before_a_layer: set[int] = set()
+        for node in reversed(nodes):
+            is_layer = _is_layer(node, matrices, constants)
+            is_followed = not before_a_layer.isdisjoint(node.outputs)
+            if is_layer:
+                self._types[node.outputs] = jnp.dtype(precision if is_followed else "float32")
+            if is_layer or is_followed:
+                before_a_layer.update(node.inputs)
+
+    def cast(self, node: Node, inputs: list[Value]) -> list[Value]:
+        """A node's inputs, with a layer's activations in its type. Its weights then follow."""
+        if node.outputs not in self._types:
+            return inputs
+        return [inputs[0].cast(self._types[node.outputs]), *inputs[1:]]
+
+
+def _gives_a_matrix_of(state: Collection[int], node: Node) -> bool:
+    is_reshaped_state = node.function == "Reshape" and node.inputs[0] in state
+    return is_reshaped_state and math.prod(node.shapes[0][:-2]) == 1
+
+
+def _is_layer(node: Node, matrices: Collection[int], constants: Collection[int]) -> bool:
+    if node.function == "BatchMatmul":
+        return node.inputs[1] in matrices
+    is_on_tokens = node.function == "Affine" and len(node.shapes[0]) > 2
+    return (is_on_tokens or node.function in _CONVOLUTIONS) and node.inputs[1] not in constants
 
 
 def cast_inputs(node: Node, inputs: list[Value], dtype: Any) -> list[Value]:
@@ -47,13 +77,13 @@ def cast_inputs(node: Node, inputs: list[Value], dtype: Any) -> list[Value]:
 
     Other functions follow their largest input, and sums and norms always work in float32.
     """
-    if node.function in _CONVOLUTIONS and inputs[1].known is None:
-        return [inputs[0].cast(dtype), *inputs[1:]]
     is_dense = node.function == "Affine" and len(node.shapes[0]) == 2
     if is_dense or node.function in _OVERFLOW_EASILY:
         return [value.cast(jnp.float32) for value in inputs]
-    if node.function == "Affine":  # on tokens, as in attention
+    if node.function == "Affine":
         return [value.cast(inputs[0].data.dtype) for value in inputs]
+    if node.function == "BatchMatmul" and any(value.data.dtype == dtype for value in inputs):
+        return [value.cast(dtype) for value in inputs]  # as attention's softmax, by its values
     return inputs
 
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, Callable
 
 import jax
@@ -22,11 +21,17 @@ from nnabla_core.engine.xla.chains import Chain, chained
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
-from nnabla_core.engine.xla.precision import HALF_PRECISIONS, head_outputs, precision_on_device
+from nnabla_core.engine.xla.precision import LayerTypes, precision_on_device
 from nnabla_core.engine.xla.products import joined
 from nnabla_core.engine.xla.rules import refusal
 from nnabla_core.engine.xla.sums import added
-from nnabla_core.engine.xla.target import compiler_options, on_cpu, stored, tracing_for
+from nnabla_core.engine.xla.target import (
+    compiler_options,
+    on_cpu,
+    products_in,
+    stored,
+    tracing_for,
+)
 from nnabla_core.engine.xla.value import Order, Value
 from nnabla_core.errors import GraphError
 
@@ -84,12 +89,13 @@ class Executable:
             self._segment.inputs, self._inputs.unpack(inputs) if is_packed else inputs
         )
         segment, backward = _with_chains(self._segment, self._backward)
-        pull_backs = _forward(segment, backward, values)
-        results = [values[number].array for number in segment.outputs]
-        if backward is not None:
-            gradients = _numbered(backward.given, self._given.unpack(given))
-            _backward(backward, pull_backs, gradients)
-            results += [gradients[number].array for number in backward.wanted]
+        with products_in(segment.precision):
+            pull_backs = _forward(segment, backward, values)
+            results = [values[number].array for number in segment.outputs]
+            if backward is not None:
+                gradients = _numbered(backward.given, self._given.unpack(given))
+                _backward(backward, pull_backs, gradients)
+                results += [gradients[number].array for number in backward.wanted]
         results = [result.astype(jnp.float32) for result in results]
         self._results = Packing(result.shape for result in results)
         return self._results.pack(results, jnp) if is_packed else results
@@ -175,21 +181,16 @@ def _forward(
     pull_backs = {}
     layers: dict[object, _SharedLayer] = {}
     readers = Counter(node.inputs[1:] for node in segment.nodes)
-    usual = precision_on_device(segment.precision)
-    nodes: Any = SimpleNamespace(nodes=segment.nodes, constants={})
-    heads = head_outputs(nodes) if usual in HALF_PRECISIONS else set()
+    precision = precision_on_device(segment.precision)
+    types = LayerTypes(segment.nodes, segment.inputs, (), precision)
     for position, node in enumerate(segment.nodes):
-        inputs = [values[number] for number in node.inputs]
-        precision = usual
-        if heads.intersection(node.outputs):
-            inputs = [value.cast(jnp.float32) for value in inputs]
-            precision = "float32"
+        inputs = types.cast(node, [values[number] for number in node.inputs])
         if backward is not None and position in backward.flows:
             targets = backward.flows[position].inputs
             varied = [index for index, target in enumerate(targets) if target is not None]
             if readers[node.inputs[1:]] > 1 and varied != [0] and _is_mostly_weights(node, inputs):
-                alike = (node.function, repr(node.args), inputs[0].shape, targets[1:], precision)
-                key = (*alike, *map(id, inputs[1:]))
+                alike = (node.function, repr(node.args), inputs[0].shape, targets[1:])
+                key = (*alike, inputs[0].data.dtype, *map(id, inputs[1:]))
                 layer = layers.setdefault(key, _SharedLayer(node, inputs[1:], precision))
                 results, pull_backs[position] = layer.apply(inputs[0], varied)
             else:
@@ -276,7 +277,7 @@ def _run(node: Node, inputs: Sequence[Value], precision: str) -> list[Value]:
     count = len(inputs)
     outputs = tuple(range(count, count + len(node.outputs)))
     node = replace(node, inputs=tuple(range(count)), stopped=(False,) * count, outputs=outputs)
-    results = run_node(node, dict(enumerate(inputs)), no_key, precision)
+    results = run_node(node, inputs, no_key, precision)
     return [results[number] for number in (*node.outputs, *node.overwritten())]
 
 

@@ -34,12 +34,13 @@ def run_iterations(
         latest = []
         for program, rate, previous in zip(programs, rates, outputs):
             run = partial(_run_program, program, {**fixed, **state}, inputs, rate, now)
-            if program.every == 1 or called_only_when_due:
-                changed, result = run()
-            else:
-                idle = ({name: state[name] for name in program.written()}, previous)
-                due = iteration % program.every == 0
-                changed, result = jax.lax.cond(due, run, partial(tuple, idle))
+            with products_in(program.precision):
+                if program.every == 1 or called_only_when_due:
+                    changed, result = run()
+                else:
+                    idle = ({name: state[name] for name in program.written()}, previous)
+                    due = iteration % program.every == 0
+                    changed, result = jax.lax.cond(due, run, partial(tuple, idle))
             state = {**state, **changed}
             latest.append(result)
         return (state, latest), None
@@ -65,8 +66,7 @@ def _run_program(
 
     parameters = {name: state[name] for name in program.update.trained}
     differentiated = partial(jax.value_and_grad(scaled_loss, has_aux=True), parameters)
-    with products_in(program.precision):
-        (loss, (changed, outputs)), gradients = _averaged(differentiated, program, inputs, clock)
+    (loss, (changed, outputs)), gradients = _averaged(differentiated, program, inputs, clock)
     if program.loss_scale:
         gradients = {name: gradient / scale for name, gradient in gradients.items()}
 

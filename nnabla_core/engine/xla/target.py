@@ -59,13 +59,13 @@ def _quickly() -> Iterator[None]:
 
 
 def products_in(precision: str) -> AbstractContextManager[Any]:
-    """Inside, a GPU multiplies float32 in TF32 only if that is the precision.
+    """Inside, a GPU multiplies float32 in TF32, unless the precision is float32.
 
     By JAX's default it always would, with 10 bits of mantissa in place of 23.
     """
     if on_cpu():
         return nullcontext()
-    return jax.default_matmul_precision("tensorfloat32" if precision == "tf32" else "highest")
+    return jax.default_matmul_precision("highest" if precision == "float32" else "tensorfloat32")
 
 
 def on_cpu() -> bool:

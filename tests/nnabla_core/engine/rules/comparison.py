@@ -125,9 +125,10 @@ class Graph:
             (gradients,) = backward(weights)
             return {**outputs, **changed, **{f"{n} gradient": gradients[n] for n in self.trained}}
 
-        with tracing_for(Devices("cpu", ALONE)):
+        devices = Devices("auto", ALONE)
+        with tracing_for(devices):
             lowered = jax.jit(run).lower(self.start, weights)
-        executable = lowered.compile(compiler_options("cpu", True))
+        executable = lowered.compile(compiler_options(devices.platform, True))
         return lambda state: {**state, **jax.device_get(executable(state, weights))}
 
 
