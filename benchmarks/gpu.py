@@ -13,6 +13,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
@@ -29,47 +30,70 @@ WORKLOADS = {
     "stylegan": "nnabla_gan train stylegan/fashion",
     "latent": "diffusion train diffusion/latent model.width=128 latent.widths=[64,32,16]",
     "sac": "rl_agents train sac/bench train.random_steps=300",
-    "search": "enas search enas/fashion-micro",
+    "search": "enas search enas/fashion-micro controller.every=16",
     "retrain": "enas retrain enas/fashion-micro architecture=examples/darts_v2.yaml",
 }
-"""The command whose first iteration is saved."""
-_WARM_UPS = {"sac": 300}  # iterations before the first update
+"""The commands of which an iteration is saved, checked and timed."""
+LARGE = {
+    "stylegan2-256": "nnabla_gan train stylegan2/bench data.size=256 model.latent_size=512 "
+    "model.channel_base=16384 model.channel_max=512",
+    "unet-cifar10": "diffusion train diffusion/cifar10 data.synthetic=256",
+}
+"""These are only timed, since a CPU would take too long over them."""
+_WARM_UP = 16
+"""Iterations before the saved one, in which every lazy term is due. A new network is no fair test:
+its last layers may be zero, and Adam's first moves or a norm of constants magnify any rounding."""
+_AGENTS_WARM_UP = 320
+_PYTORCH = ("eager", "compiled", "cuda-graphs", "bfloat16-compiled", "bfloat16-cuda-graphs")
 PEERS = {
-    "stylegan2": ("eager", "compiled", "cuda-graphs"),
-    "unet": ("eager", "compiled", "cuda-graphs"),
+    "stylegan2": (*_PYTORCH, "float16"),
+    "stylegan2-256": (*_PYTORCH, "float16"),
+    "unet": _PYTORCH,
+    "unet-cifar10": _PYTORCH,
 }
 TOLERANCES = {"float32": 0.01, "tf32": 0.1, "bfloat16": 0.3}
 """Of the relative error. A wrong kernel gives about 1."""
-_CHECKED_ITERATIONS = 3  # the first alone reaches few weights, where a last layer starts at zero
 _CHECKED_GRADIENTS = 100_000
 _MEAN_GRADIENTS = ("solver/mean/", "solver/m/")  # Adam's or Muon's, and momentum's
 
 
 def results(program: SavedProgram) -> dict[str, np.ndarray]:
-    """The outputs of the first iterations, and an even sample of the mean gradients after them."""
-    outputs = [program.advance() for _ in range(_CHECKED_ITERATIONS)]
-    state = program.read()
-    names = [name for name in sorted(state) if name.startswith(_MEAN_GRADIENTS)]
-    means = np.concatenate([state[name].ravel() for name in names])
+    """One iteration's outputs, and an even sample of how it moves the mean gradients."""
+    before = _mean_gradients(program)
+    outputs = program.advance()
+    moves = _mean_gradients(program) - before
     return {
-        "outputs": np.array([np.mean(each[name]) for each in outputs for name in sorted(each)]),
-        "gradients": means[:: 1 + len(means) // _CHECKED_GRADIENTS],
+        "outputs": np.array([np.mean(outputs[name]) for name in sorted(outputs)]),
+        "gradients": moves[:: 1 + len(moves) // _CHECKED_GRADIENTS],
     }
 
 
-def record(name: str, path: Path) -> dict[str, np.ndarray]:
-    """A workload's results on the CPU. They and its program are made only if they are missing."""
+def _mean_gradients(program: SavedProgram) -> np.ndarray:
+    state = program.read()
+    names = [name for name in sorted(state) if name.startswith(_MEAN_GRADIENTS)]
+    return np.concatenate([state[name].ravel() for name in names])
+
+
+def record(name: str, options: argparse.Namespace) -> None:
+    """Save a workload's program, and its results on the CPU, unless they are there."""
+    path = options.out / f"{name}.npz"
     if not path.exists():
-        command = [sys.executable, "-m", *WORKLOADS[name].split()]
-        command += ["run.device=cpu", f"run.dir={path.with_suffix('')}"]
-        if name in _WARM_UPS:
-            subprocess.run([*command, f"run.steps={_WARM_UPS[name]}"], check=True, cwd=ROOT)
+        command = [sys.executable, "-m", *{**WORKLOADS, **LARGE}[name].split()]
+        command.append(f"run.dir={path.with_suffix('')}")
+        if name in WORKLOADS:
+            steps = _AGENTS_WARM_UP if name == "sac" else _WARM_UP
+            command.append("run.device=cpu")
+            subprocess.run([*command, f"run.steps={steps}"], check=True, cwd=ROOT)
+        else:
+            command += ["run.precision=bfloat16", f"run.deterministic={options.deterministic}"]
         subprocess.run([*command, f"run.save_program={path}"], check=True, cwd=ROOT)
-    recorded = path.with_name(f"{name}-on-cpu.npz")
-    if not recorded.exists():
-        on_cpu: dict[str, Any] = results(SavedProgram(path, "cpu"))
-        np.savez(recorded, **on_cpu)
-    return dict(np.load(recorded))
+    if name in WORKLOADS and not _cpu_results(path).exists():
+        on_cpu: dict[str, Any] = results(SavedProgram(path, "cpu", "float32"))
+        np.savez(_cpu_results(path), **on_cpu)
+
+
+def _cpu_results(path: Path) -> Path:
+    return path.with_name(f"{path.stem}-on-cpu.npz")
 
 
 def milliseconds(run: Callable[[int], Any], iterations: int) -> float:
@@ -83,40 +107,41 @@ def milliseconds(run: Callable[[int], Any], iterations: int) -> float:
 
 
 def check(name: str, precision: str, options: argparse.Namespace) -> bool:
-    """Print one workload's error and time in one precision, and say whether it agrees."""
+    """Print one workload's time and errors in one precision, and say whether it is right."""
     path = options.out / f"{name}.npz"
-    expected = record(name, path)
-    program = SavedProgram(path, options.device, precision, options.deterministic)
+    load = partial(SavedProgram, path, options.device, precision, options.deterministic)
+    program = load()
     found = results(program)
-    errors = {
-        key: np.linalg.norm(value - expected[key]) / np.linalg.norm(expected[key])
-        for key, value in found.items()
-    }
-    agrees = all(error <= TOLERANCES[precision] for error in errors.values())
-    verdict = "agrees" if agrees else "DIFFERS"
+    is_right = True
+    verdicts = []
+    if name in WORKLOADS:
+        expected = np.load(_cpu_results(path))
+        errors = {
+            key: np.linalg.norm(value - expected[key]) / np.linalg.norm(expected[key])
+            for key, value in found.items()
+        }
+        is_right = all(error <= TOLERANCES[precision] for error in errors.values())
+        listed = ", ".join(f"{key} {error:.1e}" for key, error in errors.items())
+        verdicts.append(f"{'agrees' if is_right else 'DIFFERS'} (relative errors: {listed})")
     if options.deterministic:
-        again = results(SavedProgram(path, options.device, precision, deterministic=True))
+        again = results(load())
         repeats = all(np.array_equal(found[key], again[key]) for key in found)
-        verdict += ", repeats" if repeats else ", DOES NOT REPEAT"
-        agrees = agrees and repeats
+        verdicts.append("repeats" if repeats else "DOES NOT REPEAT")
+        is_right = is_right and repeats
 
     def run(iterations: int) -> None:
         for _ in range(iterations):
             program.advance()
         program.wait()
 
-    listed = ", ".join(f"{key} {error:.1e}" for key, error in errors.items())
-    print(
-        f"{name} in {precision} on {program.device}: {milliseconds(run, options.steps):.2f} ms, "
-        f"{verdict} (relative errors: {listed})",
-        flush=True,
-    )
-    return agrees
+    timing = f"{name} in {precision} on {program.device}: {milliseconds(run, options.steps):.2f} ms"
+    print(", ".join([timing, *verdicts]), flush=True)
+    return is_right
 
 
 def time_peers(options: argparse.Namespace) -> None:
-    """Print the times of PyTorch, with its default precision: TF32 in convolutions."""
-    names = [name for name in options.workloads if options.checkout or name != "stylegan2"]
+    """Print the times of PyTorch, whose default precision has TF32 in convolutions."""
+    names = [name for name in options.workloads if options.checkout or "stylegan2" not in name]
     contenders = [(name, variant) for name in names for variant in PEERS.get(name, ())]
 
     def start(name: str, variant: str) -> Worker:
@@ -143,7 +168,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--checkout", type=os.path.abspath, help="NVlabs/stylegan2-ada-pytorch")
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), default="runs/gpu")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
-    parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
+    names = [*WORKLOADS, *LARGE]
+    parser.add_argument("--workloads", nargs="+", default=names, choices=names)
     parser.add_argument("--precisions", nargs="*", default=TOLERANCES, choices=TOLERANCES)
     parser.add_argument("--steps", type=int, default=48, help="iterations in each timed turn")
     parser.add_argument("--deterministic", action="store_true", help="as run.deterministic")
@@ -152,7 +178,7 @@ def main(arguments: list[str]) -> int:
     agreements = []
     try:
         for name in options.workloads:
-            record(name, options.out / f"{name}.npz")
+            record(name, options)
         for name in options.workloads:
             agreements += [check(name, precision, options) for precision in options.precisions]
     except (UserError, subprocess.CalledProcessError) as error:

@@ -24,14 +24,20 @@ _MODES = {
     "compiled": "default",
     "bfloat16-compiled": "default",
     "cuda-graphs": "reduce-overhead",
+    "bfloat16-cuda-graphs": "reduce-overhead",
 }
 
 
 def stylegan2(
-    variant: str, lazy: bool = False, latent: int = 128, base: int = 4096, widest: int = 128
+    variant: str,
+    lazy: bool = False,
+    size: int = SIZE,
+    latent: int = 128,
+    base: int = 4096,
+    widest: int = 128,
 ) -> Subject:
     """NVIDIA's networks and loss. `lazy` adds both regularisers."""
-    gan = NvidiaGan(sys.argv[3], SIZE, latent, base, widest, rate=0.0025)
+    gan = NvidiaGan(sys.argv[3], size, latent, base, widest, rate=0.0025)
     G = gan.G
     D = gan.D
     if DEVICE != "cpu":
@@ -39,15 +45,16 @@ def stylegan2(
     for block in [*G.modules(), *D.modules()]:
         if hasattr(block, "channels_last"):  # NVIDIA's blocks convert their inputs themselves
             block.channels_last = variant != "eager" and block.resolution > 4
-    if "bfloat16" in variant:
-        _use_bfloat16([*G.modules(), *D.modules()])
-        variant = "compiled" if variant in _MODES else "channels-last"
+    if "float16" in variant:
+        half = torch.bfloat16 if "bfloat16" in variant else torch.float16
+        _use_16_bits([*G.modules(), *D.modules()], half)
+        variant = variant.removeprefix("bfloat16-") if variant in _MODES else "channels-last"
     main = gan.loss(_prepared(G.synthesis, variant), _prepared(D, variant), r1_gamma=0, pl_weight=0)
     phases = [Phase("Gmain", main), Phase("Dmain", main)]
     if lazy:  # torch.compile has no second derivatives
         second_order = gan.loss(G.synthesis, D, r1_gamma=1, pl_weight=2)
         phases += [Phase("Greg", second_order, 4), Phase("Dreg", second_order, 16)]
-    real = torch.randn(BATCH, 3, SIZE, SIZE)
+    real = torch.randn(BATCH, 3, size, size)
     iterations = itertools.count()
 
     def run(count: int) -> None:
@@ -57,11 +64,11 @@ def stylegan2(
     return Subject(run, _size(G) + _size(D))
 
 
-def _use_bfloat16(blocks: list[Any]) -> None:
-    """NVIDIA's own mixed precision, with bfloat16 for float16. Its assertions refuse autocast."""
+def _use_16_bits(blocks: list[Any], half: Any) -> None:
+    """NVIDIA's own mixed precision, with this type for float16. Its assertions refuse autocast."""
     networks: Any = importlib.import_module("training.networks")
     networks.torch = ModuleType("torch")
-    vars(networks.torch).update(vars(torch), float16=torch.bfloat16)
+    vars(networks.torch).update(vars(torch), float16=half)
     for block in blocks:
         if hasattr(block, "use_fp16"):
             block.use_fp16 = block.resolution > 4
@@ -100,6 +107,7 @@ def unet(variant: str, size: int = SIZE, batch: int = BATCH, **settings: Any) ->
 
     def run(count: int) -> None:
         for _ in range(count):
+            torch.compiler.cudagraph_mark_step_begin()
             noise = torch.randn_like(real)
             t = torch.randint(1000, (batch,))
             prediction = forward(_laid_out(scheduler.add_noise(real, noise, t), variant), t).sample
@@ -241,7 +249,19 @@ if __name__ == "__main__":
         "stylegan2": partial(stylegan2),
         "stylegan2-lazy": partial(stylegan2, lazy=True),
         "stylegan2-auto": partial(stylegan2, latent=64, base=512, widest=48),
+        "stylegan2-256": partial(stylegan2, size=256, latent=512, base=16384, widest=512),
         "unet": partial(unet),
+        "unet-cifar10": partial(
+            unet,
+            batch=128,
+            block_out_channels=(128, 256, 256, 256),
+            layers_per_block=2,
+            down_block_types=("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
+            up_block_types=("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D"),
+            add_attention=True,
+            attention_head_dim=256,
+            dropout=0.1,
+        ),
         "sample-1": partial(sampling, batch=1),
         "sample-16": partial(sampling, batch=16),
         "unet-64": partial(

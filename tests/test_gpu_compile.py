@@ -98,7 +98,6 @@ def compile_for_h100(monkeypatch):
     executables = []
 
     def finish(self, lowered, options, large):
-        assert "optimization_barrier" not in lowered.as_text()
         executable = lowered.compile(options)
         places = jax.tree.leaves(executable.output_shardings)
         assert {device.platform for place in places for device in place.device_set} == {"gpu"}

@@ -153,12 +153,12 @@ def _cpu_options(training: bool) -> dict[str, Any]:
 
 @jax.custom_vjp
 def stored(x: jax.Array) -> jax.Array:
-    """Make XLA keep x in memory, and its gradient too.
+    """On a CPU, make XLA keep x in memory, and its gradient too.
 
     A loop that reads x at several offsets would otherwise compute it again for each, and a loop
     with a pad or a product inside it is not vectorised.
     """
-    return _barrier(x)
+    return barrier(x) if on_cpu() and _BARRIERS_WANTED.get() else x
 
 
 @contextmanager
@@ -171,10 +171,9 @@ def without_barriers() -> Iterator[None]:
         _BARRIERS_WANTED.reset(token)
 
 
-def _barrier(x: jax.Array) -> jax.Array:
-    if HAS_BARRIERS and on_cpu() and _BARRIERS_WANTED.get():
-        return jax.lax.optimization_barrier(x)
-    return x
+def barrier(x: jax.Array) -> jax.Array:
+    """On any device, XLA fuses nothing across this. It has no gradient."""
+    return jax.lax.optimization_barrier(x) if HAS_BARRIERS else x
 
 
 stored.defvjp(lambda x: (stored(x), None), lambda _, dx: (stored(dx),))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from jax._src import xla_bridge
 
+from diffusion.networks.layers import attention, dense, layer_norm
 from nnabla_core import Engine, Momentum, Step, constant
 from nnabla_core.engine.xla import backend, traces
 from nnabla_core.engine.xla.devices import Devices
@@ -59,12 +60,54 @@ def test_a_gpu_gets_standard_operations_in_the_precision_that_was_chosen(
     for name, expected in one_step(Engine("nnabla")).items():
         assert_close(results[name], expected, 1e-4, name)
     ((text, options),) = compiled
-    assert "optimization_barrier" not in text and "gather" not in text
+    assert "gather" not in text
+    assert text.count("optimization_barrier") == 8  # two blurs and their gradients, on two axes
     products = [line for line in text.splitlines() if "convolution" in line or "dot_gen" in line]
-    assert len(products) == 4 + 5 + 3  # convolutions, their gradients, and the dense layer's
+    assert len(products) == 2 + 3 + 3  # convolutions, their gradients, and the dense layer's
     assert all(f"{asked}>" in line or f"{asked}]" in line for line in products)
     assert not any("cpu" in key or "barrier" in str(value) for key, value in options.items())
     assert options.get("xla_gpu_deterministic_ops", False) == deterministic
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_blur_is_nnablas_to_second_order_and_only_separable_ones_leave_cudnn(compiled, seed):
+    random = np.random.default_rng(seed)
+    kernel, stride, pad = (tuple(random.integers(*span, 2)) for span in [(2, 5), (1, 4), (0, 2)])
+    channels = int(random.choice([1, 3]))
+    filters = np.tile(np.outer(*(random.normal(size=n) for n in kernel)), (channels, 1, 1, 1))
+    is_separable = seed % 4 > 0
+    filters[-1, 0, 0, 0] += 0 if is_separable else 0.01
+    images = random.normal(size=(2, channels, *random.integers(7, 11, 2)))
+    options = {"pad": pad, "stride": stride, "group": channels}
+
+    def results(engine):
+        with engine.scope("net") as scope:
+            x = nn.parameter.get_parameter_or_create("x", images.shape, np.float32(images))
+        small = F.tanh(F.convolution(x, constant(filters), **options))
+        y = F.deconvolution(small, constant(filters), **options)
+        (slope,) = nn.grad([F.sum(y**2)], [x])
+        step = Step("train", {}, {"y": y, "slope": slope}, F.mean(slope**2), Momentum(scope, 1.0))
+        return {**engine.compile(step)(), **engine.read()}
+
+    found = results(Engine("xla"))
+    for name, expected in results(Engine("nnabla")).items():
+        assert_close(found[name], expected, 1e-4, name)
+    assert ("stablehlo.convolution" not in compiled[0][0]) == is_separable
+
+
+def test_in_mixed_a_transformers_hidden_layers_have_16_bits_and_no_product_is_strict(compiled):
+    engine = Engine("xla", precision="mixed")
+    x = nn.Variable((2, 6, 16))
+    with engine.scope("net") as scope:
+        h = dense(x, 16, "first")
+        y = dense(h + attention(layer_norm(h), 8), 5, "last")
+    engine.compile(Step("train", {"x": x}, {}, F.mean(y**2), Momentum(scope, 1.0)))(
+        x=np.ones(x.shape)
+    )
+    products = [line for line in compiled[0][0].splitlines() if "dot_general" in line]
+    wide = [line for line in products if "xf32>" in line]
+    assert len(wide) == 3 and all("x5xf32>" in line for line in wide)  # the last layer's
+    assert len(products) > 20 and not any("HIGHEST" in line for line in products)
 
 
 def test_a_trace_is_for_the_chosen_device_and_not_for_jaxs_default(monkeypatch, tmp_path):

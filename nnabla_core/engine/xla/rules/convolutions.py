@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from nnabla_core.engine.xla.blurs import blur, separated
 from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
 from nnabla_core.engine.xla.rules import shapes
 from nnabla_core.engine.xla.rules.layouts import (
@@ -17,6 +18,7 @@ from nnabla_core.engine.xla.rules.layouts import (
 )
 from nnabla_core.engine.xla.rules.matrices import add_bias
 from nnabla_core.engine.xla.rules.table import RULES, Call, Ints, rule
+from nnabla_core.engine.xla.target import on_cpu
 from nnabla_core.engine.xla.value import Value
 
 _ACTIVATIONS = {
@@ -46,8 +48,11 @@ def convolution(
     inputs, outputs = reversed(sizes) if is_transposed else sizes
     geometry = Geometry.of(inputs, filters.shape[:-2], outputs, args, call.precision)
     apply = data_gradient if is_transposed else convolve
+    taps = None if w.known is None or on_cpu() else separated(w.known, geometry)
 
     def layer(images: jax.Array) -> jax.Array:
+        if taps is not None:
+            return add_bias(blur(images, taps, geometry, is_transposed), bias)
         return add_bias(apply(images, filters.astype(images.dtype), geometry), bias)
 
     return on_images(layer, x, call.shape, space, channel_last)

@@ -11,11 +11,12 @@ import numpy as np
 
 from nnabla_core.engine.program import Shape
 from nnabla_core.engine.xla.convolution import Geometry, convolve, data_gradient
-from nnabla_core.engine.xla.maxima import Window, by_kernel, maximum
+from nnabla_core.engine.xla.maxima import by_kernel, maximum
 from nnabla_core.engine.xla.rules.layouts import image_shape, on_images
 from nnabla_core.engine.xla.rules.table import Call, Ints, rule
 from nnabla_core.engine.xla.target import cpu_kernels, on_cpu
 from nnabla_core.engine.xla.value import Value
+from nnabla_core.engine.xla.windows import Window
 
 _MOST_VIEWS = 8  # each is compiled by itself
 
