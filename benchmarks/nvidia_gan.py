@@ -22,13 +22,13 @@ class NvidiaGan:
     """The generator G, the discriminator D, their optimisers, and the average of G's weights."""
 
     def __init__(
-        self, checkout: str, size: int, latent: int, base: int, widest: int, rate: float
+        self, checkout: str, size: int, latent: int, base: int, widest: int, rate: float, device: str = "cpu",
     ) -> None:
         sys.path.insert(0, checkout)
         networks = importlib.import_module("training.networks")
         widths = {"channel_base": base, "channel_max": widest}
-        self.G = networks.Generator(latent, 0, latent, size, 3, {"num_layers": 2}, widths)
-        self.D = networks.Discriminator(0, size, 3, **widths).requires_grad_(False)
+        self.G = networks.Generator(latent, 0, latent, size, 3, {"num_layers": 2}, widths).to(device)
+        self.D = networks.Discriminator(0, size, 3, **widths).to(device).requires_grad_(False)
         self.average = copy.deepcopy(self.G.requires_grad_(False)).eval()
         self._solvers = {
             network: torch.optim.Adam(network.parameters(), rate, (0.0, 0.99))
@@ -44,14 +44,14 @@ class NvidiaGan:
 
     def update(self, phases: list[Phase], iteration: int, real: Any, average_share: float) -> None:
         """Take the phases that are due, then move the average by this share."""
-        no_labels = torch.zeros(len(real), 0)
+        no_labels = real.new_zeros(len(real), 0)
         for name, loss, every in phases:
             if iteration % every == 0:
                 network = self.G if name.startswith("G") else self.D
                 torch.compiler.cudagraph_mark_step_begin()
                 self._solvers[network].zero_grad()
                 network.requires_grad_(True)
-                z = torch.randn(len(real), self.G.z_dim)
+                z = torch.randn(len(real), self.G.z_dim, device=real.device)
                 loss.accumulate_gradients(name, real, no_labels, z, no_labels, True, every)
                 network.requires_grad_(False)
                 self._solvers[network].step()

@@ -37,7 +37,7 @@ def stylegan2(
     widest: int = 128,
 ) -> Subject:
     """NVIDIA's networks and loss. `lazy` adds both regularisers."""
-    gan = NvidiaGan(sys.argv[3], size, latent, base, widest, rate=0.0025)
+    gan = NvidiaGan(sys.argv[3], size, latent, base, widest, rate=0.0025, device=DEVICE)
     G = gan.G
     D = gan.D
     if DEVICE != "cpu":
@@ -54,7 +54,7 @@ def stylegan2(
     if lazy:  # torch.compile has no second derivatives
         second_order = gan.loss(G.synthesis, D, r1_gamma=1, pl_weight=2)
         phases += [Phase("Greg", second_order, 4), Phase("Dreg", second_order, 16)]
-    real = torch.randn(BATCH, 3, size, size)
+    real = torch.randn(BATCH, 3, size, size, device=DEVICE)
     iterations = itertools.count()
 
     def run(count: int) -> None:
@@ -98,18 +98,18 @@ def unet(variant: str, size: int = SIZE, batch: int = BATCH, **settings: Any) ->
         "up_block_types": ("UpBlock2D",) * 3,
         "add_attention": False,
     }
-    network = diffusers.UNet2DModel(size, **{**usual, **settings})
+    network = diffusers.UNet2DModel(size, **{**usual, **settings}).to(DEVICE)
     forward = _prepared(network, variant)
     scheduler = diffusers.DDPMScheduler()
     average = [parameter.detach().clone() for parameter in network.parameters()]
     solver = torch.optim.Adam(network.parameters(), 2e-4, fused=True)
-    real = torch.randn(batch, 3, size, size)
+    real = torch.randn(batch, 3, size, size, device=DEVICE)
 
     def run(count: int) -> None:
         for _ in range(count):
             torch.compiler.cudagraph_mark_step_begin()
             noise = torch.randn_like(real)
-            t = torch.randint(1000, (batch,))
+            t = torch.randint(1000, (batch,), device=DEVICE)
             prediction = forward(_laid_out(scheduler.add_noise(real, noise, t), variant), t).sample
             solver.zero_grad()
             torch.nn.functional.mse_loss(prediction.float(), noise).backward()
@@ -233,7 +233,6 @@ def _size(network: Any) -> int:
 def _on_the_device(workload: Callable[[str], Subject], variant: str) -> Subject:
     if DEVICE == "cpu":
         return workload(variant)
-    torch.set_default_device(DEVICE)
     torch.backends.cudnn.benchmark = True
     subject = workload(variant)
 
