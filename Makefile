@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-install bench bench-accelerate bench-agents bench-gpu docs
+.PHONY: setup demo test lint test-learning test-faults test-gpu-compile test-gpu test-install bench bench-accelerate bench-agents bench-gpu docs
 
 setup: $(READY)
 
@@ -34,6 +34,11 @@ test-faults: setup
 
 test-gpu-compile: .venv/cuda
 	PYTHONPATH=.venv/cuda JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 XLA_FLAGS= $(BIN)/pytest -m gpu_compile
+
+test-gpu: .venv/cuda
+	PYTHONPATH=$(CURDIR)/.venv/cuda TEST_PLATFORMS=cuda,cpu XLA_FLAGS=--xla_gpu_deterministic_ops=true \
+		$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal \
+		--ignore tests/nnabla_core/engine/kernels -m 'not (cpu_only or learning or faults or gpu_compile)'
 
 test-install: setup
 	$(BIN)/python scripts/check_install.py $(PYTHONS)

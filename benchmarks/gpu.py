@@ -48,8 +48,8 @@ _PYTORCH = ("eager", "compiled", "cuda-graphs", "bfloat16-compiled", "bfloat16-c
 PEERS = {
     "stylegan2": (*_PYTORCH, "float16"),
     "stylegan2-256": (*_PYTORCH, "float16"),
-    "unet": _PYTORCH,
-    "unet-cifar10": _PYTORCH,
+    "unet": (*_PYTORCH, "bfloat16"),
+    "unet-cifar10": (*_PYTORCH, "bfloat16"),
 }
 TOLERANCES = {"float32": 0.01, "tf32": 0.1, "bfloat16": 0.3}
 """Of the relative error. A wrong kernel gives about 1."""
@@ -139,12 +139,10 @@ def check(name: str, precision: str, options: argparse.Namespace) -> bool:
     return is_right
 
 
-def time_peers(options: argparse.Namespace) -> None:
-    """Print the times of PyTorch, whose default precision has TF32 in convolutions."""
-    names = [name for name in options.workloads if options.checkout or "stylegan2" not in name]
-    contenders = [(name, variant) for name in names for variant in PEERS.get(name, ())]
+def time_peers(name: str, options: argparse.Namespace) -> None:
+    """Print one workload's times in PyTorch, whose default precision has TF32 in convolutions."""
 
-    def start(name: str, variant: str) -> Worker:
+    def start(variant: str) -> Worker:
         command = [options.peers, "-m", "benchmarks.peers", name, variant, options.checkout or ""]
         worker = Worker([*command, options.device], str(options.out), stack)
         worker.run(5)  # CUDA graphs are recorded in the second and third
@@ -152,8 +150,8 @@ def time_peers(options: argparse.Namespace) -> None:
 
     with ExitStack() as stack:
         with ThreadPoolExecutor() as pool:  # all compile at once, and then each is timed alone
-            started = [pool.submit(start, *contender) for contender in contenders]
-        for (name, variant), worker in zip(contenders, started):
+            started = {variant: pool.submit(start, variant) for variant in PEERS[name]}
+        for variant, worker in started.items():
             try:
                 outcome = f"{milliseconds(worker.result().run, options.steps):.2f} ms"
             except WorkerFailed as error:
@@ -184,8 +182,9 @@ def main(arguments: list[str]) -> int:
     except (UserError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    if options.peers:
-        time_peers(options)
+    for name in options.workloads:
+        if options.peers and name in PEERS and (options.checkout or "stylegan2" not in name):
+            time_peers(name, options)
     return 0 if all(agreements) else 1
 
 

@@ -22,12 +22,21 @@ class NvidiaGan:
     """The generator G, the discriminator D, their optimisers, and the average of G's weights."""
 
     def __init__(
-        self, checkout: str, size: int, latent: int, base: int, widest: int, rate: float, device: str = "cpu",
+        self,
+        checkout: str,
+        size: int,
+        latent: int,
+        base: int,
+        widest: int,
+        rate: float,
+        device: str = "cpu",
     ) -> None:
         sys.path.insert(0, checkout)
         networks = importlib.import_module("training.networks")
         widths = {"channel_base": base, "channel_max": widest}
-        self.G = networks.Generator(latent, 0, latent, size, 3, {"num_layers": 2}, widths).to(device)
+        self.G = networks.Generator(latent, 0, latent, size, 3, {"num_layers": 2}, widths).to(
+            device
+        )
         self.D = networks.Discriminator(0, size, 3, **widths).to(device).requires_grad_(False)
         self.average = copy.deepcopy(self.G.requires_grad_(False)).eval()
         self._solvers = {

@@ -49,6 +49,11 @@ def test_each_preset_describes_a_network_that_can_be_built(name):
     assert config.model.problem(AUTOENCODERS.build(config.latent, shape).code_shape) is None
 
 
+@pytest.mark.parametrize("name", ["cifar10", "cifar10-edm", "latent-256"])
+def test_the_presets_for_a_gpu_use_its_tensor_cores(name):
+    assert load_config(DiffusionConfig, f"diffusion/{name}").run.precision == "mixed"
+
+
 def test_resuming_is_bit_for_bit_however_often_it_is_evaluated(tmp_path, engine_name):
     keys = (f"run.engine={engine_name}", "model.dropout=0.1", "train.mirror=true", "data.size=4")
     whole = run_training(tiny(tmp_path / "whole", *keys, "run.steps=4"))

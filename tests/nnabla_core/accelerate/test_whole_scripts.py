@@ -440,6 +440,7 @@ def test_the_check_names_the_first_function_that_is_wrong(wrong, monkeypatch):
     assert len(caught) == 1
 
 
+@pytest.mark.cpu_only
 def test_the_cudnn_context_gives_xlas_device_and_half_is_mixed(capsys, monkeypatch):
     monkeypatch.setattr(stages, "_executables", {})
     with accelerating():

@@ -13,6 +13,8 @@ from nnabla_core.engine.xla import backend, traces
 from nnabla_core.engine.xla.devices import Devices
 from tests.support import assert_close, python
 
+pytestmark = pytest.mark.cpu_only
+
 IMAGES = np.random.default_rng(0).normal(size=(2, 32, 15, 16))
 
 

@@ -4,6 +4,7 @@ import nnabla as nn
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import numpy as np
+import pytest
 
 from nnabla_core import Engine, Momentum, Step
 from nnabla_core.engine.xla.backend import XlaBackend
@@ -29,6 +30,7 @@ def test_draws_statistics_and_second_derivatives_are_as_without_it():
         assert_close(recomputed[name], kept[name], 1e-5, name)
 
 
+@pytest.mark.cpu_only
 def test_a_deep_network_needs_under_half_of_the_memory(monkeypatch):
     scratch = []
 

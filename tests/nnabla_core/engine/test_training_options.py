@@ -106,6 +106,7 @@ def test_the_nnabla_engine_refuses_16_bits():
         Engine("nnabla", precision="float16")
 
 
+@pytest.mark.cpu_only
 def test_a_saved_program_goes_on_as_the_engine_would_without_nnabla(tmp_path, monkeypatch):
     step = network(engine := Engine("xla", seed=3), noise=1.0, solver=Adam)
     step(0, x=IMAGES, gain=1)
@@ -198,6 +199,7 @@ def test_a_damaged_compiled_program_is_made_again(tmp_path, monkeypatch):
     assert {cache.name: cache.size for cache in list_caches()}["xla"] > 0  # so the limit counts it
 
 
+@pytest.mark.cpu_only
 def test_only_a_large_step_gives_freed_memory_back_and_its_result_is_the_same(monkeypatch):
     with mock.patch.object(backend, "release_freed_memory", wraps=release_freed_memory) as release:
         small = one_step(Engine("xla"))

@@ -1,5 +1,6 @@
 """Every XLA rule against nnabla itself: values and gradients, on seeded shapes and arguments."""
 
+import os
 import zlib
 from functools import partial
 
@@ -54,6 +55,8 @@ COMPARISON = Comparison(CASES)
 WITH_WEIGHTS = ("conv", "grouped", "by channel", "batch axes", "depthwise", "norm", "_stat", "warp")
 # In these an infinity may spoil more of its own image than in nnabla. docs/functions.md says why.
 SPREADING = ("grouped", "by channel", "depthwise", "fused", "stft", "large sums")
+if os.environ["JAX_PLATFORMS"] != "cpu":
+    SPREADING += ("deconvolution",)
 
 
 def with_element(value, name, array):
