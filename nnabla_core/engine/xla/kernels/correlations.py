@@ -9,6 +9,7 @@ import jax
 from nnabla_core.engine.xla.kernels.calls import Kernel
 from nnabla_core.engine.xla.kernels.cpu import (
     CACHE_FLOATS,
+    HAS_AVX512,
     LANES,
     LINE,
     ceil_div,
@@ -31,6 +32,9 @@ from nnabla_core.engine.xla.kernels.vectors import Pointer, as_words, clear, cop
 from nnabla_core.engine.xla.kernels.winograd import FILTER_SIDE, transform
 
 _SUMS = 64 * 64  # for each position; 36 of these fill half of the cache
+_SPAN = 64
+# In a block, as floats and as integers. CPUs without AVX-512 mostly lack the cache for the sums.
+_FEWEST_TILES = (16, 44) if HAS_AVX512 else (40, 64)
 _TASKS = 8  # a fixed number, so that the order of the sums does not follow the number of cores
 
 
@@ -48,7 +52,7 @@ class Places(NamedTuple):
 
 
 class CorrelationPlan(NamedTuple):
-    """The plan of `correlate_tiles`. A task is a run of tiles, some of x's channels and a panel."""
+    """The plan of `correlate_tiles`. A task is a run of tiles, and some channels of x and of dy."""
 
     x: Tiling
     y: Tiling
@@ -60,6 +64,8 @@ class CorrelationPlan(NamedTuple):
     tiles_per_task: int
     block: int
     channels_per_task: int
+    span: int
+    """Channels of dy in a task. Several narrow panels share the work of gathering x."""
     panel: int
     places: Places
 
@@ -72,12 +78,13 @@ def correlate_tiles(
     at = plan.places
     inputs = plan.x.channels
     outputs = padded(plan.y.channels)
-    rest, panel = divmod(task, ceil_div(outputs, plan.panel))
+    rest, span = divmod(task, ceil_div(outputs, plan.span))
     run, part = divmod(rest, ceil_div(inputs, plan.channels_per_task))
     first_channel = part * plan.channels_per_task
     channels = min(plan.channels_per_task, inputs - first_channel)
-    column = panel * plan.panel
-    width = min(plan.panel, plan.y.channels - column)
+    column = span * plan.span
+    width = min(plan.span, plan.y.channels - column)
+    panels = ceil_div(width, plan.panel)
     is_direct = plan.transform == NO_TRANSFORM
     rows = plan.taps * channels if is_direct else channels
     positions = plan.x.side**2
@@ -91,45 +98,46 @@ def correlate_tiles(
     for start in range(run * plan.tiles_per_task, last_tile, plan.block):
         depth = min(plan.block, last_tile - start)
         gather(scratch + at.x, at.row_step, at.x_step, plan.x, x, channels, start, depth, 0, spare)
-        gather(scratch + at.y, plan.panel, at.y_step, plan.y, dy, width, start, depth, 0, spare)
+        gather(scratch + at.y, plan.span, at.y_step, plan.y, dy, width, start, depth, 0, spare)
         following = min(plan.block, last_tile - start - depth)
         count = wish_for_tiles(wishes, 0, plan.x, x, channels, start + depth, following)
         count = wish_for_tiles(wishes, count, plan.y, dy, width, start + depth, following)
-        share = count // positions
+        share = count // (positions * panels)
         for position in range(positions):
             c = scratch + matrix_at(position, plan.x.side) * at.sums_step
             a = scratch + (at.x + position * at.x_step)
             b = scratch + (at.y + position * at.y_step)
             if plan.as_integers:
                 round_columns(a, a, at.row_step, depth, rows)
-                round_columns(b, b, plan.panel, depth, width)
+                round_columns(b, b, plan.span, depth, width)
             scales = a + ceil_div(depth, 2) * at.row_step
-            product(
-                c,
-                plan.panel,
-                a,
-                1,
-                at.row_step,
-                b,
-                plan.panel,
-                rows,
-                depth,
-                width,
-                1,
-                plan.as_integers,
-                scales,
-                c + at.sums_step,
-                wishes + position * share,
-                share,
-            )
+            for j in range(0, width, plan.panel):
+                product(
+                    c + j,
+                    plan.span,
+                    a,
+                    1,
+                    at.row_step,
+                    b + j,
+                    plan.span,
+                    rows,
+                    depth,
+                    min(plan.panel, width - j),
+                    1,
+                    plan.as_integers,
+                    scales,
+                    c + (at.sums_step + j * rows),
+                    wishes + (position * panels + j // plan.panel) * share,
+                    share,
+                )
 
     tap = inputs * outputs
     for channel in range(channels):
         target = dw + (run * plan.taps * tap + (first_channel + channel) * outputs + column)
-        sums = scratch + channel * plan.panel
+        sums = scratch + channel * plan.span
         if is_direct:
             for i in range(plan.taps):
-                copy(target + i * tap, sums + i * channels * plan.panel, padded(width))
+                copy(target + i * tap, sums + i * channels * plan.span, padded(width))
         else:
             down = FILTER_SIDE * at.sums_step
             transform(plan.transform, width, target, plan.size * tap, tap, sums, down, at.sums_step)
@@ -146,7 +154,7 @@ def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
     inputs, outputs = layer.w[2:]
     taps = layer.w[0] * layer.w[1]
     tiles = layer.x[0] * x_tiling.down.tiles * x_tiling.across.tiles
-    panel = panel_width(outputs)
+    span = even_part(padded(outputs), _SPAN, LANES)
     if method is None:
         as_integers = layer.takes_integers(taps * inputs, outputs, tiles)
         channels = even_part(inputs, max(1024 // taps, LANES), LANES)
@@ -154,11 +162,11 @@ def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
     else:  # each tile is rounded anew for each task, which pays only for many channels
         as_integers = layer.takes_integers(inputs // 2, outputs, tiles)
         channels = even_part(
-            inputs, padded((2 if as_integers else 1) * _SUMS // panel - LANES + 1), LANES
+            inputs, padded((2 if as_integers else 1) * _SUMS // span - LANES + 1), LANES
         )
         rows = channels
 
-    parts = ceil_div(inputs, channels) * ceil_div(outputs, panel)
+    parts = ceil_div(inputs, channels) * ceil_div(outputs, span)
     cycles = layer.cycles(method)
     runs = max(1, min(ceil_div(_TASKS, parts), tiles // 64, int(cycles // 100_000)))
     if runs > 1 and runs * parts % 2:
@@ -168,15 +176,15 @@ def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
 
     positions = x_tiling.side**2
     step = row_step(rows)
-    fitting = int(0.4 * CACHE_FLOATS) // (positions * (step + panel))
-    block = even_part(tiles_per_task, min(max(fitting, 44 if as_integers else 16), 128), 2)
-    sums_step = (rows + SHORTEST) * panel + LINE
+    fitting = int(0.4 * CACHE_FLOATS) // (positions * (step + span))
+    block = even_part(tiles_per_task, min(max(fitting, _FEWEST_TILES[as_integers]), 128), 2)
+    sums_step = (rows + SHORTEST) * span + LINE
     x_at = (1 if method is None else FILTER_SIDE**2) * sums_step
     x_step = block * step + LINE
     y_at = x_at + positions * x_step
-    y_step = block * panel + LINE
+    y_step = block * span + LINE
     wishes = y_at + positions * y_step
-    spare = wishes + wish_scratch(x_tiling, channels, block) + wish_scratch(y_tiling, panel, block)
+    spare = wishes + wish_scratch(x_tiling, channels, block) + wish_scratch(y_tiling, span, block)
     plan = CorrelationPlan(
         x_tiling,
         y_tiling,
@@ -188,7 +196,8 @@ def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
         tiles_per_task,
         block,
         channels,
-        panel,
+        span,
+        panel_width(span),
         Places(sums_step, x_at, x_step, step, y_at, y_step, wishes, spare),
     )
     return correlate_tiles(
@@ -197,5 +206,5 @@ def filter_gradient(layer: ConvLayer, x: jax.Array, dy: jax.Array) -> jax.Array:
         [(runs, *layer.w[:3], padded(outputs))],
         tasks=runs * parts,
         cycles=cycles,
-        scratch=spare + max(tile_scratch(x_tiling, channels), tile_scratch(y_tiling, panel)),
+        scratch=spare + max(tile_scratch(x_tiling, channels), tile_scratch(y_tiling, span)),
     )[0]

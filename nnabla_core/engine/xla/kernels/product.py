@@ -53,6 +53,7 @@ WIDEST = 4 if REGISTERS == 32 else 2
 SHORTEST = 4
 """Rows in the smallest block. The product may touch SHORTEST - 1 rows beyond the last."""
 
+_UNROLLED = 1 if REGISTERS == 32 else 2  # steps in the depth between two prefetches
 _LENGTH = 32_000
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 
@@ -95,13 +96,21 @@ def _emit_block(
     rows = [builder.add(first_row, INT64(row)) for row in range(height)]
     sums = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(vectors)] for _ in rows]
     starts = [at(a, row, a_row) for row in rows]
-    with cgutils.for_range(builder, depth) as loop:
-        fetch()
-        right = [emit_load(builder, at(b, loop.index, b_row, v)) for v in range(vectors)]
+
+    def step(k: Any) -> None:
+        right = [emit_load(builder, at(b, k, b_row, v)) for v in range(vectors)]
         for start, slots in zip(starts, sums):
-            left = emit_splat(builder, builder.load(at(start, loop.index, a_step)))
+            left = emit_splat(builder, builder.load(at(start, k, a_step)))
             for vector, slot in zip(right, slots):
                 builder.store(_multiply_add(builder, builder.load(slot), left, vector), slot)
+
+    whole = builder.and_(depth, INT64(-_UNROLLED))
+    with cgutils.for_range_slice(builder, INT64(0), whole, INT64(_UNROLLED)) as (k, _):
+        fetch()
+        for offset in range(_UNROLLED):
+            step(builder.add(k, INT64(offset)))
+    with cgutils.for_range_slice(builder, whole, depth, INT64(1)) as (k, _):
+        step(k)
 
     results = []
     for row, slots in zip(rows, sums):
@@ -201,7 +210,7 @@ def product(
         blocks -= 1  # 6 + 2 rows are better done as 4 + 4
     tall = blocks * height
     depth = ceil_div(depth, 2) if as_integers else depth
-    steps = depth * (blocks + ceil_div(rows - tall, SHORTEST))
+    steps = ceil_div(depth, _UNROLLED) * (blocks + ceil_div(rows - tall, SHORTEST))
     sizes = (rows, vectors, tall, steps, ahead, wishes, wish_count)
     operands = (c, c_row, a, a_row, a_step, b, b_row, depth, add)
     if HAS_INTEGER_PRODUCTS and as_integers:

@@ -270,29 +270,32 @@ def scatter(
     has_bias = finish.has_bias
     has_residual = finish.has_residual
     apart = across.dilation * tiling.channels
+    only_stores = not (has_bias or has_residual or always_add) and slope == finish.gain == 1
+    may_skip_scratch = only_stores and down.size == down.step and channels % LANES == 0
     number, row, column = _place(tiling, first_tile)
     for tile in range(tiles):
-        window = matrices + tile * row_step
-        step = matrix_step
-        if tiling.transform != NO_TRANSFORM:
-            step = padded(channels)
-            line = tiling.side * matrix_step
-            transform(
-                tiling.transform,
-                channels,
-                scratch,
-                across.size * step,
-                step,
-                window,
-                line,
-                matrix_step,
-            )
-            window = scratch
-
         top = row * down.step - down.pad
         left = column * across.step - across.pad
         first_i, last_i = _inside(down, top)
         first_j, last_j = _inside(across, left)
+        window = matrices + tile * row_step
+        step = matrix_step
+        if tiling.transform != NO_TRANSFORM:
+            step = padded(channels)
+            target = scratch
+            target_row = across.size * step
+            is_whole = last_i - first_i == down.size and last_j - first_j == across.size
+            if may_skip_scratch and is_whole:
+                step = tiling.channels
+                target_row = across.length * step
+                target = images + ((number * down.length + top) * target_row + left * step)
+                last_i = first_i  # so nothing is left to write
+            line = tiling.side * matrix_step
+            transform(
+                tiling.transform, channels, target, target_row, step, window, line, matrix_step
+            )
+            window = scratch
+
         written_rows = down.size if always_add else down.size - down.step if row else 0
         written_columns = across.size - across.step if column else 0
         for i in range(first_i, last_i):
