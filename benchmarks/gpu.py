@@ -1,6 +1,6 @@
 """Check saved programs on a GPU against their CPU results, and time them beside PyTorch.
 
-What --out lacks is recorded first, on the CPU, which needs nnabla. With --out copied to another
+What --out lacks is recorded first, which needs nnabla. With --out copied to another
 machine, this needs only JAX, flatbuffers and matplotlib there.
 """
 
@@ -112,8 +112,8 @@ def check(name: str, precision: str, options: argparse.Namespace) -> bool:
     load = partial(SavedProgram, path, options.device, precision, options.deterministic)
     program = load()
     found = results(program)
-    is_right = True
-    verdicts = []
+    is_right = all(np.isfinite(value).all() for value in found.values())
+    verdicts = [] if is_right else ["IS NOT FINITE"]
     if name in WORKLOADS:
         expected = np.load(_cpu_results(path))
         errors = {

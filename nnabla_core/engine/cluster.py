@@ -81,8 +81,8 @@ def find_cluster(
 ) -> Cluster:
     """The cluster of the run's keys, or else of a launcher. `name` tells runs apart."""
     if processes is None and rank is None:
-        launcher = next((one for one in _LAUNCHERS if one.mark in os.environ), None)
-        if launcher is None or _is_inherited(launcher):
+        launcher = _find_launcher()
+        if launcher is None:
             return Cluster(devices=devices)
         processes = _number(launcher.processes)
         rank = _number(launcher.rank)
@@ -97,6 +97,17 @@ def find_cluster(
     if rank >= processes:
         raise UserError(f"run.rank is {rank}; it counts from 0, and run.processes is {processes}.")
     return Cluster(processes, rank, devices, coordinator)
+
+
+def launched_processes() -> int:
+    """How many processes mpirun or srun started together with this one, itself included."""
+    launcher = _find_launcher()
+    return 1 if launcher is None else _number(launcher.processes)
+
+
+def _find_launcher() -> _Launcher | None:
+    launcher = next((one for one in _LAUNCHERS if one.mark in os.environ), None)
+    return None if launcher is None or _is_inherited(launcher) else launcher
 
 
 def _is_inherited(launcher: _Launcher) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,13 @@ import nnabla.communicator
 import nnabla.communicators
 
 from nnabla_core.engine.acceleration.hooks import Hooks
+from nnabla_core.engine.cluster import launched_processes
 
 _MAKERS = (
     "MultiProcessCommunicator",
     "MultiProcessDataParallelCommunicator",
     "MultiProcessDataParalellCommunicator",
 )
-_WORLD_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # of Open MPI, and of MPICH and Intel's
 
 
 class LoneCommunicator:
@@ -78,7 +77,7 @@ def lend_communicator(hooks: Hooks) -> None:
 
 
 def _make(*_: Any, **__: Any) -> LoneCommunicator:
-    if any(os.environ.get(name, "1") != "1" for name in _WORLD_SIZES):
+    if launched_processes() > 1:
         # An exit, since scripts catch every Exception here, and then all train alone.
-        raise SystemExit("nnabla-lab run has one process and one device. Start it without mpirun.")
+        raise SystemExit("nnabla-lab run has one process. Start it without mpirun, or as one task.")
     return LoneCommunicator()

@@ -19,7 +19,7 @@ from nnabla_core.engine.xla.elementwise import elementwise_assigns, run_assigns,
 from nnabla_core.engine.xla.packing import PackedLayer
 from nnabla_core.engine.xla.precision import (
     HALF_PRECISIONS,
-    LayerTypes,
+    Rounding,
     cast_inputs,
     cast_result,
     precision_on_device,
@@ -27,7 +27,7 @@ from nnabla_core.engine.xla.precision import (
 from nnabla_core.engine.xla.recomputation import recomputed, stretches
 from nnabla_core.engine.xla.rules import Call, find_rule, refusal
 from nnabla_core.engine.xla.rules.fused import run_chain
-from nnabla_core.engine.xla.target import among_devices
+from nnabla_core.engine.xla.target import among_devices, products_in
 from nnabla_core.engine.xla.value import Value, plain_order, state_order
 from nnabla_core.errors import GraphError
 
@@ -67,7 +67,9 @@ def forward(
 
     shared_keys = _keys(program.stream or program.name, clock)
     precision = precision_on_device(program.precision)
-    layers = LayerTypes(program.nodes, set(program.state.values()), program.constants, precision)
+    weights = set(program.state.values())
+    has_loss = program.loss is not None
+    rounding = Rounding(program.nodes, weights, program.constants, precision, has_loss)
     written = {**{name: program.state[name] for name in program.overwritten()}, **program.assigns}
     formulas = elementwise_assigns(program, {n: values[v].shape for n, v in program.state.items()})
     written = {name: number for name, number in written.items() if name not in formulas}
@@ -85,8 +87,8 @@ def forward(
             keys = shared_keys
             if "seed" in node.args:  # as in nnabla, functions with one seed draw the same numbers
                 keys = _keys("seeded", clock.at[0].set(jnp.uint32(node.args["seed"] % 2**32)))
-            given = layers.cast(node, [seen[number] for number in node.inputs])
-            made.update(run_node(node, given, keys.__next__, precision))
+            given, own_precision = rounding.prepared(node, [seen[n] for n in node.inputs])
+            made.update(run_node(node, given, keys.__next__, own_precision))
         return made
 
     if program.recompute:
@@ -126,7 +128,7 @@ def run_node(
         inputs = cast_inputs(node, inputs, jnp.dtype(precision))
     args = {name: value for name, value in node.args.items() if name != "seed"}
     try:
-        with jax.named_scope(node.function):
+        with jax.named_scope(node.function), products_in(precision):
             result = _rule_of(node)(call, *inputs, **args)
     except GraphError as error:
         if not node.origin:

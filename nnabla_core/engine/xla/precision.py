@@ -27,49 +27,60 @@ def precision_on_device(precision: str) -> str:
     return "bfloat16" if precision == "mixed" and not on_cpu() else precision
 
 
-class LayerTypes:
-    """The type that each learned convolution, and each dense layer on tokens, works in.
+class Rounding:
+    """Which of a graph's convolutions and products have 16 bits.
 
-    Hidden layers have 16 bits. A layer that no other follows goes into a loss, and keeps 32.
+    A layer is a learned convolution, or a dense layer on tokens. Hidden layers have 16 bits.
+    What no layer follows is part of a result or of a loss, and keeps 32.
     """
 
     def __init__(
         self,
         nodes: Sequence[Node],
-        state: Collection[int],
+        weights: Collection[int],
         constants: Collection[int],
         precision: str,
+        has_loss: bool,
     ) -> None:
-        self._types: dict[tuple[int, ...], Any] = {}
+        self._precision = precision
+        self._layer_types: dict[tuple[int, ...], Any] = {}
+        self._exact: set[tuple[int, ...]] = set()
         if precision not in HALF_PRECISIONS:
             return
-        matrices = {node.outputs[0] for node in nodes if _gives_a_matrix_of(state, node)}
+        matrices = {node.outputs[0] for node in nodes if _gives_a_matrix_of(weights, node)}
         before_a_layer: set[int] = set()
         for node in reversed(nodes):
-            is_layer = _is_layer(node, matrices, constants)
+            is_layer = _is_layer(node, weights, matrices, constants)
             is_followed = not before_a_layer.isdisjoint(node.outputs)
             if is_layer:
-                self._types[node.outputs] = jnp.dtype(precision if is_followed else "float32")
+                self._layer_types[node.outputs] = precision if is_followed else "float32"
+            elif node.function == "BatchMatmul" and has_loss and not is_followed:
+                self._exact.add(node.outputs)  # such as a covariance, and its inverse
             if is_layer or is_followed:
                 before_a_layer.update(node.inputs)
 
-    def cast(self, node: Node, inputs: list[Value]) -> list[Value]:
-        """A node's inputs, with a layer's activations in its type. Its weights then follow."""
-        if node.outputs not in self._types:
-            return inputs
-        return [inputs[0].cast(self._types[node.outputs]), *inputs[1:]]
+    def prepared(self, node: Node, inputs: list[Value]) -> tuple[list[Value], str]:
+        """A node's inputs, and the precision for its rule. Weights follow their activations."""
+        if node.outputs in self._exact:
+            return [value.cast(jnp.float32) for value in inputs], "float32"
+        if node.outputs in self._layer_types:
+            inputs = [inputs[0].cast(jnp.dtype(self._layer_types[node.outputs])), *inputs[1:]]
+        return inputs, self._precision
 
 
-def _gives_a_matrix_of(state: Collection[int], node: Node) -> bool:
-    is_reshaped_state = node.function == "Reshape" and node.inputs[0] in state
-    return is_reshaped_state and math.prod(node.shapes[0][:-2]) == 1
+def _gives_a_matrix_of(weights: Collection[int], node: Node) -> bool:
+    is_reshaped = node.function == "Reshape" and node.inputs[0] in weights
+    return is_reshaped and math.prod(node.shapes[0][:-2]) == 1
 
 
-def _is_layer(node: Node, matrices: Collection[int], constants: Collection[int]) -> bool:
+def _is_layer(
+    node: Node, weights: Collection[int], matrices: Collection[int], constants: Collection[int]
+) -> bool:
     if node.function == "BatchMatmul":
         return node.inputs[1] in matrices
-    is_on_tokens = node.function == "Affine" and len(node.shapes[0]) > 2
-    return (is_on_tokens or node.function in _CONVOLUTIONS) and node.inputs[1] not in constants
+    if node.function == "Affine":
+        return len(node.shapes[0]) > 2 and node.inputs[1] in weights
+    return node.function in _CONVOLUTIONS and node.inputs[1] not in constants
 
 
 def cast_inputs(node: Node, inputs: list[Value], dtype: Any) -> list[Value]:
@@ -89,7 +100,8 @@ def cast_inputs(node: Node, inputs: list[Value], dtype: Any) -> list[Value]:
 
 def cast_result(node: Node, result: Value) -> Value:
     """Widen an image to 32 bits, also one that another network goes on to read. It is small."""
-    if node.function not in _CONVOLUTIONS:
+    is_from_tokens = node.function == "Reshape" and result.rank == 4
+    if node.function not in _CONVOLUTIONS and not is_from_tokens:
         return result
     channels = result.shape[-1 if node.args.get("channel_last") else 1]
     return result.cast(jnp.float32) if channels <= _IMAGE_CHANNELS else result

@@ -21,7 +21,7 @@ from nnabla_core.engine.xla.chains import Chain, chained
 from nnabla_core.engine.xla.devices import Devices
 from nnabla_core.engine.xla.disk_cache import use_compile_cache
 from nnabla_core.engine.xla.lowering import run_node
-from nnabla_core.engine.xla.precision import LayerTypes, precision_on_device
+from nnabla_core.engine.xla.precision import Rounding, precision_on_device
 from nnabla_core.engine.xla.products import joined
 from nnabla_core.engine.xla.rules import refusal
 from nnabla_core.engine.xla.sums import added
@@ -181,10 +181,10 @@ def _forward(
     pull_backs = {}
     layers: dict[object, _SharedLayer] = {}
     readers = Counter(node.inputs[1:] for node in segment.nodes)
-    precision = precision_on_device(segment.precision)
-    types = LayerTypes(segment.nodes, segment.inputs, (), precision)
+    usual = precision_on_device(segment.precision)
+    rounding = Rounding(segment.nodes, _trained(segment, backward), (), usual, has_loss=True)
     for position, node in enumerate(segment.nodes):
-        inputs = types.cast(node, [values[number] for number in node.inputs])
+        inputs, precision = rounding.prepared(node, [values[number] for number in node.inputs])
         if backward is not None and position in backward.flows:
             targets = backward.flows[position].inputs
             varied = [index for index, target in enumerate(targets) if target is not None]
@@ -199,6 +199,17 @@ def _forward(
             results = _run(node, inputs, precision)
         values.update(zip((*node.outputs, *node.overwritten()), results))
     return pull_backs
+
+
+def _trained(segment: Segment, backward: Backward | None) -> set[int]:
+    """The segment's inputs that get a gradient. The others may be data, such as coordinates."""
+    flows = {} if backward is None else backward.flows
+    return segment.inputs.keys() & {
+        number
+        for position, flow in flows.items()
+        for number, target in zip(segment.nodes[position].inputs, flow.inputs)
+        if target is not None
+    }
 
 
 def _is_mostly_weights(node: Node, inputs: Sequence[Value]) -> bool:

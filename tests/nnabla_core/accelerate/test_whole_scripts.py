@@ -502,9 +502,10 @@ def test_a_script_for_several_gpus_runs_as_one_process(monkeypatch):
         gathered = [nn.NdArray(arrays[0].shape)]
         world.all_gather(arrays[0], gathered)
         np.testing.assert_allclose(gathered[0].data, expected[0].data, 1e-4, 1e-6)
-        monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
-        with pytest.raises(SystemExit, match="without mpirun"):
-            C.MultiProcessCommunicator(get_extension_context("cudnn"))
+        for size in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"):
+            with monkeypatch.context() as patch, pytest.raises(SystemExit, match="without mpirun"):
+                patch.setenv(size, "2")
+                C.MultiProcessCommunicator(get_extension_context("cudnn"))
 
 
 SCRIPT = """import sys

@@ -1,5 +1,7 @@
 """What the XLA engine would give a GPU, run on the CPU. No GPU is needed."""
 
+import re
+
 import nnabla as nn
 import nnabla.functions as F
 import nnabla.parametric_functions as PF
@@ -11,6 +13,7 @@ from diffusion.networks.layers import attention, dense, layer_norm
 from nnabla_core import Engine, Momentum, Step, constant
 from nnabla_core.engine.xla import backend, traces
 from nnabla_core.engine.xla.devices import Devices
+from nnabla_core.scores.networks.moments import running_distance
 from tests.support import assert_close, python
 
 pytestmark = pytest.mark.cpu_only
@@ -110,6 +113,22 @@ def test_in_mixed_a_transformers_hidden_layers_have_16_bits_and_no_product_is_st
     wide = [line for line in products if "xf32>" in line]
     assert len(wide) == 3 and all("x5xf32>" in line for line in wide)  # the last layer's
     assert len(products) > 20 and not any("HIGHEST" in line for line in products)
+
+
+def test_in_mixed_a_loss_on_covariances_is_exact_and_an_image_from_tokens_has_32_bits(compiled):
+    engine = Engine("xla", precision="mixed")
+    x = nn.Variable((2, 4, 12))
+    with engine.scope("net") as scope:
+        image = F.reshape(dense(x, 12, "tokens"), (2, 3, 4, 4)) + constant(np.full((1,) * 4, 1e-4))
+        maps = PF.convolution(image, 7, (1, 1), name="hidden")
+        last = PF.convolution(maps, 5, (1, 1), name="last")
+        loss = running_distance(maps, 2 * maps, 3) + F.mean(last)
+    step = Step("train", {"x": x}, {"image": image}, loss, Momentum(scope, 1.0))
+    found = np.asarray(engine.compile(step)(x=np.ones(x.shape))["image"])
+    assert np.mean(found.view(np.uint32) & 0xFFFF != 0) > 0.9
+    products = re.findall(r"dot_general.*-> tensor<(?:2x7|7x1)x7x.*", compiled[0][0])
+    assert len(products) == 2 + 14  # the covariances, and the iterations of their inverses
+    assert all("HIGHEST" in line and "bf16" not in line for line in products)
 
 
 def test_a_trace_is_for_the_chosen_device_and_not_for_jaxs_default(monkeypatch, tmp_path):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from nnabla_core.engine.xla.kernels.calls import Kernel
-from nnabla_core.engine.xla.kernels.cpu import CACHE_FLOATS, LANES, ceil_div, padded
+from nnabla_core.engine.xla.kernels.cpu import AHEAD, CACHE_FLOATS, LANES, ceil_div, padded
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.tiles import leaky_relu
 from nnabla_core.engine.xla.kernels.vectors import (
@@ -36,7 +36,6 @@ from nnabla_core.engine.xla.kernels.vectors import (
 
 _BLOCK = 8  # pixels whose sum stays in a register
 _TASKS = 16  # a fixed number, so that the order of the sums does not follow the number of cores
-_AHEAD = 1024  # floats. The CPU does not fetch ahead by itself across pages, or down columns.
 _SHARED = 0
 _ABSENT = -1
 
@@ -218,8 +217,8 @@ def activate_chunk(
         jitter = splat(0 if plan.noise_step == _ABSENT else noise[number * plan.noise_step + pixel])
         for k in range(0, channels, LANES):
             at = start + pixel * channels + k
-            prefetch(x + (at + _AHEAD))
-            prefetch(y + (at + _AHEAD))
+            prefetch(x + (at + AHEAD))
+            prefetch(y + (at + AHEAD))
             centred = load_first(x + at, channels - k) - load(scratch + k)
             u = centred * load(scratch + (2 * row + k)) + load(scratch + (3 * row + k)) + jitter
             if has_residual:
@@ -291,7 +290,7 @@ def differentiate_chunk(
     has_noise = plan.noise_step != _ABSENT
     has_residual = plan.residual_step != _ABSENT
     has_addend = plan.has_addend
-    ahead = max(_BLOCK * channels, _AHEAD)
+    ahead = max(_BLOCK * channels, AHEAD)
     noise += number * plan.noise_step
     for block in range(first, last, _BLOCK):
         end = min(block + _BLOCK, last)
@@ -376,7 +375,7 @@ def sum_pixels(plan: Chunks, task: int, scratch: Pointer, x: Pointer, sums: Poin
         for k in range(0, channels, LANES):
             plain = splat(0)
             for pixel in range(start, min(start + _BLOCK, last)):
-                prefetch(x + (pixel * channels + k + max(_BLOCK * channels, _AHEAD)))
+                prefetch(x + (pixel * channels + k + max(_BLOCK * channels, AHEAD)))
                 plain += load_first(x + (pixel * channels + k), channels - k)
             _add_to(sums + k, plain, channels - k)
 

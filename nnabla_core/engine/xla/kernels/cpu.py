@@ -19,6 +19,8 @@ HAS_INTEGER_PRODUCTS = "avx2" in FEATURES
 
 LINE = 16
 """Floats in a cache line."""
+AHEAD = 1024
+"""Floats that a pass fetches ahead. The CPU does not by itself across pages, or down columns."""
 CACHE_FLOATS = 2**18
 """A core's L2 cache, taken as 1 MiB everywhere, so that blocks follow the shapes alone."""
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

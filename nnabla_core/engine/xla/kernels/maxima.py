@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 
 from nnabla_core.engine.xla.kernels.calls import Kernel
-from nnabla_core.engine.xla.kernels.cpu import LANES, THREADS, ceil_div, padded
+from nnabla_core.engine.xla.kernels.cpu import AHEAD, LANES, THREADS, ceil_div, padded
 from nnabla_core.engine.xla.kernels.layers import ConvLayer
 from nnabla_core.engine.xla.kernels.tiles import Tiling
 from nnabla_core.engine.xla.kernels.vectors import (
@@ -23,7 +23,6 @@ from nnabla_core.engine.xla.kernels.vectors import (
 )
 
 _FIND, _PICK, _SPREAD = range(3)
-_AHEAD = 1024  # floats
 
 
 class Pooling(NamedTuple):
@@ -77,7 +76,7 @@ def _visit(
     """Do the job for one pixel of a window, whose place is `own`."""
     for k in range(0, channels, LANES):
         lanes = channels - k
-        prefetch(pixel + (k + _AHEAD))
+        prefetch(pixel + (k + AHEAD))
         seen = load_first(pixel + k, lanes)
         if is_first and job != _SPREAD:
             store_first(y + k, seen, lanes)

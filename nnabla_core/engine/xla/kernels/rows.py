@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 
 from nnabla_core.engine.xla.kernels.calls import Kernel
-from nnabla_core.engine.xla.kernels.cpu import LANES, THREADS, ceil_div, padded
+from nnabla_core.engine.xla.kernels.cpu import AHEAD, LANES, THREADS, ceil_div, padded
 from nnabla_core.engine.xla.kernels.vectors import (
     Pointer,
     exp,
@@ -26,8 +26,6 @@ from nnabla_core.engine.xla.kernels.vectors import (
     where_positive,
 )
 
-_AHEAD = 1024  # floats
-
 
 class RowPlan(NamedTuple):
     """The plan of both kernels."""
@@ -44,14 +42,14 @@ def _softmax(y: Pointer, x: Pointer, length: int, scratch: Pointer) -> None:
     lowest = splat(-math.inf)
     top = lowest
     for k in range(0, length, LANES):
-        prefetch(x + (k + _AHEAD))
+        prefetch(x + (k + AHEAD))
         value = first_lanes(load_first(x + k, length - k), length - k, lowest)
         top = where_positive(value - top, value, top)
         store(scratch + k, value)
     top = splat(largest(top))
     sums = splat(0)
     for k in range(0, length, LANES):
-        prefetch(y + (k + _AHEAD))
+        prefetch(y + (k + AHEAD))
         value = exp(load(scratch + k) - top)
         sums += value
         store(scratch + k, value)
@@ -64,7 +62,7 @@ def _softmax(y: Pointer, x: Pointer, length: int, scratch: Pointer) -> None:
 def _normalise(y: Pointer, x: Pointer, length: int, eps: float, inverse: Pointer) -> None:
     sums = splat(0)
     for k in range(0, length, LANES):
-        prefetch(x + (k + _AHEAD))
+        prefetch(x + (k + AHEAD))
         sums += load_first(x + k, length - k)
     mean = splat(total(sums) / length)
     squares = splat(0)
@@ -107,8 +105,8 @@ def differentiate_rows(
         plain = splat(0)
         weighted = splat(0)
         for at in range(row * length, end, LANES):
-            prefetch(y + (at + _AHEAD))
-            prefetch(dy + (at + _AHEAD))
+            prefetch(y + (at + AHEAD))
+            prefetch(dy + (at + AHEAD))
             slope = load_first(dy + at, end - at)
             plain += slope
             weighted += slope * load_first(y + at, end - at)
