@@ -15,35 +15,46 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
 from benchmarks.compare import ROOT, Worker, WorkerFailed
 from nnabla_core import SavedProgram, UserError
 
+
+class Workload(NamedTuple):
+    """A command of which one iteration is saved."""
+
+    command: str
+    warm_up: int = 16
+    """Iterations before the saved one, in which every lazy term is due. A new network is no fair
+    test: its last layers may be zero, and Adam's first moves magnify any rounding."""
+    is_checked: bool = True
+    """If not, it is only timed, since a CPU would take too long over it."""
+
+
 WORKLOADS = {
-    "stylegan2": "nnabla_gan train stylegan2/bench",
-    "unet": "diffusion train diffusion/bench",
-    "regularised": "nnabla_gan train stylegan2/fashion regularisers.path_length.weight=2 "
-    "augment.mode=fixed augment.p=0.5",
-    "stylegan": "nnabla_gan train stylegan/fashion",
-    "latent": "diffusion train diffusion/latent model.width=128 latent.widths=[64,32,16]",
-    "sac": "rl_agents train sac/bench train.random_steps=300",
-    "search": "enas search enas/fashion-micro controller.every=16",
-    "retrain": "enas retrain enas/fashion-micro architecture=examples/darts_v2.yaml",
+    "stylegan2": Workload("nnabla_gan train stylegan2/bench"),
+    "unet": Workload("diffusion train diffusion/bench"),
+    "regularised": Workload(
+        "nnabla_gan train stylegan2/fashion regularisers.path_length.weight=2 "
+        "augment.mode=fixed augment.p=0.5"
+    ),
+    "stylegan": Workload("nnabla_gan train stylegan/fashion"),
+    "latent": Workload("diffusion train diffusion/latent model.width=128 latent.widths=[64,32,16]"),
+    "sac": Workload("rl_agents train sac/bench train.random_steps=300", warm_up=320),
+    "search": Workload("enas search enas/fashion-micro controller.every=16"),
+    "retrain": Workload("enas retrain enas/fashion-micro architecture=examples/darts_v2.yaml"),
+    "stylegan2-256": Workload(
+        "nnabla_gan train stylegan2/bench data.size=256 model.latent_size=512 "
+        "model.channel_base=16384 model.channel_max=512",
+        is_checked=False,
+    ),
+    "unet-cifar10": Workload(
+        "diffusion train diffusion/cifar10 data.synthetic=256", is_checked=False
+    ),
 }
-"""The commands of which an iteration is saved, checked and timed."""
-LARGE = {
-    "stylegan2-256": "nnabla_gan train stylegan2/bench data.size=256 model.latent_size=512 "
-    "model.channel_base=16384 model.channel_max=512",
-    "unet-cifar10": "diffusion train diffusion/cifar10 data.synthetic=256",
-}
-"""These are only timed, since a CPU would take too long over them."""
-_WARM_UP = 16
-"""Iterations before the saved one, in which every lazy term is due. A new network is no fair test:
-its last layers may be zero, and Adam's first moves or a norm of constants magnify any rounding."""
-_AGENTS_WARM_UP = 320
 _PYTORCH = ("eager", "compiled", "cuda-graphs", "bfloat16-compiled", "bfloat16-cuda-graphs")
 PEERS = {
     "stylegan2": (*_PYTORCH, "float16"),
@@ -77,17 +88,17 @@ def _mean_gradients(program: SavedProgram) -> np.ndarray:
 def record(name: str, options: argparse.Namespace) -> None:
     """Save a workload's program, and its results on the CPU, unless they are there."""
     path = options.out / f"{name}.npz"
+    workload = WORKLOADS[name]
     if not path.exists():
-        command = [sys.executable, "-m", *{**WORKLOADS, **LARGE}[name].split()]
+        command = [sys.executable, "-m", *workload.command.split()]
         command.append(f"run.dir={path.with_suffix('')}")
-        if name in WORKLOADS:
-            steps = _AGENTS_WARM_UP if name == "sac" else _WARM_UP
+        if workload.is_checked:
             command.append("run.device=cpu")
-            subprocess.run([*command, f"run.steps={steps}"], check=True, cwd=ROOT)
+            subprocess.run([*command, f"run.steps={workload.warm_up}"], check=True, cwd=ROOT)
         else:
             command += ["run.precision=bfloat16", f"run.deterministic={options.deterministic}"]
         subprocess.run([*command, f"run.save_program={path}"], check=True, cwd=ROOT)
-    if name in WORKLOADS and not _cpu_results(path).exists():
+    if workload.is_checked and not _cpu_results(path).exists():
         on_cpu: dict[str, Any] = results(SavedProgram(path, "cpu", "float32"))
         np.savez(_cpu_results(path), **on_cpu)
 
@@ -114,7 +125,7 @@ def check(name: str, precision: str, options: argparse.Namespace) -> bool:
     found = results(program)
     is_right = all(np.isfinite(value).all() for value in found.values())
     verdicts = [] if is_right else ["IS NOT FINITE"]
-    if name in WORKLOADS:
+    if WORKLOADS[name].is_checked:
         expected = np.load(_cpu_results(path))
         errors = {
             key: np.linalg.norm(value - expected[key]) / np.linalg.norm(expected[key])
@@ -166,8 +177,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--checkout", type=os.path.abspath, help="NVlabs/stylegan2-ada-pytorch")
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), default="runs/gpu")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
-    names = [*WORKLOADS, *LARGE]
-    parser.add_argument("--workloads", nargs="+", default=names, choices=names)
+    parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
     parser.add_argument("--precisions", nargs="*", default=TOLERANCES, choices=TOLERANCES)
     parser.add_argument("--steps", type=int, default=48, help="iterations in each timed turn")
     parser.add_argument("--deterministic", action="store_true", help="as run.deterministic")

@@ -107,8 +107,8 @@ class TqcSingle(_QuantileSac):
         """Critic updates for each update of the actor."""
         quantiles: Annotated[int, Field(ge=1, le=1000)] = 16
         """Quantiles that the critic predicts."""
-        dropped: Tunable[Natural] = 1
-        """The target drops this many of the highest quantiles."""
+        dropped: Tunable[Natural] = 3
+        """The target drops this many of the highest quantiles, since no twin curbs the critic."""
 
     def steps(self, learner: Learner) -> list[Step]:
         """The critic, the actor, the temperature, then the target."""

@@ -156,7 +156,7 @@ def tqc_losses(old, new, s, a, r, s2, discount, draws):
 
 def tqc_single_losses(old, new, s, a, r, s2, discount, draws):
     a2, log_prob2, *_ = old.sample(s2, draws[0])
-    y = r + discount * (old.quantiles("target_critic", s2, a2)[:, : 5 - 1] - 0.3 * log_prob2)
+    y = r + discount * (old.quantiles("target_critic", s2, a2)[:, : 5 - 3] - 0.3 * log_prob2)
     tried, log_prob, *_ = old.sample(s, draws[1])
     return {
         "critic_loss": quantile_loss(old.quantiles("critic", s, a), y, 0.05),

@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space
 from nnabla_core import UserError, open_checkpoint
 from rl_agents import AgentConfig
 from rl_agents.commands.train import train_run
+from rl_agents.environments.spaces import Spaces
 from tests.rl_agents.test_choices import Machine
 from tests.rl_agents.toys import Clock, command, metrics, run, settings, started, stored
 from tests.support import assert_same_run, assert_same_state
@@ -142,6 +143,22 @@ def test_a_vector_entry_point_trains_and_evaluates(tmp_path):
     saved = open_checkpoint(run(settings(*keys.split()), tmp_path, steps=7)).task
     assert saved["replay/observation"].shape == (35, 4) and saved["replay/reward"].all()
     assert command("evaluate", tmp_path, "episodes=1", "engine=nnabla") == 0
+    single = "env.id=gymnasium.envs.classic_control:CartPoleEnv"  # which has no vector entry point
+    assert command("evaluate", tmp_path, single, "episodes=1", "engine=nnabla") == 0
+
+
+def test_the_number_of_copies_has_one_key():
+    with pytest.raises(UserError, match=r"as env\.count, not env\.kwargs\.num_envs"):
+        collected(counters(num_envs=2))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
+def test_masks_of_any_type_are_read_at_once(dtype):
+    spaces = Spaces.of(gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(3), mask="allowed")
+    given = np.array([[1, 0, 1], [0, 1, 0]], dtype)
+    masks = spaces.read_masks(given, np.ones(2, bool))
+    assert masks.tolist() == [[True, False, True], [False, True, False]]
+    assert spaces.read_mask(given[0]).tolist() == [True, False, True]
 
 
 def test_what_would_be_misread_is_refused():

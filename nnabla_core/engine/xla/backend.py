@@ -29,7 +29,8 @@ from nnabla_core.io.memory import map_large_blocks, release_freed_memory
 
 _COMPILERS = ThreadPoolExecutor(2)  # XLA compiles one sequence while Python traces the next
 _FEW_NODES = 100
-_LARGE_SCRATCH = 2**31  # bytes
+_NOTABLE_SCRATCH = 2**26  # bytes. Such a step takes far longer than a call does to start
+_LARGE_SCRATCH = 2**31
 
 
 class XlaBackend:
@@ -148,15 +149,17 @@ class XlaBackend:
         """The executable. One with `large` bytes of scratch gives them back after each call."""
         executable = lowered.compile(options)
         scratch = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
-        if self.device != "cpu" or scratch < large:
+        if self.device != "cpu" or scratch < min(_NOTABLE_SCRATCH, large):
             return executable
-        # A call frees its scratch block just after it has reported its end, when the next may
-        # already have asked for its own. In the heap, both would stay in memory.
-        map_large_blocks(large)
+        if scratch >= large:
+            map_large_blocks(large)
 
         def alone_in_memory(*arguments: Any) -> Any:
+            # A call frees its scratch block just after it has reported its end, when one that was
+            # queued behind it has already asked for its own. Both would stay in the heap.
             self.wait()
-            release_freed_memory()  # the blocks of the run's smaller steps
+            if scratch >= large:
+                release_freed_memory()  # the blocks of the run's smaller steps
             return executable(*arguments)
 
         return alone_in_memory

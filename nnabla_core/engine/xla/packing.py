@@ -21,6 +21,7 @@ from nnabla_core.engine.xla.convolution import Geometry
 from nnabla_core.engine.xla.precision import HALF_PRECISIONS
 from nnabla_core.engine.xla.target import cpu_kernels, on_one_device
 from nnabla_core.engine.xla.value import Value, channels_last
+from nnabla_core.io.memory import release_freed_memory
 
 _FEWEST_WEIGHTS = 2**20  # fewer stay in the cache, where they are quick to pack
 _MOST_TILES = 256  # beyond these, packing is a small share of a layer's time
@@ -149,6 +150,7 @@ class PackedWeights:
             return [pack(each.layer, w) for each, w in zip(wanted, arrays)]
 
         compiled = jax.jit(pack_all).lower(weights()).compile()
+        release_freed_memory()  # the gaps that loading left are too small for packed weights
         return lambda: self._current(wanted, weights(), compiled)
 
     def _current(

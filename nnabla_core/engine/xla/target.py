@@ -140,6 +140,8 @@ def _cpu_options(training: bool) -> dict[str, Any]:
     # The expander would remove the barriers before loops are fused.
     options: dict[str, Any] = {"xla_disable_hlo_passes": f"{_FAULTY_PASS},cse_barrier_expander"}
     options["xla_cpu_prefer_vector_width"] = 512  # where the CPU has such registers
+    # XLA would cut a program's code into 32 parts, and copy all of it for each.
+    options["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
     if "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
         # Level 3 unrolls a loop over 16 or 24 channels, and then runs it six times as slowly.
         options["xla_backend_optimization_level"] = 2

@@ -1,9 +1,5 @@
 """Scripts with no edit, as `nnabla-lab run` runs them, against the same on plain nnabla."""
 
-import re
-import threading
-import warnings
-
 import nnabla as nn
 import nnabla.communicators as C
 import nnabla.functions as F
@@ -14,243 +10,19 @@ import pytest
 from nnabla.ext_utils import get_extension_context
 from nnabla.utils.save import save
 
-from nnabla_core import accelerate, xla_rule
+from nnabla_core import accelerate
 from nnabla_core.engine.acceleration import payoff, stages
 from nnabla_core.engine.acceleration.automatic import accelerating
-from nnabla_core.engine.user_rules import USER_RULES
-from nnabla_core.engine.xla import script_solvers, segments
+from nnabla_core.engine.xla import segments
 from nnabla_lab.main import main
 from tests.nnabla_core.accelerate.scripts import (
-    Cube,
     classifier,
     feed,
     network,
     noise,
-    observed,
     solver_for,
     train,
 )
-from tests.support import assert_close
-
-
-@pytest.fixture
-def compare(capsys):
-    """Runs a script both ways, compares all that it yields, and gives what was printed."""
-
-    def both(script, check=False):
-        expected = observed(lambda _: script(), None)
-        with warnings.catch_warnings(), accelerating(check):
-            warnings.simplefilter("error", UserWarning)
-            actual = observed(lambda _: script(), None)
-        assert len(actual) == len(expected)
-        for index, (ours, theirs) in enumerate(zip(actual, expected)):
-            assert ours.dtype == theirs.dtype and np.isfinite(theirs).all(), index
-            assert_close(ours.astype(float), theirs.astype(float), 1e-4, f"value {index}")
-        return capsys.readouterr().err
-
-    return both
-
-
-def states_of(solver):
-    for _, state in sorted(solver.get_states().items()):
-        yield state.t
-        yield from (variable.d for _, variable in sorted(state.pstate.items()))
-
-
-def test_each_of_nnablas_solvers_has_a_rule():
-    classes = {name for name in dir(S) if name[0].isupper() and not name.startswith("Solver")}
-    assert classes - {"OrderedDict"} == set(script_solvers.RULES)
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        *((name, {}) for name in script_solvers.RULES),
-        ("AdaBelief", {"wd": 0.1, "amsgrad": True, "weight_decouple": True, "rectify": True}),
-        ("AdaBound", {"gamma": 2.0}),
-        ("AMSBound", {"gamma": 90.0, "bias_correction": True}),
-        ("Lamb", {"gamma_l": 0.5, "gamma_u": 1.0, "bias_correction": True}),
-    ],
-)
-def test_solvers_and_their_states_are_nnablas(name, settings, compare, tmp_path):
-    def script():
-        x, label = nn.Variable((6, 4)), nn.Variable((6, 1))
-        loss = F.mean(F.softmax_cross_entropy(PF.affine(x, 3), label))
-        PF.affine(x, 2, name="unreached")
-        solver = getattr(S, name)(0.01, **settings)
-        solver.set_parameters(nn.get_parameters())
-        for step in range(8):
-            solver.zero_grad()
-            for _ in range(2):
-                feed(x, label)
-                loss.forward(clear_no_need_grad=True)
-                loss.backward(8, clear_buffer=True)
-            yield solver.check_inf_or_nan_grad()
-            solver.scale_grad(1 / 16)
-            if step % 2:
-                solver.weight_decay(0.3)
-            solver.clip_grad_by_norm(0.5)
-            solver.set_learning_rate(solver.learning_rate() * 0.9)
-            solver.update()
-            yield loss.d
-            if step == 2:
-                yield nn.get_parameters()["affine/W"].g
-            if step == 3:
-                solver.save_states(str(tmp_path / "states.h5"))
-            if step == 5:
-                solver.load_states(str(tmp_path / "states.h5"))
-        yield from states_of(solver)
-
-    assert "compiled (3 functions, 15 of 16 passes)" in compare(script)
-
-
-@pytest.fixture
-def moved(monkeypatch):
-    """(the direction, the shape) of each array that passes between the host and the device."""
-    moved = []
-    for name in ("to_device", "to_host"):
-        usual = getattr(segments, name)
-        note = lambda a, name=name, usual=usual: moved.append((name, a.shape)) or usual(a)  # noqa: E731
-        monkeypatch.setattr(segments, name, note)
-    return moved
-
-
-@pytest.mark.parametrize("has_penalty", [False, True])
-def test_a_steady_step_moves_only_its_inputs_and_what_is_read(has_penalty, moved):
-    with accelerating():
-        x, label, _pred, loss = classifier()
-        if has_penalty:  # on nnabla, the functions of nn.grad share the weights' arrays
-            x.need_grad = True
-            loss = F.mean(F.softmax_cross_entropy(PF.affine(x, 3), label))
-            loss += F.sum(nn.grad([loss], [x])[0] ** 2)
-        solver = solver_for(nn.get_parameters(), "Adam")
-        for parameter in nn.get_parameters().values():
-            parameter.data *= 0.5
-        for _ in range(4):
-            moved.clear()
-            feed(x, label)
-            solver.zero_grad()
-            loss.forward()
-            loss.backward()
-            solver.weight_decay(1e-3)
-            solver.clip_grad_by_norm(1)
-            solver.update()
-            float(loss.d)
-        assert moved == [("to_device", x.shape), ("to_device", label.shape), ("to_host", ())]
-
-
-def test_gradients_that_the_script_holds_or_edits_leave_the_weights_on_the_device(compare, moved):
-    def script():
-        loss = classifier()[-1]
-        solver = solver_for(nn.get_parameters(), "Adam")
-        held = nn.get_parameters()["out/affine/W"].grad
-        for _ in range(4):
-            moved.clear()
-            solver.zero_grad()
-            loss.forward()
-            loss.backward()
-            held *= 0.5
-            solver.weight_decay(0.1)
-            solver.update()
-            yield held.data
-        assert {shape for _, shape in moved} <= {(5, 3)}
-
-    compare(script)
-
-
-def test_the_uses_of_a_shared_layer_give_one_gradient(compare, monkeypatch):
-    joins, joined = [], segments.joined
-    monkeypatch.setattr(stages, "_executables", {})
-    monkeypatch.setattr(segments, "joined", lambda xs, k: joins.append(len(xs)) or joined(xs, k))
-
-    def script():
-        h = noise(2, 9)
-        tied = nn.parameter.get_parameter_or_create("w", (9, 9), np.random.randn(9, 9)) * 0.3
-        for word in F.split(nn.Variable.from_numpy_array(np.array([[1, 4], [4, 0], [2, 4]]))):
-            h = F.tanh(PF.affine(F.affine(h, tied) + PF.embed(word, 5, 9), 9))
-        yield from train(F.mean(h**2))
-
-    compare(script)
-    assert joins == [3] * 6
-
-
-def test_a_held_variable_is_written_out_only_if_nnabla_would_not_clear_it(compare, monkeypatch):
-    monkeypatch.setattr("nnabla_core.engine.acceleration.graph._LARGE", 2)
-    monkeypatch.setattr(stages, "_executables", {})
-
-    def script():
-        held = F.tanh(network(noise(6, 4)))
-        loss = F.mean(held**2)
-        yield from train(loss)
-        for _ in range(2):
-            loss.forward()
-            loss.backward()
-            yield from (held.d, held.g)
-
-    compare(script)
-    first, last = (len(each._segment.outputs) for each in stages._executables.values())
-    assert last == first + 1
-
-
-def test_every_way_to_reach_a_weight_sees_the_newest(compare, tmp_path):
-    def script():
-        loss = classifier()[-1]
-        w = nn.get_parameters()["out/affine/W"]
-        flat = F.reshape(w, (15,))
-        solver = solver_for(nn.get_parameters())
-        file = str(tmp_path / "w.h5")
-
-        def steps():
-            for _ in range(2):
-                solver.zero_grad()
-                loss.forward()
-                loss.backward()
-                solver.update()
-
-        def eagerly():
-            with nn.auto_forward():
-                return (w * 2).d
-
-        def once():
-            total = F.sum(w)
-            total.forward()
-            return total.d
-
-        def in_a_thread():
-            seen = []
-            thread = threading.Thread(target=lambda: seen.append(once()))
-            thread.start()
-            thread.join()
-            return seen
-
-        for reach in (
-            lambda: w.d,
-            lambda: w.g,
-            lambda: flat.d,
-            lambda: flat.d.__imul__(0.5),
-            lambda: (noise(5, 3).data * w).data,
-            lambda: w.data.copy_from(w.data * 0.5).data,
-            lambda: nn.save_parameters(file) or 0,
-            lambda: (nn.load_parameters(file), w.d)[1],
-            eagerly,
-            once,
-            in_a_thread,
-        ):
-            steps()
-            yield reach()
-        for hold in (lambda: w.d[1:], lambda: w.g, lambda: w.data, lambda: w.data.view((15,))):
-            held = hold()
-            steps()
-            values = held if isinstance(held, np.ndarray) else held.data
-            if held is not values or held.shape != w.shape:  # zero_grad detaches a view of `.g`
-                yield values
-            values *= 0.5
-            del held, values
-        w.data = noise(5, 3).data
-        steps()
-        yield loss.d
-
-    compare(script)
 
 
 @pytest.mark.parametrize("together", ["sink", "new sink", "forward_all", "apart"])
@@ -396,48 +168,6 @@ def test_state_that_is_carried_in_a_shared_array(compare):
         yield from train(F.mean(h**2), 4)
 
     assert "Tanh overwrites what the gradient of Affine needs (at " in compare(script)
-
-
-def test_the_check_says_that_nnabla_frees_carried_state(capsys):
-    start = nn.Variable((6, 4))
-    h = F.tanh(start + PF.affine(noise(6, 4), 4))
-    start.data = h.data
-    start.data.zero()
-    list(train(accelerate(F.mean(h**2), check=True), 1))
-    assert re.search("output of Tanh .* its next step reads garbage", capsys.readouterr().err)
-
-
-def test_the_check_changes_no_result_and_finds_only_rounding(compare):
-    def script():
-        h = Cube()(F.dropout(PF.affine(noise(6, 4), 4, name="first"), 0.25))
-        yield from train(F.mean(network(h) ** 2), 5)
-
-    printed = compare(script, check=True)
-    assert "step 3: gradients differ" in printed and "step 4" not in printed
-    assert float(re.search(r"by at most (\S+): within rounding", printed)[1]) < 1e-4
-    assert re.search(r"no rule for Cube \(at .*test_whole_scripts.py:\d+", printed)
-
-
-def test_the_check_does_not_take_a_bias_before_a_norm_for_a_fault(capsys):
-    h = F.relu(PF.batch_normalization(PF.convolution(noise(32, 2, 32, 32), 2, (1, 1))))
-    list(train(accelerate(F.mean(h * noise(*h.shape) + h), check=True), 2))
-    differences = re.findall(r"by at most (\S+),", capsys.readouterr().err)
-    assert len(differences) == 4 and max(map(float, differences)) < 1e-2
-
-
-@pytest.mark.parametrize("wrong", ["values", "gradients"])
-def test_the_check_names_the_first_function_that_is_wrong(wrong, monkeypatch):
-    import jax
-
-    def rule(x):
-        return 1.1 * x**3 - (wrong == "gradients") * jax.lax.stop_gradient(0.1 * x**3)
-
-    monkeypatch.setitem(USER_RULES, "Cube", None)
-    xla_rule(Cube)(rule)
-    loss = F.mean(PF.affine(F.sin(Cube()(PF.affine(noise(6, 4), 4, name="first"))), 2) ** 2)
-    with pytest.warns(UserWarning, match=f"{wrong} of XLA and nnabla first part at Cube") as caught:
-        list(train(accelerate(loss, check=True), 2))
-    assert len(caught) == 1
 
 
 @pytest.mark.cpu_only

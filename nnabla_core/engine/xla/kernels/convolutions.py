@@ -30,18 +30,20 @@ from nnabla_core.engine.xla.kernels.filters import (
     matrix_at,
     pack_piece,
     packed,
+    piece_at,
     wish_for_piece,
 )
 from nnabla_core.engine.xla.kernels.layers import ConvLayer
 from nnabla_core.engine.xla.kernels.matrices import transposed
 from nnabla_core.engine.xla.kernels.native import Routine
-from nnabla_core.engine.xla.kernels.product import SHORTEST, panel_width, product
+from nnabla_core.engine.xla.kernels.product import DEEPEST, SHORTEST, WIDEST, panel_width, product
 from nnabla_core.engine.xla.kernels.tiles import (
     NO_TRANSFORM,
     Finish,
     Tiling,
     gather,
     scatter,
+    scatter_pixels,
     tile_scratch,
     wish_for_tiles,
     wish_scratch,
@@ -53,6 +55,8 @@ __all__ = ["ConvLayer", "convolve", "data_gradient", "filter_gradient", "filters
 
 _FEW_TILES = 64  # up to here, filters are transformed as they are needed and never leave the cache
 _SMALL_FILTERS = 2**15  # numbers in one tap; these, and integers, repay packing a little sooner
+# Where panels are narrow, several in turn use a gathered matrix while it is still in the cache.
+_PANELS_IN_A_STRIPE = 64 // (WIDEST * LANES)
 
 
 class TaskSplit(NamedTuple):
@@ -62,6 +66,8 @@ class TaskSplit(NamedTuple):
     tiles_per_task: int
     panels_per_task: int
     block: int
+    stripe: int
+    """The columns that are multiplied and scattered together: one panel, or a few."""
 
 
 class Scratch(NamedTuple):
@@ -88,6 +94,8 @@ class Forward(NamedTuple):
     """Products for each tile."""
     clears_first: bool
     """Whether some pixels of the target are in no tile."""
+    is_pixelwise: bool
+    """Whether each tile of the target is one pixel."""
     finish: Finish
     schedule: TaskSplit
     scratch: Scratch
@@ -121,8 +129,6 @@ def convolve_tiles(
 
     wishes = as_words(scratch + at.wishes)
     spare = scratch + at.spare
-    piece_size = filters.matrices * filters.matrix_step
-    first_piece = first_column // filters.panel * ceil_div(filters.depth, filters.chunk)
     for start in range(first_tile, last_tile, schedule.block):
         rows = min(schedule.block, last_tile - start)
         gather(
@@ -137,33 +143,55 @@ def convolve_tiles(
             filters.as_integers,
             spare,
         )
-        next_piece = w + first_piece * piece_size
-        for column in range(first_column, last_column, filters.panel):
-            width = min(filters.panel, last_column - column)
+        for column in range(first_column, last_column, schedule.stripe):
+            width = min(schedule.stripe, last_column - column)
             for k in range(0, filters.depth, filters.chunk):
-                piece = next_piece if plan.are_packed else scratch + at.piece
-                next_piece += piece_size
-                if not plan.are_packed:
+                if plan.are_packed:
+                    piece = w + piece_at(filters, k, column)
+                else:
+                    piece = scratch + at.piece
                     pack_piece(piece, filters.matrix_step, filters, w, k, column)
                 count = wish_ahead(
                     plan, wishes, x, w, residual, y, start, rows, k, column, last_column
                 )
                 _multiply(plan, scratch, piece, rows, k, width, wishes, count)
-            scatter(
-                y + column,
-                target,
-                width,
-                start,
-                rows,
-                scratch + at.products,
-                filters.panel,
-                at.target_step,
-                plan.clears_first,
-                plan.finish,
-                bias + column,
-                residual + column,
-                spare,
-            )
+            _write(plan, scratch, y + column, bias + column, residual + column, width, start, rows)
+
+
+@inline
+def _write(
+    plan: Forward,
+    scratch: Pointer,
+    y: Pointer,
+    bias: Pointer,
+    residual: Pointer,
+    width: int,
+    start: int,
+    rows: int,
+) -> None:
+    """Move one stripe's products into the images."""
+    at = plan.scratch
+    products = scratch + at.products
+    stripe = plan.schedule.stripe
+    target = plan.target
+    if plan.is_pixelwise:
+        scatter_pixels(y, target, width, start, rows, products, stripe, plan.finish, bias, residual)
+        return
+    scatter(
+        y,
+        target,
+        width,
+        start,
+        rows,
+        products,
+        stripe,
+        at.target_step,
+        plan.clears_first,
+        plan.finish,
+        bias,
+        residual,
+        scratch + at.spare,
+    )
 
 
 @inline
@@ -196,15 +224,15 @@ def wish_ahead(
         return (
             0 if plan.are_packed else wish_for_piece(wishes, filters, w, k + filters.chunk, column)
         )
-    width = min(filters.panel, last_column - column)
-    is_last_panel = column + width == last_column
+    width = min(plan.schedule.stripe, last_column - column)
+    is_last_stripe = column + width == last_column
     count = 0
-    if not (plan.are_packed or is_last_panel):
+    if not (plan.are_packed or is_last_stripe):
         count = wish_for_piece(wishes, filters, w, 0, column + width)
     count = wish_for_tiles(wishes, count, plan.target, y + column, width, start, rows)
     if plan.finish.has_residual:
         count = wish_for_tiles(wishes, count, plan.target, residual + column, width, start, rows)
-    if is_last_panel:
+    if is_last_stripe:
         tiles = min(plan.schedule.block, plan.schedule.tiles - start - rows)
         channels = plan.source.channels
         count = wish_for_tiles(wishes, count, plan.source, x, channels, start + rows, tiles)
@@ -222,35 +250,44 @@ def _multiply(
     wishes: Words,
     count: int,
 ) -> None:
-    """For each position, add the product of its gathered matrix, from column k on, with a piece."""
+    """For each position, add the product of its gathered matrix, from column k on, with a stripe.
+
+    `piece` is that of the stripe's first panel.
+    """
     filters = plan.filters
     at = plan.scratch
     depth = min(filters.chunk, filters.depth - k)
-    share = count // plan.positions
+    share = count // (plan.positions * ceil_div(width, filters.panel))
+    to_next_panel = piece_at(filters, 0, filters.panel)
     for position in range(plan.positions):
         c = scratch + (at.products + position * at.target_step)
         row = scratch + position * at.source_step
         a = row + (k // 2 if filters.as_integers else k)
         scales = row + ceil_div(filters.depth, 2 * LANES) * LANES
         b = piece + matrix_at(position, plan.source.side) * filters.matrix_step
-        product(
-            c,
-            filters.panel,
-            a,
-            at.row_step,
-            1,
-            b,
-            filters.panel,
-            rows,
-            depth,
-            width,
-            k,
-            filters.as_integers,
-            scales,
-            b + filters.matrix_step,
-            wishes + position * share,
-            share,
-        )
+        next_matrix = b + filters.matrix_step
+        for j in range(0, width, filters.panel):
+            following = b + to_next_panel if j + filters.panel < width else next_matrix
+            product(
+                c + j,
+                plan.schedule.stripe,
+                a,
+                at.row_step,
+                1,
+                b,
+                filters.panel,
+                rows,
+                depth,
+                min(filters.panel, width - j),
+                k,
+                filters.as_integers,
+                scales,
+                following,
+                wishes,
+                share,
+            )
+            b = following
+            wishes += share
 
 
 def convolve(
@@ -336,13 +373,13 @@ def _run(
 
     rows = schedule.block + SHORTEST
     source_step = rows * step + LINE
-    target_step = rows * filters.panel + LINE
+    target_step = rows * schedule.stripe + LINE
     products = source.side**2 * source_step
     piece = products + positions * target_step
     wishes = piece + (0 if are_packed else filters.matrices * filters.matrix_step)
     spare = wishes + padded(
         wish_scratch(source, source.channels, schedule.block)
-        + 2 * wish_scratch(target, filters.panel, schedule.block)
+        + 2 * wish_scratch(target, schedule.stripe, schedule.block)
         + 2 * filters.taps * filters.chunk * ceil_div(filters.panel, LINE)
     )
     source_step *= source.side > 1
@@ -354,6 +391,7 @@ def _run(
         are_packed,
         positions,
         not target.covers(),
+        target.is_pixelwise(),
         finish,
         schedule,
         scratch,
@@ -366,7 +404,7 @@ def _run(
         tasks=ceil_div(tiles, schedule.tiles_per_task) * parts,
         cycles=layer.cycles(method),
         scratch=spare
-        + max(tile_scratch(source, source.channels), tile_scratch(target, filters.panel)),
+        + max(tile_scratch(source, source.channels), tile_scratch(target, schedule.stripe)),
     )[0]
 
 
@@ -376,7 +414,7 @@ def _filters(
     *taps, depth, columns = w
     as_integers = are_packed and layer.takes_integers(depth)
     # A chunk of one matrix fits the L1 cache. Of all 36, it must fit the L2 unless they are packed.
-    most = 256 if as_integers else 128 if are_packed or method is None else 32
+    most = 256 if as_integers else DEEPEST if are_packed or method is None else 32
     chunk = even_part(depth, most, 2)
     panel = panel_width(columns)
     return Filters(
@@ -410,4 +448,5 @@ def _schedule(target: Tiling, filters: Filters, tiles: int, floats_per_tile: int
     runs = ceil_div(tiles, tiles_per_task)
     panels_per_task = ceil_div(ceil_div(filters.columns, filters.panel), ceil_div(THREADS, runs))
     block = even_part(min(tiles_per_task, tiles), block, 2)
-    return TaskSplit(tiles, tiles_per_task, panels_per_task, block)
+    panels = min(_PANELS_IN_A_STRIPE, panels_per_task) if floats_per_tile else 1
+    return TaskSplit(tiles, tiles_per_task, panels_per_task, block, panels * filters.panel)

@@ -32,7 +32,7 @@ from nnabla_core.engine.xla.kernels.vectors import Pointer, as_words, clear, cop
 from nnabla_core.engine.xla.kernels.winograd import FILTER_SIDE, transform
 
 _SUMS = 64 * 64  # for each position; 36 of these fill half of the cache
-_SPAN = 64
+_SPAN = 64  # the most channels of dy in a task
 # In a block, as floats and as integers. CPUs without AVX-512 mostly lack the cache for the sums.
 _FEWEST_TILES = (16, 44) if HAS_AVX512 else (40, 64)
 _TASKS = 8  # a fixed number, so that the order of the sums does not follow the number of cores
@@ -78,11 +78,11 @@ def correlate_tiles(
     at = plan.places
     inputs = plan.x.channels
     outputs = padded(plan.y.channels)
-    rest, span = divmod(task, ceil_div(outputs, plan.span))
+    rest, stripe = divmod(task, ceil_div(outputs, plan.span))
     run, part = divmod(rest, ceil_div(inputs, plan.channels_per_task))
     first_channel = part * plan.channels_per_task
     channels = min(plan.channels_per_task, inputs - first_channel)
-    column = span * plan.span
+    column = stripe * plan.span
     width = min(plan.span, plan.y.channels - column)
     panels = ceil_div(width, plan.panel)
     is_direct = plan.transform == NO_TRANSFORM

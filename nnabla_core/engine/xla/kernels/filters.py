@@ -50,6 +50,13 @@ def matrix_at(position: int, side: int) -> int:
     return min(row, FILTER_SIDE - 1) * FILTER_SIDE + min(column, FILTER_SIDE - 1)
 
 
+@inline
+def piece_at(filters: Filters, first_row: int, column: int) -> int:
+    """Where a piece starts. They lie by panel, and then by chunk."""
+    earlier = column // filters.panel * ceil_div(filters.depth, filters.chunk)
+    return (earlier + first_row // filters.chunk) * filters.matrices * filters.matrix_step
+
+
 @Routine
 def pack_piece(
     piece: Pointer, step: int, filters: Filters, w: Pointer, first_row: int, column: int
@@ -82,9 +89,9 @@ def wish_for_piece(wishes: Words, filters: Filters, w: Pointer, first_row: int, 
 
 @Kernel
 def pack_filters(plan: Filters, task: int, scratch: Pointer, w: Pointer, pieces: Pointer) -> None:
-    """A task is one piece. They lie in the order of their use: by panel, and then by chunk."""
+    """A task is one piece."""
     panel, chunk = divmod(task, ceil_div(plan.depth, plan.chunk))
-    piece = pieces + task * plan.matrices * plan.matrix_step
+    piece = pieces + piece_at(plan, chunk * plan.chunk, panel * plan.panel)
     step = plan.chunk * plan.panel + LINE
     floats = scratch if plan.as_integers else piece
     pack_piece(floats, step, plan, w, chunk * plan.chunk, panel * plan.panel)

@@ -18,6 +18,7 @@ from nnabla_core.engine.xla.kernels.cpu import (
 )
 from nnabla_core.engine.xla.kernels.native import Routine
 from nnabla_core.engine.xla.kernels.product import (
+    DEEPEST,
     SHORTEST,
     panel_width,
     product,
@@ -35,7 +36,6 @@ from nnabla_core.engine.xla.kernels.vectors import (
 )
 
 _SQUARE = LANES * LANES
-_CHUNK = 128  # rows of a panel that stay in the L1 cache
 _WISHES = 2048  # floats, for the addresses of one piece
 _FEWEST_FOR_INTEGERS = 96  # rows and columns; fewer do not repay rounding both factors
 _MOST_ROWS = 480  # of the result, which with a chunk of `a` stay in the L2 cache
@@ -205,15 +205,15 @@ def multiply_panels(
 
     height = padded(plan.rows_per_task + SHORTEST) | LANES
     right = scratch + 2 * _SQUARE
-    copied = right + _CHUNK * plan.panel + _WISHES
-    sums = copied + height * (_CHUNK + LANES)
-    wishes = as_words(right + _CHUNK * plan.panel)
+    copied = right + DEEPEST * plan.panel + _WISHES
+    sums = copied + height * (DEEPEST + LANES)
+    wishes = as_words(right + DEEPEST * plan.panel)
     reads_a = rows % SHORTEST == 0 and not (plan.transpose_a or plan.as_integers)
     writes_c = rows % SHORTEST == 0 and columns % LANES == 0
-    for k in range(0, plan.depth, _CHUNK):
-        depth = min(_CHUNK, plan.depth - k)
+    for k in range(0, plan.depth, DEEPEST):
+        depth = min(DEEPEST, plan.depth - k)
         left = copied
-        a_row = _CHUNK + LANES
+        a_row = DEEPEST + LANES
         a_step = 1
         row_scales = copied
         if reads_a:
@@ -283,7 +283,7 @@ def _piece(plan: Factors, b: Pointer, row: int, column: int) -> Pointer:
 
 @inline
 def _wish_for_piece(wishes: Words, plan: Factors, piece: Pointer) -> int:
-    depth = min(_CHUNK, plan.depth)
+    depth = min(DEEPEST, plan.depth)
     count = 0
     for i in range(plan.panel if plan.transpose_b else depth):
         if plan.transpose_b:
@@ -328,6 +328,6 @@ def multiply(
         cycles=count * (rows + 16) * depth * panels * panel / LANES / 2,
         scratch=2 * _SQUARE
         + _WISHES
-        + _CHUNK * panel
-        + height * (_CHUNK + LANES + panels_per_task * panel),
+        + DEEPEST * panel
+        + height * (DEEPEST + LANES + panels_per_task * panel),
     )[0]

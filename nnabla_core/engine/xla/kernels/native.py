@@ -53,7 +53,9 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Numba's own would first import all of its library and SciPy's: 0.3 s and 30 MB.
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
         except (EOFError, vars(caching)["pickle"].UnpicklingError):  # a file was cut short
             self.flush()
             return None

@@ -50,6 +50,8 @@ from nnabla_core.engine.xla.kernels.vectors import (
 
 WIDEST = 4 if REGISTERS == 32 else 2
 """Vectors in the widest panel of the result."""
+DEEPEST = 128 if LANES == 16 else 256
+"""Rows of a panel that stay in the L1 cache."""
 SHORTEST = 4
 """Rows in the smallest block. The product may touch SHORTEST - 1 rows beyond the last."""
 

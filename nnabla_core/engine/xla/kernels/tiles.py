@@ -60,6 +60,13 @@ class Tiling(NamedTuple):
         """Whether some pixel is in two tiles."""
         return any(axis.size > axis.step for axis in (self.down, self.across))
 
+    def is_pixelwise(self) -> bool:
+        """Whether tile i is pixel i, and nothing else."""
+        return all(
+            (axis.size, axis.step, axis.pad, axis.tiles) == (1, 1, 0, axis.length)
+            for axis in (self.down, self.across)
+        )
+
     def covers(self) -> bool:
         """Whether every pixel is in a tile."""
         return all(
@@ -264,13 +271,9 @@ def scatter(
     """Write each tile's first `channels` channels, adding to what earlier tiles have written."""
     down = tiling.down
     across = tiling.across
-    # As locals, which the compiler need not read again after each store.
-    slope = finish.slope
-    gain = splat(finish.gain)
-    has_bias = finish.has_bias
-    has_residual = finish.has_residual
     apart = across.dilation * tiling.channels
-    only_stores = not (has_bias or has_residual or always_add) and slope == finish.gain == 1
+    adds = finish.has_bias or finish.has_residual or always_add
+    only_stores = not adds and finish.slope == finish.gain == 1
     may_skip_scratch = only_stores and down.size == down.step and channels % LANES == 0
     number, row, column = _place(tiling, first_tile)
     for tile in range(tiles):
@@ -302,21 +305,83 @@ def scatter(
             start = (
                 (number * down.length + top + i * down.dilation) * across.length + left
             ) * tiling.channels
-            sources = window + i * across.size * step
             last_written = last_j if i < written_rows else written_columns
-            for k in range(0, channels, LANES):
-                lanes = channels - k
-                offset = (
-                    load_first(bias + (number * finish.bias_step + k), lanes)
-                    if has_bias
-                    else splat(0)
-                )
-                for j in range(first_j, last_j):
-                    at = start + j * apart + k
-                    value = load(sources + (j * step + k)) + offset
-                    if j < last_written:
-                        value += load_first(images + at, lanes)
-                    elif has_residual:
-                        value += load_first(residual + at, lanes)
-                    store_first(images + at, leaky_relu(value, slope) * gain, lanes)
+            _write_pixels(
+                images + (start + first_j * apart),
+                apart,
+                window + (i * across.size + first_j) * step,
+                step,
+                last_j - first_j,
+                last_written - first_j,
+                channels,
+                finish,
+                bias + number * finish.bias_step,
+                residual + (start + first_j * apart),
+            )
         number, row, column = _next_place(tiling, number, row, column)
+
+
+@Routine
+def scatter_pixels(
+    images: Pointer,
+    tiling: Tiling,
+    channels: int,
+    first_tile: int,
+    tiles: int,
+    matrix: Pointer,
+    row_step: int,
+    finish: Finish,
+    bias: Pointer,
+    residual: Pointer,
+) -> None:
+    """`scatter` for a tiling that `is_pixelwise`. All the tiles of an image are then one run."""
+    pixels = tiling.down.length * tiling.across.length
+    tile = first_tile
+    while tile < first_tile + tiles:
+        number = tile // pixels
+        count = min((number + 1) * pixels, first_tile + tiles) - tile
+        _write_pixels(
+            images + tile * tiling.channels,
+            tiling.channels,
+            matrix + (tile - first_tile) * row_step,
+            row_step,
+            count,
+            0,
+            channels,
+            finish,
+            bias + number * finish.bias_step,
+            residual + tile * tiling.channels,
+        )
+        tile += count
+
+
+@inline
+def _write_pixels(
+    target: Pointer,
+    target_step: int,
+    source: Pointer,
+    source_step: int,
+    count: int,
+    written: int,
+    channels: int,
+    finish: Finish,
+    bias: Pointer,
+    residual: Pointer,
+) -> None:
+    """Finish a run of pixels. The first `written` of them are added to what is there."""
+    # As locals, which the compiler need not read again after each store.
+    slope = finish.slope
+    gain = splat(finish.gain)
+    has_bias = finish.has_bias
+    has_residual = finish.has_residual
+    for k in range(0, channels, LANES):
+        lanes = channels - k
+        offset = load_first(bias + k, lanes) if has_bias else splat(0)
+        for j in range(count):
+            at = j * target_step + k
+            value = load(source + (j * source_step + k)) + offset
+            if j < written:
+                value += load_first(target + at, lanes)
+            elif has_residual:
+                value += load_first(residual + at, lanes)
+            store_first(target + at, leaky_relu(value, slope) * gain, lanes)

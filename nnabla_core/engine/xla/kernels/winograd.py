@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from scipy.linalg import block_diag
 
 from nnabla_core.engine.xla.kernels.cpu import LANES
 from nnabla_core.engine.xla.kernels.native import Routine
@@ -65,12 +64,22 @@ def _matrices(outputs: int, taps: int, points: Sequence[float]) -> list[np.ndarr
     return [b / last, values(taps) * last, values(outputs)]
 
 
+def _block_diagonal(*blocks: Any) -> np.ndarray:
+    """As SciPy's, whose import would add 20 MB to every run."""
+    result = np.zeros((0, 0))
+    for block in map(np.atleast_2d, blocks):
+        rows, columns = result.shape
+        result = np.pad(result, [(0, length) for length in block.shape])
+        result[rows:, columns:] = block
+    return result
+
+
 def _by_phase() -> list[np.ndarray]:
     b, g, a = _matrices(4, 2, (1, -1, 0, 1 / 2))
     pixels = np.argsort([0, 2, 4, 6, 8, 1, 3, 5, 7])
     return [
-        block_diag(b, np.eye(4))[:, pixels],
-        block_diag(g, 1)[:, [0, 2, 1]],
+        _block_diagonal(b, np.eye(4))[:, pixels],
+        _block_diagonal(g, 1)[:, [0, 2, 1]],
         np.vstack([a, np.eye(4)]),
     ]
 
@@ -79,7 +88,7 @@ def _method(matrices: list[np.ndarray], pairs: int) -> Method:
     """The first `pairs` pairs of points are ±p, whose rows are a sum and a difference."""
     factored = []
     for matrix in matrices:
-        butterflies = block_diag(*[[[1, 1], [1, -1]]] * pairs, np.eye(len(matrix) - 2 * pairs))
+        butterflies = _block_diagonal(*[[[1, 1], [1, -1]]] * pairs, np.eye(len(matrix) - 2 * pairs))
         factored.append([np.linalg.solve(butterflies, matrix).round(12), butterflies])
     first = len(_TRANSFORMS)
     _TRANSFORMS.extend(factored)
