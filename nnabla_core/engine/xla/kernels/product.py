@@ -85,6 +85,11 @@ def _multiply_add(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     return builder.add(sums, pairs)
 
 
+def _opaque(builder: Any, pointer: Any) -> Any:
+    """The same pointer. Knowing its origin, LLVM would reach each row by adding to the last."""
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], False)
+
+
 def _emit_block(
     builder: Any, height: int, vectors: int, first_row: Any, fetch: Any, *given: Any
 ) -> None:
@@ -97,12 +102,16 @@ def _emit_block(
     kind = INTEGERS if scales else FLOATS
     rows = [builder.add(first_row, INT64(row)) for row in range(height)]
     sums = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(vectors)] for _ in rows]
-    starts = [at(a, row, a_row) for row in rows]
+    # An address can add one or two rows to a pointer for free, so every third row has one.
+    pointers = [cgutils.alloca_once_value(builder, at(a, row, a_row)) for row in rows[::3]]
 
     def step(k: Any) -> None:
         right = [emit_load(builder, at(b, k, b_row, v)) for v in range(vectors)]
-        for start, slots in zip(starts, sums):
-            left = emit_splat(builder, builder.load(at(start, k, a_step)))
+        column = [_opaque(builder, builder.load(pointer)) for pointer in pointers]
+        for pointer, place in zip(pointers, column):
+            builder.store(builder.gep(place, [a_step]), pointer)
+        for i, slots in enumerate(sums):
+            left = emit_splat(builder, builder.load(at(column[i // 3], INT64(i % 3), a_row)))
             for vector, slot in zip(right, slots):
                 builder.store(_multiply_add(builder, builder.load(slot), left, vector), slot)
 

@@ -96,6 +96,19 @@ def test_filters_of_several_chunks_and_panels(batch, stride):
     )
 
 
+@pytest.mark.parametrize("kernel", [1, 2])
+def test_a_block_of_pixels_that_spans_images_takes_each_ones_bias(kernel):
+    random = np.random.default_rng(kernel)
+    side = 4 - kernel
+    shapes = (31, 3, 3, 300), (kernel, kernel, 300, 83), (31, side, side, 83)
+    layer = convolutions.ConvLayer(*shapes, (0, 0), (1, 1), (1, 1), False)
+    x, w, residual, bias = (normal(random, shape) for shape in (*shapes, (31, 83)))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (kernel, kernel), (1, 2))
+    sums = np.einsum("nhwcij,ijco->nhwo", windows, w) + bias[:, None, None] + residual
+    y = convolutions.convolve(layer, x, w, bias, residual, slope=0.2, gain=3.0)
+    assert max(errors([y], [3 * np.maximum(sums, 0.2 * sums)])) < 1e-5
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_depthwise_filters(seed):
     random = np.random.default_rng(seed)
