@@ -38,6 +38,8 @@ class Flow:
     outputs: tuple[int, ...]
     inputs: tuple[int | None, ...]
     """None where the gradient stops."""
+    passed_on: tuple[int, ...] = ()
+    """An input's gradient that the node also takes, since its own kernel adds to it."""
 
 
 @dataclass(frozen=True)

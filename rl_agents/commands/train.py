@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,7 @@ from nnabla_core.run import (
     with_inherited,
 )
 from rl_agents.algorithms.base import USUAL_ALGORITHMS
+from rl_agents.algorithms.tqc import TqcSingle
 from rl_agents.config import AgentConfig
 from rl_agents.encoders import is_image
 from rl_agents.environments.instance import USUAL_MASK, LocalInstance
@@ -36,6 +38,7 @@ from rl_agents.training import AgentTask, open_environments
 
 _MOST_BUFFER_BYTES = 2 * 10**9  # each checkpoint holds the buffer too
 _KINDS_OF_SAC = {"sac", "tqc", "tqc_single", "xqc"}  # they differ only in their critics
+_MOST_INPUTS_FOR_ONE_CRITIC = 64
 _QUICK_COPIES = 8
 _MANY_COPIES = 64
 _MOST_UPDATES = 8  # for each step of a VectorEnv. More would leave too few steps for whole episodes
@@ -101,6 +104,8 @@ def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
             choices.choose({"env.mask": USUAL_MASK}, "info has that key")
     elif config.demonstrations.offline:
         choices.choose({"algorithm": "td3_bc"}, "it learns from demonstrations alone")
+    elif not config.was_given("algorithm") and config.run.init_from is None:
+        _choose_critics(parts, choices)
     if any(map(_is_surely_an_image, parts)) and config.run.init_from is None:
         choices.choose({"model.encoder": "pixels"}, "the observation has an image")
     if has_goals(env) and config.has_single_steps:
@@ -110,6 +115,18 @@ def _choose(environments: Environments, choices: Choices[AgentConfig]) -> None:
         size = _MOST_BUFFER_BYTES // row_bytes
         choices.choose({"train.buffer_size": size}, f"an observation takes {row_bytes:,} bytes")
     _choose_pace(environments, choices)
+
+
+def _choose_critics(parts: Sequence[Part], choices: Choices[AgentConfig]) -> None:
+    """With many inputs, an actor finds where a single critic errs upward. A twin prevents that."""
+    inputs = sum(math.prod(part.network_shape) for part in parts if not _is_surely_an_image(part))
+    if _has_one_critic(choices.config) and inputs > _MOST_INPUTS_FOR_ONE_CRITIC:
+        keys = {"algorithm": "sac", "algorithm.delay": 2, "algorithm.temperature": 0.2}
+        choices.choose(keys, f"an observation of {inputs:,} numbers needs twin critics")
+
+
+def _has_one_critic(config: AgentConfig) -> bool:
+    return isinstance(config.algorithm, TqcSingle.Config)
 
 
 def _choose_pace(environments: Environments, choices: Choices[AgentConfig]) -> None:
@@ -128,7 +145,7 @@ def _choose_pace(environments: Environments, choices: Choices[AgentConfig]) -> N
         updates = count * train.updates
         choices.choose({"train.updates": updates}, "one for each copy of the environment")
     elif _may_add_copies(config) and environments.suits_copies(_QUICK_COPIES):
-        if config.algorithm.name == "tqc_single":
+        if _has_one_critic(config):
             longer = {"algorithm.temperature": 1, "train.random_steps": train.random_steps // 2}
             choices.choose(longer, "steps are cheap, and exploring for longer avoids poor habits")
         keys = {

@@ -2,6 +2,8 @@
 
 import itertools
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 from nnabla_core import open_checkpoint
@@ -78,6 +80,27 @@ def test_only_a_quick_and_independent_environment_gets_copies(
     monkeypatch.setattr("rl_agents.environments.pool._QUICK_MAKING", 60)
     config = timed_auto(tmp_path, make, *keys)
     assert (config.env.count, config.train.updates, config.train.random_steps) == expected
+
+
+def with_sensors(count):
+    space = gym.spaces.Box(-np.inf, np.inf, (count,))
+    return lambda: gym.wrappers.TransformObservation(Clock(), lambda x: np.resize(x, count), space)
+
+
+@pytest.mark.parametrize(
+    ("sensors", "keys", "expected"),
+    [
+        (64, [], ("tqc_single", 2)),
+        (65, [], ("sac", 2)),
+        (20, ["env.history=4"], ("sac", 2)),
+        (65, ["algorithm=tqc"], ("tqc", 1)),
+        (65, ["algorithm.quantiles=8"], ("tqc_single", 2)),
+    ],
+)
+def test_many_inputs_get_twin_critics(sensors, keys, expected, tmp_path):
+    algorithm = timed_auto(tmp_path, with_sensors(sensors), *keys).algorithm
+    assert (algorithm.name, algorithm.delay) == expected
+    assert timed_auto(tmp_path, with_sensors(sensors), *keys).algorithm == algorithm  # a resume
 
 
 def test_init_from_keeps_the_sources_kind_of_sac(tmp_path):

@@ -133,8 +133,10 @@ def filter_gradient(x: jax.Array, dy: jax.Array, geometry: Geometry) -> jax.Arra
         layer = geometry.layer(len(x), *channels)
         return kernel.filter_gradient(layer, _as(x, layer.x), _as(dy, layer.y))
 
-    first, *others = on_each_device(run, x, dy)
-    return sum(others, first)[..., : channels[1]].reshape(shape).astype(x.dtype)
+    shares = on_each_device(run, x, dy)
+    first, *others = stored(shares.reshape(len(shares), -1))  # XLA's flat loops are its fastest
+    total = stored(sum(others, first)).reshape(shares.shape[1:])
+    return total[..., : channels[1]].reshape(shape).astype(x.dtype)
 
 
 convolve.defvjp(

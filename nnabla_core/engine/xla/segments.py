@@ -164,12 +164,18 @@ def _with_chains(segment: Segment, backward: Backward | None) -> tuple[Segment, 
 
     nodes = chained(segment.nodes, segment.inputs, kept)
     joined = {}
-    for new_position, (position, node) in enumerate(nodes.items()):
-        if position in flows and isinstance(node, Chain):
-            targets = tuple(target(*source) for source in node.sources)
-            joined[new_position] = Flow(flows[position].outputs, targets)
-        elif position in flows:
-            joined[new_position] = flows[position]
+    reached: set[int] = set()  # by the nodes after the present one
+    for new_position, (position, node) in reversed(list(enumerate(nodes.items()))):
+        if position not in flows:
+            continue
+        flow = flows[position]
+        if isinstance(node, Chain):
+            flow = Flow(flow.outputs, tuple(target(*source) for source in node.sources))
+            if (first := flow.inputs[0]) in reached:
+                nodes[position] = replace(node, passes_on=True)
+                flow = replace(flow, passed_on=(first,))
+        joined[new_position] = flow
+        reached.update(number for number in flow.inputs if number is not None)
     segment = replace(segment, nodes=tuple(nodes.values()))
     return segment, None if backward is None else replace(backward, flows=joined)
 
@@ -262,7 +268,9 @@ def _backward(
     consumed = {number for flow in backward.flows.values() for number in flow.outputs}
     for position in sorted(backward.flows, reverse=True):
         flow = backward.flows[position]
-        shares = pull_backs[position]([gradients.get(number) for number in flow.outputs])
+        taken = [gradients.get(number) for number in flow.outputs]
+        taken += [gradients.pop(number, None) for number in flow.passed_on]
+        shares = pull_backs[position](taken)
         targets = [number for number in flow.inputs if number is not None]
         for number, share in zip(targets, shares):
             if share is None:
@@ -296,7 +304,10 @@ def _differentiate(
     node: Node, inputs: Sequence[Value], varied: Sequence[int], precision: str
 ) -> tuple[list[Value], PullBack]:
     """The results of `_run`, and the pull-back to the inputs at the positions `varied`."""
-    output_count = len(node.outputs)
+    # The results that take a gradient: the outputs, and an input that a chain passes on.
+    flowing = list(range(len(node.outputs)))
+    if isinstance(node, Chain) and node.passes_on:
+        flowing.append(-1)
     orders: list[Order] = []
 
     def on_arrays(*arrays: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
@@ -305,19 +316,17 @@ def _differentiate(
             arguments[index] = inputs[index].holding(array)
         results = _run(node, arguments, precision)
         orders.extend(result.order for result in results)
-        data = [result.data for result in results]
-        return data[:output_count], data[output_count:]
+        return [results[i].data for i in flowing], [result.data for result in results]
 
-    at = [inputs[index].data for index in varied]
-    outputs, vjp, overwrites = jax.vjp(on_arrays, *at, has_aux=True)
+    _, vjp, data = jax.vjp(on_arrays, *(inputs[index].data for index in varied), has_aux=True)
 
     def pull_back(gradients: Sequence[Value | None]) -> list[Value]:
         arrays = [
-            jnp.zeros_like(output)
+            jnp.zeros_like(data[i])
             if gradient is None
-            else gradient.cast(output.dtype).stored_as(order)
-            for output, order, gradient in zip(outputs, orders, gradients)
+            else gradient.cast(data[i].dtype).stored_as(orders[i])
+            for i, gradient in zip(flowing, gradients)
         ]
         return [inputs[index].holding(share) for index, share in zip(varied, vjp(arrays))]
 
-    return [Value(*pair) for pair in zip([*outputs, *overwrites], orders)], pull_back
+    return [Value(*pair) for pair in zip(data, orders)], pull_back

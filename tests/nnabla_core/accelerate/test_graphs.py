@@ -130,3 +130,22 @@ def test_indices_are_integers_and_a_shape_may_depend_on_the_data():
         yield from (best.d, places.d)
 
     check(script, "NonZero")
+
+
+def test_feature_maps_with_several_readers_get_every_share():
+    """A chain's kernel adds what later readers sent, also to a gradient that the script set."""
+
+    def script(wrap):
+        x = noise(3, 5, 6, 6, need_grad=True)
+        x.g = 0.01
+        h = x + PF.convolution(x, 5, (3, 3), (1, 1), name="first")
+        normed = F.relu(PF.batch_normalization(h))
+        h = PF.convolution(normed, 5, (1, 1), name="second") + h * noise(1, 5, 1, 1) + F.tanh(h)
+        loss = wrap(F.mean((h + normed * x) ** 2))
+        for parameter in nn.get_parameters().values():
+            parameter.grad.zero()
+        loss.forward()
+        loss.backward()
+        yield from (loss.d, x.g)
+
+    check(script)
