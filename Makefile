@@ -50,10 +50,10 @@ bench: setup
 bench-accelerate: setup
 	$(BIN)/python -m benchmarks.accelerate
 
-# make bench-agents PEERS=peers/bin/python. It takes about 3 hours.
+# make bench-agents PEERS=peers/bin/python. It takes about 4 hours.
 bench-agents: setup
 	mkdir -p runs
-	set -e; for seed in 0 1 2; do for env in HalfCheetah-v5 Hopper-v5 Walker2d-v5 Ant-v5; do \
+	set -e; for seed in 0 1 2; do for env in HalfCheetah-v5 Hopper-v5 Ant-v5 Walker2d-v5 Humanoid-v5; do \
 		$(BIN)/python -m benchmarks.returns auto $$env --seed $$seed; \
 		$(PEERS) -m benchmarks.returns sbx-narrow $$env --seed $$seed; \
 		$(PEERS) -m benchmarks.returns sbx-wide $$env --seed $$seed; \

@@ -21,7 +21,7 @@ import gymnasium
 import numpy as np
 
 TARGETS = {"HalfCheetah-v5": 5000, "Hopper-v5": 1500}
-"""The return that ends a race. `auto` was tuned on these tasks, and on no other of MuJoCo."""
+"""The return that ends a race. `auto` was tuned on these and on Ant, and on no other of MuJoCo."""
 
 _EPISODES = range(1000, 1010)  # their seeds
 _FIRST_EPISODES = 2  # the others are played only at the end, or if one of these meets the target

@@ -133,10 +133,16 @@ def filter_gradient(x: jax.Array, dy: jax.Array, geometry: Geometry) -> jax.Arra
         layer = geometry.layer(len(x), *channels)
         return kernel.filter_gradient(layer, _as(x, layer.x), _as(dy, layer.y))
 
-    shares = on_each_device(run, x, dy)
-    first, *others = stored(shares.reshape(len(shares), -1))  # XLA's flat loops are its fastest
-    total = stored(sum(others, first)).reshape(shares.shape[1:])
+    total = _sum_of_shares(on_each_device(run, x, dy))
     return total[..., : channels[1]].reshape(shape).astype(x.dtype)
+
+
+def _sum_of_shares(shares: jax.Array) -> jax.Array:
+    """A short sum joins the loop that reads it. A longer one is faster as a flat loop by itself."""
+    if len(shares) <= 2:
+        return sum(shares[1:], shares[0])
+    first, *others = stored(shares.reshape(len(shares), -1))
+    return stored(sum(others, first)).reshape(shares.shape[1:])
 
 
 convolve.defvjp(
